@@ -1,0 +1,1 @@
+"""What the core puts between a plugin's ops and the files that users hold."""

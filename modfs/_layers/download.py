@@ -1,0 +1,184 @@
+"""Turns the ``read`` op into downloads that resume, stay on one version and bring the right length."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import tempfile
+import time
+from collections.abc import Generator, Iterator
+from typing import IO, NamedTuple
+
+from modfs._errors import FileChangedError, TransientError, changed, label, os_error
+from modfs._info import Info
+from modfs._layers.driver import Driver
+from modfs._layers.link import Link
+from modfs._layers.retry import Attempts
+from modfs._ops import Buffer, Download, ReadRequest
+from modfs._settings import GIB, MIB
+
+MAX_SPOOL_BYTES = 64 * GIB
+MAX_RESTARTS = 10
+_SPOOL_IN_RAM = MIB
+
+
+class Opened(NamedTuple):
+    """A first look: the bytes that were asked for, or the whole file where the store has no ranges."""
+
+    info: Info
+    data: bytes
+    spool: IO[bytes] | None = None
+
+
+class RangesIgnoredError(Exception):
+    """The store answered a range with the whole file, so the handle has to spool it."""
+
+
+def same_version(old: Info, new: Info) -> bool:
+    if (old.version, old.size, old.content_encoding) != (new.version, new.size, new.content_encoding):
+        return False
+    return old.version is not None or (old.mtime, old.metadata) == (new.mtime, new.metadata)
+
+
+class Downloader:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self.link = Link()
+
+    def first(self, path: str, start: int, stop: int) -> Opened:
+        """Fetches a range of whichever version is there."""
+        attempts = self._driver.connection.attempts()
+        for _ in range(MAX_RESTARTS):
+            with contextlib.suppress(FileChangedError):  # between a cut body and its resumption
+                return attempts.run(lambda: self._first(path, start, stop, attempts))
+        raise changed(self._driver.prefix + path, "the file keeps changing while it is read")
+
+    def _first(self, path: str, start: int, stop: int, attempts: Attempts) -> Opened:
+        download, waited = self._ask(path, start, stop, None, attempts)
+        info, parts = download.info, []
+        with _closing_body(download):
+            if info.is_dir:
+                raise os_error(errno.EISDIR, self._driver.prefix + path)
+            if download.whole:
+                return self._spool(path, download, waited)
+            if info.size is None:
+                raise self._driver.fault("read", path, "gave a range with no size for the file")
+            stop = max(start, min(stop, info.size))
+            try:
+                parts.extend(map(bytes, self._range_body(path, download, start, stop, waited)))
+            except OSError as error:
+                if not parts or not _can_resume(info):
+                    raise
+                attempts.pause_or_raise(error)
+        try:
+            parts.extend(map(bytes, self.chunks(path, info, start + sum(map(len, parts)), stop)))
+        except RangesIgnoredError:
+            raise changed(self._driver.prefix + path, "the server stopped serving ranges") from None
+        return Opened(info, b"".join(parts))
+
+    def chunks(self, path: str, info: Info, start: int, stop: int) -> Generator[Buffer]:
+        """Yields a range of the version that ``info`` describes. A piece is valid until the next."""
+        attempts, url = self._driver.connection.attempts(), self._driver.prefix + path
+        may_straggle = False
+        while start < stop:
+            try:
+                download, waited = self._ask(path, start, stop, info.version, attempts)
+                with _closing_body(download):
+                    if download.whole and (start, stop) != (0, download.info.size):
+                        raise RangesIgnoredError
+                    if not same_version(info, download.info):
+                        raise changed(url, "the file changed while it was being read; open it again")
+                    for chunk in self._range_body(path, download, start, stop, waited, may_straggle):
+                        start += len(chunk)
+                        attempts.progressed()
+                        yield chunk
+            except OSError as error:
+                # If the second connection is as slow, the link is, and a third would not help.
+                may_straggle = may_straggle or isinstance(error, _StragglerError)
+                attempts.pause_or_raise(error)
+
+    def _ask(
+        self, path: str, start: int, stop: int, version: str | None, attempts: Attempts
+    ) -> tuple[Download, float]:
+        driver = self._driver
+        # The first try is given up early, since a new connection usually cures a stall.
+        timeout = min(driver.connection.timeout, self.link.patience() * 8**attempts.failures)
+        request = ReadRequest(start=start, length=stop - start, version=version, timeout=timeout)
+        began = time.monotonic()
+        download = driver.expect("read", path, driver.once("read", path, path, request), Download)
+        waited = time.monotonic() - began
+        driver.checked_info("read", path, download.info)
+        self.link.replied(waited)
+        return download, waited
+
+    def _range_body(
+        self, path: str, download: Download, start: int, stop: int, waited: float, may_straggle: bool = True
+    ) -> Iterator[Buffer]:
+        span = download.span
+        if span is None:
+            # Nothing vouches for these bytes but their number, so count before any is used.
+            yield from [*map(bytes, self._body(path, download, stop - start, waited, may_straggle))]
+        elif span[0] == start < span[1] <= stop:
+            yield from self._body(path, download, span[1] - start, waited, may_straggle)
+        else:
+            raise self._driver.fault("read", path, f"gave the span {span} when asked for {(start, stop)}")
+
+    def _body(
+        self, path: str, download: Download, expected: int | None, waited: float, may_straggle: bool
+    ) -> Iterator[Buffer]:
+        driver, link, body = self._driver, self.link, download.body
+        chunks = driver.guarded("read", path, iter, [body] if isinstance(body, Buffer) else body)
+        size, busy, longest_pause = 0, 0.0, waited
+        while True:
+            began = time.monotonic()
+            chunk = driver.guarded("read", path, next, chunks, _END)
+            if chunk is _END:
+                break
+            if not isinstance(chunk, Buffer):
+                raise driver.fault("read", path, f"gave {type(chunk).__name__} in place of bytes")
+            now = time.monotonic()
+            size, busy, longest_pause = size + len(chunk), busy + now - began, max(longest_pause, now - began)
+            if expected is not None and size > expected:
+                raise driver.fault("read", path, f"gave more than the {expected} bytes that were due")
+            driver.connection.counters.bytes_fetched += len(chunk)
+            link.received(len(chunk), now)
+            yield chunk
+            if not may_straggle and size != expected and link.is_straggler(size, busy):
+                slow = _StragglerError(errno.ETIMEDOUT, "the reply is far slower than its peers")
+                raise label(slow, driver.prefix + path)
+        if expected is not None and size != expected:
+            raise driver.fault("read", path, f"gave {size} bytes where {expected} were due")
+        link.finished(size, busy, longest_pause)
+
+    def _spool(self, path: str, download: Download, waited: float) -> Opened:
+        with contextlib.ExitStack() as on_failure:
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(_SPOOL_IN_RAM))
+            for chunk in self._body(path, download, download.info.size, waited, may_straggle=True):
+                if max(spool.tell() + len(chunk), download.info.size or 0) > MAX_SPOOL_BYTES:
+                    reason = f"the store serves no ranges, and the file is over {MAX_SPOOL_BYTES} bytes"
+                    raise os_error(errno.EFBIG, self._driver.prefix + path, reason)
+                spool.write(chunk)
+            spool.flush()
+            on_failure.pop_all()
+        return Opened(dataclasses.replace(download.info, size=spool.tell()), b"", spool)
+
+
+class _StragglerError(TransientError):
+    pass
+
+
+_END = object()
+
+
+def _can_resume(info: Info) -> bool:
+    return info.version is not None or info.mtime is not None
+
+
+@contextlib.contextmanager
+def _closing_body(download: Download) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if close := getattr(download.body, "close", None):
+            close()

@@ -1,0 +1,178 @@
+"""A snapshot that reads through the block cache, the disk tier and the read-ahead policy."""
+
+from __future__ import annotations
+
+import functools
+import math
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from modfs._errors import PluginError
+from modfs._info import Info
+from modfs._layers.backend import Place
+from modfs._ops import Buffer
+from modfs._reading.parquet import ParquetAdvisor, Prediction
+from modfs._reading.snapshot import Snapshot
+from modfs._settings import KIB, MIB
+from modfs.cache._prefetch import Guess
+from modfs.cache._readahead import MAX_WINDOW, NO_ADVICE, Advice, ReadAhead
+from modfs.cache._store import BlockStore, Fetch
+
+if TYPE_CHECKING:
+    from modfs.cache._disk import DiskEntry
+
+BUFFER_SIZE = 16 * KIB  # of the BufferedReader in front: large for tiny reads, small for random ones
+_PRIVATE_BYTES = MIB  # what a handle may hold for itself when caching is off
+_DIRECT_FROM_DISK = 256 * KIB
+
+
+def disk_identity(place: Place) -> tuple[str, ...]:
+    connection = place.backend.connection
+    return (connection.scheme, connection.ops.store_id or "", place.path)
+
+
+class CachedSnapshot(Snapshot):
+    def __init__(self, place: Place, info: Info) -> None:
+        super().__init__(place, info)
+        backend, path = place
+        store, self._prefetch = backend.store, backend.settings.prefetch
+        self._counters = backend.counters
+        self._is_private = store.budget < store.block_size
+        if self._is_private:
+            budget = max(_PRIVATE_BYTES, store.block_size)
+            store = BlockStore(store.block_size, budget, backend.counters, store.patience)
+            self._prefetch = False
+        self._store, self._step = store, store.block_size
+        self._fetch: Fetch = functools.partial(backend.downloader.chunks, path, info)
+        self.disk: DiskEntry | None = None
+        if backend.disk and info.version is not None:
+            self.disk = backend.disk.entry(disk_identity(place), info.version, self.size, self._fetch)
+            self._fetch = self.disk.fetch
+        self._parquet: ParquetAdvisor | None = None
+        self._streamed_to = 0
+        # With no version, nothing shows that another handle sees the same bytes.
+        key = (backend, path) if info.version is not None else object()
+        version = None if info.version is None else (info.version, info.content_encoding)
+        self._file = store.attach(key, version, self.size)
+        self._blocks = self._file.blocks
+
+    def seed(self, start: int, data: bytes) -> None:
+        self.head = (start, data)
+        self._store.seed(self._file, start, data)
+
+    def expect_no_more(self) -> None:
+        self._prefetch, self._streamed_to = False, -1
+
+    def close(self) -> None:
+        if self._file.handles == 1 and self._file.advice:
+            self._file.advice.close()
+        self._store.release(self._file)
+        if self._is_private:
+            self._store.lru.clear()
+            self._blocks.clear()
+
+    def around(self, position: int, length: int) -> tuple[int, bytes]:
+        index = position // self._step
+        block = self._blocks.get(index)
+        if block is not None and (data := block.data) is not None:
+            if block.unread:
+                block.unread = False
+                self._counters.hits += block.speculative
+                self._act_on(self._advise(position, position + 1))
+            else:
+                self._counters.hits += 1
+            try:  # noqa: SIM105  (a context manager would double the cost of a hit)
+                self._store.lru.move_to_end(block)
+            except KeyError:
+                pass
+            return index * self._step, data
+        start = index * self._step
+        stop = min(self.size, -(-(position + length) // self._step) * self._step)
+        # Two blocks where the read crosses a boundary, and more where blocks are tiny.
+        return start, b"".join(self._pieces(start, stop, asked=(position, position + length)))
+
+    def read_into(self, start: int, target: memoryview) -> None:
+        if self.disk and len(target) >= _DIRECT_FROM_DISK and start // self._step not in self._blocks:
+            done = self.disk.read_into(start, target)  # RAM would only add two copies
+            start, target = start + done, target[done:]
+        if target:
+            super().read_into(start, target)
+
+    def _pieces(self, start: int, stop: int, asked: tuple[int, int] | None = None) -> Iterator[Buffer]:
+        blocks, step = self._blocks, self._step
+        first, last = blocks.get(start // step), blocks.get((stop - 1) // step)
+        is_miss = first is None or last is None
+        advice = NO_ADVICE
+        if first is None or last is None or first.unread or last.unread:
+            advice = self._advise(*(asked or (start, stop)), is_miss)
+        through = advice.through
+        if not asked and stop - start > BUFFER_SIZE:  # the buffer will ask for the read's last bytes next
+            through = max(through, -(-min(self.size, stop + BUFFER_SIZE) // step))
+        if not self._prefetch and start // step == self._streamed_to:
+            through = max(through, self._unaided_window(start))
+        began = time.monotonic()
+        try:
+            yield from self._store.pieces(
+                self._file, start, stop, self._fetch,
+                through=through, split=True, after_claim=functools.partial(self._act_on, advice),
+            )  # fmt: skip
+        except PluginError:
+            self._store.drop(self._file, list(blocks))
+            raise
+        if is_miss:
+            self._streamed_to = max(through, -(-stop // step))
+            if self._prefetch is True and not advice.streaming and not self._parquet:
+                self._note_miss(time.monotonic() - began)
+
+    def _unaided_window(self, start: int) -> int:
+        """With the cache off, a sequential read still needs fewer requests than it has blocks."""
+        if not self._is_private or not self.place.backend.settings.prefetch:
+            return 0
+        return math.ceil(min(self.size, start + _PRIVATE_BYTES) / self._step)
+
+    def _read_ahead(self) -> ReadAhead:
+        file = self._file
+        if file.advice is None:
+            file.advice = ReadAhead(file, self._store, self.place.backend.shares)
+        policy: ReadAhead = file.advice
+        return policy
+
+    def _note_miss(self, seconds: float) -> None:
+        backend = self.place.backend
+        link = backend.downloader.link
+        # What a large read spent on its own bytes would be spent on the whole file too.
+        cost = min(seconds, 2 * link.latency)
+        if guesses := self._read_ahead().missed(cost, self._fetch, lambda: link.bandwidth):
+            backend.prefetcher.add(guesses)
+
+    def _advise(self, start: int, stop: int, is_miss: bool = False) -> Advice:
+        if not self._prefetch or len(self._blocks) * self._step >= self.size <= MAX_WINDOW:
+            return NO_ADVICE
+        if is_miss and not self._parquet:
+            window = min(MAX_WINDOW, self._store.budget // 4)
+            self._parquet = ParquetAdvisor.from_cache(self.size, self._cached, window)
+        if self._parquet and (predictions := self._parquet.advise(start, stop)) is not None:
+            return Advice([self._as_guess(prediction) for prediction in predictions])
+        return self._read_ahead().advise(start // self._step, -(-stop // self._step), self._fetch)
+
+    def _as_guess(self, prediction: Prediction) -> Guess:
+        start, stop, is_alive = prediction
+        first, end = max(0, start) // self._step, -(-min(stop, self.size) // self._step)
+        return Guess(
+            self._file, self._fetch, first, end, 2 * MIB, lambda index: index if is_alive() else None
+        )
+
+    def _act_on(self, advice: Advice) -> None:
+        if advice.passed:
+            self._store.drop(self._file, advice.passed, speculative_only=True)
+        if advice.guesses:
+            self.place.backend.prefetcher.add(advice.guesses)
+
+    def _cached(self, start: int, stop: int) -> bytes | None:
+        first, parts = start // self._step, []
+        for index in range(first, -(-stop // self._step)):
+            if (block := self._blocks.get(index)) is None or block.data is None:
+                return None
+            parts.append(block.data)
+        return b"".join(parts)[start - first * self._step : stop - first * self._step]

@@ -1,0 +1,230 @@
+"""The raw file behind every reader of a store. It keeps the promise of one version."""
+
+from __future__ import annotations
+
+import errno
+import io
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from modfs._errors import FileChangedError, changed, os_error
+from modfs._info import Info
+from modfs._layers.backend import Place
+from modfs._layers.download import MAX_RESTARTS, RangesIgnoredError, same_version
+from modfs._reading.cached import BUFFER_SIZE, CachedSnapshot
+from modfs._reading.opening import head_bytes, take_snapshot
+from modfs._reading.snapshot import Snapshot
+from modfs._settings import MIB
+from modfs._urls import redact
+
+_Result = TypeVar("_Result")
+_NOTHING = memoryview(b"")
+_MAX_SINGLE_REQUEST = 256 * MIB
+
+
+def checked_range(start: int, length: int | None) -> tuple[int, int | None]:
+    try:
+        start, length = operator.index(start), None if length is None else operator.index(length)
+    except TypeError:
+        raise TypeError(f"a range is two integers, not start={start!r} and length={length!r}") from None
+    if length is not None and length < 0:
+        raise ValueError(f"length must be 0 or more, or None for the rest of the file, not {length}")
+    return start, length
+
+
+def clamp(start: int, length: int | None, size: int) -> tuple[int, int]:
+    """A negative start counts from the end."""
+    start = max(0, size + start) if start < 0 else min(start, size)
+    return start, size if length is None else min(size, start + length)
+
+
+class RemoteFile(io.RawIOBase):
+    """Moves to a newer version silently until it is *pinned* by handing out a byte or a size."""
+
+    mode = "rb"
+
+    def __init__(self, place: Place) -> None:
+        self._place, self._counters = place, place.backend.counters
+        self._snapshot: Snapshot | None = None
+        self._info = Info()
+        self._pinned = self._keeps_encoding = False
+        self._position = self._held_start = 0
+        self._held = _NOTHING
+        self._lock = threading.Lock()
+
+    @classmethod
+    def open(
+        cls, place: Place, if_version: str | None = None, first: tuple[int, int] | None = None
+    ) -> RemoteFile:
+        """``first`` is the range that a one-off read is about to ask for."""
+        file = cls(place)
+        snapshot = take_snapshot(place, *(first or (0, head_bytes(place))), fresh=if_version is not None)
+        if first is None and isinstance(snapshot, CachedSnapshot):
+            snapshot.head = (0, b"")  # the cache has it, inside the budget
+        file._snapshot, file._info = snapshot, snapshot.info
+        if if_version is not None:
+            file._pinned = True
+            if snapshot.info.version != if_version:
+                file.close()
+                raise changed(place.url, f"the version is {snapshot.info.version!r}, not {if_version!r}")
+        return file
+
+    @classmethod
+    def resume(cls, place: Place, info: Info) -> RemoteFile:
+        """Makes no request yet: a failure inside pickle.loads would hang a multiprocessing pool."""
+        file = cls(place)
+        file._info, file._pinned = info, True
+        return file
+
+    @property
+    def name(self) -> str:
+        return redact(self._place.url)
+
+    @property
+    def info(self) -> Info:
+        return self._place.describe(self._pin())
+
+    def _pin(self) -> Info:
+        if not self._pinned:
+            with self._lock:
+                self._pinned = True
+        return self._info
+
+    def content_encoding(self) -> str | None:
+        """The handle may still move on, but only to a version that is encoded the same way."""
+        self._keeps_encoding = True
+        return self._info.content_encoding
+
+    def size_hint(self) -> int:
+        return self._info.size or 0
+
+    def use(self, action: Callable[[Snapshot], _Result], start: int = 0, length: int | None = 1) -> _Result:
+        """Runs an action on the handle's version, and pins it. The range says what to fetch on a restart."""
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+        for restarts in range(MAX_RESTARTS):
+            snapshot = self._snapshot
+            try:
+                if snapshot is not None:
+                    result = action(snapshot)
+                    self._pin()
+                    if self._snapshot is snapshot:
+                        return result
+                    continue
+            except RangesIgnoredError:
+                pass
+            except (FileChangedError, FileNotFoundError) as error:
+                self._place.backend.metadata.entries.delete(self._place.path)
+                if self._pinned and self._snapshot is snapshot:
+                    if isinstance(error, FileChangedError):
+                        raise
+                    raise changed(self._place.url, "the file was deleted while it was being read") from error
+            # A single request cannot be torn, so it ends a chase after a file that keeps changing.
+            wanted = 2 * self.size_hint() + MIB if length is None or start < 0 else max(1, length)
+            self._move_on(snapshot, max(0, start), min(wanted, _MAX_SINGLE_REQUEST if restarts else MIB))
+        raise changed(self._place.url, "the file keeps changing while it is read")
+
+    def _move_on(self, old: Snapshot | None, start: int, length: int) -> None:
+        if self._snapshot is not old:
+            return
+        try:
+            new = take_snapshot(self._place, start, start + length, fresh=old is not None)
+            if old is None and not same_version(self._info, new.info):  # the cache may be the stale one
+                new.close()
+                new = take_snapshot(self._place, start, start + length, fresh=True)
+        except FileNotFoundError as error:
+            if not self._pinned:
+                raise
+            raise changed(self._place.url, "the file was deleted while it was being read") from error
+        with self._lock:
+            recoded = self._keeps_encoding and new.info.content_encoding != self._info.content_encoding
+            refused = recoded or (self._pinned and not same_version(self._info, new.info))
+            unused = new
+            if not refused and self._snapshot is old:
+                self._snapshot, self._info, unused = new, new.info, old  # type: ignore[assignment]
+        if unused is not None:
+            unused.close()
+        if refused:
+            raise changed(self._place.url, "the file changed after it was opened; open it again")
+
+    def read_at(self, start: int, length: int | None) -> bytes:
+        start, length = checked_range(start, length)
+
+        def read(snapshot: Snapshot) -> bytes:
+            first, stop = clamp(start, length, snapshot.size)
+            return snapshot.read(first, stop) if first < stop else b""
+
+        data = self.use(read, start, length)
+        self._counters.bytes_read += len(data)
+        return data
+
+    def readall(self) -> bytes:
+        data = self.read_at(self._position, None)
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any) -> int:
+        size, position = len(buffer), self._position
+        if size > BUFFER_SIZE:
+            size = self._read_large(position, memoryview(buffer).cast("B"))
+        else:
+            offset = position - self._held_start
+            if not 0 <= offset < len(self._held):
+                self._hold(position, size)
+                offset = position - self._held_start
+            piece = self._held[offset : offset + size]
+            size = len(piece)
+            buffer[:size] = piece
+        self._position = position + size
+        self._counters.bytes_read += size
+        return size
+
+    def _hold(self, position: int, length: int) -> None:
+        snapshot = self._snapshot
+        if self._pinned and snapshot is not None and position < snapshot.size:
+            try:
+                self._held_start, data = snapshot.around(position, length or 1)
+                self._held = memoryview(data)
+                return
+            except (FileChangedError, FileNotFoundError, RangesIgnoredError):
+                pass  # the slow way below knows what to do
+
+        def around(snapshot: Snapshot) -> tuple[int, bytes]:
+            return snapshot.around(position, length or 1) if position < snapshot.size else (position, b"")
+
+        self._held_start, data = self.use(around, position, length)
+        self._held = memoryview(data)
+
+    def _read_large(self, position: int, target: memoryview) -> int:
+        def read(snapshot: Snapshot) -> int:
+            if size := max(0, min(len(target), snapshot.size - position)):
+                snapshot.read_into(position, target[:size])
+            return size
+
+        return self.use(read, position, len(target))
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            offset += self._pin().size or 0
+        elif whence != io.SEEK_SET:
+            raise ValueError(f"whence must be 0, 1 or 2, not {whence!r}")
+        if offset < 0:
+            raise os_error(errno.EINVAL, self._place.url, "cannot seek before the start of the file")
+        self._position = offset
+        return offset
+
+    def tell(self) -> int:
+        return self._position
+
+    # BufferedReader asks on every seek, so answer without entering Python.
+    readable = seekable = True.__bool__
+
+    def close(self) -> None:
+        snapshot, self._snapshot, self._held = self._snapshot, None, _NOTHING
+        super().close()
+        if snapshot is not None:
+            snapshot.close()

@@ -1,0 +1,76 @@
+"""Splits URLs without decoding them, and hides the secrets in them."""
+
+from __future__ import annotations
+
+import os
+import re
+
+Url = str | os.PathLike[str]
+
+LOCAL_SCHEME = "file"
+MAX_URL_LENGTH = 32_768
+SCHEME = re.compile(r"[a-z][a-z0-9+._-]*", re.ASCII | re.IGNORECASE)
+
+_COLLAPSED = re.compile(r"([a-z][a-z0-9+.-]+):/(?!/)", re.ASCII | re.IGNORECASE)
+_USER_INFO = re.compile(r"(?<=://)[^/?#]*:[^/?#]*@")
+_WEB_SECRETS = re.compile(r"(https?:/+)([^/?#]*@)?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+
+
+def as_text(url: Url) -> str:
+    if type(url) is str:
+        return url
+    # A remote modfs.Path refuses os.fspath, so it offers its text another way.
+    text = getattr(url, "_modfs_url", url)
+    if not isinstance(text, str | bytes | os.PathLike):
+        raise TypeError(f"a URL is a str or an os.PathLike, not {type(url).__name__}")
+    return os.fsdecode(text)
+
+
+def split(url: Url) -> tuple[str, str]:
+    """Returns the scheme in lower case, empty for a plain path, and all that follows it."""
+    text = as_text(url)
+    if not text:
+        raise ValueError("the URL is empty")
+    if len(text) > MAX_URL_LENGTH:
+        raise ValueError(f"the URL has {len(text)} characters, and the limit is {MAX_URL_LENGTH}")
+    if ":/" not in text:
+        return "", text
+    if collapsed := _COLLAPSED.match(text):
+        raise ValueError(
+            f"{redact(text)!r} has one slash after the scheme, which is what pathlib makes of a URL. "
+            f"Pass '{collapsed[1]}://...' as a str or a modfs.Path, or start a local path with './'"
+        )
+    scheme, separator, path = text.partition("://")
+    if not separator or "/" in scheme:
+        return "", text
+    if not SCHEME.fullmatch(scheme):
+        raise ValueError(f"malformed URL {redact(text)!r}: {scheme!r} is not a scheme name")
+    scheme = scheme.lower()
+    if scheme == LOCAL_SCHEME:
+        path = path[len("localhost") :] if path.startswith("localhost/") else path
+        if not path.startswith("/"):
+            raise ValueError(f"malformed URL {text!r}: a file URL is absolute, as in 'file:///data/x'")
+    return scheme, path
+
+
+def redact(url: str) -> str:
+    """Makes a URL fit for a log or a message: no password, and no query on a web address."""
+    if "@" not in url and "?" not in url and "#" not in url:
+        return url
+    if web := _WEB_SECRETS.search(url):
+        return f"{url[: web.start()]}{web[1]}{'***@' if web[2] else ''}{web[3]}{'?***' if web[4] else ''}"
+    return _USER_INFO.sub("***@", url, count=1)
+
+
+def as_directory(path: str) -> str:
+    """Returns what a child's name is appended to."""
+    return path if not path or path.endswith("/") else path + "/"
+
+
+def base_name(path: str) -> str:
+    return path.removesuffix("/").rpartition("/")[2]
+
+
+def is_plain_relative(name: str) -> bool:
+    """Says whether a file system would keep a relative name as it is, and so inside its folder."""
+    return {"", ".", ".."}.isdisjoint(name.removesuffix("/").split("/"))

@@ -1,0 +1,1 @@
+"""From a writable file to a published one."""

@@ -1,0 +1,182 @@
+"""The file objects that writers hold. They publish on a clean close, and on nothing else."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import io
+import os
+import warnings
+import weakref
+from typing import Any, NoReturn
+
+from modfs import _compression, _pool
+from modfs._errors import unsupported
+from modfs._info import Info
+from modfs._layers.backend import Place
+from modfs._ops import WriteRequest
+from modfs._reading.handles import Text, open_file, pread
+from modfs._settings import KIB
+from modfs._writing.sink import Sink
+
+_BUFFER_SIZE = 64 * KIB
+_EXIT_SECONDS = 3.0
+
+_unfinished: weakref.WeakSet[_Publishing] = weakref.WeakSet()
+
+
+class _Publishing:
+    _sink: Sink
+    closed: Any
+    flush: Any
+
+    @property
+    def info(self) -> Info | None:
+        """Describes what was published: None until ``close`` or ``sync``."""
+        return self._sink.published
+
+    def close(self) -> None:
+        sink = self._sink
+        if sink.closed:
+            return
+        try:
+            if not sink.is_inherited:
+                sink.check()
+                self.flush()
+                sink.commit()
+        finally:
+            sink.close()
+
+    def abort(self) -> None:
+        """Closes the file and discards what was written since it was opened, or since ``sync``."""
+        self._sink.close()
+
+    def sync(self) -> None:
+        """Publishes what is written so far. Later writes are appended to it."""
+        self.flush()
+        self._sink.sync()
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        if kind is None or (self._sink.in_place and self._sink.failure is None):
+            self.close()
+        else:
+            self.abort()
+
+    def _drop(self, *, wait: bool) -> None:
+        sink = self._sink
+        if sink.closed:
+            return
+        if sink.in_place:
+            self.close()
+            return
+        if wait:
+            sink.close()
+        else:
+            io.RawIOBase.close(sink)
+            _pool.start(sink.close)
+        if not sink.is_inherited and sink.failure is None:
+            # Not a ResourceWarning, which Python hides by default.
+            message = f"{sink.name} was never closed, so what was written to it is discarded"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_sink"):
+            # A worker may be sending the very part that the abort would wait for.
+            self._drop(wait=not _pool.in_worker())
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError("cannot pickle a file that is open for writing; pickle its URL instead")
+
+    def detach(self) -> NoReturn:
+        raise io.UnsupportedOperation("a modfs writer cannot be detached, since only its close() publishes")
+
+
+class Writer(_Publishing, io.BufferedWriter):  # type: ignore[misc]
+    def write(self, data: Any) -> int:
+        sink = self._sink
+        if sink.failure is not None or sink.is_inherited:  # the buffer would take it without a word
+            sink.check()
+        return super().write(data)
+
+
+class TextWriter(_Publishing, io.TextIOWrapper):  # type: ignore[misc]
+    def write(self, text: str) -> int:
+        sink = self._sink
+        if sink.failure is not None or sink.is_inherited:
+            sink.check()
+        return super().write(text)
+
+
+@atexit.register
+def _drop_unfinished() -> None:
+    """Runs while connections still work, and gives a stalled one only a moment."""
+    sinks = []
+    for handle in list(_unfinished):
+        with contextlib.suppress(Exception):
+            if not handle._sink.closed and not handle._sink.in_place:
+                sinks.append(handle._sink)
+            handle._drop(wait=False)
+    for sink in sinks:
+        sink.cleaned_up.wait(_EXIT_SECONDS / len(sinks))
+
+
+def open_writer(
+    place: Place, mode: str, buffering: int, text: Text | None, compression: str | None, request: WriteRequest
+) -> Any:
+    codec = _compression.named_codec(compression, place.url)
+    sink = Sink(place, request, mode, codec, decodes=bool(text or compression))
+    try:
+        handle: Any = Writer(sink, buffering if buffering > 1 else _BUFFER_SIZE if buffering else 1)
+        handle._sink = sink
+        if text:
+            # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
+            sink.claims_to_seek = True
+            handle = TextWriter(handle, *text, line_buffering=buffering == 1)
+            handle._sink, handle.mode, sink.claims_to_seek = sink, mode, False
+    except BaseException:
+        sink.close()
+        raise
+    _unfinished.add(handle)
+    return handle
+
+
+class _InPlace:
+    """What a '+' handle has of a writer's methods. Its changes are already in the file."""
+
+    flush: Any
+    close: Any
+    fileno: Any
+    _place: Place
+
+    @property
+    def info(self) -> Info:
+        return self._place.describe(self._place.backend.fresh_stat(self._place.path))
+
+    def sync(self) -> None:
+        self.flush()
+        os.fsync(self.fileno())
+
+    def abort(self) -> None:
+        self.close()
+
+
+class Updater(_InPlace, io.BufferedRandom):
+    def read_at(self, start: int, length: int | None) -> bytes:
+        self.flush()
+        return pread(self.raw, start, length)  # type: ignore[arg-type]
+
+
+class TextUpdater(_InPlace, io.TextIOWrapper):
+    pass
+
+
+def open_updater(place: Place, mode: str, buffering: int, text: Text | None) -> Any:
+    if not place.backend.is_native:
+        raise unsupported(place.url, "mode '+' works only on local files; try modfs.local_path")
+    raw = open_file(place, mode + "+", None)[0]
+    handle: Any = Updater(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
+    handle._place = place
+    if text:
+        handle = TextUpdater(handle, *text, line_buffering=buffering == 1)
+        handle._place, handle.mode = place, mode + "+"
+    return handle

@@ -1,0 +1,262 @@
+"""The raw file behind every writer. Only ``commit`` publishes: closing or dropping it never does."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import io
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from modfs import _compression, _forks
+from modfs._errors import FileChangedError, changed, duplicate, os_error, unsupported
+from modfs._info import Info
+from modfs._layers.backend import Place
+from modfs._ops import AppendRequest, Upload, WriteRequest
+from modfs._reading.remote import RemoteFile
+from modfs._settings import MIB
+from modfs._urls import redact
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger("modfs")
+_COPY_PIECE = 4 * MIB
+
+
+def check_request(place: Place, request: WriteRequest) -> None:
+    """Refuses what the plugin would have to ignore, and what could add a header."""
+    backend, traits, scheme = place.backend, place.backend.traits, place.backend.connection.scheme
+    backend.driver.require("create", place.path)
+    backend.names.check_file_name(place.path, creating=True)
+    if request.exclusive and request.if_version is not None:
+        raise ValueError("mode 'x' needs the file to be absent, so it cannot take if_version")
+    if request.exclusive and not traits.exclusive_create:
+        raise unsupported(place.url, f"{scheme}:// cannot create a file only if it is absent")
+    if request.if_version is not None and not traits.conditional_write:
+        raise unsupported(place.url, f"{scheme}:// cannot make a write depend on a version")
+    if request.metadata is not None and not isinstance(request.metadata, Mapping):
+        raise TypeError(f"metadata must map str to str, not be a {type(request.metadata).__name__}")
+    texts = [text for pair in (request.metadata or {}).items() for text in pair]
+    texts += [text for text in (request.content_type, request.content_encoding) if text is not None]
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"content_type and metadata take only str, not {type(text).__name__}")
+        if any(character in text for character in "\r\n\0"):
+            raise ValueError("content_type and metadata cannot hold a line break or a NUL")
+    if texts and not traits.attributes:
+        raise unsupported(place.url, f"{scheme}:// stores no content type or metadata")
+
+
+class Sink(io.RawIOBase):
+    def __init__(
+        self,
+        place: Place,
+        request: WriteRequest,
+        mode: str = "w",
+        codec: str | None = None,
+        decodes: bool = False,
+    ) -> None:
+        """``decodes`` says that readers in the same mode would undo a Content-Encoding."""
+        self._upload: Upload | None = None
+        self.cleaned_up = threading.Event()
+        self._place, self._request, self._codec = place, request, codec
+        self._generation = _forks.generation
+        self._compressor: _compression.Compressor | None = None
+        self._position, self._is_dirty = 0, True
+        self._published: Info | None = None
+        self._creates_for_append = False
+        self.name, self.mode = redact(place.url), mode + "b"
+        self.failure: BaseException | None = None
+        self.claims_to_seek = self.in_place = False
+        check_request(place, request)
+        if mode == "a":
+            self._begin_append(decodes)
+        else:
+            self._upload = place.backend.start_upload("create", place.path, request)
+        self.in_place = self._upload is not None and self._upload.in_place
+
+    def _begin_append(self, decodes: bool) -> None:
+        (backend, path), request = self._place, self._request
+        if backend.is_native and backend.driver.has("append"):
+            self._continue_natively()
+            return
+        check_request(self._place, dataclasses.replace(request, if_version=""))
+        try:
+            base = backend.fresh_stat(path)
+        except FileNotFoundError:
+            if request.if_version is not None:
+                raise changed(self._place.url, "the file no longer exists") from None
+            request, self._creates_for_append = dataclasses.replace(request, exclusive=True), True
+            check_request(self._place, request)
+            self._upload = backend.start_upload("create", path, request)
+            return
+        if base.is_dir:
+            raise os_error(errno.EISDIR, self._place.url)
+        if request.if_version not in (None, base.version):
+            raise changed(self._place.url, f"the version is {base.version!r}, not {request.if_version!r}")
+        if decodes:
+            self._codec = self._codec or _compression.encoding_codec(base.content_encoding, self._place.url)
+        self._published, self._position = base, base.size or 0
+        self._is_dirty = request.content_type is not None or request.metadata is not None
+        self._request = dataclasses.replace(
+            request,
+            content_type=request.content_type or base.content_type,
+            content_encoding=base.content_encoding,
+            metadata=base.metadata if request.metadata is None else request.metadata,
+        )
+
+    def _continue_natively(self) -> Upload:
+        request = AppendRequest(if_version=None if self._published else self._request.if_version)
+        upload = self._upload = self._place.backend.start_upload("append", self._place.path, request)
+        if upload.file and upload.file.seekable():
+            self._position = upload.file.tell()
+        return upload
+
+    def _current_upload(self) -> Upload:
+        """After ``sync``, and in mode 'a', an upload extends what is published."""
+        if self._upload is not None:
+            return self._upload
+        (backend, path), base = self._place, self._published
+        if backend.is_native and backend.driver.has("append"):
+            return self._continue_natively()
+        assert base is not None
+        request = dataclasses.replace(self._request, exclusive=False, if_version=base.version)
+        if backend.driver.has("append") and base.size:
+            with contextlib.suppress(io.UnsupportedOperation):
+                self._upload = backend.start_upload("append", path, AppendRequest(**vars(request), base=base))
+                return self._upload
+        upload = self._upload = backend.start_upload("create", path, request)
+        if base.size:
+            with RemoteFile.open(self._place, base.version) as old:
+                while piece := old.read(_COPY_PIECE):
+                    self._send(piece)
+        return upload
+
+    def _send(self, data: Any) -> None:
+        upload = self._current_upload()
+        self._place.backend.driver.guarded("create", self._place.path, upload.write, memoryview(data))
+
+    def check(self) -> None:
+        if self.failure is not None:
+            if isinstance(self.failure, Exception):
+                raise duplicate(self.failure) from self.failure
+            raise os_error(errno.EINTR, self._place.url, "an earlier write was interrupted") from self.failure
+        if self.is_inherited:
+            raise os_error(errno.EBADF, self._place.url, "this writer belongs to the parent process")
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._generation != _forks.generation and not self.in_place
+
+    def _step(self, action: Callable[..., _Result], *args: Any) -> _Result:
+        """After any failure, the writer stays failed: what it would publish has a hole."""
+        self.check()
+        try:
+            return action(*args)
+        except BaseException as error:
+            self.failure = error
+            self._discard()
+            raise
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        self._step(self._write, view)
+        self._position += len(view)
+        return len(view)
+
+    def _write(self, view: memoryview) -> None:
+        if not view:
+            return
+        self._is_dirty = True
+        if self._codec:
+            self._compressor = self._compressor or _compression.compressor(self._codec)
+            for at in range(0, len(view), _COPY_PIECE):
+                self._send(self._compressor.compress(view[at : at + _COPY_PIECE]))
+        else:
+            self._send(view)
+
+    def _end_frame(self) -> None:
+        # Each format lets streams follow one another, and even an empty file needs one.
+        if self._codec and (self._compressor or not (self._position or self._published)):
+            compressor, self._compressor = self._compressor or _compression.compressor(self._codec), None
+            self._send(compressor.flush())
+
+    def _publish(self) -> Info:
+        if self._is_dirty or self._published is None:
+            self._end_frame()
+            try:
+                self._published = self._place.backend.commit(self._place.path, self._current_upload())
+            except FileExistsError as error:
+                if not self._creates_for_append:
+                    raise
+                reason = "another writer created the file first"
+                raise FileChangedError(errno.ESTALE, reason, self.name) from error
+            self._upload, self._is_dirty = None, False
+        return self._place.describe(self._published)
+
+    def commit(self) -> Info:
+        info = self._step(self._publish)
+        self.close()
+        return info
+
+    def sync(self) -> None:
+        upload, backend = self._upload, self._place.backend
+        if upload is not None and upload.in_place:
+            self._step(self._end_frame)
+            if upload.file and upload.file.seekable():
+                os.fsync(upload.file.fileno())
+            return
+        if not backend.is_native:  # refuse now what the next write could not do
+            check_request(self._place, WriteRequest(if_version=""))
+        self._step(self._publish)
+
+    @property
+    def published(self) -> Info | None:
+        return self._published and self._place.describe(self._published)
+
+    def _discard(self) -> None:
+        upload, self._upload = self._upload, None
+        if upload is not None and not self.is_inherited:
+            try:
+                upload.abort()
+            except Exception as error:  # it must not hide the error that led here
+                _log.warning("could not clean up the aborted write of %s: %s", self.name, error)
+
+    def close(self) -> None:
+        super().close()
+        self._discard()
+        if not self.is_inherited:
+            self.cleaned_up.set()
+
+    def _file(self) -> io.FileIO | None:
+        return self._upload.file if self._upload and not self._codec else None
+
+    def writable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self.claims_to_seek or ((file := self._file()) is not None and file.seekable())
+
+    def tell(self) -> int:
+        return file.tell() if (file := self._file()) and file.seekable() else self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = self._needs_file("seek").seek(offset, whence)
+        return self._position
+
+    def truncate(self, size: int | None = None) -> int:
+        return self._needs_file("truncate").truncate(size)
+
+    def fileno(self) -> int:
+        return self._needs_file("give a descriptor").fileno()
+
+    def _needs_file(self, action: str) -> io.FileIO:
+        if (file := self._file()) is None:
+            raise unsupported(self._place.url, f"an upload cannot {action}; try modfs.local_path(url, 'w')")
+        return file

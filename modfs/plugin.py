@@ -1,0 +1,27 @@
+"""All that the author of a plugin imports."""
+
+from modfs._errors import FileChangedError, PluginError, TransientError
+from modfs._info import Info
+from modfs._ops import (
+    API_VERSION,
+    AppendRequest,
+    BufferedUpload,
+    Context,
+    CopyRequest,
+    DeleteRequest,
+    Download,
+    ListRequest,
+    Ops,
+    Page,
+    Plugin,
+    ReadRequest,
+    Traits,
+    Upload,
+    WriteRequest,
+)
+
+__all__ = [
+    "API_VERSION", "AppendRequest", "BufferedUpload", "Context", "CopyRequest", "DeleteRequest", "Download",
+    "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Plugin", "PluginError", "ReadRequest",
+    "Traits", "TransientError", "Upload", "WriteRequest",
+]  # fmt: skip
