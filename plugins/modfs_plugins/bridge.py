@@ -1,0 +1,239 @@
+"""Serves any fsspec protocol that has no plugin of its own.
+
+fsspec has no conditions and no common way to pin a version, so none is declared. A write is staged in
+a local file, so that an abort leaves the old content, but its upload is as atomic as the back end is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any
+
+from modfs.plugin import (
+    Context,
+    DeleteRequest,
+    Download,
+    Info,
+    ListRequest,
+    Ops,
+    Plugin,
+    PluginError,
+    ReadRequest,
+    Traits,
+    Upload,
+    WriteRequest,
+)
+
+ALIASES = {"gcs": "gs", "s3a": "s3", "local": "file"}
+
+_MAX_INSTANCES = 8
+_VERSION_FIELDS = ("etag", "ETag", "generation", "blob_id", "sha", "md5")
+_TIME_FIELDS = ("mtime", "last_modified", "LastModified", "updated", "created")
+
+
+def schemes() -> list[str]:
+    import fsspec
+
+    return sorted({*fsspec.available_protocols(), *fsspec.registry} - {"modfs"})
+
+
+def find(scheme: str) -> Plugin | None:
+    return Plugin(scheme=scheme, ops=functools.partial(_connect, scheme)) if scheme in schemes() else None
+
+
+def _describe(details: Mapping[str, Any], name: str = "") -> Info:
+    moment = next((details[field] for field in _TIME_FIELDS if details.get(field)), None)
+    moment = moment.timestamp() if isinstance(moment, datetime) else moment
+    version = next((str(details[field]) for field in _VERSION_FIELDS if details.get(field)), None)
+    return Info(
+        name=name,
+        is_dir=details.get("type") == "directory",
+        size=None if details.get("size") is None else int(details["size"]),
+        mtime=float(moment) if isinstance(moment, int | float) else None,
+        version=None if version is None or version.startswith("W/") else version,
+    )
+
+
+class _Bridge:
+    def __init__(self, scheme: str, filesystem_class: Any, options: Mapping[str, Any]) -> None:
+        self._scheme, self._class, self._options = scheme, filesystem_class, options
+        self._idle: dict[str, list[Any]] = {}
+        self._slots = threading.Semaphore(_MAX_INSTANCES)
+
+    @contextlib.contextmanager
+    def borrow(self, path: str) -> Iterator[tuple[Any, str]]:
+        """Lends an instance to one thread at a time, as many back ends are not thread-safe."""
+        url = f"{self._scheme}://{path}"
+        from_url = self._class._get_kwargs_from_urls(url)
+        idle = self._idle.setdefault(repr(from_url), [])
+        with self._slots:
+            try:
+                filesystem = idle.pop()
+            except IndexError:
+                filesystem = self._class(**{**from_url, **self._options, "skip_instance_cache": True})
+            try:
+                filesystem.invalidate_cache()  # its listings never expire
+                yield filesystem, filesystem._strip_protocol(url)
+            except (
+                FileNotFoundError,
+                FileExistsError,
+                IsADirectoryError,
+                NotADirectoryError,
+                PermissionError,
+            ):
+                idle.append(filesystem)
+                raise
+            except (OSError, ValueError, PluginError):
+                raise  # and let the instance go, as its connection may be broken
+            except NotImplementedError as error:
+                raise OSError(errno.ENOTSUP, f"fsspec's {self._scheme} back end cannot do this") from error
+            except Exception as error:
+                raise OSError(errno.EIO, f"{type(error).__name__}: {error}") from error
+            idle.append(filesystem)
+
+    def close(self) -> None:
+        self._idle = {}
+
+    def stat(self, path: str) -> Info:
+        with self.borrow(path) as (filesystem, inner):
+            return _stat(filesystem, inner)
+
+    def read(self, path: str, request: ReadRequest) -> Download:
+        with self.borrow(path) as (filesystem, inner):
+            before = _stat(filesystem, inner)
+            if before.is_dir:
+                raise IsADirectoryError
+            if before.size is None:
+                return Download(info=before, body=filesystem.cat_file(inner), whole=True)
+            stop = min(before.size, request.start + request.length)
+            body = filesystem.cat_file(inner, start=request.start, end=stop) if request.start < stop else b""
+            filesystem.invalidate_cache()
+            if _stat(filesystem, inner) != before:  # the bytes could be of either
+                raise ConnectionResetError(errno.ECONNRESET, "the file changed during a request")
+            return Download(info=before, body=body)
+
+    def list(self, directory: str, request: ListRequest) -> list[Info]:
+        with self.borrow(directory) as (filesystem, inner):
+            if not _stat(filesystem, inner).is_dir:
+                raise NotADirectoryError
+            entries = [(entry["name"].rstrip("/"), entry) for entry in filesystem.ls(inner, detail=True)]
+        return [
+            _describe(entry, name.rpartition("/")[2]) for name, entry in entries if name != inner.rstrip("/")
+        ]
+
+    def create(self, path: str, request: WriteRequest) -> Upload:
+        with self.borrow(path) as (filesystem, inner), contextlib.suppress(FileNotFoundError):
+            if _stat(filesystem, inner).is_dir:
+                raise IsADirectoryError
+        return _Staged(self, path)
+
+    def delete(self, path: str, request: DeleteRequest) -> None:
+        with self.borrow(path) as (filesystem, inner):
+            if not _is_link(filesystem, inner) and _stat(filesystem, inner).is_dir:
+                raise IsADirectoryError
+            filesystem.rm_file(inner)
+
+    def mkdir(self, path: str) -> None:
+        with self.borrow(path) as (filesystem, inner):
+            with contextlib.suppress(FileNotFoundError):
+                _stat(filesystem, inner)
+                raise FileExistsError
+            filesystem.makedirs(inner, exist_ok=True)
+
+    def rmdir(self, path: str) -> None:
+        if self.list(path, ListRequest()):
+            raise OSError(errno.ENOTEMPTY, os.strerror(errno.ENOTEMPTY))
+        with self.borrow(path) as (filesystem, inner):
+            if "/" not in inner.rstrip("/"):
+                raise PermissionError(errno.EPERM, "modfs never removes a bucket")
+            with contextlib.suppress(FileNotFoundError):  # on a flat store it went with its last file
+                filesystem.rmdir(inner)
+
+    def is_link(self, path: str) -> bool:
+        with self.borrow(path) as (filesystem, inner):
+            return _is_link(filesystem, inner)
+
+    def real_path(self, path: str) -> str:
+        """Sees through links on SFTP, and elsewhere only through spellings."""
+        with self.borrow(path) as (filesystem, inner):
+            if normalize := getattr(getattr(filesystem, "ftp", None), "normalize", None):
+                with contextlib.suppress(OSError):
+                    inner = normalize(inner)
+            return f"{getattr(filesystem, 'host', '')}{os.path.normpath('/' + inner.lstrip('/'))}"
+
+
+def _is_link(filesystem: Any, path: str) -> bool:
+    """``info`` follows a link on some back ends, so ask those that can tell."""
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if lstat := getattr(getattr(filesystem, "ftp", None), "lstat", None):  # SFTP
+            return bool(lstat(path).st_mode & 0o170000 == 0o120000)
+        details = filesystem.info(path)
+        return details.get("type") == "link" or bool(details.get("islink"))
+    return False
+
+
+def _stat(filesystem: Any, path: str) -> Info:
+    """Back ends differ on a path through a file, so settle that here."""
+    try:
+        return _describe(filesystem.info(path))
+    except FileNotFoundError:
+        parent = path.rstrip("/").rpartition("/")[0]
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            if parent and not _stat(filesystem, parent).is_dir:
+                raise NotADirectoryError from None
+        raise FileNotFoundError from None
+
+
+class _Staged(Upload):
+    def __init__(self, bridge: _Bridge, path: str) -> None:
+        self._bridge, self._path = bridge, path
+        self._spool = tempfile.TemporaryFile()
+
+    def write(self, data: memoryview) -> None:
+        self._spool.write(data)
+
+    def commit(self) -> Info:
+        self._spool.seek(0)
+        with self._bridge.borrow(self._path) as (filesystem, inner):
+            parent = filesystem._parent(inner)
+            if parent.strip("/") and not filesystem.isdir(parent):
+                filesystem.makedirs(parent, exist_ok=True)
+            with filesystem.open(inner, "wb") as target:
+                while piece := self._spool.read(4 << 20):
+                    target.write(piece)
+            filesystem.invalidate_cache()
+            info = _stat(filesystem, inner)
+        self._spool.close()
+        return info
+
+    def abort(self) -> None:
+        self._spool.close()
+
+
+def _connect(scheme: str, context: Context, /, **options: Any) -> Ops:
+    import fsspec
+
+    try:
+        bridge = _Bridge(scheme, fsspec.get_filesystem_class(scheme), options)
+    except ImportError as error:
+        raise PluginError(f"{scheme}:// comes through fsspec, which says: {error}") from error
+    return Ops(
+        stat=bridge.stat,
+        read=bridge.read,
+        list=bridge.list,
+        create=bridge.create,
+        delete=bridge.delete,
+        mkdir=bridge.mkdir,
+        rmdir=bridge.rmdir,
+        is_link=bridge.is_link,
+        real_path=bridge.real_path,
+        close=bridge.close,
+        traits=Traits(creates_parents=True, atomic_commit=False),
+    )

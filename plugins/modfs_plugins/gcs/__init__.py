@@ -1,0 +1,55 @@
+"""gs://, Google Cloud Storage."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from modfs.plugin import Context, Ops, Plugin, Traits
+
+_TRAITS = Traits(versions=True, exclusive_create=True, conditional_write=True, attributes=True, buckets=True)
+
+
+def connect(
+    context: Context,
+    *,
+    endpoint: str | None = None,
+    credentials: Any = None,
+    key_file: str | os.PathLike[str] | None = None,
+    anonymous: bool = False,
+    user_project: str | None = None,
+    part_size: int = 8 << 20,
+) -> Ops:
+    from modfs_plugins._web.parts import check_part_size
+    from modfs_plugins.gcs.api import Api
+    from modfs_plugins.gcs.auth import Identity
+    from modfs_plugins.gcs.changes import Changes
+    from modfs_plugins.gcs.objects import Objects
+
+    if sum(map(bool, (credentials, key_file, anonymous))) > 1:
+        raise ValueError("give gs:// only one of the options credentials, key_file and anonymous")
+    emulator = os.environ.get("STORAGE_EMULATOR_HOST")
+    anonymous = anonymous or bool(emulator and not (endpoint or credentials or key_file))
+    identity = Identity(context, credentials, key_file, anonymous)
+    api = Api(context, endpoint or emulator or "https://storage.googleapis.com", identity, user_project)
+    objects = Objects(api)
+    changes = Changes(api, objects, check_part_size(part_size))
+    return Ops(
+        stat=objects.stat,
+        read=objects.read,
+        list=objects.list_level,
+        list_recursive=objects.list_all,
+        create=changes.create,
+        append=changes.append,
+        delete=changes.delete,
+        delete_many=changes.delete_many,
+        copy=changes.copy,
+        rename=changes.rename,
+        close=api.transport.close,
+        after_fork=identity.after_fork,
+        traits=_TRAITS,
+        store_id=api.endpoint,
+    )
+
+
+plugin = Plugin(scheme="gs", ops=connect)

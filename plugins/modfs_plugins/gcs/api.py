@@ -1,0 +1,145 @@
+"""Authorised requests to GCS. Every call passes through here, Google's client's too."""
+
+from __future__ import annotations
+
+import errno
+import json
+import re
+from collections.abc import Container, Mapping
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from modfs.plugin import Context
+from modfs_plugins._web import replies
+from modfs_plugins._web.response import Response
+from modfs_plugins._web.transport import Body, Transport, split_url
+from modfs_plugins.gcs.auth import Identity
+
+_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}")
+
+
+def split_path(path: str) -> tuple[str, str]:
+    bucket, _, name = path.partition("/")
+    if not _BUCKET.fullmatch(bucket):
+        raise ValueError(f"malformed URL 'gs://{path}': {bucket!r} is not a bucket name")
+    if "\r" in name or "\n" in name or name in (".", "..") or len(name.encode()) > 1024:
+        raise ValueError(f"GCS forbids the name {name!r}: at most 1024 bytes, no line break, not '.' or '..'")
+    return bucket, name
+
+
+def object_path(path: str) -> str:
+    bucket, name = split_path(path)
+    return f"/b/{bucket}/o/{quote(name, safe='')}"
+
+
+def document(response: Response) -> dict[str, Any]:
+    body = response.read()
+    with replies.expecting("JSON document"):
+        return {**json.loads(body)}
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["error"]["message"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        text = body.decode(errors="replace")
+        return (
+            match[1]
+            if (match := re.search(r"<Message>(.*?)</Message>", text))
+            else ""
+            if "<" in text
+            else text
+        )
+
+
+class Api:
+    def __init__(self, context: Context, endpoint: str, identity: Identity, user_project: str | None) -> None:
+        self.context, self.transport = context, Transport(context)
+        self.endpoint = (endpoint if "://" in endpoint else "http://" + endpoint).rstrip("/")
+        self._origin = split_url(self.endpoint)[0]
+        self._identity, self.user_project = identity, user_project
+        self._client: Any = None
+
+    def url(self, path: str, **query: object) -> str:
+        given = {name: value for name, value in query.items() if value is not None}
+        return f"{self.endpoint}{path}?{urlencode(given, quote_via=quote)}" if given else self.endpoint + path
+
+    def send(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str] | None = None,
+        body: Body = (),
+        *,
+        accept: Container[int] = (),
+        timeout: float | None = None,
+    ) -> Response:
+        """Raises for any status other than a success or those in ``accept``."""
+        if self.user_project and "userProject=" not in url:
+            url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
+        # An upload session's URL comes from the server, and needs no token.
+        is_home = split_url(url)[0] == self._origin
+        proof = self._identity.headers() if is_home else {}
+        response = self.transport.request(method, url, {**(headers or {}), **proof}, body, timeout)
+        if response.status == 401 and proof:
+            replies.error_body(response)
+            proof = self._identity.headers(rejected=proof.get("authorization"))
+            response = self.transport.request(method, url, {**(headers or {}), **proof}, body, timeout)
+        if 200 <= response.status < 300 or response.status in accept:
+            return response
+        detail = _message(replies.error_body(response))
+        if token := proof.get("authorization", "").partition(" ")[2]:
+            detail = detail.replace(token, "***")
+        if response.status == 404 and re.search(r"bucket does not exist|NoSuchBucket", detail):
+            raise FileNotFoundError(errno.ENOENT, "No such bucket")
+        if response.status in (401, 403):
+            detail = f"as {self._identity.name}: {detail}"
+        if response.status == 400 and "requester pays" in detail.lower():
+            raise PermissionError(errno.EACCES, "the bucket is requester-pays; set the user_project option")
+        raise replies.status_error(response, detail)
+
+    @property
+    def client(self) -> Any:
+        """Google's client, for the rarer calls. It is slow to import, so it waits until one is made."""
+        if self._client is None:
+            self._client = self._new_client()
+        return self._client
+
+    def _new_client(self) -> Any:
+        from google.auth.credentials import AnonymousCredentials
+        from google.cloud import storage
+
+        client = storage.Client(
+            project=None,
+            credentials=AnonymousCredentials(),
+            client_options={"api_endpoint": self.endpoint},
+            _http=_Session(self),
+        )
+        # Otherwise it asks for each bucket's metadata, on a thread of its own.
+        client._bucket_metadata_cache = None
+        return client
+
+    def blob(self, path: str) -> Any:
+        bucket, name = split_path(path)
+        return self.client.bucket(bucket, user_project=self.user_project).blob(name)
+
+
+class _Session:
+    """Stands in for the client's requests.Session."""
+
+    is_mtls = False
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    def request(self, method: str, url: str, headers: Mapping[str, str], data: Any = None, **_: Any) -> Any:
+        import requests
+
+        headers = {name: value for name, value in headers.items() if name.lower() != "accept-encoding"}
+        reply = self._api.send(
+            method, url, headers, [data.encode() if isinstance(data, str) else data or b""]
+        )
+        response = requests.Response()
+        response.status_code, response._content = reply.status, reply.read()
+        response.headers.update(reply.headers)
+        return response

@@ -1,0 +1,163 @@
+"""Finds Google credentials and keeps their token fresh. Broken ones never turn into anonymous access."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import errno
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from modfs.plugin import Context, TransientError
+from modfs_plugins._web import replies
+from modfs_plugins._web.transport import Transport
+
+_SCOPES = ("https://www.googleapis.com/auth/devstorage.full_control",)
+_PROBE_SECONDS = 1.0
+
+_has_metadata_server: dict[str, bool] = {}
+
+
+class _Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    data: bytes
+
+
+def _metadata_host() -> str:
+    names = ("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP")
+    return next(filter(None, map(os.environ.get, names)), "169.254.169.254")
+
+
+def _default_file() -> str | None:
+    if named := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        return named
+    folder = os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")
+    path = os.path.join(folder, "application_default_credentials.json")
+    return path if os.path.lexists(path) else None
+
+
+class Identity:
+    def __init__(
+        self, context: Context, credentials: Any, key_file: str | os.PathLike[str] | None, anonymous: bool
+    ) -> None:
+        if credentials is not None and not hasattr(credentials, "refresh"):
+            raise ValueError(
+                "the credentials option takes a google-auth Credentials; for a path use key_file"
+            )
+        self._given, self._key_file = credentials, key_file
+        self._is_resolved, self._credentials = anonymous, None
+        self.name = "an anonymous caller"
+        self._transport, self._direct = Transport(context), Transport(context, use_proxy=False)
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def headers(self, rejected: str | None = None) -> dict[str, str]:
+        """``rejected`` is an Authorization that the server has just turned down."""
+        if self._is_resolved and self._credentials is None:
+            return {}
+        with self._lock:
+            if not self._is_resolved:
+                self._credentials, self._is_resolved = self._resolve(), True
+            credentials, headers = self._credentials, dict[str, str]()
+            if credentials is not None:
+                if not credentials.valid or rejected == f"Bearer {credentials.token}":
+                    self._refresh(credentials)
+                credentials.apply(headers)
+            return headers
+
+    def _resolve(self) -> Any:
+        if self._given is not None:
+            import google.auth.credentials
+
+            if isinstance(self._given, google.auth.credentials.AnonymousCredentials):
+                return None
+            self.name = getattr(self._given, "service_account_email", None) or "the credentials given"
+            # A copy, so that no fetched token ends up in the options, which are pickled.
+            return google.auth.credentials.with_scopes_if_required(copy.copy(self._given), _SCOPES)
+        if path := self._key_file or _default_file():
+            return self._from_file(os.fspath(path))
+        if self._is_on_google_cloud():
+            from google.auth import compute_engine
+
+            self.name = "this machine's service account"
+            return compute_engine.Credentials()
+        self.name = "an anonymous caller, as no credentials were found; set GOOGLE_APPLICATION_CREDENTIALS"
+        return None
+
+    def _from_file(self, path: str) -> Any:
+        import warnings
+
+        import google.auth
+
+        try:
+            with warnings.catch_warnings():
+                # The warning is for files from strangers, and this one is the user's own.
+                warnings.simplefilter("ignore", DeprecationWarning)
+                credentials = google.auth.load_credentials_from_file(path, _SCOPES, request=self._send)[0]
+        except Exception as error:
+            if isinstance(error, TransientError | ConnectionError | TimeoutError):
+                raise
+            # The error's own text may quote the file.
+            fault = "is not a valid key file" if os.path.exists(path) else "does not exist"
+            raise PermissionError(errno.EACCES, f"the credentials file {path} {fault}") from None
+        self.name = getattr(credentials, "service_account_email", None) or f"the user in {path}"
+        return credentials
+
+    def _is_on_google_cloud(self) -> bool:
+        if os.environ.get("NO_GCE_CHECK", "").lower() == "true":
+            return False
+        host = _metadata_host()
+        if host not in _has_metadata_server:
+            found = False
+            with contextlib.suppress(OSError):
+                reply = self._direct.request(
+                    "GET", f"http://{host}/", {"Metadata-Flavor": "Google"}, (), _PROBE_SECONDS
+                )
+                reply.close()
+                found = reply.headers.get("metadata-flavor") == "Google" or reply.status in (429, 503)
+            with contextlib.suppress(OSError):  # a server too busy to answer is still there
+                found = found or Path("/sys/class/dmi/id/product_name").read_text().startswith("Google")
+            _has_metadata_server[host] = found
+        return _has_metadata_server[host]
+
+    def _send(
+        self,
+        url: str,
+        method: str = "GET",
+        body: Any = None,
+        headers: Mapping[str, str] | None = None,
+        **_: Any,
+    ) -> _Reply:
+        """google-auth's transport. Raising on a busy server leaves the retries to the core."""
+        headers = dict(headers or {})
+        transport = (
+            self._direct if any(name.lower() == "metadata-flavor" for name in headers) else self._transport
+        )
+        response = transport.request(
+            method, url, headers, [body.encode() if isinstance(body, str) else body or b""]
+        )
+        data = response.read()
+        if response.status >= 400 and isinstance(
+            error := replies.status_error(response, "fetching a token"), TransientError
+        ):
+            raise error
+        return _Reply(response.status, response.headers, data)
+
+    def _refresh(self, credentials: Any) -> None:
+        from google.auth.exceptions import GoogleAuthError
+
+        try:
+            credentials.refresh(self._send)
+        except GoogleAuthError as error:
+            reason = (
+                f"cannot get a token for {self.name}: {str(error.args[0] if error.args else error)[:200]}"
+            )
+            if getattr(error, "retryable", False):
+                raise TransientError(errno.EIO, reason) from None
+            raise PermissionError(errno.EACCES, reason) from None

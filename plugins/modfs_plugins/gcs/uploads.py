@@ -1,0 +1,214 @@
+"""Uploads: one request, parallel parts through the XML API, or one resumable session."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import errno
+import json
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+import google_crc32c
+
+from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
+from modfs_plugins._web import parts, replies
+from modfs_plugins._web.response import Response, malformed
+from modfs_plugins.gcs.api import Api, document, split_path
+from modfs_plugins.gcs.objects import Objects, checked
+
+_CHECKSUM_PIECE = 256 << 10
+_JSON = {"Content-Type": "application/json; charset=UTF-8"}
+
+
+def resource_for(request: WriteRequest) -> dict[str, Any]:
+    fields = {
+        "contentType": request.content_type or "application/octet-stream",
+        "contentEncoding": request.content_encoding,
+        "metadata": parts.marked_metadata(request),
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def generation_condition(request: WriteRequest) -> int | None:
+    if request.if_version is None:
+        return 0 if request.exclusive else None
+    # A version from elsewhere matches nothing, and 0 would mean "absent".
+    if not re.fullmatch(r"[1-9][0-9]{0,18}", request.if_version):
+        raise parts.conflict(request)
+    return int(request.if_version)
+
+
+def write_id(resource: dict[str, Any]) -> str | None:
+    found: str | None = (resource.get("metadata") or {}).get(parts.WRITE_ID)
+    return found
+
+
+class GcsUpload(parts.PartUpload):
+    def __init__(self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int) -> None:
+        super().__init__(api.context, part_size)
+        self._api, self._objects, self._path, self._request = api, objects, path, request
+        self._bucket, self._name = split_path(path)
+        if self._name.startswith(".well-known/acme-challenge/"):
+            raise ValueError("GCS forbids names under .well-known/acme-challenge/")
+        self._resource = {"name": self._name, **resource_for(request)}
+        self._condition = generation_condition(request)
+        self._crc = 0
+        self._session = ""
+        self._result: Info | None = None
+
+    def write(self, data: memoryview) -> None:
+        for at in range(0, len(data), _CHECKSUM_PIECE):  # the library takes only bytes
+            self._crc = google_crc32c.extend(self._crc, bytes(data[at : at + _CHECKSUM_PIECE]))
+        super().write(data)
+
+    @property
+    def _checksum(self) -> str:
+        return base64.b64encode(self._crc.to_bytes(4, "big")).decode()
+
+    def _upload_url(self, kind: str) -> str:
+        path = f"/upload/storage/v1/b/{self._bucket}/o"
+        return self._api.url(path, uploadType=kind, ifGenerationMatch=self._condition)
+
+    def _landed(self) -> Info | None:
+        found = self._objects.resource(self._path)
+        info, wanted = checked(found), self._resource
+        is_mine = found.get("crc32c") == self._checksum and all(
+            (found.get(name) or None) == wanted.get(name)
+            for name in ("metadata", "contentType", "contentEncoding")
+        )
+        return info if is_mine else None
+
+    def put_whole(self, data: memoryview) -> Info:
+        boundary = os.urandom(16).hex()
+        resource = json.dumps({**self._resource, "crc32c": self._checksum})
+        before = (
+            f"--{boundary}\r\ncontent-type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
+            f"--{boundary}\r\ncontent-type: {self._resource['contentType']}\r\n\r\n"
+        )
+        body = [before.encode(), data, f"\r\n--{boundary}--".encode()]
+        headers = {"Content-Type": f'multipart/related; boundary="{boundary}"'}
+
+        def send() -> Info:
+            return checked(document(self._api.send("POST", self._upload_url("multipart"), headers, body)))  # type: ignore[arg-type]
+
+        return parts.publish_once(self.context, send, self._landed, self._request)
+
+    def begin(self) -> None:
+        # Parallel parts take no precondition, and carry metadata only in headers.
+        self.is_parallel = self._condition is None and self._fits_in_headers() and self._begin_parallel()
+        if not self.is_parallel:
+            with self._as_conflict():
+                self._session = self.retry(self._begin_session)
+
+    @contextlib.contextmanager
+    def _as_conflict(self) -> Iterator[None]:
+        try:
+            yield
+        except FileChangedError:
+            raise parts.conflict(self._request) from None
+
+    def _fits_in_headers(self) -> bool:
+        return all(
+            parts.HEADER_NAME.fullmatch(key)
+            and key == key.lower()
+            and value.isascii()
+            and value == value.strip()
+            for key, value in self._resource.get("metadata", {}).items()
+        )
+
+    def _begin_parallel(self) -> bool:
+        url = self._api.url(f"/{self._bucket}/{quote(self._name, safe='')}")
+        headers = {f"x-goog-meta-{key}": value for key, value in self._resource.get("metadata", {}).items()}
+        headers["Content-Type"] = self._resource["contentType"]
+        if self._request.content_encoding:
+            headers["Content-Encoding"] = self._request.content_encoding
+        try:
+            body = self.retry(lambda: self._api.send("POST", url + "?uploads", headers).read())
+        except (replies.RefusedError, FileNotFoundError, PermissionError):
+            return False
+        upload_id = replies.parse_xml(body).findtext("UploadId") if b"<UploadId>" in body else None
+        self._session = f"{url}?uploadId={quote(upload_id or '', safe='')}"
+        return bool(upload_id)
+
+    def _begin_session(self) -> str:
+        response = self._api.send(
+            "POST", self._upload_url("resumable"), _JSON, [json.dumps(self._resource).encode()]
+        )
+        response.read()
+        if "location" not in response.headers:
+            raise malformed("no URL for the upload session")
+        return response.headers["location"]
+
+    def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
+        if not self.is_parallel:
+            self._put_chunk(offset, data, is_last)
+            return ""
+        url, headers = f"{self._session}&partNumber={number}", {"Content-MD5": parts.md5_header(data)}
+        return self.retry(lambda: parts.receipt(self._api.send("PUT", url, headers, [data])))
+
+    def _put_chunk(self, offset: int, data: memoryview, is_last: bool) -> None:
+        stop = offset + len(data)
+        total = str(stop) if is_last else "*"
+        checksum = {"X-Goog-Hash": f"crc32c={self._checksum}"} if is_last else {}
+        kept: int | None = offset
+
+        def put(content_range: str, body: list[memoryview]) -> int:
+            headers = {"Content-Range": f"bytes {content_range}/{total}", **checksum}
+            return self._progress(
+                self._api.send("PUT", self._session, headers, body, accept=(308,)), offset, stop
+            )
+
+        def advance() -> None:
+            nonlocal kept
+            start, kept = kept, None  # after a failure, only the server knows how much it kept
+            start = put("*", []) if start is None else start
+            if self._result is None and (start < stop or is_last):
+                kept = put(f"{start}-{stop - 1}" if start < stop else "*", [data[start - offset :]])
+                if kept == start and self._result is None:
+                    raise TransientError(errno.EIO, "the server kept none of a chunk")
+            else:
+                kept = start
+
+        with self._as_conflict():
+            while self._result is None and (kept != stop or is_last):
+                self.retry(advance)
+
+    def _progress(self, response: Response, offset: int, stop: int) -> int:
+        if response.status != 308:
+            self._result = checked(document(response))
+            if self._result.size != stop:
+                raise malformed(f"an object of {self._result.size} bytes for an upload of {stop}")
+            return stop
+        response.read()
+        match = re.fullmatch(r"bytes=0-(\d+)", response.headers.get("range", ""))
+        kept = int(match[1]) + 1 if match else 0
+        if not offset <= kept <= stop:
+            raise malformed(f"the upload offset {kept}, outside the chunk from {offset} to {stop}")
+        return kept
+
+    def finish(self, receipts: list[str]) -> Info:
+        if self._result is not None:
+            return self._result
+
+        def send() -> Info:
+            headers = {"Content-Type": "application/xml"}
+            response = self._api.send("POST", self._session, headers, [parts.completion_xml(receipts)])
+            if replies.parse_xml(response.read()).tag == "Error":
+                raise TransientError(errno.EIO, "the server failed while it joined the parts")
+            return Info(
+                size=self.size,
+                version=response.headers.get("x-goog-generation") or self._objects.stat(self._path).version,
+                content_type=self._resource["contentType"],
+                content_encoding=self._request.content_encoding,
+                metadata=self._resource.get("metadata", {}),
+            )
+
+        return parts.publish_once(self.context, send, self._landed, self._request)
+
+    def cancel(self) -> None:
+        if self._result is None:
+            self._api.send("DELETE", self._session, accept=(499, 501)).read()

@@ -1,0 +1,120 @@
+"""file:// and plain paths."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import stat
+from collections.abc import Iterator
+
+from modfs.plugin import (
+    CopyRequest,
+    DeleteRequest,
+    Download,
+    FileChangedError,
+    Info,
+    ListRequest,
+    Ops,
+    Plugin,
+    ReadRequest,
+    Traits,
+    WriteRequest,
+)
+from modfs_plugins.local import uploads
+from modfs_plugins.local.files import check_version, describe, folder_lock
+
+_COPY_PIECE = 1 << 20
+
+
+def _open(path: str, mode: str) -> tuple[io.FileIO, Info]:
+    file = io.FileIO(path, mode)
+    return file, describe(os.fstat(file.fileno()))
+
+
+def _read(path: str, request: ReadRequest) -> Download:
+    file, info = _open(path, "r")
+    with file:
+        return Download(info=info, body=os.pread(file.fileno(), request.length, request.start))
+
+
+def _list(directory: str, request: ListRequest) -> Iterator[Info]:
+    with os.scandir(directory or ".") as entries:
+        for entry in entries:
+            if not entry.name.startswith(request.prefix):
+                continue
+            try:
+                if request.names_only:
+                    yield Info(name=entry.name, is_dir=entry.is_dir())
+                else:
+                    yield describe(entry.stat(), entry.name)
+            except OSError as error:
+                if entry.is_symlink():  # it leads nowhere, but it is there
+                    yield Info(name=entry.name)
+                elif not isinstance(error, FileNotFoundError):
+                    raise
+
+
+def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    def fail(error: OSError) -> None:
+        if error.filename == top or not isinstance(error, FileNotFoundError):
+            raise error
+
+    return os.walk(top, onerror=fail)
+
+
+def _delete(path: str, request: DeleteRequest) -> None:
+    if stat.S_ISDIR(os.lstat(path).st_mode):  # macOS would say EPERM
+        raise IsADirectoryError
+    with folder_lock(path, required=False):
+        check_version(path, request.if_version)
+        os.unlink(path)
+
+
+def _copy(source: str, target: str, request: CopyRequest) -> None:
+    """Is here so that a new file gets the source's permissions, as with cp."""
+    if request.source.version is None:
+        raise io.UnsupportedOperation("a pipe or a device is streamed")
+    file, info = _open(source, "r")
+    with file, contextlib.ExitStack() as on_failure:
+        if info.version != request.source.version:
+            raise FileChangedError
+        permissions = os.fstat(file.fileno()).st_mode & 0o777
+        upload = uploads.create(target, WriteRequest(exclusive=request.exclusive), permissions)
+        on_failure.callback(upload.abort)
+        while piece := file.read(_COPY_PIECE):
+            upload.write(memoryview(piece))
+        upload.commit()
+
+
+def _rename(source: str, target: str, request: CopyRequest) -> None:
+    try:
+        with folder_lock(target.rstrip("/"), required=False):
+            uploads.move(source, target, exclusive=request.exclusive)
+    except OSError as error:
+        if error.errno == errno.EXDEV:
+            raise io.UnsupportedOperation("the paths are on different file systems") from None
+        raise
+
+
+plugin = Plugin(
+    scheme="file",
+    ops=Ops(
+        stat=lambda path: describe(os.stat(path)),
+        read=_read,
+        list=_list,
+        create=uploads.create,
+        delete=_delete,
+        mkdir=os.mkdir,
+        rmdir=os.rmdir,
+        is_link=os.path.islink,
+        real_path=os.path.realpath,
+        open=_open,
+        walk=_walk,
+        copy=_copy,
+        rename=_rename,
+        append=uploads.append,
+        traits=Traits(versions=True, exclusive_create=True, conditional_write=True, cacheable=False),
+    ),
+)

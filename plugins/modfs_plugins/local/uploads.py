@@ -1,0 +1,200 @@
+"""Local writes: staged and renamed where that is possible, and in place where it is not."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+import stat
+import time
+import warnings
+
+from modfs.plugin import AppendRequest, Info, Upload, WriteRequest
+from modfs_plugins.local.files import check_version, describe, folder_lock, unlock
+
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
+_MAX_LINKS = 40
+
+
+class _FileUpload(Upload):
+    file: io.FileIO
+
+    def write(self, data: memoryview) -> None:
+        while data:
+            data = data[os.write(self.file.fileno(), data) :]
+
+    def abort(self) -> None:
+        self.file.close()
+
+
+class InPlace(_FileUpload):
+    in_place = True
+
+    def __init__(self, path: str, mode: str) -> None:
+        self.file = io.FileIO(path, mode)
+
+    def commit(self) -> Info:
+        with self.file:
+            return describe(os.fstat(self.file.fileno()))
+
+
+class Staged(_FileUpload):
+    """On Linux the file has no name until commit, so that a kill leaves nothing behind."""
+
+    def __init__(self, path: str, request: WriteRequest, old: os.stat_result | None, mode: int) -> None:
+        self._path, self._request = path, request
+        self._temporary = os.path.join(os.path.dirname(path), f".modfs-{os.urandom(8).hex()}.tmp")
+        mode = 0o600 if old else mode
+        self._is_named = not (hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"))
+        if not self._is_named:
+            try:
+                descriptor = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, mode)
+            except OSError:
+                self._is_named = True
+        if self._is_named:
+            descriptor = os.open(self._temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode)
+        self.file = io.FileIO(descriptor, "w")
+        if old:
+            _inherit_access(path, old, descriptor)
+
+    def commit(self) -> Info:
+        descriptor, request = self.file.fileno(), self._request
+        # The system's clock is coarse and inodes are reused, so two writes could get one version.
+        with contextlib.suppress(OSError):
+            os.utime(descriptor, ns=(time.time_ns(),) * 2)
+        os.fsync(descriptor)
+        info = describe(os.fstat(descriptor))
+        with folder_lock(self._path, required=request.if_version is not None) as folder:
+            check_version(self._path, request.if_version)
+            if not self._is_named:
+                # With a dir_fd, Python calls linkat, which can follow this link.
+                os.link(
+                    f"/proc/self/fd/{descriptor}",
+                    self._temporary,
+                    src_dir_fd=descriptor,
+                    follow_symlinks=True,
+                )
+                self._is_named = True
+            self._move_into_place()
+            self._is_named = False
+            if folder is not None:
+                unlock(folder)
+                with contextlib.suppress(OSError):  # not every file system syncs folders
+                    os.fsync(folder)
+        self.file.close()
+        return info
+
+    def _move_into_place(self) -> None:
+        try:
+            move(self._temporary, self._path, exclusive=self._request.exclusive)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+            import shutil
+
+            _warn_in_place(self._path, "is a mount point")
+            shutil.copyfile(self._temporary, self._path)
+            os.unlink(self._temporary)
+
+    def abort(self) -> None:
+        self.file.close()
+        if self._is_named:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._temporary)
+
+
+def _inherit_access(path: str, old: os.stat_result, descriptor: int) -> None:
+    """Each step is as good as this user and this file system allow."""
+    for owner in (old.st_uid, -1):
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, owner, old.st_gid)
+            break
+    with contextlib.suppress(OSError):
+        os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
+    with contextlib.suppress(OSError, AttributeError):
+        os.setxattr(descriptor, "system.posix_acl_access", os.getxattr(path, "system.posix_acl_access"))
+
+
+def move(source: str, target: str, *, exclusive: bool) -> None:
+    if not exclusive:
+        os.replace(source, target)
+        return
+    is_directory = stat.S_ISDIR(os.lstat(source).st_mode)
+    if not is_directory:
+        try:
+            os.link(source, target, follow_symlinks=False)
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+        else:
+            os.unlink(source)
+            return
+    # Take the name with an empty stand-in, and then replace that.
+    os.mkdir(target) if is_directory else os.close(os.open(target, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+    try:
+        os.replace(source, target)
+    except OSError:
+        os.rmdir(target) if is_directory else os.unlink(target)
+        raise
+
+
+def _names_a_descriptor(path: str) -> bool:
+    """/dev/stdout may lead to a regular file, which the shell holds open and so must not be replaced."""
+    for _ in range(_MAX_LINKS):
+        folder = os.path.realpath(os.path.dirname(path) or ".")
+        if folder == "/dev/fd" or folder.startswith(("/proc/", "/sys/")):
+            return True
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return False
+
+
+def _warn_in_place(path: str, why: str) -> None:
+    message = f"{path} {why}, so it is written in place and a failure could leave it incomplete"
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+def _is_guarded_by_sticky_bit(path: str, old: os.stat_result) -> bool:
+    folder = os.stat(os.path.dirname(path))
+    return bool(folder.st_mode & stat.S_ISVTX) and os.geteuid() not in (0, old.st_uid, folder.st_uid)
+
+
+def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
+    if request.exclusive and os.path.lexists(path):
+        raise FileExistsError
+    check_version(path, request.if_version)
+    try:
+        old = os.stat(path)
+    except FileNotFoundError:
+        os.stat(os.path.dirname(path) or ".")  # realpath would let "missing/../f" through
+        return Staged(os.path.realpath(path), request, None, mode)
+    if not stat.S_ISREG(old.st_mode) or _names_a_descriptor(path):
+        return InPlace(path, "w")
+    if not os.access(path, os.W_OK, effective_ids=True):  # a rename would not notice
+        raise PermissionError
+    real = os.path.realpath(path)
+    with contextlib.suppress(PermissionError):
+        if not _is_guarded_by_sticky_bit(real, old):
+            return Staged(real, request, old, mode)
+    if request.if_version is not None:
+        raise io.UnsupportedOperation("if_version needs a folder in which the file can be replaced")
+    _warn_in_place(path, "cannot be replaced in its folder")
+    return InPlace(path, "w")
+
+
+def append(path: str, request: AppendRequest) -> Upload:
+    if request.if_version is None:
+        return InPlace(path, "a")
+    # Appending in place could not check the version at close, so stage a longer copy.
+    import shutil
+
+    upload = create(path, WriteRequest(if_version=request.if_version))
+    try:
+        with open(path, "rb") as old:
+            shutil.copyfileobj(old, upload)  # type: ignore[misc]
+    except BaseException:
+        upload.abort()
+        raise
+    return upload

@@ -1,0 +1,143 @@
+"""mem://, a flat store in RAM: one per process, or a private one."""
+
+from __future__ import annotations
+
+import bisect
+import errno
+import functools
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from modfs.plugin import (
+    BufferedUpload,
+    Context,
+    CopyRequest,
+    DeleteRequest,
+    Download,
+    FileChangedError,
+    Info,
+    ListRequest,
+    Ops,
+    Page,
+    Plugin,
+    ReadRequest,
+    Traits,
+    WriteRequest,
+)
+
+_PAGE = 1000
+_TRAITS = Traits(
+    versions=True, exclusive_create=True, conditional_write=True, attributes=True, cacheable=False
+)
+
+# One lock for all stores, held across a fork, so that a child gets each of them whole.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+class _Store:
+    def __init__(self) -> None:
+        self._files: dict[str, tuple[Info, bytes]] = {}
+        self._keys: list[str] = []
+
+    def _get(self, key: str, version: str | None = None) -> tuple[Info, bytes]:
+        if (file := self._files.get(key)) is None:
+            raise FileNotFoundError
+        if version not in (None, file[0].version):
+            raise FileChangedError(errno.ESTALE, f"the file is no longer at version {version!r}")
+        return file
+
+    def stat(self, key: str) -> Info:
+        return self._get(key)[0]
+
+    def read(self, key: str, request: ReadRequest) -> Download:
+        info, data = self._get(key)
+        return Download(info=info, body=memoryview(data)[request.start : request.start + request.length])
+
+    def listing(self, recursive: bool, directory: str, request: ListRequest) -> Page:
+        entries: list[Info] = []
+        prefix, keys = directory + request.prefix, self._keys
+        with _lock:
+            at = bisect.bisect_left(keys, request.token or prefix)
+            while at < len(keys) and (key := keys[at]).startswith(prefix):
+                if len(entries) == (request.limit or _PAGE):
+                    return Page(entries=entries, next_token=key)
+                name = key[len(directory) :]
+                folder, slash, _ = name.partition("/")
+                if slash and not recursive:
+                    entries.append(Info(name=folder, is_dir=True))
+                    at = bisect.bisect_left(keys, f"{directory}{folder}0")  # "0" follows "/"
+                else:
+                    entries.append(Info(**{**vars(self._files[key][0]), "name": name}))
+                    at += 1
+        return Page(entries=entries)
+
+    def put(self, key: str, request: WriteRequest, data: bytes) -> Info:
+        info = Info(
+            size=len(data),
+            mtime=time.time(),
+            version=os.urandom(8).hex(),
+            content_type=request.content_type,
+            content_encoding=request.content_encoding,
+            metadata=dict(request.metadata or {}),
+        )
+        with _lock:
+            old = self._files.get(key)
+            if request.exclusive and old:
+                raise FileExistsError
+            if request.if_version is not None and (not old or old[0].version != request.if_version):
+                raise FileChangedError(
+                    errno.ESTALE, f"the file is no longer at version {request.if_version!r}"
+                )
+            if not old:
+                bisect.insort(self._keys, key)
+            self._files[key] = (info, data)
+        return info
+
+    def create(self, key: str, request: WriteRequest) -> BufferedUpload:
+        return BufferedUpload(functools.partial(self.put, key, request))
+
+    def delete(self, key: str, request: DeleteRequest) -> None:
+        with _lock:
+            self._get(key, request.if_version)
+            del self._files[key], self._keys[bisect.bisect_left(self._keys, key)]
+
+    def copy(self, source: str, target: str, request: CopyRequest) -> None:
+        info, data = self._get(source, request.source.version)
+        same = WriteRequest(
+            exclusive=request.exclusive,
+            content_type=info.content_type,
+            content_encoding=info.content_encoding,
+            metadata=info.metadata,
+        )
+        self.put(target, same, data)
+
+    def rename(self, source: str, target: str, request: CopyRequest) -> None:
+        with _lock:
+            self.copy(source, target, request)
+            self.delete(source, DeleteRequest())
+
+
+_shared = _Store()
+
+
+def connect(context: Context, *, private: bool = False) -> Ops:
+    store = _Store() if private else _shared
+    listing: Callable[..., Page] = store.listing
+    return Ops(
+        stat=store.stat,
+        read=store.read,
+        list=functools.partial(listing, False),
+        list_recursive=functools.partial(listing, True),
+        create=store.create,
+        delete=store.delete,
+        copy=store.copy,
+        rename=store.rename,
+        after_fork=lambda: None,  # the child keeps its copy of the files
+        traits=_TRAITS,
+    )
+
+
+plugin = Plugin(scheme="mem", ops=connect)

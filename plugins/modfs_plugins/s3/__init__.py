@@ -1,0 +1,60 @@
+"""s3://, Amazon S3 and the stores that speak its protocol."""
+
+from __future__ import annotations
+
+from modfs.plugin import Context, Ops, Plugin, PluginError, Traits
+
+_TRAITS = Traits(versions=True, exclusive_create=True, conditional_write=True, attributes=True, buckets=True)
+
+
+def connect(
+    context: Context,
+    *,
+    endpoint: str | None = None,
+    region: str | None = None,
+    profile: str | None = None,
+    access_key_id: str | None = None,
+    secret_access_key: str | None = None,
+    session_token: str | None = None,
+    anonymous: bool = False,
+    requester_pays: bool = False,
+    addressing_style: str | None = None,
+    forbidden_is_missing: bool = False,
+    part_size: int = 8 << 20,
+) -> Ops:
+    try:
+        from modfs_plugins.s3.account import Account
+    except ImportError as error:
+        raise PluginError(f"the 's3' plugin needs botocore: install modfs[s3] ({error})") from error
+    from modfs_plugins._web.parts import check_part_size
+    from modfs_plugins.s3.api import Api
+    from modfs_plugins.s3.changes import Changes
+    from modfs_plugins.s3.objects import Objects
+
+    if bool(access_key_id) != bool(secret_access_key):
+        raise ValueError("give s3:// both access_key_id and secret_access_key, or neither")
+    if anonymous and access_key_id:
+        raise ValueError("give s3:// either anonymous or keys, not both")
+    keys = (access_key_id, secret_access_key, session_token) if access_key_id and secret_access_key else None
+    account = Account(endpoint, region, profile, keys, anonymous, addressing_style)
+    api = Api(context, account, requester_pays)
+    objects = Objects(api, forbidden_is_missing)
+    changes = Changes(api, objects, check_part_size(part_size))
+    return Ops(
+        stat=objects.stat,
+        read=objects.read,
+        list=objects.list_level,
+        list_recursive=objects.list_all,
+        create=changes.create,
+        append=changes.append,
+        delete=changes.delete,
+        delete_many=changes.delete_many,
+        copy=changes.copy,
+        close=api.transport.close,
+        after_fork=account.after_fork,
+        traits=_TRAITS,
+        store_id=account.endpoint,
+    )
+
+
+plugin = Plugin(scheme="s3", ops=connect)

@@ -1,0 +1,158 @@
+"""What botocore supplies: the configuration, the credential chain, each bucket's address, and signatures."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import threading
+import time
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import botocore
+import botocore.auth
+import botocore.config
+import botocore.credentials
+import botocore.exceptions
+import botocore.loaders
+import botocore.session
+
+from modfs.plugin import TransientError
+from modfs_plugins._web.transport import split_url
+
+_PASSING = (
+    botocore.exceptions.ConnectionError,
+    botocore.exceptions.HTTPClientError,
+    botocore.exceptions.MetadataRetrievalError,
+)
+_NO_CREDENTIALS = "no AWS credentials were found; set AWS_PROFILE or keys, or the option anonymous=True"
+
+
+# Shared, since parsing S3's model takes a tenth of a second.
+_loader = functools.cache(botocore.loaders.create_loader)
+
+
+class Address(NamedTuple):
+    url: str  # ends in a slash, and a key follows
+    region: str
+
+
+class Account:
+    def __init__(
+        self,
+        endpoint: str | None,
+        region: str | None,
+        profile: str | None,
+        keys: tuple[str, str, str | None] | None,
+        anonymous: bool,
+        addressing_style: str | None,
+    ) -> None:
+        self._endpoint, self._profile, self._keys, self._anonymous = endpoint, profile, keys, anonymous
+        style = {"addressing_style": addressing_style} if addressing_style else None
+        self._credentials: Any = botocore.credentials.Credentials(*keys) if keys else None
+        self._addresses: dict[str, Address] = {}
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.RLock()
+        try:
+            self._config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=style)
+            self._region = region or self._session().get_config_variable("region") or "us-east-1"
+            self.endpoint: str = self._client(self._region).meta.endpoint_url
+        except botocore.exceptions.BotoCoreError as error:
+            raise ValueError(f"the AWS configuration is wrong: {error}") from None
+
+    def _session(self) -> Any:
+        session = botocore.session.Session(profile=self._profile)
+        session.register_component("data_loader", _loader())
+        return session
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self._clients = {}  # one of the parent's threads may have been inside them
+        if hasattr(self._credentials, "refresh_needed"):  # these hold locks and connections
+            self._credentials = None
+
+    def _client(self, region: str) -> Any:
+        if region not in self._clients:
+            session = self._session()
+            self._clients[region] = session.create_client(
+                "s3", region, endpoint_url=self._endpoint, config=self._config
+            )
+        return self._clients[region]
+
+    def address(self, bucket: str, region: str | None = None) -> Address:
+        """``region`` is where S3 has said that the bucket lies."""
+        known = self._addresses.get(bucket)
+        if known and region in (None, known.region):
+            return known
+        region = region or self._region
+        with self._lock:
+            try:
+                url = self._client(region).generate_presigned_url(
+                    "get_object", {"Bucket": bucket, "Key": "k"}
+                )
+            except botocore.exceptions.BotoCoreError as error:
+                raise ValueError(f"malformed URL: {bucket!r} is not an S3 bucket name") from error
+        known = self._addresses[bucket] = Address(url.partition("?")[0].removesuffix("k"), region)
+        return known
+
+    @property
+    def name(self) -> str:
+        if self._anonymous:
+            return "an anonymous caller"
+        method = "the options" if self._keys else getattr(self._credentials, "method", "the default chain")
+        return f"the profile {self._profile}" if self._profile else f"the credentials from {method}"
+
+    def expire(self) -> bool:
+        """Has the chain asked again, as S3 has called the token expired. Says whether that could help."""
+        if self._keys or self._anonymous:
+            return False
+        self._credentials = None
+        return True
+
+    def _frozen(self) -> Any:
+        try:
+            if (credentials := self._credentials) is None:
+                with self._lock:
+                    if (credentials := self._credentials) is None:
+                        session = self._session()
+                        # A throttled metadata server must not pass for "no credentials".
+                        if session.get_config_variable("metadata_service_num_attempts") == 1:
+                            session.set_config_variable("metadata_service_num_attempts", 2)
+                        credentials = self._credentials = session.get_credentials()
+            if credentials is None:
+                raise PermissionError(errno.EACCES, _NO_CREDENTIALS)
+            return credentials.get_frozen_credentials()
+        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError, RuntimeError) as error:
+            is_container = getattr(error, "kwargs", {}).get("provider") == "container-role"
+            if isinstance(error, _PASSING) or is_container or "Throttl" in str(error):
+                raise TransientError(
+                    errno.EIO, f"cannot fetch AWS credentials: {type(error).__name__}"
+                ) from None
+            raise PermissionError(errno.EACCES, f"the AWS credentials are unusable: {error}") from None
+
+    def sign(self, method: str, url: str, headers: dict[str, str], region: str) -> None:
+        """Adds a Signature Version 4. The URL is in canonical form already, with its query sorted.
+
+        botocore's add_auth would cost ten times as much, and it logs the session token.
+        """
+        if self._anonymous:
+            return
+        credentials, stamp = self._frozen(), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        headers["x-amz-date"] = stamp
+        headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"  # the signed Content-MD5 covers a body
+        if credentials.token:
+            headers["x-amz-security-token"] = credentials.token
+        origin, target = split_url(url)
+        path, _, query = target.partition("?")
+        signed = sorted(
+            [("host", origin.authority), *((name.lower(), value) for name, value in headers.items())]
+        )
+        names = ";".join([name for name, _ in signed])
+        lines = "".join([f"{name}:{' '.join(value.split())}\n" for name, value in signed])
+        canonical = f"{method}\n{path}\n{query}\n{lines}\n{names}\nUNSIGNED-PAYLOAD"
+        signer = botocore.auth.S3SigV4Auth(credentials, "s3", region)
+        request = SimpleNamespace(context={"timestamp": stamp})
+        signature = signer.signature(signer.string_to_sign(request, canonical), request)
+        headers["Authorization"] = (
+            f"AWS4-HMAC-SHA256 Credential={signer.scope(request)}, SignedHeaders={names}, Signature={signature}"
+        )
