@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import io
 import sys
-from typing import IO, Any, Protocol
+import zlib
+from typing import IO, Any, Protocol, cast
 
 from modfs._errors import unsupported
 from modfs._urls import redact
@@ -56,11 +57,5 @@ def decompressing(codec: str, stream: IO[bytes] | io.BufferedIOBase) -> io.Buffe
 
 def compressor(codec: str) -> Compressor:
     module = _module(codec)
-    made: Compressor
-    if codec == "gzip":
-        made = module.zlib.compressobj(wbits=31)
-    else:
-        made = getattr(
-            module, {"bz2": "BZ2Compressor", "xz": "LZMACompressor"}.get(codec, "ZstdCompressor")
-        )()
-    return made
+    name = {"bz2": "BZ2Compressor", "xz": "LZMACompressor"}.get(codec, "ZstdCompressor")
+    return cast(Compressor, zlib.compressobj(wbits=31) if codec == "gzip" else getattr(module, name)())

@@ -37,16 +37,16 @@ class Engine:
         self._connections: dict[str, Connection] = {}
         self._backends: dict[tuple[str, str], Backend] = {}
         self._routes: dict[str, tuple[str, list[str]]] = {}
-        self._token = token or os.urandom(16).hex()
+        self.token = token or os.urandom(16).hex()
         self._after_fork()
         _forks.watch(self)
-        _by_token[self._token] = self
+        _by_token[self.token] = self
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._token, self.settings, self.registry.registered)
+        return _unpickle, (self.token, self.settings, self.registry.registered)
 
     def check_options(self) -> None:
         """Other schemes may yet be registered, so their options are checked on first use."""

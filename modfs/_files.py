@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import dataclasses
 import enum
 import errno
 import io
@@ -232,7 +233,7 @@ def _stream(
         )
     with _open_stored(source, info.version) as reader:
         if isinstance(reader, RemoteFile) and reader.content_encoding() == "identity":
-            request = WriteRequest(**{**vars(request), "content_encoding": None})  # the store inflated it
+            request = dataclasses.replace(request, content_encoding=None)  # the store inflated it
         elif info.content_encoding and not target.backend.traits.attributes:
             message = f"{redact(target.url)} cannot record that its bytes are {info.content_encoding}-encoded"
             warnings.warn(message, RuntimeWarning, stacklevel=5)

@@ -310,6 +310,18 @@ class FileSystem:
         """Returns the counts so far. Hits, misses, shared fetches and evictions are in blocks."""
         return {**dataclasses.asdict(self._engine.counters), "cached_bytes": self._engine.store.used}
 
+    def as_fsspec(self) -> Any:
+        """Returns an fsspec file system that works through this one, for pyarrow, DuckDB and others."""
+        from modfs._integrations.fsspec import ModfsFileSystem
+
+        return ModfsFileSystem(filesystem=self)
+
+    def replace_in_fsspec(self, *schemes: str) -> None:
+        """Makes fsspec serve these schemes' plain URLs through this FileSystem, in this process."""
+        from modfs._integrations.fsspec import replace
+
+        replace(schemes, self)
+
     def close(self) -> None:
         """Frees the cache and the connections. A later call connects again."""
         self._engine.close()

@@ -100,20 +100,25 @@ def _require_removable(place: Place) -> None:
 
 def rmtree(engine: Engine, place: Place) -> None:
     _require_removable(place)
-    backend, root = place.backend, as_directory(place.path)
-    folders, failures = [""], Failures()
+    folders = [""]
 
     def files() -> Iterator[str]:
-        for name, info in backend.names.descendants(place.path, follow_links=False, names_only=True):
+        for name, info in place.backend.names.descendants(place.path, follow_links=False, names_only=True):
             if info.is_dir:
                 folders.append(name)
             else:
-                yield root + name
+                yield name
 
-    _delete(engine, place, files(), failures)
-    _remove_folders(engine, place, folders, failures)
+    delete_names(engine, place, files(), folders)
+
+
+def delete_names(engine: Engine, tree: Place, files: Iterable[str], folders: list[str]) -> None:
+    """``folders`` is read only once ``files`` has run out."""
+    failures, root = Failures(), as_directory(tree.path)
+    _delete(engine, tree, (root + name for name in files), failures)
+    _remove_folders(engine, tree, folders, failures)
     if failures:
-        raise tree_error(place.url, "delete", failures)
+        raise tree_error(tree.url, "delete", failures)
 
 
 def _delete(engine: Engine, tree: Place, paths: Iterable[str], failures: Failures) -> None:
@@ -154,6 +159,14 @@ class Plan(NamedTuple):
     files: list[Entry]
     folders: list[str]
 
+    def parents(self) -> set[str]:
+        """The folders that hold something, which on a flat store need no marker."""
+        names = [name for name, _ in self.files] + self.folders
+        return {name[: at + 1] for name in names for at, char in enumerate(name[:-1]) if char == "/"}
+
+    def directories(self) -> set[str]:
+        return self.parents().union(self.folders)
+
 
 def plan(place: Place, *, follow_links: bool = True) -> Plan:
     entries = list(place.backend.names.descendants(place.path, follow_links=follow_links))
@@ -162,13 +175,18 @@ def plan(place: Place, *, follow_links: bool = True) -> Plan:
     )
 
 
+def is_inside(inner: Place, outer: Place) -> bool:
+    if inner.backend.connection.scheme != outer.backend.connection.scheme:
+        return False
+    paths = [as_directory(place.backend.real_path(place.path)) for place in (inner, outer)]
+    return paths[0].startswith(paths[1])
+
+
 def check_copy(source: Place, target: Place) -> None:
     _require_directory(source)
     target.backend.driver.require("create", target.path)
-    if source.backend.connection.scheme == target.backend.connection.scheme:
-        outer = as_directory(source.backend.real_path(source.path))
-        if as_directory(target.backend.real_path(target.path)).startswith(outer):
-            raise os_error(errno.EINVAL, target.url, "cannot copy or move a directory into itself")
+    if is_inside(target, source):
+        raise os_error(errno.EINVAL, target.url, "cannot copy or move a directory into itself")
 
 
 def _copy_task(engine: Engine, source_url: str, target_url: str, listed: Info, overwrite: bool) -> Info:
@@ -194,9 +212,7 @@ def _prepare_target(target: Place, tree: Plan, failures: Failures) -> list[Entry
         with contextlib.suppress(PermissionError):
             if backend.names.is_file(target.path):
                 raise os_error(errno.EEXIST, target.url, "a file has the directory's name")
-        names = [name for name, _ in tree.files] + tree.folders
-        implied = {name[: at + 1] for name in names for at, char in enumerate(name[:-1]) if char == "/"}
-        empty = [root + name for name in tree.folders if name not in implied] if names else [root]
+        empty = [root + name for name in set(tree.folders) - tree.parents()] if any(tree) else [root]
         for marker, done in _each(backend.put_marker, filter(None, empty), _FILES_AT_ONCE):
             if isinstance(error := done.exception(), Exception):
                 failures[backend.prefix + marker] = error

@@ -56,7 +56,7 @@ class Downloader:
 
     def _first(self, path: str, start: int, stop: int, attempts: Attempts) -> Opened:
         download, waited = self._ask(path, start, stop, None, attempts)
-        info, parts = download.info, []
+        info, parts = download.info, list[bytes]()
         with _closing_body(download):
             if info.is_dir:
                 raise os_error(errno.EISDIR, self._driver.prefix + path)

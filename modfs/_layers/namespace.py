@@ -96,7 +96,7 @@ class RealDirectories(Namespace):
         if self._driver.has("list_recursive") and not self._driver.has("is_link"):
             yield from self._driver.entries("list_recursive", root)
             return
-        pending = [("", (self.real_path(root or "."),))]
+        pending: list[tuple[str, tuple[str, ...]]] = [("", (self.real_path(root or "."),))]
         while pending:
             folder, ancestors = pending.pop()
             # Whole, so that the caller may delete what it is given.

@@ -91,7 +91,7 @@ class _Publishing:
         raise io.UnsupportedOperation("a modfs writer cannot be detached, since only its close() publishes")
 
 
-class Writer(_Publishing, io.BufferedWriter):  # type: ignore[misc]
+class Writer(_Publishing, io.BufferedWriter):
     def write(self, data: Any) -> int:
         sink = self._sink
         if sink.failure is not None or sink.is_inherited:  # the buffer would take it without a word
@@ -99,7 +99,7 @@ class Writer(_Publishing, io.BufferedWriter):  # type: ignore[misc]
         return super().write(data)
 
 
-class TextWriter(_Publishing, io.TextIOWrapper):  # type: ignore[misc]
+class TextWriter(_Publishing, io.TextIOWrapper):
     def write(self, text: str) -> int:
         sink = self._sink
         if sink.failure is not None or sink.is_inherited:

@@ -13,7 +13,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 from xml.sax.saxutils import escape
 
 from modfs.plugin import Context, FileChangedError, Info, Upload, WriteRequest
@@ -209,9 +209,12 @@ class PartUpload(Upload):
         if self._has_begun:
             # Only briefly, as Ctrl-C may be the cause. The clean-up goes on in the background.
             cancelling = self.context.submit(self._cancel_quietly)
-            futures = [cancelling, *(future for future, _ in self._in_flight)]
+            futures: list[concurrent.futures.Future[Any]] = [
+                cancelling,
+                *(future for future, _ in self._in_flight),
+            ]
             self._in_flight.clear()
-            if cancelling in concurrent.futures.wait(futures, _ABORT_SECONDS).done:  # type: ignore[misc]
+            if cancelling in concurrent.futures.wait(futures, _ABORT_SECONDS).done:
                 cancelling.result()
 
     def _cancel_quietly(self) -> None:

@@ -10,6 +10,7 @@ import socket
 import ssl
 import threading
 import weakref
+from typing import Any
 
 from modfs.plugin import TransientError
 
@@ -148,10 +149,11 @@ class Socket:
             try:
                 if self._tls is None:
                     return self._socket.recv_into(target)
-                read, size = self._tls.read, len(target)
+                read: Any = self._tls.read
+                size = len(target)
                 with _tls_turn:
-                    while got < size and (count := read(size - got, target[got:])):  # type: ignore[arg-type]
-                        got += count  # type: ignore[operator]
+                    while got < size and (count := read(size - got, target[got:])):
+                        got += count
                 return got
             except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError) as error:
                 if got:

@@ -153,6 +153,5 @@ class Account:
         signer = botocore.auth.S3SigV4Auth(credentials, "s3", region)
         request = SimpleNamespace(context={"timestamp": stamp})
         signature = signer.signature(signer.string_to_sign(request, canonical), request)
-        headers["Authorization"] = (
-            f"AWS4-HMAC-SHA256 Credential={signer.scope(request)}, SignedHeaders={names}, Signature={signature}"
-        )
+        fields = f"Credential={signer.scope(request)}, SignedHeaders={names}, Signature={signature}"
+        headers["Authorization"] = f"AWS4-HMAC-SHA256 {fields}"

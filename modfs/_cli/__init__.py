@@ -1,0 +1,1 @@
+"""The modfs command."""

@@ -1,0 +1,174 @@
+"""cp, mv, rm, mkdir and sync."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import shutil
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+from modfs import _files, _pool, _tree
+from modfs._cli.console import Console
+from modfs._errors import os_error
+from modfs._info import Info
+from modfs._layers.backend import Place
+from modfs._settings import MIB
+from modfs._urls import as_directory, base_name, redact
+
+# Stores keep whole seconds and clocks differ, so times this close decide nothing.
+_CLOCK_SLACK = 2.0
+
+
+@contextlib.contextmanager
+def _executor(address: str | None) -> Iterator[Executor | None]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("--dask needs Dask: install modfs with its 'dask' extra, modfs[dask]") from None
+    with Client(address, set_as_default=False) as client:
+        yield client.get_executor(pure=False)
+
+
+def _report(console: Console, action: str, source: str | None, target: str, *, aloud: bool = False) -> None:
+    if aloud or console.args.json:
+        record = {"action": action, "source": source and redact(source), "target": redact(target)}
+        console.say(
+            f"{action} {record['source']} -> {record['target']}"
+            if source
+            else f"{action} {record['target']}",
+            record,
+        )
+
+
+def _pairs(console: Console) -> list[tuple[str, str]]:
+    """As with cp and mv, a target that is a directory receives each source under its own name."""
+    sources, target = console.args.sources, console.args.target
+    if target == "-":
+        return [(source, target) for source in sources]
+    is_folder = target.endswith("/") or len(sources) > 1
+    with contextlib.suppress(PermissionError):
+        is_folder = is_folder or console.fs.isdir(target)
+    if not is_folder:
+        return [(sources[0], target)]
+    if "-" in sources:
+        raise ValueError("standard input has no name, so the target must be a file")
+    names = [base_name(redact(source).removesuffix("?***")) for source in sources]
+    if len(set(names)) < len(names):
+        raise ValueError("two sources have the same name, so one would replace the other")
+    targets = [as_directory(target) + ("" if name in (".", "..") else name) for name in names]
+    return list(zip(sources, targets, strict=True))
+
+
+def _copy_tree(console: Console, source: Place, target: Place, plan: _tree.Plan, *, overwrite: bool) -> None:
+    with (
+        _executor(console.args.dask) as executor,
+        console.progress(sum(info.size or 0 for _, info in plan.files)) as bar,
+    ):
+        _tree.copy_plan(
+            console.fs._engine, source, target, plan,
+            overwrite=overwrite, progress=lambda info: bar.update(info.size or 0), executor=executor,
+        )  # fmt: skip
+
+
+def cp(console: Console) -> None:
+    fs, overwrite = console.fs, not console.args.no_clobber
+    for source, target in _pairs(console):
+        if "-" in (source, target):
+            with contextlib.ExitStack() as stack:
+                reader = sys.stdin.buffer if source == "-" else stack.enter_context(fs.open(source, "rb"))
+                mode = "wb" if overwrite else "xb"
+                writer = sys.stdout.buffer if target == "-" else stack.enter_context(fs.open(target, mode))
+                shutil.copyfileobj(reader, writer, MIB)
+            continue
+        places, info = (fs._engine.locate(source), fs._engine.locate(target)), fs.stat(source)
+        if not info.is_dir:
+            with console.progress(info.size) as bar:
+                _files.copy(*places, overwrite=overwrite, on_bytes=bar.update)
+        elif console.args.recursive:
+            _tree.check_copy(*places)
+            _copy_tree(console, *places, _tree.plan(places[0]), overwrite=overwrite)
+        else:
+            raise os_error(errno.EISDIR, source, "is a directory; use -r")
+        _report(console, "copy", source, target)
+
+
+def mv(console: Console) -> None:
+    if "-" in (*console.args.sources, console.args.target):
+        raise ValueError("mv takes no pipe; use cp")
+    for source, target in _pairs(console):
+        console.fs.rename(source, target, overwrite=not console.args.no_clobber)
+        _report(console, "move", source, target)
+
+
+def rm(console: Console) -> None:
+    for url in console.args.urls:
+        try:
+            try:
+                console.fs.remove(url)
+            except IsADirectoryError:
+                if not console.args.recursive:
+                    raise os_error(errno.EISDIR, url, "is a directory; use -r") from None
+                console.fs.rmtree(url)
+            _report(console, "delete", None, url)
+        except FileNotFoundError:
+            if not console.args.force:
+                raise
+
+
+def mkdir(console: Console) -> None:
+    for url in console.args.urls:
+        (console.fs.makedirs if console.args.parents else console.fs.mkdir)(url)
+        _report(console, "mkdir", None, url)
+
+
+def _has_changed(console: Console, source: str, target: str, new: Info, old: Info | None) -> bool:
+    if old is None or new.size != old.size:
+        return True
+    if new.mtime and old.mtime and abs(new.mtime - old.mtime) > _CLOCK_SLACK and not console.args.checksum:
+        return new.mtime > old.mtime
+    with console.fs.open(source, "rb") as first, console.fs.open(target, "rb") as second:
+        while (piece := first.read(MIB)) == second.read(MIB):
+            if not piece:
+                return False
+    return True
+
+
+def sync(console: Console) -> None:
+    args, fs = console.args, console.fs
+    source, target = fs._engine.locate(args.source), fs._engine.locate(args.target)
+    _tree.check_copy(source, target)
+    if args.delete and _tree.is_inside(source, target):
+        raise os_error(errno.EINVAL, target.url, "--delete would delete the source, which lies inside it")
+    wanted = _tree.plan(source)
+    is_there = fs.isdir(as_directory(args.target))
+    present = _tree.plan(target, follow_links=False) if is_there else _tree.Plan([], [])
+    sources, targets, known = as_directory(source.url), as_directory(target.url), dict(present.files)
+
+    def is_due(entry: tuple[str, Info]) -> bool:
+        name, info = entry
+        return _has_changed(console, sources + name, targets + name, info, known.get(name))
+
+    due = [
+        entry
+        for entry, changed in zip(wanted.files, _pool.map_in_order(is_due, wanted.files, 16), strict=True)
+        if changed
+    ]
+    folders = sorted(set(wanted.folders) - present.directories())
+    if not args.dry_run and (due or folders or not is_there):
+        _copy_tree(console, source, target, _tree.Plan(due, folders), overwrite=True)
+    for name, _ in sorted(due, key=lambda entry: entry[0]):
+        _report(console, "copy", sources + name, targets + name, aloud=True)
+    if args.delete:  # only now, when every copy has succeeded
+        kept = {name for name, _ in wanted.files} | wanted.directories()
+        # A link to a directory is listed as a file, and the source's files may have gone through it.
+        files = sorted(name for name in known if name not in kept and name + "/" not in kept)
+        folders = sorted(set(present.folders) - kept)
+        if not args.dry_run:
+            _tree.delete_names(fs._engine, target, files, folders)
+        for name in files + folders:
+            _report(console, "delete", None, targets + name, aloud=True)

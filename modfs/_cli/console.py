@@ -1,0 +1,64 @@
+"""What every command is given, and how it prints."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from modfs._errors import TreeError, describe
+from modfs._filesystem import FileSystem
+from modfs._info import Info
+from modfs._urls import redact
+
+# Controls, the marks that reorder text, and bytes that were no text.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def human_size(size: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
+
+
+def timestamp(mtime: float | None) -> str:
+    return "-" if mtime is None else datetime.fromtimestamp(mtime, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def as_record(info: Info) -> dict[str, Any]:
+    return {**vars(info), "url": redact(info.url)}
+
+
+def complain(error: BaseException) -> None:
+    if isinstance(error, TreeError):
+        for url, failure in error.failures.items():
+            print(printable(f"modfs: {redact(url)}: {describe(failure)}"), file=sys.stderr)
+        return
+    where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
+    print(printable(f"modfs: {where}{describe(error)}"), file=sys.stderr)
+
+
+@dataclass
+class Console:
+    args: argparse.Namespace
+    fs: FileSystem
+
+    def say(self, text: str, record: dict[str, Any]) -> None:
+        print(json.dumps(record) if self.args.json else printable(text))
+
+    def progress(self, total: int | None) -> Any:
+        """A bar of bytes, which shows only on a terminal."""
+        from tqdm import tqdm
+
+        hidden = self.args.json or not sys.stderr.isatty()
+        return tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024, disable=hidden)

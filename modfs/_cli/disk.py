@@ -1,0 +1,78 @@
+"""cache info, cache warm and cache clear."""
+
+from __future__ import annotations
+
+import os
+
+from modfs import _pool
+from modfs._cli.console import Console, human_size
+from modfs._errors import unsupported
+from modfs._settings import MIB
+from modfs._urls import as_directory, redact
+from modfs.cache._disk_folder import FORMAT, Folder
+
+
+def _folder(console: Console) -> Folder:
+    settings = console.fs._engine.settings
+    if settings.disk_cache is None:
+        raise ValueError("no disk cache is set: give --disk-cache FOLDER, or set MODFS_DISK_CACHE")
+    return Folder(settings.disk_cache, settings.disk_cache_bytes)
+
+
+def info(console: Console) -> None:
+    folder = _folder(console)
+    segments = folder.segments() if os.path.isdir(folder.root) else []
+    used = sum(size for _, size, _ in segments)
+    objects = len({os.path.basename(path).partition("-")[0] for _, _, path in segments})
+    record = {
+        "folder": folder.root,
+        "format": FORMAT,
+        "bytes": used,
+        "limit": folder.limit,
+        "objects": objects,
+    }
+    console.say(f"{folder.root}: {objects} objects, {human_size(used)} of {human_size(folder.limit)}", record)
+
+
+def clear(console: Console) -> None:
+    folder = _folder(console)
+    if os.path.isdir(folder.root):
+        folder.prepare()
+        with folder.ledger() as ledger:
+            ledger.shrink_to(0)
+    info(console)
+
+
+def warm(console: Console) -> None:
+    fs, folder = console.fs, _folder(console)
+    folder.prepare()  # here, unlike in a read, trouble with the folder is an error
+    files = {}
+    for url in console.args.urls:
+        place = fs._engine.locate(url)
+        if place.backend.disk is None:
+            raise unsupported(url, "the disk cache does not keep this scheme's files")
+        if not (top := fs.stat(url)).is_dir:
+            files[url] = top.size or 0
+            continue
+        entries = place.backend.names.descendants(place.path)
+        files.update(
+            (as_directory(place.url) + name, entry.size or 0) for name, entry in entries if not entry.is_dir
+        )
+    if (total := sum(files.values())) > folder.limit:
+        raise ValueError(f"{human_size(total)} do not fit in a disk cache of {human_size(folder.limit)}")
+    with console.progress(total) as bar:
+
+        def read(url: str) -> None:
+            with fs.open(url, "rb") as file:
+                if file.info.version is None:
+                    raise unsupported(
+                        redact(url), "it has no strong version, so the disk cache cannot keep it"
+                    )
+                while piece := file.read(MIB):
+                    bar.update(len(piece))
+
+        for _ in _pool.map_in_order(read, list(files), 16):
+            pass
+    if (disk := fs._engine.caches().disk) and not disk.is_working:
+        raise OSError(f"could not write to {folder.root}")
+    info(console)

@@ -1,0 +1,77 @@
+"""cat, ls, stat and du."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Iterator
+
+from modfs import _glob
+from modfs._cli.console import Console, as_record, human_size, timestamp
+from modfs._info import Info, located
+from modfs._settings import MIB
+from modfs._urls import as_directory, redact
+
+
+def cat(console: Console) -> None:
+    start, length = console.args.start, console.args.length
+    if length is not None and length < 0:
+        raise ValueError(f"--length must be 0 or more, not {length}")
+    for url in console.args.urls:
+        if length is not None and length <= 16 * MIB:
+            sys.stdout.buffer.write(console.fs.read_bytes(url, start, length))
+            continue
+        with console.fs.open(url, "rb") as file:
+            if start:
+                file.seek(start if start > 0 else max(0, file.seek(0, io.SEEK_END) + start))
+            left = sys.maxsize if length is None else length
+            while piece := file.read1(min(MIB, left)):
+                sys.stdout.buffer.write(piece)
+                left -= len(piece)
+
+
+def _below(console: Console, url: str) -> Iterator[Info]:
+    place = console.fs._engine.locate(url)
+    for name, info in place.backend.names.descendants(place.path, follow_links=False):
+        yield located(info, as_directory(place.url) + name.removesuffix("/"))
+
+
+def _listed(console: Console, url: str) -> list[Info]:
+    fs = console.fs
+    if _glob.has_magic(url) and not fs.exists(url) and (matches := fs.glob(url)):
+        return [fs.stat(match) for match in matches]
+    if not (info := fs.stat(url)).is_dir:
+        return [info]
+    return sorted(
+        _below(console, url) if console.args.recursive else fs.scandir(url), key=lambda info: info.url
+    )
+
+
+def ls(console: Console) -> None:
+    for url in console.args.urls or ["."]:
+        for info in _listed(console, url):
+            text = redact(as_directory(info.url) if info.is_dir else info.url)
+            if console.args.long:
+                size = "-" if info.is_dir or info.size is None else info.size
+                text = f"{size:>13}  {timestamp(info.mtime):20}  {text}"
+            console.say(text, as_record(info))
+
+
+def stat(console: Console) -> None:
+    for url in console.args.urls:
+        record = as_record(info := console.fs.stat(url))
+        if console.args.json:
+            console.say("", record)
+            continue
+        for name, value in {**record, "mtime": info.mtime and timestamp(info.mtime)}.items():
+            if value not in (None, {}):
+                console.say(f"{name + ':':18}{value}", {})
+
+
+def du(console: Console) -> None:
+    for url in console.args.urls:
+        top, size, files = console.fs.stat(url), 0, 0
+        for info in _below(console, url) if top.is_dir else [top]:
+            size, files = size + (info.size or 0), files + (not info.is_dir)
+        shown = human_size(size) if console.args.human_readable else size
+        console.say(f"{shown}  {redact(url)}", {"url": redact(url), "size": size, "files": files})

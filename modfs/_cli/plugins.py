@@ -1,0 +1,123 @@
+"""schemes, conformance and new-plugin."""
+
+from __future__ import annotations
+
+import collections
+import json
+import os
+import re
+import signal
+import sys
+from importlib import resources
+from typing import Any
+
+from modfs._cli.console import Console, printable
+from modfs._errors import PluginError, describe
+from modfs._layers.connection import SLOTS
+from modfs._ops import Ops
+from modfs._urls import LOCAL_SCHEME, split
+
+# What the core needs in order to stand in for an empty slot.
+_DERIVED_FROM = {
+    "mkdir": ("list", "create"),
+    "rmdir": ("list", "delete"),
+    "open": ("read",),
+    "walk": ("list",),
+    "list_recursive": ("list",),
+    "copy": ("create",),
+    "rename": ("create", "delete"),
+    "append": ("create", "conditional_write"),
+    "delete_many": ("delete",),
+}
+_NOT_FEATURES = ("is_link", "real_path", "close", "after_fork")
+_TEMPLATES = {"pyproject.toml": "pyproject", "{module}.py": "plugin", "test_conformance.py": "test"}
+
+
+def support(ops: Ops) -> dict[str, str]:
+    def state(slot: str) -> str:
+        if getattr(ops, slot):
+            return "native"
+        needs = [
+            getattr(ops, need, None) or getattr(ops.traits, need, None)
+            for need in _DERIVED_FROM.get(slot, [slot])
+        ]
+        return "derived" if all(needs) else "missing"
+
+    return {slot: state(slot) for slot in SLOTS if slot not in _NOT_FEATURES}
+
+
+def schemes(console: Console) -> None:
+    engine = console.fs._engine
+    for scheme in console.fs.schemes():
+        origin = engine.registry.origin(scheme)
+        try:
+            states = support(
+                engine.locate("/" if scheme == LOCAL_SCHEME else f"{scheme}://any").backend.connection.ops
+            )
+        except (PluginError, ValueError, OSError) as error:
+            record = {"scheme": scheme, "origin": origin, "error": describe(error)}
+            console.say(f"{scheme}  ({origin})  unusable: {describe(error)}", record)
+            continue
+        console.say(f"{scheme}  ({origin})", {"scheme": scheme, "origin": origin, "ops": states})
+        for kind in () if console.args.json else ("native", "derived", "missing"):
+            print(
+                f"  {kind + ':':9}{' '.join(slot for slot, state in states.items() if state == kind) or '-'}"
+            )
+
+
+def conformance(console: Console) -> int:
+    try:
+        import hypothesis  # noqa: F401
+
+        from modfs_conformance import Target, _runner
+    except ImportError as error:
+        raise ImportError(
+            f"the suite needs modfs's 'conformance' extra, modfs[conformance] ({error})"
+        ) from None
+    args, engine = console.args, console.fs._engine
+    backend = engine.locate(args.url).backend
+    if not (backend.driver.has("create") or args.seed_url):
+        raise ValueError(f"{backend.connection.scheme}:// is read-only, so the suite needs --seed-url")
+    options = engine.settings.options.get(f"{split(args.url)[0] or LOCAL_SCHEME}://", {})
+    cases = [case for case in _runner.all_cases() if args.only in case.name]
+    if not cases:
+        raise ValueError(f"no case has {args.only!r} in its name")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that these clean up as Ctrl-C does
+        signal.signal(number, signal.default_int_handler)
+    results = []
+    for result in _runner.run_all(Target(args.url, options=options, seed_url=args.seed_url), cases):
+        results.append(result)
+        if result.outcome == "failed":
+            print(f"FAILED {result.name} [{result.caches}]\n  rule: {result.rule}")
+            print(f"  {printable(result.detail)}", flush=True)
+    for reason, count in collections.Counter(r.detail for r in results if r.outcome == "skipped").items():
+        print(f"skipped {count}: {reason}")
+    report: dict[str, Any] = _runner.report(results)
+    if args.report:
+        console.fs.write_text(args.report, json.dumps(report, indent=1))
+    print(f"{report['passed']} passed, {report['failed']} failed, {report['skipped']} skipped")
+    return 1 if report["failed"] else 0
+
+
+def new_plugin(console: Console) -> None:
+    scheme = console.args.name
+    if not re.fullmatch(r"[a-z][a-z0-9]*(-[a-z0-9]+)*", scheme):
+        raise ValueError(
+            f"a plugin's name is its scheme: lower-case letters, digits and hyphens, not {scheme!r}"
+        )
+    if scheme in (*console.fs.schemes(), "plugins", "conformance"):
+        raise ValueError(f"the name {scheme!r} is taken")
+    folder, module = console.args.folder or f"modfs-{scheme}", "modfs_" + scheme.replace("-", "_")
+    os.makedirs(folder, exist_ok=True)
+    if os.listdir(folder):
+        raise FileExistsError(f"{folder} is not empty")
+    for name, template in _TEMPLATES.items():
+        text = (resources.files("modfs._cli") / "templates" / f"{template}.txt").read_text("utf-8")
+        text = text.replace("{scheme}", scheme).replace("{module}", module)
+        console.fs.write_text(os.path.join(folder, name.format(module=module)), text)
+    console.say(f"wrote {folder}", {"folder": folder, "scheme": scheme})
+    if not console.args.json:
+        print(
+            f"next: pip install -e {os.path.join('.', folder)} && modfs conformance {scheme}://scratch",
+            file=sys.stderr,
+        )

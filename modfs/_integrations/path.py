@@ -1,0 +1,268 @@
+"""A URL with pathlib's habits."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import functools
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any, Self
+
+from modfs import _glob, _urls
+from modfs._default import default
+from modfs._filesystem import FileSystem
+from modfs._info import Info
+from modfs._ops import Buffer
+from modfs._urls import LOCAL_SCHEME, Url
+
+
+class _Stat(Info):
+    """An Info that also answers to the names of os.stat_result."""
+
+    st_size = property(lambda self: self.size)
+    st_mtime = property(lambda self: self.mtime)
+    st_mode = property(lambda self: stat.S_IFDIR if self.is_dir else stat.S_IFREG)
+    __hash__ = Info.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Info) and vars(self) == vars(other)
+
+
+@functools.total_ordering
+class Path:
+    """Unlike pathlib, it keeps a name as it is written, apart from a trailing slash."""
+
+    __module__ = "modfs"
+    __slots__ = ("_filesystem", "_modfs_url")
+
+    def __init__(self, url: Url, *segments: Url, filesystem: FileSystem | None = None) -> None:
+        text = _urls.as_text(url)
+        for segment in map(_urls.as_text, filter(None, segments)):
+            if segment.startswith("/") and not _urls.split(text)[0]:
+                text = segment
+            elif segment.startswith("/"):
+                text = _urls.as_directory(Path(text).anchor) + segment[1:]
+            else:
+                text = (
+                    segment
+                    if "://" in segment and _urls.split(segment)[0]
+                    else _urls.as_directory(text) + segment
+                )
+        scheme, path = _urls.split(text)
+        # One slash after an empty name is all that tells that directory from its parent.
+        path = path if path == "/" or path.endswith("//") else path.removesuffix("/")
+        self._modfs_url: str = f"{scheme}://{path}" if scheme else path
+        self._filesystem: FileSystem | None = filesystem or getattr(url, "_filesystem", None)
+
+    @property
+    def _fs(self) -> FileSystem:
+        return self._filesystem or default()
+
+    def _at(self, url: Url, *segments: Url) -> Self:
+        return type(self)(url, *segments, filesystem=self._filesystem)
+
+    def __str__(self) -> str:
+        return self._modfs_url
+
+    def __repr__(self) -> str:
+        return f"modfs.Path({_urls.redact(self._modfs_url)!r})"
+
+    def __fspath__(self) -> str:
+        scheme, path = _urls.split(self._modfs_url)
+        if scheme not in ("", LOCAL_SCHEME):
+            raise TypeError(f"{self!r} is not on the local disk; use its open(), or modfs.local_path()")
+        return path
+
+    def __eq__(self, other: object) -> bool:
+        return self._modfs_url == other._modfs_url if isinstance(other, Path) else NotImplemented
+
+    def __lt__(self, other: Path) -> bool:
+        return self.parts < other.parts if isinstance(other, Path) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._modfs_url)
+
+    def __truediv__(self, segment: Url) -> Self:
+        return self._at(self, segment)
+
+    # Parts of the name
+
+    @property
+    def anchor(self) -> str:
+        """The scheme with the bucket or host, or the local root."""
+        scheme, path = _urls.split(self._modfs_url)
+        start = f"{scheme}://" if scheme else ""
+        if scheme in ("", LOCAL_SCHEME):
+            return start + "/" * path.startswith("/")
+        return start + _urls.as_directory(path.partition("/")[0]) if scheme != "mem" else start
+
+    @property
+    def _names(self) -> list[str]:
+        rest = self._modfs_url[len(self.anchor) :]
+        return rest.removesuffix("/").split("/") if rest not in ("", ".") else []
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        return (*filter(None, [self.anchor]), *self._names)
+
+    @property
+    def name(self) -> str:
+        return "".join(self._names[-1:])
+
+    @property
+    def suffix(self) -> str:
+        return "".join(self.suffixes[-1:])
+
+    @property
+    def suffixes(self) -> list[str]:
+        return (
+            [] if self.name.endswith(".") else ["." + part for part in self.name.lstrip(".").split(".")[1:]]
+        )
+
+    @property
+    def stem(self) -> str:
+        return self.name.removesuffix(self.suffix)
+
+    @property
+    def parent(self) -> Self:
+        return self._at(self.anchor + "".join(name + "/" for name in self._names[:-1]) or ".")
+
+    @property
+    def parents(self) -> tuple[Self, ...]:
+        return (self.parent, *self.parent.parents) if self._names else ()
+
+    def joinpath(self, *segments: Url) -> Self:
+        return self._at(self, *segments)
+
+    def with_name(self, name: str) -> Self:
+        if not self._names or not name or "/" in name:
+            raise ValueError(f"cannot give {self!r} the name {name!r}")
+        return self._at(self._modfs_url.removesuffix(self.name) + name)
+
+    def with_stem(self, stem: str) -> Self:
+        return self.with_name(stem + self.suffix)
+
+    def with_suffix(self, suffix: str) -> Self:
+        if suffix and (suffix == "." or not suffix.startswith(".")):
+            raise ValueError(f"invalid suffix {suffix!r}")
+        return self.with_name(self.stem + suffix)
+
+    def is_relative_to(self, other: Url) -> bool:
+        base = Path(other)
+        return self.anchor == base.anchor and self.parts[: len(base.parts)] == base.parts
+
+    def relative_to(self, other: Url) -> Self:
+        if not self.is_relative_to(other):
+            raise ValueError(f"{self!r} is not under {Path(other)!r}")
+        return self._at("/".join(self.parts[len(Path(other).parts) :]) or ".")
+
+    def match(self, pattern: str) -> bool:
+        """Matches from the right, one segment at a time."""
+        wanted = Path(pattern)
+        if len(wanted.parts) > len(self.parts) or (wanted.anchor and len(wanted.parts) != len(self.parts)):
+            return False
+        return all(map(fnmatch.fnmatchcase, reversed(self.parts), reversed(wanted.parts)))
+
+    def is_absolute(self) -> bool:
+        return bool(self.anchor)
+
+    def absolute(self) -> Self:
+        return self if self.anchor else self._at(os.getcwd(), *self._names)
+
+    def resolve(self) -> Self:
+        return self if "://" in self.anchor else self._at(os.path.realpath(self))
+
+    def as_posix(self) -> str:
+        return self._modfs_url
+
+    # Looking
+
+    def stat(self) -> Info:
+        return _Stat(**vars(self._fs.stat(self)))
+
+    def exists(self) -> bool:
+        return self._fs.exists(self)
+
+    def is_file(self) -> bool:
+        return self._fs.isfile(self)
+
+    def is_dir(self) -> bool:
+        return self._fs.isdir(self)
+
+    def iterdir(self) -> Iterator[Self]:
+        return (self._at(info.url) for info in self._fs.scandir(self))
+
+    def glob(self, pattern: str) -> Iterator[Self]:
+        return map(self._at, self._fs.glob(_urls.as_directory(_glob.escape(self._modfs_url)) + pattern))
+
+    def rglob(self, pattern: str) -> Iterator[Self]:
+        return self.glob("**/" + pattern)
+
+    def walk(self) -> Iterator[tuple[Self, list[str], list[str]]]:
+        return ((self._at(folder), folders, files) for folder, folders, files in self._fs.walk(self))
+
+    # Reading and writing
+
+    def open(self, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        return self._fs.open(self, mode, *args, **kwargs)
+
+    def read_bytes(self) -> bytes:
+        return self._fs.read_bytes(self)
+
+    def read_text(
+        self, encoding: str | None = None, errors: str | None = None, newline: str | None = None
+    ) -> str:
+        return self._fs.read_text(self, encoding, errors, newline)
+
+    def write_bytes(self, data: Buffer) -> int:
+        self._fs.write_bytes(self, data)
+        return memoryview(data).nbytes
+
+    def write_text(
+        self, data: str, encoding: str | None = None, errors: str | None = None, newline: str | None = None
+    ) -> int:
+        self._fs.write_text(self, data, encoding, errors, newline)
+        return len(data)
+
+    # Changing
+
+    def touch(self, exist_ok: bool = True) -> None:
+        """Never empties a file, and moves the time only of a local one."""
+        try:
+            self._fs.open(self, "xb").close()
+        except FileExistsError:
+            if not exist_ok:
+                raise
+            with contextlib.suppress(TypeError):
+                os.utime(self)
+
+    def mkdir(self, *, parents: bool = False, exist_ok: bool = False) -> None:
+        if parents and self._names:
+            self._fs.makedirs(self.parent)
+        try:
+            self._fs.mkdir(self)
+        except FileExistsError:
+            if not exist_ok or not self.is_dir():
+                raise
+
+    def rmdir(self) -> None:
+        self._fs.rmdir(self)
+
+    def unlink(self, missing_ok: bool = False) -> None:
+        try:
+            self._fs.remove(self)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
+
+    def rename(self, target: Url) -> Self:
+        self._fs.rename(self, target)
+        return self._at(target)
+
+    replace = rename
+
+    def copy(self, target: Url) -> Self:
+        (self._fs.copytree if self.is_dir() else self._fs.copy)(self, target)
+        return self._at(target)

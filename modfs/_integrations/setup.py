@@ -1,0 +1,24 @@
+"""The module functions that lead to fsspec, which is imported only when one is called."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from modfs._filesystem import FileSystem
+
+
+def as_fsspec(filesystem: FileSystem | None = None) -> Any:
+    """Returns an fsspec file system that works through a FileSystem, or through the default one."""
+    from modfs._integrations.fsspec import ModfsFileSystem
+
+    return ModfsFileSystem(filesystem=filesystem)
+
+
+def replace_in_fsspec(*schemes: str) -> None:
+    """Makes fsspec serve these schemes' plain URLs through the default FileSystem, in this process."""
+    from modfs._integrations.fsspec import replace
+
+    replace(schemes, None)
+
+
+as_fsspec.__module__ = replace_in_fsspec.__module__ = "modfs"
