@@ -1,0 +1,1 @@
+"""The cases, one topic a module. Importing a module declares its cases."""

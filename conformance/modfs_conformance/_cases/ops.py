@@ -1,0 +1,158 @@
+"""The ops themselves, where the core cannot hide a fault, and each fast path against its derived form."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import modfs
+from modfs.plugin import CopyRequest, DeleteRequest, Plugin, ReadRequest, WriteRequest
+from modfs_conformance._harness import CASES, MIB, Case, Scene, case, holds, noise, raises, same
+
+
+@case(
+    each={
+        "start": (0, 3),
+        "unaligned": (3, 5),
+        "last": (99, 1),
+        "over": (95, 50),
+        "at_end": (100, 5),
+        "past": (200, 5),
+    }
+)
+def read(scene: Scene, wanted: tuple[int, int]) -> None:
+    """The read op gives exactly the range, with the size of the whole file."""
+    data, (start, length) = noise(100), wanted
+    scene.put("f", data)
+    download = scene.backend.driver.call("read", scene.path("f"), ReadRequest(start=start, length=length))
+    body = download.body
+    found = bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))
+    same(found, data if download.whole else data[start : start + length], f"the body for {wanted}")
+    holds(
+        download.info.size == 100 or (download.whole and download.info.size is None),
+        "the size 100",
+        download.info,
+    )
+
+
+@case("versions")
+def read_at_an_old_version(scene: Scene) -> None:
+    """Asked for a version that is gone, the read op never passes new bytes off as that version."""
+    old = scene.fs.stat(scene.put("f", b"old")).version
+    scene.put("f", b"new")
+    try:
+        opened = scene.backend.driver.call(
+            "read", scene.path("f"), ReadRequest(start=0, length=3, version=old)
+        )
+    except (modfs.FileChangedError, FileNotFoundError):
+        return
+    body = opened.body
+    found = bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))
+    same(
+        found, b"old" if opened.info.version == old else b"new", f"the bytes of version {opened.info.version}"
+    )
+
+
+@case("list", each={"one": 1, "two": 2})
+def list_with_a_limit(scene: Scene, limit: int) -> None:
+    """A limit may shorten the pages of a listing, but drops nothing."""
+    scene.build("d/a d/b d/c d/s/x d/z")
+    names = {
+        name.partition("/")[0]
+        for name, _ in scene.backend.driver.entries("list", scene.path("d/"), limit=limit)
+    }
+    same(sorted(names - {""}), ["a", "b", "c", "s", "z"], "the names")
+
+
+@case("list")
+def list_with_a_prefix(scene: Scene) -> None:
+    """A name prefix keeps all the files and directories that have it, under their whole names."""
+    scene.build("d/a d/ab d/abc/x d/b")
+    entries = scene.backend.names.children(scene.path("d"), "ab")
+    same(sorted(name for name, _ in entries), ["ab", "abc/"], "the names")
+
+
+@case("create")
+def abort_after_a_write(scene: Scene) -> None:
+    """An Upload that is aborted publishes nothing."""
+    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+    upload.write(memoryview(b"data"))
+    upload.abort()
+    same(scene.fs.exists(scene.url("f")), False, "exists")
+
+
+@case("create", "delete", "conditional_write")
+def delete_at_an_old_version(scene: Scene) -> None:
+    """A move deletes only what it copied, so the delete op heeds if_version."""
+    old = scene.fs.stat(scene.put("f", b"old")).version
+    scene.put("f", b"new")
+    with raises(modfs.FileChangedError, "delete"):
+        scene.backend.driver.call("delete", scene.path("f"), DeleteRequest(if_version=old))
+    same(scene.content("f"), b"new", "the file")
+
+
+@case("copy", "versions")
+def copy_at_an_old_version(scene: Scene) -> None:
+    """The copy op copies the version that it is given, or fails."""
+    old = scene.fs.stat(scene.put("f", b"old"))
+    scene.put("f", b"new")
+    with raises((modfs.FileChangedError, FileNotFoundError), "copy"):
+        scene.backend.driver.call("copy", scene.path("f"), scene.path("g"), CopyRequest(source=old))
+
+
+@case("create", "attributes")
+def content_encoding(scene: Scene) -> None:
+    """An encoded object is read as stored in binary, decoded once as text, and copied with its encoding."""
+    import gzip
+
+    packed = gzip.compress(noise(200_000).hex().encode())
+    upload = scene.backend.start_upload("create", scene.path("f.gz"), WriteRequest(content_encoding="gzip"))
+    upload.write(memoryview(packed))
+    scene.backend.commit(scene.path("f.gz"), upload)
+    url = scene.url("f.gz")
+    same(scene.fs.read_bytes(url, 100_000, 50), packed[100_000:100_050], "a stored range")
+    same(scene.fs.read_text(url, compression="infer"), noise(200_000).hex(), "the text")
+    scene.fs.copy(url, scene.url("g"))
+    same((scene.fs.stat(scene.url("g")).content_encoding, scene.content("g")), ("gzip", packed), "the copy")
+
+
+def _append(fs: modfs.FileSystem, root: str) -> None:
+    with fs.open(f"{root}/big", "ab") as file:
+        file.write(b"tail")
+
+
+_FAST_PATHS: dict[str, Callable[[modfs.FileSystem, str], Any]] = {
+    "open": lambda fs, root: (fs.read_bytes(f"{root}/d/a", 1, 2), fs.read_text(f"{root}/d/s/empty")),
+    "walk": lambda fs, root: [(at.removeprefix(root), *rest) for at, *rest in fs.walk(root)],
+    "list_recursive": lambda fs, root: [
+        url.removeprefix(root) for url in fs.glob(fs.glob_escape(root) + "/**")
+    ],
+    "copy": lambda fs, root: fs.copy(f"{root}/d/a", f"{root}/d/b"),
+    "rename": lambda fs, root: (fs.rename(f"{root}/d/a", f"{root}/d/b"), fs.rename(f"{root}/d", f"{root}/e")),  # type: ignore[func-returns-value]
+    "append": _append,
+    "delete_many": lambda fs, root: fs.rmtree(f"{root}/d"),
+}
+
+
+def _compare(slot: str, scene: Scene) -> None:
+    """Runs one job with the op and once more with its slot emptied."""
+    if slot == "append":
+        scene.require("conditional_write")
+    ops = dataclasses.replace(scene.ops, **{slot: None, "close": None})  # type: ignore[arg-type]
+    derived = modfs.FileSystem(cache_bytes=0, metadata_ttl=0)
+    derived.register(Plugin(scheme=scene.backend.connection.scheme, ops=ops), replace=True)
+    outcomes = []
+    for side, fs in (("native", scene.fs), ("derived", derived)):
+        layout = f"d/a=5 d/b=2 d/s/empty d/hollow/ d2/c=1 big={6 * MIB if slot == 'append' else 1}"
+        scene.build(" ".join(f"{side}/{item}" for item in layout.split()))
+        result, tree = _FAST_PATHS[slot](fs, scene.url(side)), scene.tree(side)
+        outcomes.append((result, tree, [scene.content(f"{side}/{name}") for name in tree if name[-1] != "/"]))
+    for what, native, expected in zip(("the result", "the tree", "the contents"), *outcomes, strict=True):
+        same(native, expected, f"{what} with {slot!r}, against the derived form")
+
+
+for _slot in _FAST_PATHS:
+    _rule = f"The fast path {_slot!r} does what its derived form does."
+    _needs = (_slot, "list", "create", "delete")
+    CASES.append(Case(f"ops.fast_path.{_slot}", _rule, _needs, lambda scene, s=_slot: _compare(s, scene)))  # type: ignore[misc]

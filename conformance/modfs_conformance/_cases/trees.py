@@ -1,0 +1,147 @@
+"""Copies and moves, of files and of trees."""
+
+from __future__ import annotations
+
+import errno
+import os
+import tempfile
+
+import modfs
+from modfs_conformance._harness import MIB, Scene, case, noise, raises, same
+
+_COMPLETE = ("list", "create", "delete")
+_LAYOUT = "s/a=1 s/empty s/d/b=2 s/d/e/c=3 s/hollow/"
+_TREE = ["a", "d/", "d/b", "d/e/", "d/e/c", "empty", "hollow/"]
+_VERBS = {"copy": "copy", "rename": "rename"}
+
+
+@case(*_COMPLETE, each=_VERBS)
+def large_file(scene: Scene, verb: str) -> None:
+    """A copy or a move of several megabytes keeps every byte."""
+    getattr(scene.fs, verb)(scene.put("f", noise(5 * MIB + 1)), scene.url("g"))
+    same(scene.content("g"), noise(5 * MIB + 1), "the target")
+
+
+@case(*_COMPLETE, each=_VERBS)
+def replaces_a_cached_target(scene: Scene, verb: str) -> None:
+    """The target's old bytes are gone, from the caches too."""
+    scene.build("f=4 g=9")
+    scene.fs.read_bytes(scene.url("g"))
+    getattr(scene.fs, verb)(scene.url("f"), scene.url("g"))
+    same(scene.fs.read_bytes(scene.url("g")), noise(4), "the target")
+    same(scene.fs.exists(scene.url("f")), verb == "copy", "whether the source exists")
+
+
+@case(*_COMPLETE, "exclusive_create", each=_VERBS)
+def no_overwrite(scene: Scene, verb: str) -> None:
+    """overwrite=False refuses an existing target and changes nothing, and takes a missing one."""
+    scene.build("f=4 g=9")
+    with raises(FileExistsError, verb):
+        getattr(scene.fs, verb)(scene.url("f"), scene.url("g"), overwrite=False)
+    same((scene.content("f"), scene.content("g")), (noise(4), noise(9)), "both files")
+    getattr(scene.fs, verb)(scene.url("f"), scene.url("h"), overwrite=False)
+    same(scene.content("h"), noise(4), "the new file")
+
+
+@case(*_COMPLETE, each=_VERBS)
+def onto_itself(scene: Scene, verb: str) -> None:
+    """A copy or a move onto itself is refused, and the file stays."""
+    with raises(OSError, verb, errno.EINVAL):
+        getattr(scene.fs, verb)(scene.put("f", b"data"), scene.url("f"))
+    same(scene.content("f"), b"data", "the file")
+
+
+@case(*_COMPLETE, each={"copytree": "copytree", "rename": "rename"})
+def into_itself(scene: Scene, verb: str) -> None:
+    """A directory cannot be copied or moved into itself."""
+    scene.build("d/f")
+    with raises(OSError, verb, errno.EINVAL):
+        getattr(scene.fs, verb)(scene.url("d"), scene.url("d/inner"))
+    same(scene.tree(), ["d/", "d/f"], "the tree")
+
+
+@case(*_COMPLETE, "attributes", each=_VERBS)
+def keeps_attributes(scene: Scene, verb: str) -> None:
+    """A copy or a move keeps content type and metadata."""
+    scene.fs.write_bytes(scene.url("f"), b"data", content_type="text/csv", metadata={"k": "v"})
+    getattr(scene.fs, verb)(scene.url("f"), scene.url("g"))
+    info = scene.fs.stat(scene.url("g"))
+    same((info.content_type, info.metadata), ("text/csv", {"k": "v"}), "the attributes")
+
+
+@case("create")
+def copy_is_independent(scene: Scene) -> None:
+    """Changing the source does not change its copy."""
+    scene.fs.copy(scene.put("f", b"old"), scene.url("g"))
+    scene.put("f", b"new")
+    same(scene.content("g"), b"old", "the copy")
+
+
+@case(*_COMPLETE)
+def copytree(scene: Scene) -> None:
+    """copytree keeps empty files and empty directories, and reports each file."""
+    scene.build(_LAYOUT)
+    done: list[modfs.Info] = []
+    scene.fs.copytree(scene.url("s"), scene.url("t"), progress=done.append)
+    same((scene.tree("t"), scene.tree("s")), (_TREE, _TREE), "the copy and the source")
+    same(scene.content("t/d/e/c"), noise(3), "a copied file")
+    same(sorted(info.name for info in done), ["a", "b", "c", "empty"], "the progress")
+
+
+@case(*_COMPLETE, "exclusive_create")
+def copytree_names_its_failures(scene: Scene) -> None:
+    """When part of a tree fails, the rest is copied and the error says which part."""
+    scene.build("s/a=1 s/b=2 t/a=5")
+    with raises(modfs.TreeError, "copytree"):
+        try:
+            scene.fs.copytree(scene.url("s"), scene.url("t"), overwrite=False)
+        except modfs.TreeError as error:
+            same(list(error.failures), [scene.url("s/a")], "the failures")
+            raise
+    same((scene.content("t/a"), scene.content("t/b")), (noise(5), noise(2)), "the targets")
+
+
+@case(*_COMPLETE)
+def move_a_tree(scene: Scene) -> None:
+    """A moved tree is whole at the target and gone at the source; a sibling with its prefix stays."""
+    scene.build(_LAYOUT + " s2/x")
+    scene.fs.rename(scene.url("s"), scene.url("t"))
+    same((scene.tree("t"), scene.fs.listdir(scene.root)), (_TREE, ["s2", "t"]), "the target and the folder")
+
+
+@case(*_COMPLETE)
+def move_onto_a_full_directory(scene: Scene) -> None:
+    """A directory does not replace one that has files."""
+    scene.build("s/a t/b")
+    with raises(OSError, "rename"):
+        scene.fs.rename(scene.url("s"), scene.url("t"))
+    same(scene.tree(), ["s/", "s/a", "t/", "t/b"], "the tree")
+
+
+@case(*_COMPLETE)
+def rmtree_spares_siblings(scene: Scene) -> None:
+    """rmtree takes markers too, and nothing that only shares the prefix."""
+    scene.build(_LAYOUT + " s2/x s.txt")
+    scene.fs.rmtree(scene.url("s"))
+    same(scene.tree(), ["s.txt", "s2/", "s2/x"], "what is left")
+
+
+@case(*_COMPLETE)
+def through_the_local_disk(scene: Scene) -> None:
+    """A tree survives a move to the local disk and back."""
+    scene.build(_LAYOUT)
+    with tempfile.TemporaryDirectory() as folder:
+        scene.fs.rename(scene.url("s"), os.path.join(folder, "s"))
+        same(os.path.isdir(os.path.join(folder, "s/hollow")), True, "the empty directory")
+        scene.fs.rename(os.path.join(folder, "s"), scene.url("t"))
+    same((scene.tree("t"), scene.fs.listdir(scene.root)), (_TREE, ["t"]), "the tree")
+    same(scene.content("t/d/b"), noise(2), "a file")
+
+
+@case()
+def download(scene: Scene) -> None:
+    """A copy to the local disk has the stored bytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        scene.fs.copy(scene.put("f", noise(MIB + 1)), path := os.path.join(folder, "f"))
+        with open(path, "rb") as file:
+            same(file.read(), noise(MIB + 1), "the local file")

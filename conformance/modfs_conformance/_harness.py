@@ -1,0 +1,245 @@
+"""What a case is given: a fresh folder, a way to seed it, and checks that explain themselves."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import random
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeVar
+
+import modfs
+from modfs.plugin import Ops, Plugin
+
+_Result = TypeVar("_Result")
+KIB, MIB = 1 << 10, 1 << 20
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where the suite runs. Each case works in a fresh random folder under ``url``, and removes it.
+
+    ``plugin`` is for one that is not installed, and ``options`` are the plugin's. A read-only scheme
+    needs ``seed(name, data)``, which makes ``url/name`` hold the data, or ``seed_url``, a writable
+    place whose files appear under ``url``. ``settings`` are more arguments for the FileSystem.
+    """
+
+    url: str
+    _: KW_ONLY
+    plugin: Plugin | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    seed: Callable[[str, bytes], object] | None = None
+    seed_url: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    rule: str
+    needs: tuple[str, ...]
+    run: Callable[[Scene], None]
+
+
+CASES: list[Case] = []
+
+
+def case(*needs: str, each: Mapping[str, Any] | None = None) -> Callable[[Callable[..., None]], None]:
+    """Declares a case, or one for each value. The docstring is its rule; ``needs`` are ops and traits."""
+
+    def declare(function: Callable[..., None]) -> None:
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
+        rule = " ".join((function.__doc__ or "").split())
+        if each is None:
+            CASES.append(Case(name, rule, needs, function))
+        for label, value in (each or {}).items():
+            CASES.append(Case(f"{name}.{label}", rule, needs, lambda scene, v=value: function(scene, v)))  # type: ignore[misc]
+
+    return declare
+
+
+class ViolationError(AssertionError):
+    pass
+
+
+class SkipError(Exception):
+    """Raised only by ``Scene.require``."""
+
+
+def _brief(value: object) -> str:
+    text = repr(value[:80] if isinstance(value, bytes) else value)
+    size = f" ({len(value)} in all)" if isinstance(value, bytes | list) and len(value) > 20 else ""
+    return (text if len(text) <= 300 else text[:300] + "...") + size
+
+
+def same(actual: object, expected: object, what: str) -> None:
+    if actual != expected:
+        where = ""
+        if isinstance(actual, bytes | list) and isinstance(expected, bytes | list):
+            pairs = enumerate(zip(actual, expected, strict=False))
+            at = next((at for at, (a, b) in pairs if a != b), min(len(actual), len(expected)))
+            where = f"; they differ from index {at}"
+        raise ViolationError(f"{what}: expected {_brief(expected)}, got {_brief(actual)}{where}")
+
+
+def holds(condition: object, expected: str, actual: object) -> None:
+    if not condition:
+        raise ViolationError(f"expected {expected}, got {_brief(actual)}")
+
+
+@contextlib.contextmanager
+def raises(
+    kind: type[BaseException] | tuple[type[BaseException], ...], what: str, code: int | None = None
+) -> Iterator[None]:
+    kinds = kind if isinstance(kind, tuple) else (kind,)
+    expected = " or ".join(k.__name__ for k in kinds) + (f" {errno.errorcode[code]}" if code else "")
+    try:
+        yield
+    except (ViolationError, SkipError):
+        raise
+    except Exception as error:
+        if not isinstance(error, kinds) or (code and getattr(error, "errno", None) != code):
+            raise ViolationError(
+                f"{what}: expected {expected}, got {type(error).__name__}: {error}"
+            ) from error
+    else:
+        raise ViolationError(f"{what}: expected {expected}, got no error")
+
+
+def noise(size: int, seed: int = 0) -> bytes:
+    return random.Random(f"{size}-{seed}").randbytes(size)
+
+
+def race(count: int, action: Callable[[int], _Result]) -> list[_Result | OSError]:
+    """Runs the action on threads that start together. An OSError is an outcome."""
+    barrier = threading.Barrier(count)
+
+    def run(index: int) -> _Result | OSError:
+        barrier.wait()
+        try:
+            return action(index)
+        except OSError as error:
+            return error
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
+
+
+def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
+    for need in needs:
+        if hasattr(ops.traits, need):
+            if not getattr(ops.traits, need):
+                return f"the plugin does not declare the trait {need!r}"
+        elif need == "flat":
+            if ops.mkdir:
+                return "the plugin declares real directories with the op 'mkdir'"
+        elif getattr(ops, need) is None:
+            return f"the plugin has no op {need!r}"
+    return None
+
+
+class Scene:
+    def __init__(self, target: Target, filesystem: modfs.FileSystem, folder: str) -> None:
+        self.fs, self._target, self._folder = filesystem, target, folder
+        self.root = join(target.url, folder)
+        self.backend, self._path = filesystem._engine.locate(self.root)
+        self.ops = self.backend.connection.ops
+        self.traits = self.ops.traits
+        self.is_flat = self.ops.mkdir is None
+        self._made: list[str] = []
+
+    def url(self, name: str) -> str:
+        return f"{self.root}/{name}"
+
+    def path(self, name: str) -> str:
+        """What the plugin's ops call it."""
+        return f"{self._path}/{name}"
+
+    def relative(self, urls: Sequence[str]) -> list[str]:
+        return [url.removeprefix(self.root + "/") for url in urls]
+
+    def require(self, *needs: str) -> None:
+        if reason := lacking(self.ops, needs):
+            raise SkipError(reason)
+
+    def put(self, name: str, data: bytes = b"") -> str:
+        """Makes a file exist, by whatever means the scheme has."""
+        target, url = self._target, self.url(name)
+        if target.seed:
+            target.seed(f"{self._folder}/{name}", data)
+        elif target.seed_url:
+            copy = join(target.seed_url, f"{self._folder}/{name}")
+            self.fs.makedirs(copy.rpartition("/")[0])
+            self.fs.write_bytes(copy, data)
+        else:
+            if "/" in name and not self.is_flat:
+                self.fs.makedirs(url.rpartition("/")[0])
+            self.fs.write_bytes(url, data)
+            return url
+        self.fs.invalidate(url)
+        return url
+
+    def build(self, layout: str) -> None:
+        """``d/`` is a directory, ``f`` an empty file and ``f=4`` one of 4 bytes."""
+        for item in layout.split():
+            name, _, size = item.partition("=")
+            if name.endswith("/"):
+                self.require("list", "create")
+                self.fs.makedirs(self.url(name))
+            else:
+                self.put(name, noise(int(size or 0)))
+
+    def tree(self, under: str = "") -> list[str]:
+        """All that is in a folder, sorted, with a slash after each directory."""
+        top, names = self.url(under).removesuffix("/"), []
+        for folder, folders, files in self.fs.walk(top):
+            base = (folder.removesuffix("/") + "/").removeprefix(top + "/")
+            names += [base + name for name in files] + [f"{base}{name}/" for name in folders]
+        return sorted(names)
+
+    def content(self, name: str) -> bytes:
+        """Looks past the caches."""
+        self.fs.invalidate(self.url(name))
+        return self.fs.read_bytes(self.url(name))
+
+    def prepare(self) -> None:
+        if self._target.seed_url:
+            self._make(join(self._target.seed_url, self._folder))
+        elif self.ops.create and self.ops.list:
+            self._make(self.root)
+
+    def _make(self, url: str) -> None:
+        """Notes each directory first, so that an interrupt leaves none behind."""
+        parent = url.rpartition("/")[0]
+        if (
+            not self.fs._engine.locate(url).backend.is_flat
+            and parent.strip(":/")
+            and not self._is_there(parent)
+        ):
+            self._make(parent)
+        self._made.append(url)
+        self.fs.mkdir(url)
+
+    def _is_there(self, url: str) -> bool:
+        return url.endswith(":/") or self.fs.exists(url)
+
+    def clean_up(self) -> None:
+        if not self._made or not self.fs._engine.locate(self._made[-1]).backend.driver.has("delete"):
+            return
+        *parents, folder = self._made
+        for _ in range(3):  # some stores show "a/x" only once "a" is gone
+            if not self.fs.exists(folder):
+                break
+            self.fs.rmtree(folder)
+        else:
+            holds(not self.fs.exists(folder), "rmtree to remove the case's folder", folder)
+        for parent in reversed(parents):
+            with contextlib.suppress(OSError):  # another run may be using it
+                self.fs.rmdir(parent)
+
+
+def join(url: str, name: str) -> str:
+    return url + name if url.endswith("/") else f"{url}/{name}"

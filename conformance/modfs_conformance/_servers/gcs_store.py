@@ -1,0 +1,130 @@
+"""The state of the GCS server: buckets, generations and preconditions."""
+
+from __future__ import annotations
+
+import base64
+import bisect
+import hashlib
+import itertools
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+import google_crc32c
+
+from modfs_conformance._servers.base import Reply
+
+_ATTRIBUTES = ("contentType", "contentEncoding", "cacheControl", "metadata")
+_generations = itertools.count(time.time_ns() // 1000)
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(status, message)
+        self.reply = json_reply({"error": {"code": status, "message": message}}, status)
+
+
+def json_reply(value: object, status: int = 200) -> Reply:
+    return Reply(status, {"Content-Type": "application/json; charset=UTF-8"}, json.dumps(value).encode())
+
+
+def crc32c(data: bytes) -> str:
+    return base64.b64encode(google_crc32c.value(data).to_bytes(4, "big")).decode()
+
+
+def md5(data: bytes) -> str:
+    return base64.b64encode(hashlib.md5(data).digest()).decode()
+
+
+@dataclass(frozen=True)
+class Blob:
+    data: bytes
+    resource: dict[str, Any]
+    created: float
+
+
+@dataclass
+class Bucket:
+    name: str
+    requester_pays: bool = False
+    blobs: dict[str, Blob] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)
+
+    def check(self, name: str, wanted: str | int | None) -> None:
+        blob = self.blobs.get(name)
+        if wanted is not None and str(wanted) != (blob.resource["generation"] if blob else "0"):
+            raise ApiError(412, "At least one of the pre-conditions you specified did not hold.")
+
+    def get(self, name: str, generation: str | int | None = None, condition: str | int | None = None) -> Blob:
+        blob = self.blobs.get(name)
+        if blob is None or (generation is not None and str(generation) != blob.resource["generation"]):
+            raise ApiError(404, f"No such object: {self.name}/{name}")
+        self.check(name, condition)
+        return blob
+
+    def put(self, name: str, data: bytes, given: Mapping[str, Any], condition: str | None = None) -> Blob:
+        check_name(name)
+        self.check(name, condition)
+        checksum = crc32c(data)
+        if given.get("crc32c", checksum) != checksum or (
+            "md5Hash" in given and given["md5Hash"] != md5(data)
+        ):
+            raise ApiError(400, "The provided checksum does not match the data.")
+        now = time.time()
+        stamp = datetime.fromtimestamp(now, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        resource = {
+            "kind": "storage#object",
+            "bucket": self.name,
+            "name": name,
+            "size": str(len(data)),
+            "generation": str(next(_generations)),
+            "metageneration": "1",
+            "crc32c": checksum,
+            "updated": stamp,
+            "timeCreated": stamp,
+            **attributes_of(given),
+        }
+        if name not in self.blobs:
+            bisect.insort(self.names, name)
+        blob = self.blobs[name] = Blob(data, resource, now)
+        return blob
+
+    def delete(self, name: str) -> None:
+        del self.blobs[name], self.names[bisect.bisect_left(self.names, name)]
+
+    def page(self, query: Mapping[str, str], page_size: int) -> dict[str, Any]:
+        prefix, delimiter, end = query.get("prefix", ""), query.get("delimiter"), query.get("endOffset")
+        after = base64.urlsafe_b64decode(query.get("pageToken", "")).decode()
+        limit = min(page_size, int(query.get("maxResults", page_size)))
+        page: dict[str, Any] = {"kind": "storage#objects"}
+        at = bisect.bisect_left(self.names, max(prefix, after, query.get("startOffset", "")))
+        for count in itertools.count():
+            if (
+                at == len(self.names)
+                or not (name := self.names[at]).startswith(prefix)
+                or (end and name >= end)
+            ):
+                break
+            if count == limit:
+                page["nextPageToken"] = base64.urlsafe_b64encode(name.encode()).decode()
+                break
+            if delimiter and (cut := name.find(delimiter, len(prefix))) >= 0:
+                page.setdefault("prefixes", []).append(name[: cut + 1])
+                at = bisect.bisect_left(self.names, name[:cut] + chr(ord(delimiter) + 1))
+            else:
+                page.setdefault("items", []).append(self.blobs[name].resource)
+                at += 1
+        return page
+
+
+def attributes_of(resource: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: resource[name] for name in _ATTRIBUTES if resource.get(name)}
+
+
+def check_name(name: str) -> None:
+    is_reserved = name in (".", "..") or name.startswith(".well-known/acme-challenge/")
+    if is_reserved or "\r" in name or "\n" in name or not 0 < len(name.encode()) <= 1024:
+        raise ApiError(400, "The specified object name is not valid.")
