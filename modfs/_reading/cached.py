@@ -72,7 +72,7 @@ class CachedSnapshot(Snapshot):
             self._store.lru.clear()
             self._blocks.clear()
 
-    def around(self, position: int, length: int) -> tuple[int, bytes]:
+    def around(self, position: int, length: int) -> tuple[int, Buffer]:
         index = position // self._step
         block = self._blocks.get(index)
         if block is not None and (data := block.data) is not None:

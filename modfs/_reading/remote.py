@@ -13,6 +13,7 @@ from modfs._errors import FileChangedError, changed, os_error
 from modfs._info import Info
 from modfs._layers.backend import Place
 from modfs._layers.download import MAX_RESTARTS, RangesIgnoredError, same_version
+from modfs._ops import Buffer
 from modfs._reading.cached import BUFFER_SIZE, CachedSnapshot
 from modfs._reading.opening import head_bytes, take_snapshot
 from modfs._reading.snapshot import Snapshot
@@ -191,7 +192,7 @@ class RemoteFile(io.RawIOBase):
             except (FileChangedError, FileNotFoundError, RangesIgnoredError):
                 pass  # the slow way below knows what to do
 
-        def around(snapshot: Snapshot) -> tuple[int, bytes]:
+        def around(snapshot: Snapshot) -> tuple[int, Buffer]:
             return snapshot.around(position, length or 1) if position < snapshot.size else (position, b"")
 
         self._held_start, data = self.use(around, position, length)

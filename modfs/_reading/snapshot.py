@@ -34,7 +34,7 @@ class Snapshot:
         if start < stop:
             yield from self._pieces(start, stop)
 
-    def around(self, position: int, length: int) -> tuple[int, bytes]:
+    def around(self, position: int, length: int) -> tuple[int, Buffer]:
         """Returns a handy piece, and where it starts, that holds at least the byte at ``position``."""
         return position, self.read(position, min(self.size, position + 4 * length))
 

@@ -20,6 +20,7 @@ from modfs._errors import duplicate
 from modfs._ops import Buffer
 from modfs._settings import MIB
 from modfs._stats import Counters
+from modfs.cache._arena import allocate
 
 Fetch = Callable[[int, int], Iterable[Buffer]]
 
@@ -27,6 +28,7 @@ MAX_REQUEST = 4 * MIB
 _MIN_SPLIT = MIB  # below this, a second request costs more than it saves
 _READ_WINDOW = 64 * MIB
 _BYTES_PER_ENTRY = 2048  # bounds the bookkeeping for a multitude of tiny files
+_NOTHING = memoryview(b"")
 
 
 class CachedFile:
@@ -46,7 +48,7 @@ class Block:
 
     def __init__(self, file: CachedFile, index: int, flight: Flight | None, speculative: bool) -> None:
         self.file, self.index, self.flight, self.speculative = file, index, flight, speculative
-        self.data: bytes | None = None
+        self.data: Buffer | None = None
         self.reserved = 0
         self.unread = True
 
@@ -174,7 +176,7 @@ class BlockStore:
         block.file.blocks[block.index] = block
         return True
 
-    def seed(self, file: CachedFile, start: int, data: Buffer) -> None:
+    def seed(self, file: CachedFile, start: int, data: bytes) -> None:
         """Keeps bytes that came with the file's metadata. ``start`` lies on a block boundary."""
         view, step = memoryview(data), self.block_size
         with self._lock:
@@ -182,7 +184,7 @@ class BlockStore:
                 piece, block = view[at : at + step], Block(file, (start + at) // step, None, False)
                 complete = len(piece) == min(step, file.size - start - at) <= self.budget
                 if complete and block.index not in file.blocks and self._reserve(block, len(piece)):
-                    block.data = bytes(piece)
+                    block.data = data if len(piece) == len(data) else bytes(piece)
                     self.lru[block] = None
                     self.counters.misses += 1
 
@@ -251,19 +253,21 @@ class BlockStore:
         if flight.done:
             return
         start, left = blocks[0].index * step, flight.size
-        landed, parts, missing = 0, list[bytes](), min(step, left)
+        landed, filled, target = 0, 0, _NOTHING
         for chunk in flight.fetch(start, start + left):
             flight.heard += 1
             view, complete = memoryview(chunk), []
             if len(view) > left:
                 raise OSError(errno.EIO, f"the source sent more than the {flight.size} bytes at {start}")
-            while len(view) >= missing > 0:
-                complete.append(b"".join((*parts, view[:missing])))
-                view, left = view[missing:], left - missing
-                parts, missing = [], min(step, left)
-            if view:
-                parts.append(bytes(view))
-                left, missing = left - len(view), missing - len(view)
+            while view:
+                if not filled:
+                    target = allocate(min(step, left), step)
+                count = min(len(view), len(target) - filled)
+                target[filled : filled + count] = view[:count]
+                view, left, filled = view[count:], left - count, filled + count
+                if filled == len(target):
+                    complete.append(target)
+                    filled = 0
             if complete:
                 if not self._land(flight, blocks[landed : landed + len(complete)], complete):
                     return
@@ -273,7 +277,7 @@ class BlockStore:
                 errno.EIO, f"the source sent {flight.size - left} of {flight.size} bytes at {start}"
             )
 
-    def _land(self, flight: Flight, blocks: list[Block], contents: list[bytes]) -> bool:
+    def _land(self, flight: Flight, blocks: list[Block], contents: list[memoryview]) -> bool:
         with self._lock:
             if flight.done:
                 return False
@@ -306,7 +310,7 @@ class BlockStore:
         if flight.waiters:
             flight.arrived.notify_all()
 
-    def _wait(self, block: Block) -> bytes | None:
+    def _wait(self, block: Block) -> Buffer | None:
         """Returns the block's bytes, or None if it has to be claimed again."""
         flight = block.flight
         if flight is None:

@@ -12,7 +12,8 @@ from urllib.parse import quote, urljoin, urlsplit
 from modfs.plugin import Context, Download, Info, Ops, Plugin, ReadRequest, Traits
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response, malformed
-from modfs_plugins._web.transport import Transport, basic_credentials, split_url
+from modfs_plugins._web.routes import basic_credentials, split_url
+from modfs_plugins._web.transport import Transport
 
 MAX_REDIRECTS = 20
 _REDIRECTS = (301, 302, 303, 307, 308)

@@ -18,29 +18,29 @@ _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_C
 _SEND_BURST = 256 << 10
 
 # Python gives up the GIL for every 16 KiB TLS record, and threads that all do so spend more time
-# passing it around than decrypting. So they take turns, each draining what has arrived. No call made
-# during a turn waits for the network. Holding the turn across a fork also keeps OpenSSL's own locks
-# free in the child.
-_tls_turn = threading.RLock()
+# passing it around than decrypting. So they take turns, each draining what has arrived. Handshakes take
+# turns of their own. No call made during a turn waits for the network, and holding both turns across a
+# fork keeps OpenSSL's own locks free in the child.
+_tls_turn, _handshake_turn = threading.RLock(), threading.RLock()
 _open_sockets: weakref.WeakSet[Socket] = weakref.WeakSet()
 
+for _turn in (_tls_turn, _handshake_turn):
+    _reset = _turn._at_fork_reinit  # type: ignore[attr-defined]
+    os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_reset)
 
-def _in_child() -> None:
-    global _tls_turn
-    _tls_turn = threading.RLock()
+
+def _close_inherited() -> None:
     for connection in list(_open_sockets):
         connection.close()  # closes the child's descriptor, and sends nothing
 
 
-os.register_at_fork(
-    before=lambda: _tls_turn.acquire(), after_in_parent=lambda: _tls_turn.release(), after_in_child=_in_child
-)
+os.register_at_fork(after_in_child=_close_inherited)
 
 
 def tls_context() -> ssl.SSLContext:
     """Trusts the bundles that the environment names, or else the system's and certifi's."""
     bundles = tuple(sorted({path for name in _CA_VARIABLES if (path := os.environ.get(name))}))
-    with _tls_turn:
+    with _handshake_turn:
         return _tls_context(bundles, os.environ.get("SSL_CERT_DIR") or None)
 
 
@@ -100,12 +100,12 @@ class Socket:
         return not self._poller.poll(0)
 
     def start_tls(self, context: ssl.SSLContext, host: str) -> None:
-        with _tls_turn:
+        with _handshake_turn:
             tls = context.wrap_socket(self._socket, server_hostname=host, do_handshake_on_connect=False)
             self._socket = self._tls = tls
         while True:
             try:
-                with _tls_turn:
+                with _handshake_turn:
                     return tls.do_handshake()
             except ssl.SSLWantReadError:
                 self._wait(select.POLLIN)

@@ -12,7 +12,8 @@ from urllib.parse import quote, urlencode
 from modfs.plugin import Context
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
-from modfs_plugins._web.transport import Body, Transport, split_url
+from modfs_plugins._web.routes import split_url
+from modfs_plugins._web.transport import Body, Transport
 from modfs_plugins.gcs.auth import Identity
 
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}")

@@ -18,7 +18,7 @@ import botocore.loaders
 import botocore.session
 
 from modfs.plugin import TransientError
-from modfs_plugins._web.transport import split_url
+from modfs_plugins._web.routes import split_url
 
 _PASSING = (
     botocore.exceptions.ConnectionError,
