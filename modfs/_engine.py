@@ -18,6 +18,7 @@ from modfs._registry import Registry
 from modfs._settings import Settings
 from modfs._stats import Counters
 from modfs._urls import LOCAL_SCHEME, Url
+from modfs.cache import _arena
 from modfs.cache._readahead import Shares
 from modfs.cache._store import BlockStore
 
@@ -125,6 +126,7 @@ class Engine:
     def close(self) -> None:
         with self._lock:
             self.invalidate(None)
+            _arena.trim(self.store.block_size)
             connections, self._connections, self._backends = self._connections, {}, {}
         with contextlib.ExitStack() as stack:
             for connection in connections.values():

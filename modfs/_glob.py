@@ -150,7 +150,7 @@ class _Deep:
                     states[child] = self._closure(set(advanced))
                     if end in advanced or (ends_deep and end - 1 in before):
                         found.append(search.result(directory, child))
-                    if ends_deep and any(state + 1 in advanced and self._is_tail(state) for state in before):
+                    if ends_deep and end - 1 in self._closure(self._advance(before - {end - 1}, folder)):
                         found.append(directory + child)  # as in "d/**", which matches "d/" itself
                 parent = child
             if file and not search.only_directories:
@@ -160,11 +160,3 @@ class _Deep:
         if end in states[""] and directory and backend.names.is_dir(as_directory(path)):
             found.append(directory)
         return found
-
-    def _is_tail(self, state: int) -> bool:
-        """Says whether this is the last segment that is not ``**``."""
-        return (
-            state < len(self._matchers)
-            and self._matchers[state] is not None
-            and not any(self._matchers[state + 1 :])
-        )

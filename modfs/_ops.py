@@ -40,7 +40,8 @@ class Download:
 
     ``whole`` says that the body is the entire file, whatever was asked: the core then spools it once.
     ``span`` is the (start, stop) that the store confirmed. It may stop early, and it lets the core use
-    pieces as they arrive instead of checking the length first.
+    pieces as they arrive instead of checking the length first. If such a body also has
+    ``readinto``, the core may call that instead of iterating, to save a copy.
     """
 
     info: Info

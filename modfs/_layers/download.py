@@ -7,7 +7,7 @@ import dataclasses
 import errno
 import tempfile
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import IO, NamedTuple
 
 from modfs._errors import FileChangedError, TransientError, changed, label, os_error
@@ -17,6 +17,7 @@ from modfs._layers.link import Link
 from modfs._layers.retry import Attempts
 from modfs._ops import Buffer, Download, ReadRequest
 from modfs._settings import GIB, MIB
+from modfs.cache._store import Room
 
 MAX_SPOOL_BYTES = 64 * GIB
 MAX_RESTARTS = 10
@@ -66,7 +67,12 @@ class Downloader:
                 raise self._driver.fault("read", path, "gave a range with no size for the file")
             stop = max(start, min(stop, info.size))
             try:
-                parts.extend(map(bytes, self._range_body(path, download, start, stop, waited)))
+                parts.extend(
+                    map(
+                        bytes,
+                        self._range_body(path, download, range(start, stop), waited, not _can_resume(info)),
+                    )
+                )
             except OSError as error:
                 if not parts or not _can_resume(info):
                     raise
@@ -77,7 +83,9 @@ class Downloader:
             raise changed(self._driver.prefix + path, "the server stopped serving ranges") from None
         return Opened(info, b"".join(parts))
 
-    def chunks(self, path: str, info: Info, start: int, stop: int) -> Generator[Buffer]:
+    def chunks(
+        self, path: str, info: Info, start: int, stop: int, room: Room | None = None
+    ) -> Generator[Buffer]:
         """Yields a range of the version that ``info`` describes. A piece is valid until the next."""
         attempts, url = self._driver.connection.attempts(), self._driver.prefix + path
         may_straggle = False
@@ -89,7 +97,9 @@ class Downloader:
                         raise RangesIgnoredError
                     if not same_version(info, download.info):
                         raise changed(url, "the file changed while it was being read; open it again")
-                    for chunk in self._range_body(path, download, start, stop, waited, may_straggle):
+                    for chunk in self._range_body(
+                        path, download, range(start, stop), waited, may_straggle, room
+                    ):
                         start += len(chunk)
                         attempts.progressed()
                         yield chunk
@@ -113,21 +123,35 @@ class Downloader:
         return download, waited
 
     def _range_body(
-        self, path: str, download: Download, start: int, stop: int, waited: float, may_straggle: bool = True
+        self,
+        path: str,
+        download: Download,
+        wanted: range,
+        waited: float,
+        may_straggle: bool,
+        room: Room | None = None,
     ) -> Iterator[Buffer]:
-        span = download.span
+        start, stop, span = wanted.start, wanted.stop, download.span
         if span is None:
             # Nothing vouches for these bytes but their number, so count before any is used.
             yield from [*map(bytes, self._body(path, download, stop - start, waited, may_straggle))]
         elif span[0] == start < span[1] <= stop:
-            yield from self._body(path, download, span[1] - start, waited, may_straggle)
+            yield from self._body(path, download, span[1] - start, waited, may_straggle, room)
         else:
             raise self._driver.fault("read", path, f"gave the span {span} when asked for {(start, stop)}")
 
     def _body(
-        self, path: str, download: Download, expected: int | None, waited: float, may_straggle: bool
+        self,
+        path: str,
+        download: Download,
+        expected: int | None,
+        waited: float,
+        may_straggle: bool,
+        room: Room | None = None,
     ) -> Iterator[Buffer]:
         driver, link, body = self._driver, self.link, download.body
+        if room is not None and expected is not None and hasattr(body, "readinto"):
+            body = _received_in_place(body.readinto, room, expected)
         chunks = driver.guarded("read", path, iter, [body] if isinstance(body, Buffer) else body)
         size, busy, longest_pause = 0, 0.0, waited
         while True:
@@ -169,6 +193,12 @@ class _StragglerError(TransientError):
 
 
 _END = object()
+
+
+def _received_in_place(readinto: Callable[[memoryview], int], room: Room, left: int) -> Iterator[memoryview]:
+    while left and (count := readinto(target := room()[:left])):
+        left -= count
+        yield target[:count]
 
 
 def _can_resume(info: Info) -> bool:

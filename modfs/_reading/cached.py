@@ -17,7 +17,8 @@ from modfs._reading.snapshot import Snapshot
 from modfs._settings import KIB, MIB
 from modfs.cache._prefetch import Guess
 from modfs.cache._readahead import MAX_WINDOW, NO_ADVICE, Advice, ReadAhead
-from modfs.cache._store import BlockStore, Fetch
+from modfs.cache._reads import copy_out, read_blocks, slices
+from modfs.cache._store import Block, BlockStore, Fetch
 
 if TYPE_CHECKING:
     from modfs.cache._disk import DiskEntry
@@ -50,7 +51,7 @@ class CachedSnapshot(Snapshot):
             self.disk = backend.disk.entry(disk_identity(place), info.version, self.size, self._fetch)
             self._fetch = self.disk.fetch
         self._parquet: ParquetAdvisor | None = None
-        self._streamed_to = 0
+        self._streamed_to, self._quiet = 0, range(0)
         # With no version, nothing shows that another handle sees the same bytes.
         key = (backend, path) if info.version is not None else object()
         version = None if info.version is None else (info.version, info.content_encoding)
@@ -79,7 +80,8 @@ class CachedSnapshot(Snapshot):
             if block.unread:
                 block.unread = False
                 self._counters.hits += block.speculative
-                self._act_on(self._advise(position, position + 1))
+                if index not in self._quiet:
+                    self._report_progress(index)
             else:
                 self._counters.hits += 1
             try:  # noqa: SIM105  (a context manager would double the cost of a hit)
@@ -90,32 +92,45 @@ class CachedSnapshot(Snapshot):
         start = index * self._step
         stop = min(self.size, -(-(position + length) // self._step) * self._step)
         # Two blocks where the read crosses a boundary, and more where blocks are tiny.
-        return start, b"".join(self._pieces(start, stop, asked=(position, position + length)))
+        batches = self._batches(start, stop, asked=(position, position + length))
+        pieces = slices(batches, self._step, start, stop)
+        return start, pieces[0] if len(pieces) == 1 else b"".join(pieces)
 
-    def read_into(self, start: int, target: memoryview) -> None:
+    def _report_progress(self, index: int) -> None:
+        """The policy need not hear of every block of a stream that is well under way."""
+        first = self._quiet.start if index == self._quiet.stop and self._quiet else index
+        advice = self._advise(first * self._step, index * self._step + 1)
+        self._quiet = range(index + 1, index + 1 + advice.quiet)
+        self._act_on(advice)
+
+    def _pieces(self, start: int, stop: int) -> list[memoryview]:
+        return slices(self._batches(start, stop), self._step, start, stop)
+
+    def _fill(self, start: int, target: memoryview, is_buffered: bool) -> None:
         if self.disk and len(target) >= _DIRECT_FROM_DISK and start // self._step not in self._blocks:
-            done = self.disk.read_into(start, target)  # RAM would only add two copies
+            done = self.disk.read_into(start, target)  # RAM would only add a copy
             start, target = start + done, target[done:]
         if target:
-            super().read_into(start, target)
+            batches = self._batches(start, start + len(target), slack=BUFFER_SIZE * is_buffered)
+            copy_out(batches, self._step, start, target)
 
-    def _pieces(self, start: int, stop: int, asked: tuple[int, int] | None = None) -> Iterator[Buffer]:
+    def _batches(
+        self, start: int, stop: int, asked: tuple[int, int] | None = None, slack: int = 0
+    ) -> Iterator[list[Block]]:
         blocks, step = self._blocks, self._step
         first, last = blocks.get(start // step), blocks.get((stop - 1) // step)
         is_miss = first is None or last is None
         advice = NO_ADVICE
         if first is None or last is None or first.unread or last.unread:
-            advice = self._advise(*(asked or (start, stop)), is_miss)
-        through = advice.through
-        if not asked and stop - start > BUFFER_SIZE:  # the buffer will ask for the read's last bytes next
-            through = max(through, -(-min(self.size, stop + BUFFER_SIZE) // step))
+            advice = self._advise(*(asked or (start, stop)), is_miss, has_cursor=bool(slack))
+        through = max(advice.through, -(-min(self.size, stop + slack) // step))
         if not self._prefetch and start // step == self._streamed_to:
             through = max(through, self._unaided_window(start))
         began = time.monotonic()
         try:
-            yield from self._store.pieces(
-                self._file, start, stop, self._fetch,
-                through=through, split=True, after_claim=functools.partial(self._act_on, advice),
+            yield from read_blocks(
+                self._store, self._file, start, stop, self._fetch,
+                through=through, split=True, after_claim=functools.partial(self._act_on, advice) if advice.guesses or advice.passed else None,
             )  # fmt: skip
         except PluginError:
             self._store.drop(self._file, list(blocks))
@@ -146,15 +161,17 @@ class CachedSnapshot(Snapshot):
         if guesses := self._read_ahead().missed(cost, self._fetch, lambda: link.bandwidth):
             backend.prefetcher.add(guesses)
 
-    def _advise(self, start: int, stop: int, is_miss: bool = False) -> Advice:
+    def _advise(self, start: int, stop: int, is_miss: bool = False, has_cursor: bool = False) -> Advice:
         if not self._prefetch or len(self._blocks) * self._step >= self.size <= MAX_WINDOW:
             return NO_ADVICE
         if is_miss and not self._parquet:
-            window = min(MAX_WINDOW, self._store.budget // 4)
-            self._parquet = ParquetAdvisor.from_cache(self.size, self._cached, window)
+            most, link = min(MAX_WINDOW, self._store.budget // 4), self.place.backend.downloader.link
+            self._parquet = ParquetAdvisor.from_cache(
+                self.size, self._cached, lambda: min(most, link.allowance())
+            )
         if self._parquet and (predictions := self._parquet.advise(start, stop)) is not None:
             return Advice([self._as_guess(prediction) for prediction in predictions])
-        return self._read_ahead().advise(start // self._step, -(-stop // self._step), self._fetch)
+        return self._read_ahead().advise(start // self._step, -(-stop // self._step), self._fetch, has_cursor)
 
     def _as_guess(self, prediction: Prediction) -> Guess:
         start, stop, is_alive = prediction

@@ -13,6 +13,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 _MAGIC = b"PAR1"
+_DISORDER = 16
+_LEAST_COST = 256 << 10  # of a request, which bounds their number
 
 
 class Prediction(NamedTuple):
@@ -22,24 +24,28 @@ class Prediction(NamedTuple):
 
 
 class _Columns:
-    """A run of neighbouring columns that the reader asks for together."""
+    """A run of neighbouring columns that the reader asks for together, and its row groups so far."""
 
-    def __init__(self, group: int) -> None:
-        self.group = self.predicted = group
-        self.streak = 0
-        self.era = 0
+    def __init__(self) -> None:
+        self.read: set[int] = set()
+        self.predicted: set[int] = set()
+
+    def is_unread(self, group: int) -> bool:
+        return group not in self.read
 
 
 class ParquetAdvisor:
-    def __init__(self, metadata: Any, window: int) -> None:
+    def __init__(self, metadata: Any, window: Callable[[], int]) -> None:
         self._metadata, self._window = metadata, window
         self._groups = [i for i in range(metadata.num_row_groups) if metadata.row_group(i).num_rows]
-        self._starts = [self._chunk(group, 0)[0] for group in range(len(self._groups))]
+        self._groups_read: set[int] = set()
+        self._chunks: dict[tuple[int, int], tuple[int, int]] = {}
         self._wanted: dict[tuple[int, int], _Columns] = {}
+        self._starts = [self._chunk(group, 0)[0] for group in range(len(self._groups))]
 
     @classmethod
     def from_cache(
-        cls, size: int, cached: Callable[[int, int], bytes | None], window: int
+        cls, size: int, cached: Callable[[int, int], bytes | None], window: Callable[[], int]
     ) -> ParquetAdvisor | None:
         """Needs the footer to be in the cache already, which shows that someone has read it."""
         parquet = sys.modules.get("pyarrow.parquet")
@@ -55,9 +61,11 @@ class ParquetAdvisor:
             return cls(_NoRowGroups, window)
 
     def _chunk(self, group: int, column: int) -> tuple[int, int]:
-        chunk = self._metadata.row_group(self._groups[group]).column(column)
-        start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-        return start, start + chunk.total_compressed_size
+        if (group, column) not in self._chunks:
+            chunk = self._metadata.row_group(self._groups[group]).column(column)
+            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+            self._chunks[group, column] = (start, start + chunk.total_compressed_size)
+        return self._chunks[group, column]
 
     def advise(self, start: int, stop: int) -> list[Prediction] | None:
         """Returns None for a read that is no column chunk."""
@@ -82,34 +90,23 @@ class ParquetAdvisor:
         return (low, high) if low <= high else None
 
     def _predict(self, group: int, span: tuple[int, int]) -> list[Prediction]:
-        columns = self._wanted.get(span)
-        if columns is None:
-            columns = self._wanted[span] = _Columns(group)
-            # A reader who starts at the first row group usually wants all; others may want just one.
-            room, depth = self._window // max(4, len(self._wanted)), 0 if group else len(self._starts)
-        elif group == columns.group:
+        columns = self._wanted.setdefault(span, _Columns())
+        columns.read.add(group)
+        self._groups_read.add(group)
+        # Whoever starts further in may be one of many workers that each want a single row group.
+        if group and len(self._groups_read) == 1:
             return []
-        else:
-            if group == columns.group + 1:
-                columns.streak += 1
-            else:  # a filter skipped some, so what is still queued is suspect
-                columns.streak, columns.predicted, columns.era = 0, group, columns.era + 1
-            room, depth = self._window // len(self._wanted), 4**columns.streak if columns.streak else 0
-        columns.group = group
-        predictions = []
-        for later in range(group + 1, min(len(self._starts), group + 1 + depth)):
-            start, stop = self._chunk(later, span[0])[0], self._chunk(later, span[1])[1]
-            if (room := room - max(stop - start, 1 << 16)) < 0:
+        # A reader's threads ask a little out of order. Row groups that a filter skipped use up the room.
+        first = max(min(self._groups_read.copy()), group - _DISORDER)
+        room, predictions = self._window() // max(2, len(self._wanted)), []
+        for other in filter(columns.is_unread, range(first, len(self._starts))):
+            start, stop = self._chunk(other, span[0])[0], self._chunk(other, span[1])[1]
+            if (room := room - max(stop - start, _LEAST_COST)) < 0:
                 break
-            if later > columns.predicted:
-                columns.predicted = later
-                is_alive = functools.partial(_is_ahead, columns, later, columns.era)
-                predictions.append(Prediction(start, stop, is_alive))
+            if other not in columns.predicted:
+                columns.predicted.add(other)
+                predictions.append(Prediction(start, stop, functools.partial(columns.is_unread, other)))
         return predictions
-
-
-def _is_ahead(columns: _Columns, group: int, era: int) -> bool:
-    return columns.era == era and group > columns.group
 
 
 class _NoRowGroups:

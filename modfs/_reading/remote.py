@@ -45,6 +45,7 @@ class RemoteFile(io.RawIOBase):
     """Moves to a newer version silently until it is *pinned* by handing out a byte or a size."""
 
     mode = "rb"
+    closed = False  # the layers above ask for each line, and the inherited property is slower
 
     def __init__(self, place: Place) -> None:
         self._place, self._counters = place, place.backend.counters
@@ -201,7 +202,7 @@ class RemoteFile(io.RawIOBase):
     def _read_large(self, position: int, target: memoryview) -> int:
         def read(snapshot: Snapshot) -> int:
             if size := max(0, min(len(target), snapshot.size - position)):
-                snapshot.read_into(position, target[:size])
+                snapshot.read_into(position, target[:size], is_buffered=True)
             return size
 
         return self.use(read, position, len(target))
@@ -227,5 +228,6 @@ class RemoteFile(io.RawIOBase):
     def close(self) -> None:
         snapshot, self._snapshot, self._held = self._snapshot, None, _NOTHING
         super().close()
+        self.closed = True
         if snapshot is not None:
             snapshot.close()

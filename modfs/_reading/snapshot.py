@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import IO
 
 from modfs._info import Info
@@ -23,16 +23,19 @@ class Snapshot:
         self.place, self.info, self.size = place, info, info.size or 0
         self.head: tuple[int, bytes] = (0, b"")  # what the first request brought, for one-off reads
 
-    def _pieces(self, start: int, stop: int) -> Iterator[Buffer]:
+    def _pieces(self, start: int, stop: int) -> Iterable[Buffer]:
         return map(bytes, self.place.backend.downloader.chunks(self.place.path, self.info, start, stop))
 
-    def pieces(self, start: int, stop: int) -> Iterator[Buffer]:
+    def _fill(self, start: int, target: memoryview, is_buffered: bool) -> None:
+        at = 0
+        for piece in self._pieces(start, start + len(target)):
+            target[at : (at := at + len(piece))] = piece
+
+    def _from_head(self, start: int, stop: int) -> Buffer:
         at, data = self.head
-        if at <= start < at + len(data):
-            yield data if start == at and stop >= at + len(data) else memoryview(data)[start - at : stop - at]
-            start = at + len(data)
-        if start < stop:
-            yield from self._pieces(start, stop)
+        if not at <= start < at + len(data):
+            return b""
+        return data if start == at and stop >= at + len(data) else memoryview(data)[start - at : stop - at]
 
     def around(self, position: int, length: int) -> tuple[int, Buffer]:
         """Returns a handy piece, and where it starts, that holds at least the byte at ``position``."""
@@ -40,7 +43,10 @@ class Snapshot:
 
     def read(self, start: int, stop: int) -> bytes:
         if stop - start <= _JOIN_LIMIT:
-            return b"".join(self.pieces(start, stop))
+            head = self._from_head(start, stop)
+            if start + len(head) == stop:
+                return bytes(head)
+            return b"".join((head, *self._pieces(start + len(head), stop)))
         result = io.BytesIO()
         result.seek(stop - start - 1)
         result.write(b"\0")
@@ -48,12 +54,12 @@ class Snapshot:
             self.read_into(start, target)
         return result.getvalue()
 
-    def read_into(self, start: int, target: memoryview) -> None:
-        at = 0
-        for piece in self.pieces(start, start + len(target)):
-            end = at + len(piece)
-            target[at:end] = piece
-            at = end
+    def read_into(self, start: int, target: memoryview, *, is_buffered: bool = False) -> None:
+        """``is_buffered`` says that a BufferedReader asks, which will want the read's last bytes next."""
+        head = self._from_head(start, start + len(target))
+        target[: len(head)] = head
+        if len(head) < len(target):
+            self._fill(start + len(head), target[len(head) :], is_buffered)
 
     def expect_no_more(self) -> None:
         """The caller has named all that it wants, so guessing would be waste."""
@@ -72,7 +78,7 @@ class SpooledSnapshot(Snapshot):
             spool.seek(0)
             self.head = (0, spool.read())
 
-    def _pieces(self, start: int, stop: int) -> Iterator[Buffer]:
+    def _pieces(self, start: int, stop: int) -> Iterable[Buffer]:
         # By position, since threads and forked children share the descriptor's offset.
         for at in range(start, stop, _SPOOL_PIECE):
             yield os.pread(self._spool.fileno(), min(_SPOOL_PIECE, stop - at), at)

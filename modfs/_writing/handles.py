@@ -6,11 +6,10 @@ import atexit
 import contextlib
 import io
 import os
-import warnings
 import weakref
 from typing import Any, NoReturn
 
-from modfs import _compression, _pool
+from modfs import _compression
 from modfs._errors import unsupported
 from modfs._info import Info
 from modfs._layers.backend import Place
@@ -22,7 +21,7 @@ from modfs._writing.sink import Sink
 _BUFFER_SIZE = 64 * KIB
 _EXIT_SECONDS = 3.0
 
-_unfinished: weakref.WeakSet[_Publishing] = weakref.WeakSet()
+_unfinished: weakref.WeakSet[Sink] = weakref.WeakSet()
 
 
 class _Publishing:
@@ -62,27 +61,9 @@ class _Publishing:
         else:
             self.abort()
 
-    def _drop(self, *, wait: bool) -> None:
-        sink = self._sink
-        if sink.closed:
-            return
-        if sink.in_place:
-            self.close()
-            return
-        if wait:
-            sink.close()
-        else:
-            io.RawIOBase.close(sink)
-            _pool.start(sink.close)
-        if not sink.is_inherited and sink.failure is None:
-            # Not a ResourceWarning, which Python hides by default.
-            message = f"{sink.name} was never closed, so what was written to it is discarded"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-
     def __del__(self) -> None:
-        if hasattr(self, "_sink"):
-            # A worker may be sending the very part that the abort would wait for.
-            self._drop(wait=not _pool.in_worker())
+        if sink := getattr(self, "_sink", None):
+            self.close() if sink.in_place else sink.drop()
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError("cannot pickle a file that is open for writing; pickle its URL instead")
@@ -110,12 +91,10 @@ class TextWriter(_Publishing, io.TextIOWrapper):
 @atexit.register
 def _drop_unfinished() -> None:
     """Runs while connections still work, and gives a stalled one only a moment."""
-    sinks = []
-    for handle in list(_unfinished):
-        with contextlib.suppress(Exception):
-            if not handle._sink.closed and not handle._sink.in_place:
-                sinks.append(handle._sink)
-            handle._drop(wait=False)
+    sinks = [sink for sink in list(_unfinished) if not (sink.closed or sink.in_place or sink.is_inherited)]
+    for sink in sinks:
+        with contextlib.suppress(RuntimeWarning):  # where warnings are errors
+            sink.drop(in_background=True)
     for sink in sinks:
         sink.cleaned_up.wait(_EXIT_SECONDS / len(sinks))
 
@@ -136,7 +115,7 @@ def open_writer(
     except BaseException:
         sink.close()
         raise
-    _unfinished.add(handle)
+    _unfinished.add(sink)
     return handle
 
 

@@ -9,10 +9,11 @@ import io
 import logging
 import os
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from modfs import _compression, _forks
+from modfs import _compression, _forks, _pool
 from modfs._errors import FileChangedError, changed, duplicate, os_error, unsupported
 from modfs._info import Info
 from modfs._layers.backend import Place
@@ -70,13 +71,14 @@ class Sink(io.RawIOBase):
         self._creates_for_append = False
         self.name, self.mode = redact(place.url), mode + "b"
         self.failure: BaseException | None = None
-        self.claims_to_seek = self.in_place = False
+        self.claims_to_seek = self.in_place = self._has_started = False
         check_request(place, request)
         if mode == "a":
             self._begin_append(decodes)
         else:
             self._upload = place.backend.start_upload("create", place.path, request)
         self.in_place = self._upload is not None and self._upload.in_place
+        self._has_started = True
 
     def _begin_append(self, decodes: bool) -> None:
         (backend, path), request = self._place, self._request
@@ -233,6 +235,25 @@ class Sink(io.RawIOBase):
         self._discard()
         if not self.is_inherited:
             self.cleaned_up.set()
+
+    def drop(self, *, in_background: bool = False) -> None:
+        """Discards a file that its owner never closed, and says so."""
+        if self.closed:
+            return
+        is_news = self.failure is None and not self.is_inherited and not self.in_place
+        if in_background or _pool.in_worker():  # a worker may be sending the part that an abort waits for
+            super().close()
+            _pool.start(self.close)
+        else:
+            self.close()
+        if is_news:
+            # Not a ResourceWarning, which Python hides by default.
+            message = f"{self.name} was never closed, so what was written to it is discarded"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def __del__(self) -> None:
+        if self._has_started:
+            self.drop()
 
     def _file(self) -> io.FileIO | None:
         return self._upload.file if self._upload and not self._codec else None

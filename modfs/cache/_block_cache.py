@@ -11,6 +11,7 @@ from collections.abc import Callable, Hashable
 
 from modfs import _forks
 from modfs._stats import Counters
+from modfs.cache._reads import read_blocks, slices
 from modfs.cache._store import BlockStore
 
 _PRUNE_SECONDS = 1.0
@@ -57,7 +58,7 @@ class BlockCache:
         if start >= stop:
             return b""
 
-        def fetch(first: int, end: int) -> tuple[bytes]:
+        def fetch(first: int, end: int, room: object = None) -> tuple[bytes]:
             data = self._fetch(key, version, first, end - first)
             if len(data) != end - first:
                 raise OSError(errno.EIO, f"asked for {end - first} bytes at {first}, got {len(data)}", key)
@@ -71,7 +72,9 @@ class BlockCache:
         # In a tuple, since the store takes a bare None to mean "keep nothing".
         file = store.attach(key, (version,), size)
         try:
-            return b"".join(store.pieces(file, start, stop, fetch))
+            return b"".join(
+                slices(read_blocks(store, file, start, stop, fetch), store.block_size, start, stop)
+            )
         finally:
             store.release(file)
 

@@ -14,7 +14,7 @@ from modfs._ops import Buffer
 from modfs._stats import Counters
 from modfs.cache._disk_folder import Folder
 from modfs.cache._disk_segments import BLOCK, SEGMENT, Segments, object_name
-from modfs.cache._store import Fetch
+from modfs.cache._store import Fetch, Room
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -114,32 +114,38 @@ class DiskEntry:
         self._cache.counters.disk_bytes_read += got
         return got
 
-    def fetch(self, start: int, stop: int) -> Iterator[Buffer]:
+    def fetch(self, start: int, stop: int, room: Room | None = None) -> Iterator[Buffer]:
         at, end = start - start % BLOCK, min(self._segments.size, stop + -stop % BLOCK)
-        for piece in self._blocks(at, end):
+        for piece in self._blocks(at, end, room if (at, end) == (start, stop) else None):
             if wanted := memoryview(piece)[max(0, start - at) : max(0, stop - at)]:
                 yield wanted
             at += len(piece)
 
-    def _blocks(self, start: int, stop: int) -> Iterator[Buffer]:
+    def _blocks(self, start: int, stop: int, room: Room | None) -> Iterator[Buffer]:
         cache, waiting_since = self._cache, time.monotonic()
-        scratch = memoryview(bytearray(min(stop - start, 4 * BLOCK)))
+        scratch = memoryview(bytearray(BLOCK if room else min(stop - start, 4 * BLOCK)))
         while start < stop:
             if not cache.is_working:
-                yield from self._download(start, stop)
+                yield from self._download(start, stop, room)
                 return
             upto = min(stop, start - start % SEGMENT + SEGMENT)
-            claimed = 0
-            if not (got := self._read(start, scratch[: upto - start])):
+            claimed, target = 0, (room() if room else scratch)[: upto - start]
+            if (
+                len(target) % BLOCK and len(target) < upto - start
+            ):  # the RAM cache's blocks are of another size
+                target = scratch[: upto - start]
+            if not (got := self._read(start, target)):
                 upto = cache.safely(self._segments.missing_until, start, upto) or upto
                 claimed = self._claim(start, upto)
             try:
                 # The process that held the claim may have finished just before it was taken.
-                if got or (claimed and (got := self._read(start, scratch[: upto - start]))):
-                    yield scratch[:got]
+                if got or (claimed and (got := self._read(start, target))):
+                    yield target[:got]
                 elif claimed or self._has_waited_enough(waiting_since):
                     got = min(upto - start, claimed * BLOCK or SEGMENT)
-                    yield from self._stored(start, start + got, iter(self._download(start, start + got)))
+                    yield from self._stored(
+                        start, start + got, iter(self._download(start, start + got, room))
+                    )
                 else:
                     time.sleep(_POLL_SECONDS)
                     continue

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from modfs import _forks, _pool
-from modfs._settings import KIB
+from modfs._settings import MIB
 from modfs.cache._store import MAX_REQUEST, BlockStore, CachedFile, Fetch, Flight
 
-MIN_REQUEST = 512 * KIB
+MIN_REQUEST, _MIN_ON_A_SLOW_LINK = MIB, MIB // 2
 _MAX_FLIGHTS = 48
 
 
@@ -66,7 +66,7 @@ class Prefetcher:
     def _take(self) -> list[Flight]:
         store, flights = self._store, list[Flight]()
         allowance = min(self._link.allowance(), store.budget // 2)
-        largest = min(MAX_REQUEST, max(MIN_REQUEST, allowance // 8))
+        largest = min(MAX_REQUEST, max(_MIN_ON_A_SLOW_LINK, allowance // 8))
         with self._lock:
             try:
                 self._flying = {flight for flight in self._flying if not flight.done}

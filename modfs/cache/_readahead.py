@@ -24,7 +24,6 @@ _GROWTH_FROM_START, _GROWTH_ELSEWHERE = 16, 4  # a read from byte 0 usually goes
 _KEPT_BEHIND = 4 * MIB
 _ACTIVE_SECONDS = 5.0
 _SMALL_FILE = MIB
-_PROMOTION_REQUEST = 2 * MIB
 
 
 class _Stream:
@@ -83,6 +82,7 @@ class Advice(NamedTuple):
     through: int = 0  # a miss may as well fetch up to here
     passed: range = range(0)  # blocks that a large scan has left behind
     streaming: bool = False
+    quiet: int = 0  # blocks that may be read before the next report
 
 
 NO_ADVICE = Advice([])
@@ -103,7 +103,7 @@ class ReadAhead:
         for stream in streams:
             self._shares.end(stream)
 
-    def advise(self, first: int, stop: int, fetch: Fetch) -> Advice:
+    def advise(self, first: int, stop: int, fetch: Fetch, has_cursor: bool = False) -> Advice:
         with self._shares.lock:
             for stream in reversed(self._streams):
                 if stream.origin <= first and stream.position - 2 <= first <= stream.ahead:
@@ -116,8 +116,11 @@ class ReadAhead:
                 weakest = min(self._streams, key=lambda s: max(s.forward, s.backward) * self._step >= _PROOF)
                 self._streams.remove(weakest)
                 self._shares.end(weakest)
-            self._streams.append(_Stream(first, stop))
-            return NO_ADVICE
+            self._streams.append(stream := _Stream(first, stop))
+            if first or not has_cursor:
+                return NO_ADVICE
+            stream.forward = stop // 2  # a large first read from byte 0 is half a proof already
+            return self._went_forward(stream, first, stop, fetch)
 
     def _window(self, stream: _Stream, progress: int, growth: int) -> int:
         if progress * self._step < _PROOF:
@@ -128,7 +131,7 @@ class ReadAhead:
 
     def _request_bytes(self, distance: int) -> int:
         """Near requests are short, so that their bytes come soon; far ones are long, to be few."""
-        return min(MAX_REQUEST, max(MIN_REQUEST, distance * self._step // 8))
+        return min(MAX_REQUEST, max(MIN_REQUEST, distance * self._step // 4))
 
     def _went_forward(self, stream: _Stream, first: int, stop: int, fetch: Fetch) -> Advice:
         if stop > stream.position:
@@ -140,17 +143,19 @@ class ReadAhead:
             stream.ahead = max(stream.ahead, stream.position)
             return NO_ADVICE
         target, guesses = min(self._end, stream.position + window), []
-        through = min(target, stop + MIN_REQUEST // self._step)
+        through = min(target, stop + MIN_REQUEST // 2 // self._step)
         ahead = max(stream.ahead, stream.position)
         while ahead < target:
             size = min(self._request_bytes(ahead - stream.position), max(window * self._step // 2, 1))
-            upto = min(self._end, ahead + max(1, size // self._step))
+            # A request never crosses a multiple of the longest, where the disk tier would split it.
+            longest = max(1, MAX_REQUEST // self._step)
+            upto = min(self._end, ahead + max(1, size // self._step), ahead - ahead % longest + longest)
             if upto > target:
                 break
             guesses.append(Guess(self._file, fetch, ahead, upto, size, stream.resume_forward))
             ahead = upto
         stream.ahead = ahead
-        return Advice(guesses, through, self._left_behind(stream, first), streaming=True)
+        return Advice(guesses, through, self._left_behind(stream, first), True, min(window // 16, 15))
 
     def _left_behind(self, stream: _Stream, first: int) -> range:
         if self._file.size <= self._budget:
@@ -164,7 +169,8 @@ class ReadAhead:
         return passed
 
     def _went_backward(self, stream: _Stream, first: int, stop: int, fetch: Fetch) -> Advice:
-        stream.backward += stream.origin - first
+        # One step back proves nothing: that is how a footer is read.
+        stream.backward += stream.origin - first if stream.backward else 1
         stream.origin, stream.position, stream.ahead, stream.forward = first, stop, stop, 0
         window = self._window(stream, stream.backward, _GROWTH_ELSEWHERE)
         target, behind, guesses = max(0, first - window), min(stream.behind, first), []
@@ -195,7 +201,7 @@ class ReadAhead:
             if not self._is_worth_it(bandwidth) or not self._shares.admit(self._file):
                 return []
             resume = functools.partial(self._resume_promotion, bandwidth)
-            self._promotion = Guess(self._file, fetch, 0, self._end, _PROMOTION_REQUEST, resume)
+            self._promotion = Guess(self._file, fetch, 0, self._end, MAX_REQUEST, resume)
             return [self._promotion]
 
     def _is_worth_it(self, bandwidth: Callable[[], float]) -> bool:
@@ -203,7 +209,7 @@ class ReadAhead:
         if rest <= _SMALL_FILE:
             return rest > 0
         # At half the cost, since the reader goes on working while the file comes in.
-        return self._misses >= 4 and 2 * self._miss_seconds >= rest / bandwidth()
+        return self._misses >= 3 and 2 * self._miss_seconds >= rest / bandwidth()
 
     def _resume_promotion(self, bandwidth: Callable[[], float], index: int) -> int | None:
         if self._promotion is not None and self._is_worth_it(bandwidth):

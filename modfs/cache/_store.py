@@ -9,26 +9,25 @@ from __future__ import annotations
 
 import collections
 import errno
-import functools
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from modfs import _forks, _pool
+from modfs import _forks
 from modfs._errors import duplicate
 from modfs._ops import Buffer
 from modfs._settings import MIB
 from modfs._stats import Counters
-from modfs.cache._arena import allocate
+from modfs.cache._arena import Run, allocate
 
-Fetch = Callable[[int, int], Iterable[Buffer]]
+# Gives the memory where the next bytes belong. A fetch that receives into it saves a copy.
+Room = Callable[[], memoryview]
+Fetch = Callable[[int, int, Room | None], Iterable[Buffer]]
 
 MAX_REQUEST = 4 * MIB
-_MIN_SPLIT = MIB  # below this, a second request costs more than it saves
-_READ_WINDOW = 64 * MIB
 _BYTES_PER_ENTRY = 2048  # bounds the bookkeeping for a multitude of tiny files
-_NOTHING = memoryview(b"")
+_NO_RUN = Run(memoryview(b""), [], 0)
 
 
 class CachedFile:
@@ -44,12 +43,12 @@ class CachedFile:
 
 
 class Block:
-    __slots__ = ("data", "file", "flight", "index", "reserved", "speculative", "unread")
+    __slots__ = ("address", "data", "file", "flight", "index", "reserved", "speculative", "unread")
 
     def __init__(self, file: CachedFile, index: int, flight: Flight | None, speculative: bool) -> None:
         self.file, self.index, self.flight, self.speculative = file, index, flight, speculative
-        self.data: Buffer | None = None
-        self.reserved = 0
+        self.data: memoryview | None = None
+        self.reserved = self.address = 0
         self.unread = True
 
 
@@ -126,7 +125,8 @@ class BlockStore:
             file = self._released.popleft()
             file.handles -= 1
             self.handles -= 1
-            if not file.handles and file.version is None:  # no later handle could trust these blocks
+            # No later handle could trust, or find, these blocks.
+            if not file.handles and (file.version is None or self._files.get(file.key) is not file):
                 self._drop(file, list(file.blocks))
             self._forget_if_unused(file)
 
@@ -184,7 +184,9 @@ class BlockStore:
                 piece, block = view[at : at + step], Block(file, (start + at) // step, None, False)
                 complete = len(piece) == min(step, file.size - start - at) <= self.budget
                 if complete and block.index not in file.blocks and self._reserve(block, len(piece)):
-                    block.data = data if len(piece) == len(data) else bytes(piece)
+                    block.data = view if len(piece) == len(data) else allocate(len(piece), step).slots[0]
+                    if block.data is not view:
+                        block.data[:] = piece
                     self.lru[block] = None
                     self.counters.misses += 1
 
@@ -253,36 +255,40 @@ class BlockStore:
         if flight.done:
             return
         start, left = blocks[0].index * step, flight.size
-        landed, filled, target = 0, 0, _NOTHING
-        for chunk in flight.fetch(start, start + left):
+        run, filled, full, landed = _NO_RUN, 0, 0, 0
+
+        def room() -> memoryview:
+            nonlocal run, filled, full
+            if filled == len(run.whole):
+                run, filled, full = allocate(left, step), 0, 0
+            return run.whole[filled:]
+
+        for chunk in flight.fetch(start, start + left, room):
             flight.heard += 1
-            view, complete = memoryview(chunk), []
+            view = memoryview(chunk)
             if len(view) > left:
                 raise OSError(errno.EIO, f"the source sent more than the {flight.size} bytes at {start}")
             while view:
-                if not filled:
-                    target = allocate(min(step, left), step)
-                count = min(len(view), len(target) - filled)
-                target[filled : filled + count] = view[:count]
+                count = len(target := room()[: len(view)])
+                if view.obj is not target.obj:
+                    target[:] = view[:count]
                 view, left, filled = view[count:], left - count, filled + count
-                if filled == len(target):
-                    complete.append(target)
-                    filled = 0
-            if complete:
-                if not self._land(flight, blocks[landed : landed + len(complete)], complete):
-                    return
-                landed += len(complete)
+                if (now_full := filled // step if left else len(run.slots)) > full:
+                    if not self._land(flight, landed, run, range(full, now_full)):
+                        return
+                    landed, full = landed + now_full - full, now_full
         if left:
             raise OSError(
                 errno.EIO, f"the source sent {flight.size - left} of {flight.size} bytes at {start}"
             )
 
-    def _land(self, flight: Flight, blocks: list[Block], contents: list[memoryview]) -> bool:
+    def _land(self, flight: Flight, first: int, run: Run, slots: range) -> bool:
         with self._lock:
             if flight.done:
                 return False
-            for block, data in zip(blocks, contents, strict=True):
-                block.data, block.flight = data, None
+            for block, slot in zip(flight.blocks[first : first + len(slots)], slots, strict=True):
+                block.address = run.address and run.address + slot * self.block_size
+                block.data, block.flight = run.slots[slot], None
                 if block.file.blocks.get(block.index) is block:
                     self.lru[block] = None
                 else:
@@ -310,7 +316,7 @@ class BlockStore:
         if flight.waiters:
             flight.arrived.notify_all()
 
-    def _wait(self, block: Block) -> Buffer | None:
+    def wait(self, block: Block) -> memoryview | None:
         """Returns the block's bytes, or None if it has to be claimed again."""
         flight = block.flight
         if flight is None:
@@ -332,66 +338,3 @@ class BlockStore:
         if block.data is None and flight.error and not block.speculative:
             raise duplicate(flight.error)
         return block.data
-
-    # Reading
-
-    def pieces(
-        self,
-        file: CachedFile,
-        start: int,
-        stop: int,
-        fetch: Fetch,
-        *,
-        through: int = 0,
-        split: bool = False,
-        after_claim: Callable[[], object] | None = None,
-    ) -> Iterator[Buffer]:
-        """Yields the bytes from ``start`` to ``stop``, a non-empty range inside the file.
-
-        If the last block is missing, its request goes on up to the block before ``through``. With
-        ``split``, a long run of misses is spread over more requests than its size demands.
-        """
-        step = self.block_size
-        first, end = start // step, -(-stop // step)
-        keep = stop - start <= self.budget
-        request = min(MAX_REQUEST, max(_MIN_SPLIT, (stop - start) // 16)) if split else MAX_REQUEST
-        run = max(1, request // step)
-        window = max(2, _READ_WINDOW // step // run) * run
-        pending: collections.deque[Block] = collections.deque()
-        claimed, unstarted = first, list[Flight]()
-        try:
-            for index in range(first, end):
-                data = None
-                while data is None:
-                    if claimed < end and claimed - index <= window - run:
-                        upto = min(end, index + window)
-                        extra = through if upto == end and end - 1 not in file.blocks else 0
-                        indexes = range(claimed, max(upto, extra))
-                        pending += self.claim(
-                            file, indexes, fetch, unstarted, needed=upto, run=run, keep=keep
-                        )
-                        claimed = upto
-                        if after_claim:
-                            after_claim()
-                            after_claim = None
-                        self._launch(unstarted, end)
-                    block = pending.popleft()
-                    if (data := block.data or self._wait(block)) is None:
-                        claimed = index
-                        pending.clear()
-                block.unread = False
-                offset = index * step
-                inside = start <= offset and offset + len(data) <= stop
-                yield data if inside else memoryview(data)[max(0, start - offset) : stop - offset]
-        finally:
-            if unstarted:  # after Ctrl-C, nobody would run these
-                self.abandon(unstarted)
-
-    def _launch(self, flights: list[Flight], end: int) -> None:
-        # A lone request that brings little more than this read needs saves a hand-over by running here.
-        if len(flights) == 1 and flights[0].blocks and flights[0].blocks[-1].index <= end:
-            self.run(flights[0])
-            flights.clear()
-        while flights:
-            _pool.start(functools.partial(self.run, flights[0]))
-            del flights[0]

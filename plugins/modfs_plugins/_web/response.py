@@ -10,7 +10,7 @@ from modfs_plugins._web.sockets import Socket
 
 MAX_HEAD_BYTES = 256 << 10
 MAX_DOCUMENT_BYTES = 64 << 20
-_PIECE = 512 << 10
+_PIECE, _IN_PLACE_PIECE = 256 << 10, 2 << 20
 _FIRST_PIECE = 48 << 10
 _STATUS_LINE = re.compile(r"HTTP/1\.([01]) (\d{3})(?: |$)", re.ASCII)
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
@@ -33,7 +33,7 @@ class Response:
     def __init__(self, connection: Socket, method: str, release: Callable[[Socket], object]) -> None:
         self._connection: Socket | None = connection
         self._release = release
-        self._unread = b""
+        self._unread, self._taken = b"", 0
         self._scratch = memoryview(bytearray(_FIRST_PIECE))
         self.status = 100
         while self.status < 200:
@@ -114,6 +114,20 @@ class Response:
                 if is_last and not left:  # now, so that the reader's next request finds it free
                     self._finish()
             yield piece
+
+    def readinto(self, target: memoryview) -> int:
+        """For a body of known length, in place of iterating."""
+        if self._connection is None or self.length is None:
+            return 0
+        target = target[: self.length - self._taken]
+        if count := min(len(target), len(self._unread)):
+            target[:count], self._unread = self._unread[:count], self._unread[count:]
+        elif not (count := self._connection.receive_into(target[:_IN_PLACE_PIECE])):
+            raise cut_short()
+        self._taken += count
+        if self._taken == self.length:
+            self._finish()
+        return count
 
     def _line(self, connection: Socket) -> bytes:
         while b"\n" not in self._unread:

@@ -17,6 +17,7 @@ from modfs_plugins._web.response import Response
 from modfs_plugins._web.sockets import Socket, tls_context
 
 UNSENDABLE = re.compile(r"[^\x21-\x7e]")
+is_url_safe = re.compile(r"[A-Za-z0-9/._~-]*").fullmatch  # ten times as quick as quote
 
 _URL = re.compile(r"(https?://[^/?#]*)([^#]*)", re.IGNORECASE)
 _MAX_IDLE, _IDLE_SECONDS, _JUST_USED_SECONDS = 128, 50.0, 0.05
@@ -73,7 +74,7 @@ class Route:
         self._tls = tls_context() if origin.is_tls else None
         self._handshakes, self._max_handshakes = 0, _FIRST_HANDSHAKES
         self._quickest = float("inf")
-        self._waiting: collections.deque[queue.SimpleQueue[None]] = collections.deque()
+        self._waiting: collections.deque[queue.SimpleQueue[Socket | None]] = collections.deque()
         if use_proxy:
             self._find_proxy()
 
@@ -91,14 +92,17 @@ class Route:
         if (parts := urlsplit(proxy)).username:
             self.proxy_header = f"Proxy-Authorization: {basic_credentials(parts)}\r\n"
 
-    def _wake_one(self) -> None:
-        if self._waiting:
-            with contextlib.suppress(IndexError):
-                self._waiting.popleft().put(None)
+    def _hand_over(self, connection: Socket | None) -> bool:
+        """Wakes whoever has waited longest, as a reader needs its earliest request first."""
+        try:
+            self._waiting.popleft().put(connection)
+        except IndexError:
+            return False
+        return True
 
     def release(self, connection: Socket) -> None:
-        self.idle.append((connection, time.monotonic()))
-        self._wake_one()
+        if not (self._waiting and self._hand_over(connection)):
+            self.idle.append((connection, time.monotonic()))
 
     def _take_idle(self) -> Socket | None:
         while self.idle:
@@ -112,35 +116,37 @@ class Route:
             connection.close()
         return None
 
-    def _wait(self, seconds: float) -> None:
-        signal: queue.SimpleQueue[None] = queue.SimpleQueue()
+    def _wait(self) -> Socket | None:
+        """Returns a connection, or None for a turn. The time limit is for handshakes that have stalled."""
+        signal: queue.SimpleQueue[Socket | None] = queue.SimpleQueue()
         self._waiting.append(signal)
         try:
-            if not self.idle and self._handshakes >= self._max_handshakes:
-                signal.get(timeout=seconds)
+            if self._handshakes >= self._max_handshakes:
+                return signal.get(timeout=_QUEUE_SECONDS)
         except queue.Empty:
             pass
         finally:
             with contextlib.suppress(ValueError):
                 self._waiting.remove(signal)
+        return None
 
     def acquire(self, timeout: float) -> Socket:
-        deadline = time.monotonic() + _QUEUE_SECONDS  # in case those handshakes have stalled
-        while (connection := self._take_idle()) is None:
+        connection = self._take_idle()
+        if connection is None and self._tls and self._handshakes >= self._max_handshakes:
+            connection = self._wait()
+        if connection is None:
             began, cpu = time.monotonic(), time.thread_time()
-            if self._tls and self._handshakes >= self._max_handshakes and began < deadline:
-                self._wait(deadline - began)
-                continue
             self._handshakes += 1
             try:
                 connection = self._connect(timeout)
+                if (seconds := time.monotonic() - began) < self._quickest:
+                    self._quickest = seconds
+                    self._max_handshakes = max(2, round(seconds / max(time.thread_time() - cpu, 1e-4)))
             finally:
                 self._handshakes -= 1
-                self._wake_one()
-            if (seconds := time.monotonic() - began) < self._quickest:
-                self._quickest = seconds
-                self._max_handshakes = max(2, round(seconds / max(time.thread_time() - cpu, 1e-4)))
-            break
+                for _ in range(self._max_handshakes - self._handshakes):
+                    if not self._hand_over(None):
+                        break
         connection.timeout = timeout
         return connection
 

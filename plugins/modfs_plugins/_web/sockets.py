@@ -149,7 +149,8 @@ class Socket:
             try:
                 if self._tls is None:
                     return self._socket.recv_into(target)
-                read: Any = self._tls.read
+                # Past the wrapper in Python, which costs a fifth as much as a record does.
+                read: Any = getattr(self._tls, "_sslobj", self._tls).read
                 size = len(target)
                 with _tls_turn:
                     while got < size and (count := read(size - got, target[got:])):

@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 from modfs.plugin import Context
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
-from modfs_plugins._web.routes import split_url
+from modfs_plugins._web.routes import is_url_safe, split_url
 from modfs_plugins._web.transport import Body, Transport
 from modfs_plugins.gcs.auth import Identity
 
@@ -30,7 +30,7 @@ def split_path(path: str) -> tuple[str, str]:
 
 def object_path(path: str) -> str:
     bucket, name = split_path(path)
-    return f"/b/{bucket}/o/{quote(name, safe='')}"
+    return f"/b/{bucket}/o/{name.replace('/', '%2F') if is_url_safe(name) else quote(name, safe='')}"
 
 
 def document(response: Response) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Api:
         if response.status == 404 and re.search(r"bucket does not exist|NoSuchBucket", detail):
             raise FileNotFoundError(errno.ENOENT, "No such bucket")
         if response.status in (401, 403):
-            detail = f"as {self._identity.name}: {detail}"
+            detail = f"{detail} Asked as {self._identity.name}"
         if response.status == 400 and "requester pays" in detail.lower():
             raise PermissionError(errno.EACCES, "the bucket is requester-pays; set the user_project option")
         raise replies.status_error(response, detail)

@@ -40,6 +40,12 @@ def _default_file() -> str | None:
     return path if os.path.lexists(path) else None
 
 
+def _is_google_hardware() -> bool:
+    with contextlib.suppress(OSError):
+        return Path("/sys/class/dmi/id/product_name").read_text().startswith("Google")
+    return False
+
+
 class Identity:
     def __init__(
         self, context: Context, credentials: Any, key_file: str | os.PathLike[str] | None, anonymous: bool
@@ -121,9 +127,8 @@ class Identity:
                 )
                 reply.close()
                 found = reply.headers.get("metadata-flavor") == "Google" or reply.status in (429, 503)
-            with contextlib.suppress(OSError):  # a server too busy to answer is still there
-                found = found or Path("/sys/class/dmi/id/product_name").read_text().startswith("Google")
-            _has_metadata_server[host] = found
+            # A server that is too busy to answer is still there.
+            _has_metadata_server[host] = found or _is_google_hardware()
         return _has_metadata_server[host]
 
     def _send(

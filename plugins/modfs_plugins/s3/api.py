@@ -12,6 +12,7 @@ from xml.etree.ElementTree import Element
 from modfs.plugin import Context, TransientError
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
+from modfs_plugins._web.routes import is_url_safe
 from modfs_plugins._web.transport import Body, Transport
 from modfs_plugins.s3.account import Account
 
@@ -55,7 +56,7 @@ class Api:
     ) -> Response:
         """Raises for any status other than a success or those in ``accept``."""
         bucket, key = split_path(path)
-        tail = quote(key)
+        tail = key if is_url_safe(key) else quote(key)
         if query:
             pairs = sorted(
                 (name, quote(str(value), safe="")) for name, value in query.items() if value is not None
@@ -105,5 +106,7 @@ class Api:
         if code in _PASSING and status < 500:
             return TransientError(errno.EIO, detail)
         if status in (401, 403) or code in (*_EXPIRED, "InvalidToken"):
-            return replies.status_error(response, f"as {self._account.name}: {detail}", 403)
+            return replies.status_error(
+                response, f"as {self._account.name}, {detail}".rstrip(", "), max(401, status)
+            )
         return replies.status_error(response, detail, status)
