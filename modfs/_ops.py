@@ -89,7 +89,7 @@ class WriteRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class AppendRequest(WriteRequest):
-    """``base`` is the file to extend. It is None only for a plugin with a native ``open``."""
+    """``base`` is the file to extend. With a native ``open``, it is None except after a ``sync``."""
 
     base: Info | None = None
 

@@ -248,6 +248,10 @@ def copy_plan(
 ) -> dict[str, Info]:
     """Copies all that can be, and then raises TreeError if anything could not. Returns what it copied."""
     failures, copied = Failures(), {}
+    if is_inside(source, target):
+        outer, inner = (as_directory(place.backend.real_path(place.path)) for place in (target, source))
+        if any((outer + name).startswith(inner) for name, _ in tree.files):
+            raise os_error(errno.EINVAL, target.url, "the copy would write into its own source")
     files = _prepare_target(target, tree, failures)
     sources, targets = as_directory(source.url), as_directory(target.url)
     bases = (_portable_url(source), _portable_url(target)) if executor else (sources, targets)

@@ -13,7 +13,9 @@ SCHEME = re.compile(r"[a-z][a-z0-9+._-]*", re.ASCII | re.IGNORECASE)
 
 _COLLAPSED = re.compile(r"([a-z][a-z0-9+.-]+):/(?!/)", re.ASCII | re.IGNORECASE)
 _USER_INFO = re.compile(r"(?<=://)[^/?#]*:[^/?#]*@")
-_WEB_SECRETS = re.compile(r"(https?:/+)([^/?#]*@)?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
+_WEB_SECRETS = re.compile(
+    r"(https?:/+)([^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@)?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL
+)
 
 
 def as_text(url: Url) -> str:

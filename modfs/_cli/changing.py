@@ -138,6 +138,17 @@ def _has_changed(console: Console, source: str, target: str, new: Info, old: Inf
     return True
 
 
+def _behind_links(wanted: _tree.Plan, source: Place, target: Place) -> set[str]:
+    """The names in the target where links, on either side, really keep the source's files."""
+    root, names = as_directory(target.backend.real_path(target.path)), []
+    for place in (target, source) if _files.is_same_store(source, target) else (target,):
+        for name in (*(name for name, _ in wanted.files), *wanted.folders):
+            real = place.backend.real_path(as_directory(place.path) + name) + "/" * name.endswith("/")
+            if real.startswith(root):
+                names.append(real[len(root) :])
+    return _tree.Plan([], names).directories()
+
+
 def sync(console: Console) -> None:
     args, fs = console.args, console.fs
     source, target = fs._engine.locate(args.source), fs._engine.locate(args.target)
@@ -165,6 +176,8 @@ def sync(console: Console) -> None:
         _report(console, "copy", sources + name, targets + name, aloud=True)
     if args.delete:  # only now, when every copy has succeeded
         kept = {name for name, _ in wanted.files} | wanted.directories()
+        if target.backend.driver.has("is_link"):
+            kept |= _behind_links(wanted, source, target)
         # A link to a directory is listed as a file, and the source's files may have gone through it.
         files = sorted(name for name in known if name not in kept and name + "/" not in kept)
         folders = sorted(set(present.folders) - kept)

@@ -71,6 +71,8 @@ class Backend:
         return self.names.real_path(path) if isinstance(self.names, RealDirectories) else path
 
     def forget(self, path: str) -> None:
+        if not self.is_cached:  # and a finalizer that closes a local file must take no lock
+            return
         for entries in self.metadata.everywhere():
             entries.delete(path)
         self.store.invalidate((self, path))
@@ -104,6 +106,7 @@ class Backend:
                     raise
                 reason = "a commit got no reply and its repeat met a conflict, so it may have succeeded"
                 raise os_error(errno.EIO, self.prefix + path, reason) from conflict
+        self.driver.count("commit", path)
         return self.driver.checked_info("create", path, info)
 
     def put_marker(self, directory: str) -> None:

@@ -57,8 +57,12 @@ class Driver:
         try:
             return self.guarded(op, path, action, *args)
         finally:
-            if not self.connection.records_requests and self.connection.ops.traits.cacheable:
-                self.connection.count_request(f"{op} {self.prefix}{path}")
+            if op not in ("create", "append"):  # an upload counts at its commit
+                self.count(op, path)
+
+    def count(self, op: str, path: str) -> None:
+        if not self.connection.records_requests and self.connection.ops.traits.cacheable:
+            self.connection.count_request(f"{op} {self.prefix}{path}")
 
     def call(self, op: str, path: str, /, *args: Any) -> Any:
         """Calls ``op(path, *args)`` until it gives an answer."""

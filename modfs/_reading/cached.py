@@ -126,11 +126,11 @@ class CachedSnapshot(Snapshot):
         through = max(advice.through, -(-min(self.size, stop + slack) // step))
         if not self._prefetch and start // step == self._streamed_to:
             through = max(through, self._unaided_window(start))
-        began = time.monotonic()
+        began, act = time.monotonic(), functools.partial(self._act_on, advice)
         try:
             yield from read_blocks(
                 self._store, self._file, start, stop, self._fetch,
-                through=through, split=True, after_claim=functools.partial(self._act_on, advice) if advice.guesses or advice.passed else None,
+                through=through, split=True, after_claim=act if advice.guesses or advice.passed else None,
             )  # fmt: skip
         except PluginError:
             self._store.drop(self._file, list(blocks))

@@ -73,16 +73,18 @@ class _Decoded(io.RawIOBase):
 
     def _read(self, start: int, length: int, read: Callable[[int], bytes]) -> bytes:
         with self._lock:
-            if start != self._stream_position:
-                self._stream_position = -1
+            known, self._stream_position = self._stream_position, -1  # unknown, should this fail
+            if known < 0:
+                self._stream.seek(0)  # a decompressor that has failed may have lost input
+            if known != start:
                 self._stream.seek(start)
-            self._stream_position = -1  # unknown, should the read fail
             data = read(length)
             self._stream_position = start + len(data)
             return data
 
     def _size(self) -> int:
         with self._lock:
+            self._stream_position = -1
             self._stream_position = self._stream.seek(0, io.SEEK_END)
             return self._stream_position
 

@@ -169,11 +169,12 @@ class RemoteFile(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         size, position = len(buffer), self._position
-        if size > BUFFER_SIZE:
+        offset = position - self._held_start
+        is_held = 0 <= offset < len(self._held)  # and perhaps no longer in a crowded cache
+        if size > BUFFER_SIZE and not is_held:
             size = self._read_large(position, memoryview(buffer).cast("B"))
         else:
-            offset = position - self._held_start
-            if not 0 <= offset < len(self._held):
+            if not is_held:
                 self._hold(position, size)
                 offset = position - self._held_start
             piece = self._held[offset : offset + size]

@@ -26,6 +26,7 @@ _unfinished: weakref.WeakSet[Sink] = weakref.WeakSet()
 
 class _Publishing:
     _sink: Sink
+    _is_outermost = True
     closed: Any
     flush: Any
 
@@ -62,7 +63,7 @@ class _Publishing:
             self.abort()
 
     def __del__(self) -> None:
-        if sink := getattr(self, "_sink", None):
+        if (sink := getattr(self, "_sink", None)) and self._is_outermost:
             self.close() if sink.in_place else sink.drop()
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
@@ -109,7 +110,7 @@ def open_writer(
         handle._sink = sink
         if text:
             # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
-            sink.claims_to_seek = True
+            sink.claims_to_seek, handle._is_outermost = True, False
             handle = TextWriter(handle, *text, line_buffering=buffering == 1)
             handle._sink, handle.mode, sink.claims_to_seek = sink, mode, False
     except BaseException:

@@ -26,6 +26,9 @@ _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
 _COPY_PIECE = 4 * MIB
 
+# In a dropped cycle, finalizers run in any order. These must still be open when their handle flushes.
+_in_place: set[Sink] = set()
+
 
 def check_request(place: Place, request: WriteRequest) -> None:
     """Refuses what the plugin would have to ignore, and what could add a header."""
@@ -79,6 +82,8 @@ class Sink(io.RawIOBase):
             self._upload = place.backend.start_upload("create", place.path, request)
         self.in_place = self._upload is not None and self._upload.in_place
         self._has_started = True
+        if self.in_place:
+            _in_place.add(self)
 
     def _begin_append(self, decodes: bool) -> None:
         (backend, path), request = self._place, self._request
@@ -111,7 +116,8 @@ class Sink(io.RawIOBase):
         )
 
     def _continue_natively(self) -> Upload:
-        request = AppendRequest(if_version=None if self._published else self._request.if_version)
+        base = self._published
+        request = AppendRequest(if_version=base.version if base else self._request.if_version, base=base)
         upload = self._upload = self._place.backend.start_upload("append", self._place.path, request)
         if upload.file and upload.file.seekable():
             self._position = upload.file.tell()
@@ -233,6 +239,7 @@ class Sink(io.RawIOBase):
     def close(self) -> None:
         super().close()
         self._discard()
+        _in_place.discard(self)
         if not self.is_inherited:
             self.cleaned_up.set()
 

@@ -12,7 +12,7 @@ from typing import ParamSpec, TypeVar
 from modfs._errors import describe
 from modfs._ops import Buffer
 from modfs._stats import Counters
-from modfs.cache._disk_folder import Folder
+from modfs.cache._disk_folder import BusyError, Folder
 from modfs.cache._disk_segments import BLOCK, SEGMENT, Segments, object_name
 from modfs.cache._store import Fetch, Room
 
@@ -48,7 +48,7 @@ class DiskCache:
             return None
         try:
             return action(*args, **kwargs)
-        except TimeoutError:
+        except BusyError:
             return None
         except OSError as error:
             if self._faults.setdefault("first", error) is error:

@@ -26,6 +26,10 @@ _FILL_AFTER_EVICTION = 0.9  # so that one scan of the folder pays for many write
 _lock_files: dict[tuple[int, int], int] = {}
 
 
+class BusyError(OSError):
+    pass
+
+
 def footprint(size: int) -> int:
     return -(-size // _PAGE) * _PAGE
 
@@ -75,10 +79,10 @@ class Folder:
 
     @contextlib.contextmanager
     def ledger(self) -> Iterator[Ledger]:
-        """Excludes the other writers. Raises TimeoutError if one of them has stopped."""
+        """Excludes the other writers. Raises BusyError if one of them has stopped."""
         with self._turn:
             if time.monotonic() < self._busy_until:
-                raise TimeoutError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
+                raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
             descriptor = os.open(os.path.join(self.root, "usage"), OPEN_FLAGS | os.O_CREAT, 0o600)
             try:
                 self._lock_ledger(descriptor)
@@ -94,7 +98,7 @@ class Folder:
                 return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.monotonic() > deadline:
                 self._busy_until = time.monotonic() + _BACK_OFF_SECONDS
-                raise TimeoutError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
+                raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
             time.sleep(0.0005)
 
     def segments(self) -> list[tuple[int, int, str]]:

@@ -117,6 +117,8 @@ class ReadAhead:
                 self._streams.remove(weakest)
                 self._shares.end(weakest)
             self._streams.append(stream := _Stream(first, stop))
+            if not first:  # likely to go on, so the streams that prove themselves sooner must leave it room
+                self._shares.window(stream)
             if first or not has_cursor:
                 return NO_ADVICE
             stream.forward = stop // 2  # a large first read from byte 0 is half a proof already

@@ -34,6 +34,8 @@ from modfs.plugin import (
 ALIASES = {"gcs": "gs", "s3a": "s3", "local": "file"}
 
 _MAX_INSTANCES = 8
+# Back ends split a URL with urllib, which would cut a name at these. Noncharacters stand in for them.
+_HIDE, _SHOW = str.maketrans("?#", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "?#")
 _VERSION_FIELDS = ("etag", "ETag", "generation", "blob_id", "sha", "md5")
 _TIME_FIELDS = ("mtime", "last_modified", "LastModified", "updated", "created")
 
@@ -70,7 +72,7 @@ class _Bridge:
     @contextlib.contextmanager
     def borrow(self, path: str) -> Iterator[tuple[Any, str]]:
         """Lends an instance to one thread at a time, as many back ends are not thread-safe."""
-        url = f"{self._scheme}://{path}"
+        url = f"{self._scheme}://{path.translate(_HIDE)}"
         from_url = self._class._get_kwargs_from_urls(url)
         idle = self._idle.setdefault(repr(from_url), [])
         with self._slots:
@@ -80,7 +82,7 @@ class _Bridge:
                 filesystem = self._class(**{**from_url, **self._options, "skip_instance_cache": True})
             try:
                 filesystem.invalidate_cache()  # its listings never expire
-                yield filesystem, filesystem._strip_protocol(url)
+                yield filesystem, filesystem._strip_protocol(url).translate(_SHOW)
             except (
                 FileNotFoundError,
                 FileExistsError,
@@ -145,7 +147,7 @@ class _Bridge:
             with contextlib.suppress(FileNotFoundError):
                 _stat(filesystem, inner)
                 raise FileExistsError
-            filesystem.makedirs(inner, exist_ok=True)
+            _make_directories(filesystem, inner)
 
     def rmdir(self, path: str) -> None:
         if self.list(path, ListRequest()):
@@ -179,6 +181,14 @@ def _is_link(filesystem: Any, path: str) -> bool:
     return False
 
 
+def _make_directories(filesystem: Any, path: str) -> None:
+    """Some back ends fail at each level that a racer has just made."""
+    for _ in range(path.count("/")):
+        with contextlib.suppress(OSError):
+            return filesystem.makedirs(path, exist_ok=True)  # type: ignore[no-any-return]
+    filesystem.makedirs(path, exist_ok=True)
+
+
 def _stat(filesystem: Any, path: str) -> Info:
     """Back ends differ on a path through a file, so settle that here."""
     try:
@@ -194,20 +204,18 @@ def _stat(filesystem: Any, path: str) -> Info:
 class _Staged(Upload):
     def __init__(self, bridge: _Bridge, path: str) -> None:
         self._bridge, self._path = bridge, path
-        self._spool = tempfile.TemporaryFile()
+        self._spool = tempfile.NamedTemporaryFile(prefix="modfs-")
 
     def write(self, data: memoryview) -> None:
         self._spool.write(data)
 
     def commit(self) -> Info:
-        self._spool.seek(0)
+        self._spool.flush()
         with self._bridge.borrow(self._path) as (filesystem, inner):
-            parent = filesystem._parent(inner)
+            parent = inner.rpartition("/")[0]
             if parent.strip("/") and not filesystem.isdir(parent):
-                filesystem.makedirs(parent, exist_ok=True)
-            with filesystem.open(inner, "wb") as target:
-                while piece := self._spool.read(4 << 20):
-                    target.write(piece)
+                _make_directories(filesystem, parent)
+            filesystem.put_file(self._spool.name, inner)
             filesystem.invalidate_cache()
             info = _stat(filesystem, inner)
         self._spool.close()

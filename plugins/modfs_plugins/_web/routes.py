@@ -46,7 +46,8 @@ def _origin(start: str) -> Origin:
     except ValueError:
         host, port = "", None
     if not host or UNSENDABLE.search(host):
-        raise ValueError(f"malformed URL: {start.rpartition('@')[2]!r} has no valid host and port")
+        # Not quoted: with a slash in a password, the "port" is the start of that password.
+        raise ValueError("malformed URL: it has no valid host and port; percent-encode any password")
     return Origin(parts.scheme == "https", host, port or (443 if parts.scheme == "https" else 80))
 
 

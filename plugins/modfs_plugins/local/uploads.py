@@ -10,7 +10,7 @@ import stat
 import time
 import warnings
 
-from modfs.plugin import AppendRequest, Info, Upload, WriteRequest
+from modfs.plugin import AppendRequest, FileChangedError, Info, Upload, WriteRequest
 from modfs_plugins.local.files import check_version, describe, folder_lock, unlock
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
@@ -37,6 +37,27 @@ class InPlace(_FileUpload):
     def commit(self) -> Info:
         with self.file:
             return describe(os.fstat(self.file.fileno()))
+
+
+class AfterSync(InPlace):
+    """Extends what ``sync`` published. A staged copy would make a run of syncs take quadratic time."""
+
+    in_place = False
+
+    def __init__(self, path: str, base: Info) -> None:
+        check_version(path, base.version)
+        super().__init__(path, "a")
+        self._size = base.size
+
+    def commit(self) -> Info:
+        os.fsync(self.file.fileno())
+        if not os.fstat(self.file.fileno()).st_nlink:
+            raise FileChangedError(errno.ESTALE, "the file was replaced or deleted after sync")
+        return super().commit()
+
+    def abort(self) -> None:
+        with self.file:
+            self.file.truncate(self._size)
 
 
 class Staged(_FileUpload):
@@ -171,6 +192,8 @@ def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
         os.stat(os.path.dirname(path) or ".")  # realpath would let "missing/../f" through
         return Staged(os.path.realpath(path), request, None, mode)
     if not stat.S_ISREG(old.st_mode) or _names_a_descriptor(path):
+        if request.if_version is not None:
+            raise io.UnsupportedOperation("if_version needs a file that can be replaced")
         return InPlace(path, "w")
     if not os.access(path, os.W_OK, effective_ids=True):  # a rename would not notice
         raise PermissionError
@@ -185,6 +208,8 @@ def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
 
 
 def append(path: str, request: AppendRequest) -> Upload:
+    if request.base is not None:
+        return AfterSync(path, request.base)
     if request.if_version is None:
         return InPlace(path, "a")
     # Appending in place could not check the version at close, so stage a longer copy.
