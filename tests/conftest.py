@@ -1,0 +1,151 @@
+import contextlib
+import os
+import shutil
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+
+# Python imports sitecustomize from there at start-up, which puts the guard in child processes too.
+GUARD = str(Path(__file__).with_name("guard"))
+sys.path.insert(0, GUARD)
+for name in list(os.environ):
+    is_ours = name.startswith(("AWS_", "GOOGLE_", "GCE_", "MODFS_", "STORAGE_EMULATOR"))
+    if is_ours or name.lower().endswith("_proxy"):
+        del os.environ[name]
+os.environ.update(
+    # The guard cannot see native code, such as pyarrow's own clients, so send that to a closed port.
+    http_proxy="http://127.0.0.1:9",
+    https_proxy="http://127.0.0.1:9",
+    no_proxy="127.0.0.1,localhost",
+    GCE_METADATA_ROOT="127.0.0.1:9",
+    CLOUD_STORAGE_EMULATOR_ENDPOINT="http://127.0.0.1:9",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",
+    NO_GCE_CHECK="true",
+    CLOUDSDK_CONFIG=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_ACCESS_KEY_ID="modfs-test",
+    AWS_SECRET_ACCESS_KEY="modfs-test-secret",
+    AWS_DEFAULT_REGION="us-east-1",
+    PYTHONPATH=os.pathsep.join([GUARD, str(Path(__file__).parent)]),
+)
+
+import loopback_only  # noqa: E402
+
+import modfs  # noqa: E402
+from modfs._layers import retry  # noqa: E402
+from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
+from modfs_conformance._servers.web import Relay, WebServer  # noqa: E402
+from support import Store, boto_client, run_server  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def isolated():
+    modfs.configure()
+    yield
+    refused, loopback_only.refused[:] = list(loopback_only.refused), []
+    assert not refused, "something tried to leave this machine"
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """Retries take no time, and their pauses are noted."""
+    taken = []
+    monkeypatch.setattr(retry, "sleep", taken.append)
+    return taken
+
+
+@pytest.fixture(scope="session")
+def moto_port():
+    with run_server(
+        lambda port: [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port]
+    ) as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def minio_port(tmp_path_factory):
+    if not shutil.which("minio"):
+        pytest.skip("MinIO is not installed")
+    folder = tmp_path_factory.mktemp("minio")
+    with run_server(
+        lambda port: ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder],
+        ready="/minio/health/cluster",
+        MINIO_UPDATE="off",
+        MINIO_BROWSER="off",
+        MINIO_ROOT_USER=os.environ["AWS_ACCESS_KEY_ID"],
+        MINIO_ROOT_PASSWORD=os.environ["AWS_SECRET_ACCESS_KEY"],
+    ) as port:
+        yield port
+
+
+@pytest.fixture
+def gs():
+    with (
+        GcsServer("bucket") as server,
+        Store("gs://bucket", server, {"endpoint": server.url, "anonymous": True}) as store,
+    ):
+        store.put = lambda name, data, encoding=None: server.put(f"bucket/{name}", data, encoding)
+        store.keys = lambda: list(server.buckets["bucket"].names)
+        store.unfinished = lambda: server.uploads.unfinished
+        yield store
+
+
+@contextlib.contextmanager
+def s3_store(port):
+    bucket, client = uuid.uuid4().hex, boto_client(port)
+    client.create_bucket(Bucket=bucket)
+    with Relay(port) as server, Store(f"s3://{bucket}", server, {"endpoint": server.url}) as store:
+        store.client, store.bucket = client, bucket
+        store.put = lambda name, data, encoding=None: client.put_object(
+            Bucket=bucket, Key=name, Body=data, **({"ContentEncoding": encoding} if encoding else {})
+        )
+        store.keys = lambda: [
+            item["Key"] for item in client.list_objects_v2(Bucket=bucket).get("Contents", [])
+        ]
+        store.unfinished = lambda: len(client.list_multipart_uploads(Bucket=bucket).get("Uploads", []))
+        yield store
+
+
+@pytest.fixture
+def s3(moto_port):
+    with s3_store(moto_port) as store:
+        yield store
+
+
+@pytest.fixture
+def minio(minio_port):
+    with s3_store(minio_port) as store:
+        yield store
+
+
+@pytest.fixture
+def http():
+    with WebServer() as server, Store(server.url, server, {}) as store:
+        store.put = server.put
+        yield store
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "root").mkdir()
+    with Store(str(tmp_path / "root"), None, {}) as store:
+        yield store
+
+
+@pytest.fixture
+def mem():
+    with Store(f"mem://{uuid.uuid4().hex}", None, {}) as store:
+        yield store
+
+
+def one_of(name, *stores):
+    return pytest.fixture(name=name, params=stores)(lambda request: request.getfixturevalue(request.param))
+
+
+remote = one_of("remote", "gs", "s3", "http")
+cloud = one_of("cloud", "gs", "s3", "minio")
+writable = one_of("writable", "file", "mem", "gs", "s3")

@@ -1,0 +1,164 @@
+import contextlib
+import functools
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+import threading
+import time
+import urllib.error
+import urllib.request
+
+import modfs
+from modfs_conformance._harness import KIB, MIB, noise, race
+
+__all__ = ["KIB", "MIB", "noise", "race"]
+
+
+class Store(contextlib.ExitStack):
+    """A place to test in. The fixtures add ``put`` and ``keys``, which act as another client would."""
+
+    def __init__(self, root, server, options):
+        super().__init__()
+        self.root, self.server, self.options = root, server, options
+        self.scheme = root.partition("://")[0] if "://" in root else "file"
+
+    def url(self, name):
+        return f"{self.root}/{name}"
+
+    def filesystem(self, options=(), **settings):
+        options = {self.scheme: {**self.options, **dict(options)}}
+        return self.enter_context(modfs.FileSystem(**settings, options=options))
+
+    @functools.cached_property
+    def fs(self):
+        return self.filesystem()
+
+    def seeded(self, name, data, encoding=None):
+        self.put(name, data, encoding)
+        return self.url(name)
+
+    @property
+    def environment(self):
+        return (
+            {"STORAGE_EMULATOR_HOST": self.server.url, "AWS_ENDPOINT_URL": self.server.url}
+            if self.server
+            else {}
+        )
+
+    def use_by_default(self, monkeypatch):
+        for name, value in self.environment.items():
+            monkeypatch.setenv(name, value)
+
+    @property
+    def requests(self):
+        return len(self.server.log)
+
+    @property
+    def fetched(self):
+        return sum(request.sent for request in self.server.log if is_download(request))
+
+
+def is_download(request):
+    return request.method == "GET" and "range" in request.headers
+
+
+def is_listing(request):
+    return request.method == "GET" and "prefix" in request.query
+
+
+def is_part(request):
+    return request.method == "PUT" and ("partNumber" in request.query or "upload_id" in request.query)
+
+
+def is_commit(request):
+    """The request that makes a write visible."""
+    if ".modfs-" in request.target:
+        return False
+    if "content-range" in request.headers:
+        return not request.headers["content-range"].endswith("*")
+    if request.method == "PUT":
+        return not is_part(request)
+    is_small_upload = (
+        request.query.get("uploadType") == "multipart" and b'"name": ".modfs-' not in request.body[:300]
+    )
+    return request.method == "POST" and (
+        is_small_upload or "uploadId" in request.query or "/compose" in request.path
+    )
+
+
+def starts_at(offset):
+    return lambda request: request.headers.get("range", "").startswith(f"bytes={offset}-")
+
+
+def eventually(condition, seconds=30):
+    """For what happens on other threads or in other processes, with nothing to wait on."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        threading.Event().wait(0.005)
+    return result
+
+
+def settle(fs):
+    """Waits for read-ahead to come to rest."""
+    engine = fs._engine
+    eventually(
+        lambda: not engine.store._flights and not any(b.prefetcher._queue for b in engine._backends.values())
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextlib.contextmanager
+def run_server(command, ready="/", **environment):
+    port = free_port()
+    arguments = [str(argument) for argument in command(port)]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(arguments, env={**os.environ, **environment}, **quiet) as process:
+
+        def answers():
+            assert process.poll() is None, f"{arguments} exited"
+            try:
+                urllib.request.urlopen(f"http://127.0.0.1:{port}{ready}", timeout=5).close()
+            except urllib.error.HTTPError as error:
+                return error.code != 503
+            except OSError:
+                return False
+            return True
+
+        try:
+            eventually(answers, 90)
+            yield port
+        finally:
+            process.kill()
+
+
+@functools.cache
+def boto_client(port):
+    import boto3
+
+    return boto3.client("s3", endpoint_url=f"http://127.0.0.1:{port}")
+
+
+def start_python(code, *args, env=(), **options):
+    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, args)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen(command, env={**os.environ, **dict(env)}, text=True, **{**pipes, **options})
+
+
+def finish(process, timeout=120):
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    assert process.returncode == 0, err
+    return out, err
+
+
+def run_python(code, *args, **options):
+    return finish(start_python(code, *args, **options))[0]

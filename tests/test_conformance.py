@@ -1,0 +1,184 @@
+"""The suite on every scheme, and the table in the docs that these runs produce."""
+
+import asyncio
+import contextlib
+import os
+import re
+import socket
+import threading
+from pathlib import Path
+
+import pytest
+
+from conftest import s3_store
+from modfs._cli.plugins import support
+from modfs_conformance import Target, _runner
+from support import Store, boto_client
+
+DOCS = Path(__file__).parents[1] / "docs/conformance.md"
+
+# Where a test server departs from the service that it imitates. Each of these must fail.
+DEVIATIONS = {
+    "minio": {
+        "basics.001_normalise": "refuses a key with '..' in it",
+        "listing.file_and_directory_of_one_name": "hides a/b while a exists",
+        "writing.if_version_of_deleted_file": "ignores If-Match on a missing key",
+        "names.doubled_slash": "refuses a key with '//' in it",
+    },
+}
+# moto checks a condition and writes in two steps, and ignores the conditions on a copy's source.
+MOTO_DEVIATIONS = {"ops.copy_at_an_old_version": "ignores x-amz-copy-source-if-match"}
+MOTO_RACES = (
+    "concurrency.racing_creates",
+    "concurrency.racing_updates",
+    "concurrency.writers_of_one_file",
+    "concurrency.reader_beside_a_writer",
+)
+
+FEATURES = {
+    "Ranges and text": "reading.range_edges.",
+    "Versions": "reading.read_if_version",
+    "List and glob": "listing.glob.",
+    "Write": "writing.pieces.",
+    "Atomic commit": "concurrency.writers_of_one_file",
+    "Mode `x`": "writing.exclusive",
+    "`if_version`": "writing.if_version",
+    "Append": "writing.append.",
+    "Metadata": "writing.attributes.",
+    "Trees": "trees.move_a_tree",
+}
+
+
+def run(target, deviations=(), without=()):
+    cases = [case for case in _runner.all_cases() if case.name not in without]
+    results = list(_runner.run_all(target, cases))
+    failed = {(result.name, result.caches): result.detail for result in results if result.outcome == "failed"}
+    assert {key: detail for key, detail in failed.items() if key[0] not in deviations} == {}
+    assert set(failed) == {(name, caches) for name in deviations for caches in _runner.CACHE_MODES}
+    return results
+
+
+def check_docs(label, results):
+    """UPDATE_DOCS=1 rewrites the scheme's row."""
+    outcomes = ([r.outcome for r in results if r.name.startswith(prefix)] for prefix in FEATURES.values())
+    cells = ["yes" if set(found) == {"passed"} else "no" for found in outcomes]
+    counts = _runner.report(result for result in results if result.caches == "cached")
+    row = f"| {label} | {counts['passed']} | {counts['skipped']} | {' | '.join(cells)} |"
+    if os.environ.get("UPDATE_DOCS"):
+        DOCS.write_text(re.sub(rf"(?m)^\| {re.escape(label)} \|.*$", row, DOCS.read_text()))
+    assert f"| Scheme | Passed | Skipped | {' | '.join(FEATURES)} |" in DOCS.read_text()
+    assert row in DOCS.read_text().splitlines()
+
+
+def test_mem(mem):
+    results = run(Target(mem.root))
+    check_docs("`mem`", results)
+    assert len({result.name for result in results if result.outcome == "passed"}) >= 200
+    assert {int(r.name[7:10]) for r in results if r.name.startswith("basics.") and r.outcome == "passed"} == {
+        *range(1, 105)
+    }
+    assert not mem.fs.exists(mem.root)
+
+
+def test_file(tmp_path):
+    check_docs("`file`", run(Target(str(tmp_path / "not/there"))))
+    assert os.listdir(tmp_path) == []
+
+
+def test_gs(gs):
+    gs.put("base/other", b"kept")
+    check_docs("`gs`", run(Target(gs.url("base"), options=gs.options)))
+    assert (gs.keys(), gs.unfinished()) == (["base/other"], 0)
+
+
+@pytest.mark.timeout(400)
+def test_s3_on_minio(minio_port):
+    with s3_store(minio_port) as store:
+        target = Target(store.url("base"), options={"endpoint": f"http://127.0.0.1:{minio_port}"})
+        check_docs("`s3`", run(target, DEVIATIONS["minio"]))
+        assert (store.keys(), store.unfinished()) == ([], 0)
+
+
+@pytest.mark.timeout(400)
+def test_s3_on_moto(moto_port):
+    boto_client(moto_port).create_bucket(Bucket="conformance")
+    target = Target("s3://conformance", options={"endpoint": f"http://127.0.0.1:{moto_port}"})
+    # moto takes minutes over a thousand puts and a second pass, and MinIO gets both.
+    cases = [case for case in _runner.all_cases() if case.name not in (*MOTO_RACES, "listing.paging")]
+    with _runner.filesystem_for(target, "cached") as fs:
+        results = [_runner.run_case(target, case, "cached", fs) for case in cases]
+    assert {result.name for result in results if result.outcome == "failed"} == set(MOTO_DEVIATIONS)
+
+
+def test_http(http):
+    check_docs("`http`", run(Target(http.root, seed=http.put)))
+
+
+def test_the_example(tmp_path):
+    from modfs_sqlite import plugin
+
+    results = run(Target("sqlite://base", options={"database": str(tmp_path / "db")}))
+    check_docs("`sqlite`, the example", results)
+    assert "missing" not in support(plugin.ops(None, database=":memory:")).values()
+
+
+def test_the_bridge_over_memory():
+    check_docs("fsspec's `memory`", run(Target("memory:///base")))
+
+
+@contextlib.contextmanager
+def sftp_server(root):
+    import asyncssh
+
+    class Anyone(asyncssh.SSHServer):
+        def password_auth_supported(self):
+            return True
+
+        def validate_password(self, username, password):
+            return password == "test"
+
+    async def listen():
+        return await asyncssh.listen(
+            "127.0.0.1", 0, server_factory=Anyone,
+            server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
+            sftp_factory=lambda channel: asyncssh.SFTPServer(channel, chroot=os.fsencode(root)),
+        )  # fmt: skip
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    server = asyncio.run_coroutine_threadsafe(listen(), loop).result()
+    options = {"username": "test", "password": "test", "look_for_keys": False, "allow_agent": False}
+    try:
+        with Store(f"sftp://127.0.0.1:{server.get_port()}/base", None, options) as store:
+            yield store
+    finally:
+        loop.call_soon_threadsafe(server.close)
+
+
+@pytest.mark.timeout(400)
+def test_the_bridge_over_sftp(tmp_path, monkeypatch):
+    def connect(self, address, real=socket.socket.connect):
+        self.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or paramiko waits 40 ms for each ACK
+        real(self, address)
+
+    monkeypatch.setattr(socket.socket, "connect", connect)
+    (tmp_path / "base").mkdir()
+    with sftp_server(tmp_path) as store:
+        check_docs(
+            "fsspec's `sftp`", run(Target(store.root, options=store.options), without=["listing.paging"])
+        )
+        (tmp_path / "kept").write_text("kept")
+        (tmp_path / "base/d").mkdir()
+        (tmp_path / "base/d/link").symlink_to("../..")
+        store.fs.rmtree(store.url("d"))
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["base", "kept"]
+
+
+def test_gs_with_the_disk_cache(gs, tmp_path):
+    target = Target(
+        gs.url("base"), options=gs.options, settings={"disk_cache": tmp_path, "cache_bytes": "1MiB"}
+    )
+    with _runner.filesystem_for(target, "cached") as fs:
+        results = [_runner.run_case(target, case, "cached", fs) for case in _runner.all_cases()]
+        assert [result for result in results if result.outcome == "failed"] == []
+        assert fs.stats()["disk_bytes_read"] > 0

@@ -1,0 +1,235 @@
+import errno
+import gc
+import io
+import os
+import stat
+import tempfile
+import threading
+
+import pytest
+
+import modfs
+from support import finish, race, run_python, start_python
+
+AS_NOBODY = """
+    import modfs, os, sys, warnings
+    modfs.write_text(os.devnull, "loads all that is needed")
+    if os.geteuid() == 0:
+        os.setgid(65534); os.setuid(65534)
+"""
+
+
+@pytest.fixture(params=["nameless", "named"])
+def staging(request, monkeypatch):
+    if request.param == "named":
+        monkeypatch.delattr(os, "O_TMPFILE", raising=False)
+
+
+def test_a_write_keeps_permissions_and_goes_through_a_link(tmp_path, staging):
+    (real := tmp_path / "real").write_text("old")
+    real.chmod(0o640)
+    (link := tmp_path / "link").symlink_to("real")
+    modfs.write_text(link, "new")
+    assert (link.is_symlink(), real.read_text(), stat.S_IMODE(real.stat().st_mode)) == (True, "new", 0o640)
+    assert sorted(os.listdir(tmp_path)) == ["link", "real"]
+
+
+def test_a_new_file_follows_the_umask_and_an_abort_leaves_nothing(tmp_path, staging):
+    (tmp_path / "builtin").write_text("")
+    modfs.write_text(tmp_path / "ours", "")
+    modfs.open(tmp_path / "aborted", "w").abort()
+    assert (tmp_path / "ours").stat().st_mode == (tmp_path / "builtin").stat().st_mode
+    assert sorted(os.listdir(tmp_path)) == ["builtin", "ours"]
+
+
+def test_it_syncs_before_it_publishes(tmp_path, monkeypatch):
+    seen = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: seen.append((tmp_path / "f").exists()))
+    modfs.write_text(tmp_path / "f", "text")
+    assert seen == [False, True]  # the file, and then its folder
+
+
+def test_standard_output_as_a_pipe_and_as_a_file(tmp_path):
+    code = "import modfs; modfs.write_text('/dev/stdout', 'text')"
+    assert run_python(code) == "text"
+    with open(tmp_path / "out", "w+") as out:
+        finish(start_python(code, stdout=out))
+        assert out.read() == "text"
+
+
+def test_a_named_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    writer = threading.Thread(target=modfs.write_text, args=(pipe, "text"))
+    writer.start()
+    assert modfs.read_text(pipe) == "text"
+    writer.join()
+    assert pipe.is_fifo()
+
+
+def test_read_only_folders_and_files():
+    code = (
+        AS_NOBODY
+        + """
+    with warnings.catch_warnings(record=True) as caught:
+        modfs.write_text(sys.argv[1] + "/shut/writable", "new")
+    print("in place" in str(caught[0].message))
+    for name in ("shut/absent", "read-only"):
+        try: modfs.write_text(f"{sys.argv[1]}/{name}", "new")
+        except PermissionError as error: print(error.filename.endswith(name))
+    """
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        os.mkdir(f"{folder}/shut")
+        for name, mode in (("shut/writable", 0o666), ("read-only", 0o444), ("shut", 0o555), ("", 0o777)):
+            if not os.path.isdir(f"{folder}/{name}"):
+                modfs.write_text(f"{folder}/{name}", "old")
+            os.chmod(f"{folder}/{name}", mode)
+        assert run_python(code, folder).split() == ["True"] * 3
+        assert [modfs.read_text(f"{folder}/{name}") for name in ("shut/writable", "read-only")] == [
+            "new",
+            "old",
+        ]
+
+
+def test_a_full_disk_leaves_the_old_content(tmp_path, staging, monkeypatch):
+    def full(descriptor, data):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    (path := tmp_path / "f").write_text("old")
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=f"No space.*{path}"):
+        patch.setattr(os, "write", full)
+        modfs.write_text(path, "new")
+    assert (path.read_text(), os.listdir(tmp_path)) == ("old", ["f"])
+
+
+def test_a_reader_follows_a_growing_log(tmp_path):
+    with modfs.open(tmp_path / "log", "a", buffering=1) as log, modfs.open(tmp_path / "log") as reader:
+        for line in ("one\n", "two\n"):
+            log.write(line)
+            assert reader.read() == line
+
+
+def test_an_append_in_place_keeps_its_bytes_after_an_exception(tmp_path):
+    with pytest.raises(KeyError), modfs.open(tmp_path / "log", "a") as log:
+        log.write("last words")
+        raise KeyError
+    modfs.open(tmp_path / "log", "a").write(", dropped")
+    assert (tmp_path / "log").read_text() == "last words, dropped"
+
+
+def test_plus_modes_and_seeking_writers(tmp_path):
+    with modfs.open(path := tmp_path / "f", "wb") as file:
+        file.write(b"....tail")
+        file.seek(0)
+        file.write(b"head")
+    with modfs.open(path, "r+b") as file:
+        file.write(b"H")
+        assert (file.read_at(0, 4), file.read(), file.info.size) == (b"Head", b"eadtail", 8)
+
+
+def test_if_version_holds_among_processes(tmp_path):
+    code = """
+        import modfs, sys
+        done = 0
+        while done < 25:
+            with modfs.open(sys.argv[1]) as file: count, version = int(file.read()), file.info.version
+            try: modfs.write_text(sys.argv[1], f"{count + 1:04}", if_version=version); done += 1
+            except modfs.FileChangedError: pass
+    """
+    (path := tmp_path / "counter").write_text("0000")
+    race(3, lambda _: run_python(code, path))
+    assert path.read_text() == "0075"
+
+
+def test_a_conditional_append(tmp_path):
+    version = modfs.write_text(path := tmp_path / "f", "a").version
+    with modfs.open(path, "a", if_version=version) as file:
+        file.write("b")
+    with pytest.raises(modfs.FileChangedError):
+        modfs.open(path, "a", if_version=version)
+    assert path.read_text() == "ab"
+
+
+@pytest.fixture
+def linked(tmp_path):
+    for name in ("tree/own", "outside/kept"):
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text(name)
+    (tmp_path / "tree/link").symlink_to("../outside")
+    (tmp_path / "tree/loop").symlink_to(".")
+    return tmp_path
+
+
+def test_rmtree_follows_no_link(linked):
+    for name in ("tree/link", "tree/link/"):
+        with pytest.raises(NotADirectoryError, match="symbolic link"):
+            modfs.rmtree(f"{linked}/{name}")
+    (linked / "tree/broken").symlink_to("nowhere")
+    modfs.rmtree(linked / "tree")
+    assert modfs.glob(linked / "**/*") == [f"{linked}/outside", f"{linked}/outside/kept"]
+
+
+def test_a_move_copies_what_is_behind_a_link_and_deletes_only_the_link(linked, mem):
+    modfs.rename(linked / "tree", mem.root)
+    assert modfs.read_text(mem.url("link/kept")) == (linked / "outside/kept").read_text()
+    assert os.listdir(linked) == ["outside"]
+
+
+def test_other_spellings_of_the_same_file_are_refused(linked):
+    for alias in (
+        f"file://{linked}/outside/kept",
+        f"local://{linked}/outside/kept",
+        linked / "tree/link/kept",
+    ):
+        for call in (modfs.copy, modfs.rename):
+            with pytest.raises(OSError, match="same file"):
+                call(linked / "outside/kept", alias)
+    with pytest.raises(OSError, match="into itself"):
+        modfs.copytree(linked / "outside", linked / "tree/link/inner")
+    assert (linked / "outside/kept").read_text() == "outside/kept"
+
+
+def test_a_move_between_file_systems(tmp_path, monkeypatch):
+    def replace(source, target, real=os.replace):
+        if os.path.dirname(source) != os.path.dirname(target):
+            raise OSError(errno.EXDEV, "cross-device")
+        real(source, target)
+
+    (tmp_path / "a/d").mkdir(parents=True)
+    (tmp_path / "a/d/script").touch(0o755)
+    monkeypatch.setattr(os, "replace", replace)
+    modfs.rename(tmp_path / "a/d", tmp_path / "d")
+    assert (os.listdir(tmp_path / "a"), os.access(tmp_path / "d/script", os.X_OK)) == ([], True)
+
+
+@pytest.mark.parametrize(("mode", "data"), [("a", "text"), ("ab", b"text")])
+def test_an_append_dropped_in_a_cycle_is_kept(tmp_path, mode, data):
+    cycle = [modfs.open(tmp_path / "f", mode)]
+    cycle.append(cycle)
+    cycle[0].write(data)
+    del cycle
+    with modfs._default.default()._engine.store._lock:  # a collection can start anywhere
+        gc.collect()
+    assert (tmp_path / "f").read_text() == "text"
+
+
+def test_after_sync_an_abort_and_a_rival_still_count(writable):
+    url = writable.url("f")
+    with writable.fs.open(url, "wb") as file:
+        file.write(b"good")
+        file.sync()
+        file.write(bytes(100_000))
+        file.abort()
+    assert writable.fs.read_bytes(url) == b"good"
+    with pytest.raises(modfs.FileChangedError), writable.fs.open(url, "wb") as file:
+        file.sync()
+        writable.fs.write_bytes(url, b"rival")
+        file.write(b"mine")
+    assert writable.fs.read_bytes(url) == b"rival"
+
+
+def test_a_condition_never_truncates_in_place(tmp_path):
+    version = modfs.write_text(tmp_path / "f", "precious").version
+    with open(tmp_path / "f") as held, pytest.raises(io.UnsupportedOperation):
+        modfs.open(f"/dev/fd/{held.fileno()}", "a", if_version=version)
+    assert (tmp_path / "f").read_text() == "precious"

@@ -1,0 +1,335 @@
+"""What the read path asks of the server: counts of requests and bytes."""
+
+import gzip
+import io
+import logging
+import random
+import threading
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import modfs
+from modfs._layers.link import Link
+from modfs_conformance._servers import faults
+from support import KIB, MIB, is_download, is_listing, noise, race, settle
+
+
+def scan(fs, url, step=256 * KIB):
+    with fs.open(url, "rb") as file:
+        return b"".join(iter(lambda: file.read(step), b""))
+
+
+@pytest.fixture
+def slow_misses(monkeypatch):
+    """On loopback a miss costs next to nothing, so say that the whole file costs less."""
+    monkeypatch.setattr(Link, "bandwidth", 1e12)
+
+
+@pytest.mark.parametrize("cache_bytes", [None, 0])
+def test_a_small_object_is_one_request_and_a_seek_is_none(remote, cache_bytes):
+    url = remote.seeded("f", noise(200_000))
+    with remote.filesystem(cache_bytes=cache_bytes).open(url, "rb") as file:
+        assert isinstance(file, io.BufferedReader)
+        assert (file.seek(0, io.SEEK_END), file.seek(0), file.read()) == (200_000, 0, noise(200_000))
+    assert remote.requests == 1
+
+
+def test_a_warm_read_is_no_request_and_a_cache_that_is_off_keeps_nothing(gs):
+    url = gs.seeded("f", noise(1000))
+    warm, off = gs.filesystem(metadata_ttl=60), gs.filesystem(cache_bytes=0)
+    for fs in (warm, warm, off, off):
+        assert fs.read_bytes(url) == noise(1000)
+    assert (gs.requests, off.stats()["cached_bytes"]) == (3, 0)
+
+
+def test_tiny_objects_are_one_get_each(remote):
+    urls = [remote.seeded(f"f{index}", noise(index + 1)) for index in range(100)]
+    assert list(remote.fs.read_many(urls)) == [noise(index + 1) for index in range(100)]
+    assert [is_download(request) for request in remote.server.log] == [True] * 100
+
+
+def test_both_ends_of_a_large_object_are_two_small_requests(gs):
+    data = noise(32 * MIB)
+    assert gs.fs.read_ranges(gs.seeded("f", data), [(0, 500), (-500, 500)]) == [data[:500], data[-500:]]
+    assert (gs.requests, gs.fetched) == (2, 128 * KIB)
+
+
+def test_near_ranges_merge_and_far_ones_go_in_parallel(gs):
+    data, barrier = noise(16 * MIB), threading.Barrier(3, timeout=30)
+    url = gs.seeded("f", data)
+    gs.fs.stat(url)
+    gs.server.inject(lambda request, handle: (barrier.wait(), handle(request))[1], times=3)
+    ranges = [(base * MIB + at, 1000) for base in (2, 8, 14) for at in (0, 70_000, 140_000)]
+    assert gs.fs.read_ranges(url, ranges) == [data[at : at + size] for at, size in ranges]
+    assert (gs.requests, gs.fetched) == (4, 9 * 64 * KIB)
+
+
+def test_many_tiny_reads_in_a_small_object(gs):
+    data, chance = noise(300_000), random.Random(0)
+    with gs.fs.open(gs.seeded("f", data), "rb") as file:
+        for at in (chance.randrange(300_000) for _ in range(10_000)):
+            assert (file.seek(0, io.SEEK_END), file.seek(at), file.read(5)) == (
+                300_000,
+                at,
+                data[at : at + 5],
+            )
+    assert gs.requests == 2
+
+
+def test_scattered_pieces_fetch_little_and_are_kept(gs):
+    data, offsets = noise(32 * MIB), random.Random(1).sample(range(MIB, 31 * MIB, MIB), 10)
+    with gs.filesystem(prefetch="sequential").open(gs.seeded("f", data), "rb") as file:
+        for at in offsets * 3:
+            file.seek(at + 999)
+            assert file.read(150_000) == data[at + 999 :][:150_000]
+    assert gs.requests == 11
+    assert gs.fetched <= 11 * 256 * KIB
+
+
+def test_a_scan_runs_ahead_in_parallel_and_fetches_each_byte_once(gs):
+    data, barrier = noise(24 * MIB), threading.Barrier(2, timeout=30)
+    url = gs.seeded("f", data)
+    together = lambda request, handle: (barrier.wait(), handle(request))[1]  # noqa: E731
+    gs.server.inject(
+        together, times=2, when=lambda request: not request.headers["range"].startswith("bytes=0-")
+    )
+    assert scan(gs.fs, url, 8 * KIB) == data
+    assert gs.fetched == len(data)
+    assert gs.requests <= 50
+
+
+def test_a_stampede_fetches_each_byte_once(remote):
+    data = noise(8 * MIB)
+    url, fs = remote.seeded("f", data), remote.filesystem(metadata_ttl=60)
+    assert race(16, lambda _: scan(fs, url) == data) == [True] * 16
+    assert remote.fetched == fs.stats()["bytes_fetched"] == len(data)
+    assert fs.stats()["bytes_read"] == 16 * len(data)
+
+
+@pytest.mark.parametrize(
+    "offsets",
+    [
+        range(16 * MIB - 100_000, 0, -100_000),
+        [base + at for at in range(0, 8_000_000, 100_000) for base in (0, 8 * MIB)],
+    ],
+    ids=["backward", "two regions"],
+)
+def test_other_streams_are_seen(gs, offsets):
+    data, fs = noise(16 * MIB), gs.filesystem(prefetch="sequential")
+    with fs.open(gs.seeded("f", data), "rb") as file:
+        for at in offsets:
+            file.seek(at)
+            assert file.read(100_000) == data[at : at + 100_000]
+    assert gs.requests < len(offsets) / 3
+    assert gs.fetched <= len(data)
+
+
+def test_a_hot_set_survives_a_large_scan(gs):
+    fs = gs.filesystem(cache_bytes=8 * MIB, metadata_ttl=600)
+    hot, large = gs.seeded("hot", noise(3 * MIB)), gs.seeded("large", noise(40 * MIB))
+    assert [len(scan(fs, url)) for url in (hot, large, hot)] == [3 * MIB, 40 * MIB, 3 * MIB]
+    assert gs.fetched == 43 * MIB
+
+
+def test_a_read_larger_than_the_cache(gs):
+    fs = gs.filesystem(cache_bytes=MIB)
+    assert fs.read_bytes(gs.seeded("f", noise(12 * MIB))) == noise(12 * MIB)
+    assert gs.fetched == 12 * MIB
+    assert fs.stats()["cached_bytes"] <= MIB
+
+
+def test_a_slow_consumer_holds_prefetch_back_and_waste_is_counted(gs):
+    fs = gs.filesystem(cache_bytes=16 * MIB)
+    with fs.open(gs.seeded("f", noise(40 * MIB)), "rb") as file:
+        for _ in range(16):
+            file.read(128 * KIB)
+        settle(fs)
+        assert 3 * MIB < gs.fetched <= 6.5 * MIB
+    fs.invalidate()
+    assert fs.stats()["wasted_prefetch_bytes"] == gs.fetched - 2 * MIB
+
+
+@pytest.mark.parametrize(("prefetch", "is_promoted"), [(True, True), ("sequential", False), (False, False)])
+def test_a_busy_random_reader_gets_the_whole_file(gs, slow_misses, prefetch, is_promoted):
+    fs = gs.filesystem(prefetch=prefetch)
+    with fs.open(gs.seeded("f", noise(16 * MIB)), "rb") as file:
+        for index in (9, 3, 12, 6, 14):
+            file.read_at(index * MIB, 10)
+        settle(fs)
+    assert gs.fetched == (16 * MIB if is_promoted else (256 + 5 * 64) * KIB)
+
+
+def test_hdf5_fetches_no_block_twice(gs, slow_misses):
+    packed = io.BytesIO()
+    with h5py.File(packed, "w") as out:
+        for index in range(60):
+            out.create_dataset(f"v{index}", data=np.full((128, 128), index), chunks=(32, 32))
+    with gs.fs.open(gs.seeded("f.h5", packed.getvalue()), "rb") as file, h5py.File(file) as root:
+        assert sum(data[100, 100] for data in root.values()) == sum(range(60))
+    assert gs.requests < 30
+    assert gs.fetched <= len(packed.getvalue())
+
+
+@pytest.fixture(scope="module")
+def parquet():
+    rng, packed = np.random.default_rng(0), io.BytesIO()
+    table = pa.table(
+        {"day": np.arange(400_000) // 50_000} | {f"c{index}": rng.random(400_000) for index in range(8)}
+    )
+    pq.write_table(table, packed, row_group_size=50_000, use_dictionary=False)
+    return table, packed.getvalue()
+
+
+def test_a_parquet_column_is_predicted_in_the_next_row_groups(gs, parquet):
+    with gs.fs.open(gs.seeded("f", parquet[1]), "rb") as file:
+        reader = pq.ParquetFile(file)
+        reader.read_row_group(0, ["c2"])
+        settle(gs.fs)
+        requests = gs.requests
+        assert reader.read(["c2"]) == parquet[0].select(["c2"])
+    assert gs.requests == requests
+    assert gs.fetched < 1.5 * 8 * 400_000
+
+
+def test_one_parquet_row_group_fetches_no_others(gs, parquet):
+    with gs.fs.open(gs.seeded("f", parquet[1]), "rb") as file:
+        assert pq.ParquetFile(file).read_row_group(3, ["c2"]) == parquet[0].select(["c2"]).slice(
+            150_000, 50_000
+        )
+        settle(gs.fs)
+    assert gs.fetched < MIB
+
+
+def test_a_file_that_only_ends_like_parquet(gs):
+    data = noise(4 * MIB) + (100).to_bytes(4, "little") + b"PAR1"
+    with gs.fs.open(gs.seeded("f", data), "rb") as file:
+        assert (file.read_at(-8, 8), file.read_at(MIB, MIB)) == (data[-8:], data[MIB : 2 * MIB])
+
+
+def test_others_changes_show_within_the_ttl(remote):
+    url, fs, now = remote.seeded("f", b"old"), remote.filesystem(metadata_ttl=5), [0.0]
+    entries = fs._engine.locate(url).backend.metadata.entries
+    entries._clock = lambda: now[0]
+    entries.clear()
+    assert fs.read_bytes(url) == b"old"
+    remote.put("f", b"newer")
+    assert fs.read_bytes(url) == b"old"
+    now[0] = 5.1
+    assert (fs.read_bytes(url), fs.stat(url).size) == (b"newer", 5)
+    remote.put("f", b"forced")
+    fs.invalidate(url)
+    assert fs.read_bytes(url) == b"forced"
+
+
+def test_own_changes_show_at_once_in_every_filesystem(cloud):
+    url, other = cloud.seeded("d/f", b"old"), cloud.filesystem(metadata_ttl=600)
+    assert (other.read_bytes(url), other.isdir(cloud.url("d"))) == (b"old", True)
+    cloud.fs.write_bytes(url, b"new")
+    assert other.read_bytes(url) == b"new"
+    cloud.fs.remove(url)
+    assert (other.exists(url), other.exists(cloud.url("d"))) == (False, False)
+
+
+def test_absence_is_never_cached(gs):
+    gs.put("a", b"")
+    assert (gs.fs.listdir(gs.root), gs.fs.exists(gs.url("new"))) == (["a"], False)
+    assert gs.fs.read_bytes(gs.seeded("new", b"here")) == b"here"
+
+
+@pytest.mark.parametrize("mode", ["rb", "r"])
+def test_a_handle_moves_on_until_it_has_given_something(remote, mode):
+    url, fs = remote.seeded("f", b"old"), remote.filesystem(metadata_ttl=600)
+    fs.stat(url)
+    with fs.open(url, mode) as silent, fs.open(url, mode) as pinned:
+        assert pinned.info.size == 3
+        remote.put("f", b"a longer one")
+        assert len(silent.read()) == silent.info.size == 12
+        with pytest.raises(modfs.FileChangedError):
+            pinned.read()
+
+
+def test_a_whole_read_restarts_by_itself(remote):
+    url = remote.seeded("f", b"a" * 3 * MIB)
+    remote.server.inject(lambda request, handle: (handle(request), remote.put("f", b"b" * 4 * MIB))[0])
+    assert remote.fs.read_bytes(url) == b"b" * 4 * MIB
+
+
+@pytest.mark.parametrize("name", ["x.gz", "x.txt"])
+def test_content_encoding_is_undone_once_and_only_when_asked(remote, name):
+    text = noise(300_000).hex()
+    packed = gzip.compress(text.encode())
+    url, fs = remote.seeded(name, packed, "gzip"), remote.fs
+    assert fs.read_bytes(url, 290_000, 99) == packed[290_000:290_099]
+    assert (fs.read_bytes(url), fs.stat(url).size) == (packed, len(packed))
+    assert (
+        fs.read_text(url)
+        == fs.read_text(url, compression="infer")
+        == fs.read_text(url, compression="gzip")
+        == text
+    )
+    with fs.open(url, "rb", compression="infer") as file:
+        assert (file.read_at(10, 4), file.read(4), file.seek(-4, 2)) == (
+            text[10:14].encode(),
+            text[:4].encode(),
+            599_996,
+        )
+
+
+def test_an_encoding_that_cannot_be_undone(gs):
+    with pytest.raises(io.UnsupportedOperation, match="'br'"):
+        gs.fs.read_text(gs.seeded("f", b"\x1b", "br"))
+
+
+def test_inflated_bytes_are_never_filed_under_stored_offsets(gs):
+    text = noise(300_000).hex().encode()
+    url = gs.seeded("x.gz", packed := gzip.compress(text), "gzip")
+
+    def inflate(request, handle):
+        del request.headers["accept-encoding"]
+        return handle(request)
+
+    gs.server.inject(inflate, times=2)
+    assert gs.fs.read_bytes(url, 100, 10) == text[100:110]
+    assert gs.fs.read_text(url, compression="infer") == text.decode()
+    assert gs.fs.read_bytes(url) == packed
+
+
+@pytest.mark.parametrize("codec", ["gzip", "bz2", "xz", "zstd"])
+def test_a_truncated_archive_is_an_error(mem, codec):
+    modfs.write_text(url := mem.url("f"), noise(9999).hex(), compression=codec)
+    assert modfs.read_text(url, compression=codec) == noise(9999).hex()
+    modfs.write_bytes(url, modfs.read_bytes(url)[:-20])
+    with pytest.raises(EOFError):
+        modfs.read_text(url, compression=codec)
+
+
+def test_a_read_needs_no_other_permission(cloud):
+    url = cloud.seeded("f", b"data")
+    cloud.server.inject(faults.status(403), when=lambda request: not is_download(request), times=99)
+    assert cloud.fs.read_bytes(url) == b"data"
+    assert not any(map(is_listing, cloud.server.log))
+    with pytest.raises(FileNotFoundError):
+        cloud.fs.read_bytes(cloud.url("no"))
+
+
+def test_missing_object_missing_bucket_and_refusal_differ(cloud):
+    with pytest.raises(FileNotFoundError, match="No such file"):
+        cloud.fs.open(cloud.url("no"))
+    for call in (cloud.fs.open, cloud.fs.stat, cloud.fs.listdir, lambda url: cloud.fs.write_bytes(url, b"")):
+        with pytest.raises(FileNotFoundError, match="No such bucket"):
+            call(f"{cloud.scheme}://no-bucket/f")
+    cloud.server.inject(faults.status(403))
+    with pytest.raises(PermissionError, match=cloud.url("no")):
+        cloud.fs.open(cloud.url("no"))
+
+
+def test_requests_are_logged_and_counted(remote, caplog):
+    url = remote.seeded("f", b"data")
+    with caplog.at_level(logging.DEBUG, "modfs"):
+        remote.fs.read_bytes(url)
+    assert [record.message.split()[:3] for record in caplog.records] == [["GET", "bytes=0-1048575", "206"]]
+    assert remote.fs.stats()["requests"] == 1
