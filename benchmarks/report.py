@@ -2,11 +2,12 @@
 
     python report.py [PART ...]
 
-The parts are core, data, networks, uploads, disk, local, scale and transports. "core" also draws the chart.
+The parts are http, tls, data, networks, uploads, disk, local, scale and transports. "tls" draws the chart.
 """
 
 from __future__ import annotations
 
+import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
@@ -20,6 +21,7 @@ from run import Row, Table, measure, median_run, serve
 from workloads import CORE, OTHER
 
 CHART = Path(__file__).parents[1] / "docs/benchmarks.svg"
+RUNS = int(os.environ.get("BENCH_RUNS", "3"))
 OURS = ("modfs-gs", "modfs-s3")
 # The fastest of all the peers. `run.py -c ...` shows the others, some of which take minutes.
 BEST_PEER = {
@@ -45,9 +47,9 @@ NARROW = (
 
 
 def timed(workload: str, name: str, endpoint: str, limit: float = 60, folder: str | None = None) -> Row:
-    """A short run is noisy, so it is the median of three. A long one is bound by the network."""
+    """A short run is noisy, so it is the median of several. A long one is bound by the network."""
     rows = [median_run(workload, name, endpoint, 1, limit, folder)]
-    while len(rows) < 3 and rows[0].get("s", 99) < 2.5 and "error" not in rows[-1]:
+    while len(rows) < RUNS and rows[0].get("s", 99) < 2.5 and "error" not in rows[-1]:
         rows.append(median_run(workload, name, endpoint, 1, limit, folder))
     return rows[-1] if "error" in rows[-1] else sorted(rows, key=lambda row: row["s"])[len(rows) // 2]
 
@@ -66,22 +68,26 @@ def speed_up(peer: Row, ours: Row) -> float:
     return float(peer.get("s", 0) / ours["s"]) if "s" in ours else 0.0
 
 
-def core() -> None:
-    tables: dict[str, Table] = {}
-    for title, tls in (("HTTP", False), ("TLS", True)):
-        with serve(tls) as endpoint:
-            table = tables[title] = {
-                w: {c: timed(w, c, endpoint) for c in (BEST_PEER[w], *OURS)} for w in CORE
-            }
-        rows = []
-        for workload, results in table.items():
-            peer = results[BEST_PEER[workload]]
-            ratios = " / ".join(f"{speed_up(peer, results[name]):.2f}" for name in OURS)
-            rows.append(
-                [workload, BEST_PEER[workload], cell(peer), *(cell(results[name]) for name in OURS), ratios]
-            )
-        show(title, ["Workload", "Best peer", "Its run", *OURS, "Speed-up"], rows)
-    draw(tables["TLS"])
+def _beside_the_best(title: str, *, tls: bool) -> Table:
+    with serve(tls) as endpoint:
+        table = {w: {c: timed(w, c, endpoint) for c in (BEST_PEER[w], *OURS)} for w in CORE}
+    rows = []
+    for workload, results in table.items():
+        peer = results[BEST_PEER[workload]]
+        ratios = " / ".join(f"{speed_up(peer, results[name]):.2f}" for name in OURS)
+        rows.append(
+            [workload, BEST_PEER[workload], cell(peer), *(cell(results[name]) for name in OURS), ratios]
+        )
+    show(title, ["Workload", "Best peer", "Its run", *OURS, "Speed-up"], rows)
+    return table
+
+
+def http() -> None:
+    _beside_the_best("HTTP", tls=False)
+
+
+def tls() -> None:
+    draw(_beside_the_best("TLS", tls=True))
 
 
 def draw(table: Table) -> None:
@@ -156,7 +162,7 @@ def disk() -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    **{part.__name__: part for part in (core, data, networks, uploads, disk)},
+    **{part.__name__: part for part in (http, tls, data, networks, uploads, disk)},
     **{module.__name__: module.main for module in (local, scale, transports)},
 }
 

@@ -18,6 +18,7 @@ from modfs._settings import KIB, MIB
 
 _REGION = 32 * MIB
 _SPARE_BYTES = 64 * MIB  # free slots beyond this go back to the system
+_TAKES_PER_SORT = 8
 _WORTH_A_CALL = 256 * KIB  # giving up the GIL costs more than a shorter copy
 
 
@@ -33,7 +34,7 @@ class _Arena:
     """Takes no lock, as slots are freed by finalizers."""
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self._size, self._takes = size, 0
         warm = self._warm = collections.deque[tuple[mmap.mmap, int]]()
         cold = self._cold = collections.deque[tuple[mmap.mmap, int]]()
         spare, advice = _SPARE_BYTES // size, mmap.MADV_DONTNEED
@@ -49,7 +50,18 @@ class _Arena:
             "Slot", (ctypes.c_ubyte * size,), {"__del__": free, "__slots__": ("home",)}
         )
 
+    def _sort(self) -> None:
+        """Requests finish out of order, which over a long scan would shuffle the slots into runs of one."""
+        homes = []
+        with contextlib.suppress(IndexError):
+            while True:
+                homes.append(self._warm.popleft())
+        self._warm.extend(sorted(homes, key=lambda home: (id(home[0]), home[1])))
+
     def take(self, most: int) -> Run:
+        self._takes += 1
+        if self._takes % _TAKES_PER_SORT == 0:
+            self._sort()
         while True:
             free = self._warm or self._cold
             try:
