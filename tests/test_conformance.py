@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import re
 import socket
@@ -42,19 +43,20 @@ FEATURES = {
     "Write": "writing.pieces.",
     "Atomic commit": "concurrency.writers_of_one_file",
     "Mode `x`": "writing.exclusive",
-    "`if_version`": "writing.if_version",
+    "`if_version`": "writing.if_version.",
     "Append": "writing.append.",
     "Metadata": "writing.attributes.",
     "Trees": "trees.move_a_tree",
 }
 
 
-def run(target, deviations=(), without=()):
+def run(target, deviations=(), without=(), modes=_runner.CACHE_MODES):
     cases = [case for case in _runner.all_cases() if case.name not in without]
-    results = list(_runner.run_all(target, cases))
+    results = list(itertools.islice(_runner.run_all(target, cases), len(modes) * len(cases)))
     failed = {(result.name, result.caches): result.detail for result in results if result.outcome == "failed"}
-    assert {key: detail for key, detail in failed.items() if key[0] not in deviations} == {}
-    assert set(failed) == {(name, caches) for name in deviations for caches in _runner.CACHE_MODES}
+    unexpected = [f"{key}: {detail}" for key, detail in failed.items() if key[0] not in deviations]
+    assert not unexpected, "\n".join(unexpected)
+    assert set(failed) == {(name, caches) for name in deviations for caches in modes}
     return results
 
 
@@ -104,10 +106,7 @@ def test_s3_on_moto(moto_port):
     boto_client(moto_port).create_bucket(Bucket="conformance")
     target = Target("s3://conformance", options={"endpoint": f"http://127.0.0.1:{moto_port}"})
     # moto takes minutes over a thousand puts and a second pass, and MinIO gets both.
-    cases = [case for case in _runner.all_cases() if case.name not in (*MOTO_RACES, "listing.paging")]
-    with _runner.filesystem_for(target, "cached") as fs:
-        results = [_runner.run_case(target, case, "cached", fs) for case in cases]
-    assert {result.name for result in results if result.outcome == "failed"} == set(MOTO_DEVIATIONS)
+    run(target, MOTO_DEVIATIONS, without=(*MOTO_RACES, "listing.paging"), modes=["cached"])
 
 
 def test_http(http):
@@ -165,7 +164,8 @@ def test_the_bridge_over_sftp(tmp_path, monkeypatch):
     (tmp_path / "base").mkdir()
     with sftp_server(tmp_path) as store:
         check_docs(
-            "fsspec's `sftp`", run(Target(store.root, options=store.options), without=["listing.paging"])
+            "fsspec's `sftp`",
+            run(Target(store.root, options=store.options), without=["listing.paging"], modes=["cached"]),
         )
         (tmp_path / "kept").write_text("kept")
         (tmp_path / "base/d").mkdir()

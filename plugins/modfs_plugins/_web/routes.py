@@ -105,14 +105,17 @@ class Route:
         if not (self._waiting and self._hand_over(connection)):
             self.idle.append((connection, time.monotonic()))
 
-    def _take_idle(self) -> Socket | None:
+    def _take_idle(self, is_repeatable: bool) -> Socket | None:
         while self.idle:
             try:
                 connection, since = self.idle.pop()
             except IndexError:
                 break
             idle = time.monotonic() - since
-            if idle < _JUST_USED_SECONDS or (idle < _IDLE_SECONDS and connection.is_reusable()):
+            # A write on a dead connection would be left in doubt, so only a read may skip the check.
+            if (is_repeatable and idle < _JUST_USED_SECONDS) or (
+                idle < _IDLE_SECONDS and connection.is_reusable()
+            ):
                 return connection
             connection.close()
         return None
@@ -131,8 +134,8 @@ class Route:
                 self._waiting.remove(signal)
         return None
 
-    def acquire(self, timeout: float) -> Socket:
-        connection = self._take_idle()
+    def acquire(self, timeout: float, is_repeatable: bool) -> Socket:
+        connection = self._take_idle(is_repeatable)
         if connection is None and self._tls and self._handshakes >= self._max_handshakes:
             connection = self._wait()
         if connection is None:

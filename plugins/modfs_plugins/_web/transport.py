@@ -84,7 +84,7 @@ class Transport:
             self._context.record_request(f"{method} {headers.get('Range', '-')} {outcome} {shown}")
 
     def _exchange(self, route: Route, method: str, parts: Body, timeout: float) -> Response:
-        connection = route.acquire(timeout)
+        connection = route.acquire(timeout, method == "GET")
         try:
             try:
                 for part in parts:
