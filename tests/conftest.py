@@ -106,7 +106,14 @@ def s3_store(port):
         store.keys = lambda: [
             item["Key"] for item in client.list_objects_v2(Bucket=bucket).get("Contents", [])
         ]
-        store.unfinished = lambda: len(client.list_multipart_uploads(Bucket=bucket).get("Uploads", []))
+
+        def uploads():
+            return {
+                each["UploadId"] for each in client.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
+            }
+
+        others = uploads()  # MinIO also lists those of other buckets
+        store.unfinished = lambda: len(uploads() - others)
         yield store
 
 

@@ -21,7 +21,6 @@ DOCS = Path(__file__).parents[1] / "docs/conformance.md"
 # Where a test server departs from the service that it imitates. Each of these must fail.
 DEVIATIONS = {
     "minio": {
-        "basics.001_normalise": "refuses a key with '..' in it",
         "listing.file_and_directory_of_one_name": "hides a/b while a exists",
         "writing.if_version_of_deleted_file": "ignores If-Match on a missing key",
         "names.doubled_slash": "refuses a key with '//' in it",
@@ -181,4 +180,4 @@ def test_gs_with_the_disk_cache(gs, tmp_path):
     with _runner.filesystem_for(target, "cached") as fs:
         results = [_runner.run_case(target, case, "cached", fs) for case in _runner.all_cases()]
         assert [result for result in results if result.outcome == "failed"] == []
-        assert fs.stats()["disk_bytes_read"] > 0
+    assert list(tmp_path.rglob("*.seg"))

@@ -210,6 +210,8 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         if not autocommit and "r" not in mode:
             raise io.UnsupportedOperation("modfs does not take part in fsspec transactions")
         filesystem, url = self._resolve(path) if "r" in mode else self._for_writing(path)
+        if "x" in mode and filesystem.isfile(url):  # fsspec wants this at open; close still enforces it
+            raise os_error(errno.EEXIST, url)
         attributes = {name: kwargs[name] for name in ("content_type", "metadata") if kwargs.get(name)}
         file = filesystem.open(url, mode, **attributes)
         if type(file) is Reader:

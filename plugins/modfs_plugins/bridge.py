@@ -140,7 +140,8 @@ class _Bridge:
         with self.borrow(path) as (filesystem, inner):
             if not _is_link(filesystem, inner) and _stat(filesystem, inner).is_dir:
                 raise IsADirectoryError
-            filesystem.rm_file(inner)
+            # On SFTP, rm_file would take a link to a directory for the directory.
+            getattr(getattr(filesystem, "ftp", None), "remove", filesystem.rm_file)(inner)
 
     def mkdir(self, path: str) -> None:
         with self.borrow(path) as (filesystem, inner):
