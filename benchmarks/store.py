@@ -28,6 +28,7 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -126,7 +127,14 @@ class Store(ThreadingHTTPServer):
             super().handle_error(request, client_address)
 
 
+class Headers(HTTPMessage):
+    def get_content_maintype(self) -> str:
+        """For "multipart", the parser would compile a regular expression per upload, which no store does."""
+        return "application"
+
+
 class Handler(BaseHTTPRequestHandler):
+    MessageClass = Headers
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     server: Store

@@ -22,7 +22,7 @@ PART = 4 * MIB
 
 
 def ours() -> Get:
-    context: Any = SimpleNamespace(timeout=30, record_request=len)
+    context: Any = SimpleNamespace(timeout=30, record_request=len, submit=ThreadPoolExecutor(64).submit)
     transport = Transport(context)
     return lambda url, headers: sum(map(len, transport.request("GET", url, headers)))
 

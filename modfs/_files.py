@@ -19,7 +19,8 @@ from modfs._errors import FileChangedError, changed, os_error
 from modfs._info import Info
 from modfs._layers.backend import Place
 from modfs._layers.download import MAX_RESTARTS
-from modfs._ops import CopyRequest, WriteRequest
+from modfs._layers.overlap import SMALL_BODY
+from modfs._ops import CopyRequest, Pending, WriteRequest
 from modfs._reading import handles
 from modfs._reading.remote import RemoteFile
 from modfs._settings import MIB
@@ -218,6 +219,19 @@ def _on_server(op: str, source: Place, target: Place, request: CopyRequest) -> b
             )  # raises with the right URL if the source is what is missing
         raise
     return True
+
+
+def start_copy(source: Place, target: Place, info: Info) -> Pending[Info] | None:
+    """Sends a small local file over whatever is at the target, if the target's plugin can do so at once."""
+    is_small = info.version is not None and info.size is not None and info.size <= SMALL_BODY
+    if not (is_small and source.backend.is_native and target.backend.driver.has("start_write")):
+        return None
+    if info.content_encoding or source.backend.traits.attributes:  # the listing may lack some of them
+        return None
+    request = WriteRequest()
+    check_request(target, request)
+    with _open_stored(source, info.version) as reader:
+        return target.backend.driver.start("start_write", target.path, request, reader.readall())
 
 
 def _stream(

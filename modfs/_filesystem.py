@@ -10,14 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from typing import Any, Self
 
-from modfs import _files, _glob, _settings, _tree, _urls
+from modfs import _files, _glob, _settings, _tree, _tree_copy, _urls
 from modfs._engine import Engine
 from modfs._errors import ABSENT, FileChangedError
 from modfs._files import Unset, condition
 from modfs._info import Info
 from modfs._layers.download import MAX_RESTARTS
 from modfs._ops import Buffer, Plugin, WriteRequest
-from modfs._reading import batches
+from modfs._reading import batches, many
 from modfs._urls import Url
 from modfs._writing.sink import check_request
 
@@ -150,7 +150,7 @@ class FileSystem:
         """Yields each file's bytes in order, reading ahead concurrently within bounded memory."""
         if isinstance(urls, str | bytes | os.PathLike):
             raise TypeError("read_many takes several URLs; use read_bytes for one")
-        return batches.read_many(map(self._engine.locate, urls))
+        return many.read_many(map(self._engine.locate, urls))
 
     def memory_map(self, url: Url) -> memoryview:
         """Maps a file read-only. A remote one is mapped from a temporary copy."""
@@ -282,15 +282,17 @@ class FileSystem:
         ``progress`` is called in this thread with the Info of each source file once it is copied.
         """
         source, target = self._engine.locate(src), self._engine.locate(dst)
-        _tree.check_copy(source, target)
-        tree = _tree.plan(source)
-        _tree.copy_plan(
+        _tree_copy.check_copy(source, target)
+        tree = _tree_copy.plan(source)
+        _tree_copy.copy_plan(
             self._engine, source, target, tree, overwrite=overwrite, progress=progress, executor=executor
         )
 
     def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
         """Moves a file or a directory. It deletes nothing that was not copied."""
-        _tree.rename(self._engine, self._engine.locate(src), self._engine.locate(dst), overwrite=overwrite)
+        _tree_copy.rename(
+            self._engine, self._engine.locate(src), self._engine.locate(dst), overwrite=overwrite
+        )
 
     # Control
 

@@ -17,6 +17,8 @@ from modfs._urls import as_directory
 
 MAX_SEGMENTS, MAX_WILDCARDS = 256, 256
 
+_CONNECTIONS = 8
+
 _MAGIC = re.compile(r"[*?[]")
 _ESCAPED = re.compile(r"\[([*?[])\]")
 _LITERAL_START = re.compile(r"(?:\[[*?[]\]|[^*?[])*")
@@ -58,6 +60,8 @@ def glob(engine: Engine, pattern: Place) -> list[str]:
         if is_literal and not is_last:
             directories = [f"{directory}{literal}/" for directory in directories]
             continue
+        if segment != "**" and not is_last and directories:  # each match here is a request at the next step
+            backend.driver.warm_up(directories[0], _CONNECTIONS)
         step: Callable[[str], list[str]]
         if is_literal:
             step, directories = search.existing, [directory + literal for directory in directories]

@@ -15,6 +15,7 @@ API_VERSION = 1
 
 Buffer = bytes | bytearray | memoryview
 _Result = TypeVar("_Result")
+_Reply_co = TypeVar("_Reply_co", covariant=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,6 +148,19 @@ class BufferedUpload(Upload):
         self._buffer.close()
 
 
+class Pending(Protocol[_Reply_co]):
+    """A request that has been sent. It ends with a ``result``, an error from that, or ``close``."""
+
+    def fileno(self) -> int:
+        """A descriptor that becomes readable when there is more of the reply."""
+
+    def result(self) -> _Reply_co | None:
+        """The reply, or None until more has come. After an error, the core turns to the plain ops."""
+
+    def close(self) -> object:
+        """Gives the request up."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     """What the slots cannot say."""
@@ -200,6 +214,10 @@ class Ops:
     rename: Callable[[str, str, CopyRequest], object] | None = None
     append: Callable[[str, AppendRequest], Upload] | None = None
     delete_many: Callable[[Sequence[str]], Mapping[str, OSError]] | None = None
+    # Fast paths for many requests at once. None of them may wait for the network.
+    start_read: Callable[[str, ReadRequest], Pending[Download] | None] | None = None
+    start_write: Callable[[str, WriteRequest, bytes], Pending[Info] | None] | None = None
+    warm_up: Callable[[str, int], object] | None = None
     # Life cycle
     close: Callable[[], object] | None = None
     after_fork: Callable[[], object] | None = None

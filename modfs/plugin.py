@@ -13,6 +13,7 @@ from modfs._ops import (
     ListRequest,
     Ops,
     Page,
+    Pending,
     Plugin,
     ReadRequest,
     Traits,
@@ -22,6 +23,6 @@ from modfs._ops import (
 
 __all__ = [
     "API_VERSION", "AppendRequest", "BufferedUpload", "Context", "CopyRequest", "DeleteRequest", "Download",
-    "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Plugin", "PluginError", "ReadRequest",
-    "Traits", "TransientError", "Upload", "WriteRequest",
+    "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Pending", "Plugin", "PluginError",
+    "ReadRequest", "Traits", "TransientError", "Upload", "WriteRequest",
 ]  # fmt: skip

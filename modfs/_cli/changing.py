@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
-from modfs import _files, _pool, _tree
+from modfs import _files, _pool, _tree, _tree_copy
 from modfs._cli.console import Console
 from modfs._errors import os_error
 from modfs._info import Info
@@ -64,12 +64,14 @@ def _pairs(console: Console) -> list[tuple[str, str]]:
     return list(zip(sources, targets, strict=True))
 
 
-def _copy_tree(console: Console, source: Place, target: Place, plan: _tree.Plan, *, overwrite: bool) -> None:
+def _copy_tree(
+    console: Console, source: Place, target: Place, plan: _tree_copy.Plan, *, overwrite: bool
+) -> None:
     with (
         _executor(console.args.dask) as executor,
         console.progress(sum(info.size or 0 for _, info in plan.files)) as bar,
     ):
-        _tree.copy_plan(
+        _tree_copy.copy_plan(
             console.fs._engine, source, target, plan,
             overwrite=overwrite, progress=lambda info: bar.update(info.size or 0), executor=executor,
         )  # fmt: skip
@@ -90,8 +92,8 @@ def cp(console: Console) -> None:
             with console.progress(info.size) as bar:
                 _files.copy(*places, overwrite=overwrite, on_bytes=bar.update)
         elif console.args.recursive:
-            _tree.check_copy(*places)
-            _copy_tree(console, *places, _tree.plan(places[0]), overwrite=overwrite)
+            _tree_copy.check_copy(*places)
+            _copy_tree(console, *places, _tree_copy.plan(places[0]), overwrite=overwrite)
         else:
             raise os_error(errno.EISDIR, source, "is a directory; use -r")
         _report(console, "copy", source, target)
@@ -138,7 +140,7 @@ def _has_changed(console: Console, source: str, target: str, new: Info, old: Inf
     return True
 
 
-def _behind_links(wanted: _tree.Plan, source: Place, target: Place) -> set[str]:
+def _behind_links(wanted: _tree_copy.Plan, source: Place, target: Place) -> set[str]:
     """The names in the target where links, on either side, really keep the source's files."""
     root, names = as_directory(target.backend.real_path(target.path)), []
     for place in (target, source) if _files.is_same_store(source, target) else (target,):
@@ -146,18 +148,18 @@ def _behind_links(wanted: _tree.Plan, source: Place, target: Place) -> set[str]:
             real = place.backend.real_path(as_directory(place.path) + name) + "/" * name.endswith("/")
             if real.startswith(root):
                 names.append(real[len(root) :])
-    return _tree.Plan([], names).directories()
+    return _tree_copy.Plan([], names).directories()
 
 
 def sync(console: Console) -> None:
     args, fs = console.args, console.fs
     source, target = fs._engine.locate(args.source), fs._engine.locate(args.target)
-    _tree.check_copy(source, target)
-    if args.delete and _tree.is_inside(source, target):
+    _tree_copy.check_copy(source, target)
+    if args.delete and _tree_copy.is_inside(source, target):
         raise os_error(errno.EINVAL, target.url, "--delete would delete the source, which lies inside it")
-    wanted = _tree.plan(source)
+    wanted = _tree_copy.plan(source)
     is_there = fs.isdir(as_directory(args.target))
-    present = _tree.plan(target, follow_links=False) if is_there else _tree.Plan([], [])
+    present = _tree_copy.plan(target, follow_links=False) if is_there else _tree_copy.Plan([], [])
     sources, targets, known = as_directory(source.url), as_directory(target.url), dict(present.files)
 
     def is_due(entry: tuple[str, Info]) -> bool:
@@ -171,7 +173,7 @@ def sync(console: Console) -> None:
     ]
     folders = sorted(set(wanted.folders) - present.directories())
     if not args.dry_run and (due or folders or not is_there):
-        _copy_tree(console, source, target, _tree.Plan(due, folders), overwrite=True)
+        _copy_tree(console, source, target, _tree_copy.Plan(due, folders), overwrite=True)
     for name, _ in sorted(due, key=lambda entry: entry[0]):
         _report(console, "copy", sources + name, targets + name, aloud=True)
     if args.delete:  # only now, when every copy has succeeded

@@ -15,7 +15,7 @@ from modfs._info import Info
 from modfs._layers.driver import Driver
 from modfs._layers.link import Link
 from modfs._layers.retry import Attempts
-from modfs._ops import Buffer, Download, ReadRequest
+from modfs._ops import Buffer, Download, Pending, ReadRequest
 from modfs._settings import GIB, MIB
 from modfs.cache._store import Room
 
@@ -47,17 +47,38 @@ class Downloader:
         self._driver = driver
         self.link = Link()
 
-    def first(self, path: str, start: int, stop: int) -> Opened:
-        """Fetches a range of whichever version is there."""
+    def start_first(self, path: str, stop: int) -> Pending[Download] | None:
+        request = ReadRequest(start=0, length=stop, timeout=self.timeout())
+        return self._driver.start("start_read", path, request)
+
+    def first(self, path: str, start: int, stop: int, reply: Download | None = None) -> Opened:
+        """Fetches a range of whichever version is there. ``reply`` is what ``start_first`` brought."""
+        if (
+            reply
+            and isinstance(data := reply.body, bytes)
+            and reply.span == (0, reply.info.size) == (start, len(data))
+        ):
+            self._driver.connection.counters.bytes_fetched += len(data)
+            return Opened(reply.info, data)
         attempts = self._driver.connection.attempts()
+
+        def attempt() -> Opened:
+            nonlocal reply
+            download, reply = reply, None
+            waited = self.link.latency
+            if download is None:
+                download, waited = self._ask(path, start, stop, None, attempts)
+            return self._first(path, range(start, stop), download, waited, attempts)
+
         for _ in range(MAX_RESTARTS):
             with contextlib.suppress(FileChangedError):  # between a cut body and its resumption
-                return attempts.run(lambda: self._first(path, start, stop, attempts))
+                return attempts.run(attempt)
         raise changed(self._driver.prefix + path, "the file keeps changing while it is read")
 
-    def _first(self, path: str, start: int, stop: int, attempts: Attempts) -> Opened:
-        download, waited = self._ask(path, start, stop, None, attempts)
-        info, parts = download.info, list[bytes]()
+    def _first(
+        self, path: str, wanted: range, download: Download, waited: float, attempts: Attempts
+    ) -> Opened:
+        start, stop, info, parts = wanted.start, wanted.stop, download.info, list[bytes]()
         with _closing_body(download):
             if info.is_dir:
                 raise os_error(errno.EISDIR, self._driver.prefix + path)
@@ -78,7 +99,8 @@ class Downloader:
                     raise
                 attempts.pause_or_raise(error)
         try:
-            parts.extend(map(bytes, self.chunks(path, info, start + sum(map(len, parts)), stop)))
+            if (reached := start + sum(map(len, parts))) < stop:
+                parts.extend(map(bytes, self.chunks(path, info, reached, stop)))
         except RangesIgnoredError:
             raise changed(self._driver.prefix + path, "the server stopped serving ranges") from None
         return Opened(info, b"".join(parts))
@@ -108,17 +130,23 @@ class Downloader:
                 may_straggle = may_straggle or isinstance(error, _StragglerError)
                 attempts.pause_or_raise(error)
 
+    def timeout(self, failures: int = 0) -> float:
+        """The first try is given up early, since a new connection usually cures a stall."""
+        return min(self._driver.connection.timeout, self.link.patience() * 8.0**failures)
+
+    def checked(self, op: str, path: str, reply: object) -> Download:
+        download = self._driver.expect(op, path, reply, Download)
+        self._driver.checked_info(op, path, download.info)
+        return download
+
     def _ask(
         self, path: str, start: int, stop: int, version: str | None, attempts: Attempts
     ) -> tuple[Download, float]:
-        driver = self._driver
-        # The first try is given up early, since a new connection usually cures a stall.
-        timeout = min(driver.connection.timeout, self.link.patience() * 8**attempts.failures)
+        timeout = self.timeout(attempts.failures)
         request = ReadRequest(start=start, length=stop - start, version=version, timeout=timeout)
         began = time.monotonic()
-        download = driver.expect("read", path, driver.once("read", path, path, request), Download)
+        download = self.checked("read", path, self._driver.once("read", path, path, request))
         waited = time.monotonic() - began
-        driver.checked_info("read", path, download.info)
         self.link.replied(waited)
         return download, waited
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 from modfs._errors import PluginError, label, os_error, unsupported
 from modfs._info import DIRECTORY, Info
 from modfs._layers.connection import Connection
-from modfs._ops import ListRequest, Page
+from modfs._ops import ListRequest, Page, Pending
 from modfs._urls import redact
 
 _Result = TypeVar("_Result")
@@ -67,6 +68,18 @@ class Driver:
     def call(self, op: str, path: str, /, *args: Any) -> Any:
         """Calls ``op(path, *args)`` until it gives an answer."""
         return self.connection.retry(lambda: self.once(op, path, path, *args))
+
+    def start(self, op: str, path: str, /, *args: Any) -> Pending[Any] | None:
+        """Calls ``start_read`` or ``start_write``, which may decline."""
+        pending: Pending[Any] | None = self.guarded(op, path, getattr(self.connection.ops, op), path, *args)
+        if pending is not None:
+            self.count(op, path)
+        return pending
+
+    def warm_up(self, path: str, requests: int) -> None:
+        if requests > 1 and (action := self.connection.ops.warm_up):
+            with contextlib.suppress(OSError):  # the requests themselves will report it
+                self.guarded("warm_up", path, action, path, requests)
 
     def expect(self, op: str, path: str, value: object, kind: type[_Result]) -> _Result:
         if not isinstance(value, kind):

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import collections
 import statistics
+import time
 
 from modfs._settings import KIB, MIB
+from modfs.cache._store import MAX_REQUEST
 
 _TYPICAL_LATENCY, _TYPICAL_RATE = 0.03, 50 * MIB
 _PARALLEL_GAIN = 8  # how much more than one connection a link is taken to carry, until it shows
+_UNHINDERED_RATE = 32 * MIB
 _SAMPLE_BYTES = 128 * KIB  # a shorter body says nothing about a rate
 _SAMPLE_SECONDS = 0.1
 _QUEUE_SECONDS = 0.15  # how long a reader's own miss may wait behind prefetch on a full link
@@ -25,13 +28,23 @@ class Link:
         self._rates: collections.deque[float] = collections.deque(maxlen=16)
         self._measured: float | None = None
         self._sample_start, self._sample_bytes, self._last_arrival = 0.0, 0, 0.0
-        self.saturated = False  # set while prefetch has more to ask than it may
+        self.latency, self._patience = _TYPICAL_LATENCY, _FIRST_PATIENCE
+        self._is_saturated = False
+
+    def set_saturated(self, is_saturated: bool) -> None:
+        """Prefetch has more to ask than it may. Only then does a low rate tell of the link."""
+        if is_saturated and not self._is_saturated:  # so drop the sample that began in easier times
+            self._sample_start, self._sample_bytes = time.monotonic() + self.latency, 0
+        self._is_saturated = is_saturated
 
     def replied(self, seconds: float) -> None:
         self._waits.append(seconds)
+        self.latency = min(self._waits.copy())
 
     def finished(self, size: int, seconds: float, longest_pause: float) -> None:
         self._pauses.append(longest_pause)
+        if max(4 * longest_pause, self._patience) > _LEAST_PATIENCE:
+            self._patience = max(_LEAST_PATIENCE, 4 * max(self._pauses.copy()))
         if size >= _SAMPLE_BYTES and seconds > 0:
             self._rates.append(min(size / seconds, 4 * _TYPICAL_RATE))
 
@@ -43,28 +56,29 @@ class Link:
         elapsed = now - self._sample_start
         if elapsed >= _SAMPLE_SECONDS and elapsed >= 2 * self.latency:
             rate, estimate = self._sample_bytes / elapsed, self.bandwidth
-            if rate > estimate or self.saturated:
+            if rate > estimate or self._is_saturated:
                 self._measured = max(rate, estimate / 2)
             self._sample_start, self._sample_bytes = now, 0
 
     @property
-    def latency(self) -> float:
-        return min(self._waits.copy(), default=_TYPICAL_LATENCY)
-
-    @property
     def bandwidth(self) -> float:
         """Bytes a second on all connections together."""
-        return self._measured or _PARALLEL_GAIN * max(self._rates.copy(), default=_TYPICAL_RATE)
+        if self._measured:
+            return self._measured
+        # A connection that is far slower than usual suggests that the link is the limit, not the store.
+        rate = max(self._rates.copy(), default=_TYPICAL_RATE)
+        return rate * min(_PARALLEL_GAIN, max(2, _PARALLEL_GAIN * rate / _UNHINDERED_RATE))
 
     def allowance(self) -> int:
         """The bytes in flight that fill the link without building a long queue on it."""
-        return max(MIB, int(self.bandwidth * max(_QUEUE_SECONDS, 3 * self.latency)))
+        bandwidth, seconds = self.bandwidth, max(_QUEUE_SECONDS, 3 * self.latency)
+        if bandwidth > 2 * _TYPICAL_RATE:  # many connections fill it, and each request takes time of its own
+            seconds += MAX_REQUEST / _TYPICAL_RATE
+        return max(MIB, int(bandwidth * seconds))
 
     def patience(self) -> float:
         """The silence after which a request counts as stalled, judging by its recent peers."""
-        if not self._pauses:
-            return _FIRST_PATIENCE
-        return max(_LEAST_PATIENCE, 4 * max(self._pauses.copy()))
+        return self._patience
 
     def is_straggler(self, size: int, seconds: float) -> bool:
         """Says whether a body that trickles in is far slower than its recent peers."""

@@ -36,8 +36,15 @@ class Namespace:
         except ABSENT:
             return False
 
+    def names_directory(self, path: str) -> bool:
+        """Says, without asking the store, whether the path can only name a directory."""
+        return False
+
     def check_file_name(self, path: str, *, creating: bool = False) -> None:
-        """Refuses a path that can only name a directory."""
+        if self.names_directory(path):
+            if not creating:
+                self.stat(path)
+            raise self.error(errno.EISDIR, path)
 
     def explain_absence(self, path: str, error: FileNotFoundError) -> OSError:
         """Returns what to raise when an op found no file at the path."""
@@ -74,11 +81,8 @@ class RealDirectories(Namespace):
             raise self.error(errno.ENOTDIR, path)
         return info
 
-    def check_file_name(self, path: str, *, creating: bool = False) -> None:
-        if path.endswith("/"):
-            if not creating:
-                self.stat(path)
-            raise self.error(errno.EISDIR, path)
+    def names_directory(self, path: str) -> bool:
+        return path.endswith("/")
 
     def is_protected(self, path: str) -> bool:
         return not self.real_path(path).strip("/")
@@ -153,7 +157,7 @@ class FlatDirectories(Namespace):
     def _is_root(self, path: str) -> bool:
         return "/" not in path.removesuffix("/") if self._buckets else not path
 
-    def _names_directory(self, path: str) -> bool:
+    def names_directory(self, path: str) -> bool:
         return path.endswith("/") or self._is_root(path)
 
     def _has_directory(self, path: str) -> bool:
@@ -162,7 +166,7 @@ class FlatDirectories(Namespace):
         return first is not None or self._is_root(path)
 
     def stat(self, path: str) -> Info:
-        if self._names_directory(path):
+        if self.names_directory(path):
             if not self._has_directory(path):
                 raise self.error(errno.ENOENT, path)
             return DIRECTORY
@@ -177,7 +181,7 @@ class FlatDirectories(Namespace):
 
     def is_file(self, path: str) -> bool:
         try:
-            return not self._names_directory(path) and not self._stat(path).is_dir
+            return not self.names_directory(path) and not self._stat(path).is_dir
         except FileNotFoundError:
             return False
 
@@ -186,12 +190,6 @@ class FlatDirectories(Namespace):
             return not self.is_file(path) and self._has_directory(path)
         except FileNotFoundError:
             return False
-
-    def check_file_name(self, path: str, *, creating: bool = False) -> None:
-        if self._names_directory(path):
-            if not creating:
-                self.stat(path)
-            raise self.error(errno.EISDIR, path)
 
     def explain_absence(self, path: str, error: FileNotFoundError) -> OSError:
         try:

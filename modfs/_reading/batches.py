@@ -1,11 +1,9 @@
-"""Reads that need no handle: one range, many ranges, many files."""
+"""Reads that need no handle: one range, or many ranges of one file."""
 
 from __future__ import annotations
 
 import bisect
-import contextlib
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from modfs import _pool
 from modfs._layers.backend import Place
@@ -14,16 +12,14 @@ from modfs._reading.remote import RemoteFile, checked_range, clamp
 from modfs._reading.snapshot import Snapshot
 from modfs._settings import KIB, MIB
 
-_FIRST_REQUEST = MIB
+FIRST_REQUEST = MIB
 _MERGE_GAP, _MERGE_LIMIT = 128 * KIB, 4 * MIB
-_FILES_AT_ONCE = 64
-_BYTES_AHEAD = 64 * MIB
 
 
 def _open_for(place: Place, start: int, length: int | None) -> RemoteFile:
     if start < 0:
         return RemoteFile.open(place, first=(0, 1))
-    wanted = _FIRST_REQUEST if length is None else min(max(1, length), _FIRST_REQUEST)
+    wanted = FIRST_REQUEST if length is None else min(max(1, length), FIRST_REQUEST)
     return RemoteFile.open(place, first=(start, start + wanted))
 
 
@@ -76,31 +72,3 @@ def read_ranges(place: Place, ranges: Iterable[tuple[int, int | None]]) -> list[
         results = file.use(read_all)
     place.backend.counters.bytes_read += sum(map(len, results))
     return results
-
-
-def read_many(places: Iterable[Place]) -> Iterator[bytes]:
-    """Workers read files whole while those not yet consumed stay small; the rest wait, opened."""
-    lock, ahead = threading.Lock(), 0
-
-    def begin(place: Place) -> tuple[bytes | RemoteFile | Place, int]:
-        nonlocal ahead
-        if not place.backend.is_cached:
-            return place, 0
-        with contextlib.ExitStack() as stack:
-            file = stack.enter_context(_open_for(place, 0, None))
-            size = file.size_hint() if file.size_hint() > _FIRST_REQUEST else 0
-            with lock:
-                if size and ahead + size > _BYTES_AHEAD:
-                    stack.pop_all()
-                    return file, 0
-                ahead += size
-            return file.readall(), size
-
-    for result, size in _pool.map_in_order(begin, places, _FILES_AT_ONCE):
-        if size:
-            with lock:
-                ahead -= size
-        if isinstance(result, RemoteFile):
-            with result:
-                result = result.readall()
-        yield read_bytes(result, 0, None) if isinstance(result, Place) else result

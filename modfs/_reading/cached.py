@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 from modfs._errors import PluginError
 from modfs._info import Info
 from modfs._layers.backend import Place
+from modfs._layers.link import Link
 from modfs._ops import Buffer
-from modfs._reading.parquet import ParquetAdvisor, Prediction
+from modfs._reading.parquet import ParquetAdvisor, Prediction, Room
 from modfs._reading.snapshot import Snapshot
 from modfs._settings import KIB, MIB
 from modfs.cache._prefetch import Guess
@@ -25,12 +26,19 @@ if TYPE_CHECKING:
 
 BUFFER_SIZE = 16 * KIB  # of the BufferedReader in front: large for tiny reads, small for random ones
 _PRIVATE_BYTES = MIB  # what a handle may hold for itself when caching is off
+_CONNECTIONS = 12
 _DIRECT_FROM_DISK = 256 * KIB
 
 
 def disk_identity(place: Place) -> tuple[str, ...]:
     connection = place.backend.connection
     return (connection.scheme, connection.ops.store_id or "", place.path)
+
+
+def _room_for_guesses(store: BlockStore, link: Link) -> Room:
+    sure = min(MAX_WINDOW, store.budget // 4, link.allowance())
+    # A doubtful guess may take as long as the round trip that it would save.
+    return Room(sure, min(sure, int(link.bandwidth * link.latency)))
 
 
 class CachedSnapshot(Snapshot):
@@ -51,7 +59,7 @@ class CachedSnapshot(Snapshot):
             self.disk = backend.disk.entry(disk_identity(place), info.version, self.size, self._fetch)
             self._fetch = self.disk.fetch
         self._parquet: ParquetAdvisor | None = None
-        self._streamed_to, self._quiet = 0, range(0)
+        self._streamed_to, self._quiet, self._has_missed = 0, range(0), False
         # With no version, nothing shows that another handle sees the same bytes.
         key = (backend, path) if info.version is not None else object()
         version = None if info.version is None else (info.version, info.content_encoding)
@@ -121,6 +129,10 @@ class CachedSnapshot(Snapshot):
         first, last = blocks.get(start // step), blocks.get((stop - 1) // step)
         is_miss = first is None or last is None
         advice = NO_ADVICE
+        if is_miss and self._prefetch and not self._has_missed:
+            # Whatever the pattern, parallel requests are likely next, and connections take a while.
+            self._has_missed = True
+            self.place.backend.driver.warm_up(self.place.path, min(_CONNECTIONS, self.size // (2 * MIB)))
         if first is None or last is None or first.unread or last.unread:
             advice = self._advise(*(asked or (start, stop)), is_miss, has_cursor=bool(slack))
         through = max(advice.through, -(-min(self.size, stop + slack) // step))
@@ -149,7 +161,8 @@ class CachedSnapshot(Snapshot):
     def _read_ahead(self) -> ReadAhead:
         file = self._file
         if file.advice is None:
-            file.advice = ReadAhead(file, self._store, self.place.backend.shares)
+            backend = self.place.backend
+            file.advice = ReadAhead(file, self._store, backend.shares, backend.downloader.link)
         policy: ReadAhead = file.advice
         return policy
 
@@ -165,10 +178,8 @@ class CachedSnapshot(Snapshot):
         if not self._prefetch or len(self._blocks) * self._step >= self.size <= MAX_WINDOW:
             return NO_ADVICE
         if is_miss and not self._parquet:
-            most, link = min(MAX_WINDOW, self._store.budget // 4), self.place.backend.downloader.link
-            self._parquet = ParquetAdvisor.from_cache(
-                self.size, self._cached, lambda: min(most, link.allowance())
-            )
+            room = functools.partial(_room_for_guesses, self._store, self.place.backend.downloader.link)
+            self._parquet = ParquetAdvisor.from_cache(self.size, self._cached, room)
         if self._parquet and (predictions := self._parquet.advise(start, stop)) is not None:
             return Advice([self._as_guess(prediction) for prediction in predictions])
         return self._read_ahead().advise(start // self._step, -(-stop // self._step), self._fetch, has_cursor)

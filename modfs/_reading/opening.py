@@ -7,6 +7,7 @@ import contextlib
 from modfs._layers.backend import Place
 from modfs._layers.download import Opened
 from modfs._layers.metadata import Known
+from modfs._ops import Download
 from modfs._reading.cached import CachedSnapshot, disk_identity
 from modfs._reading.snapshot import Snapshot, SpooledSnapshot
 from modfs._settings import KIB
@@ -22,6 +23,10 @@ def head_bytes(place: Place) -> int:
     return max(1, min(_HEAD_BYTES, store.budget // 16 // (store.handles + 1)))
 
 
+def known(snapshot: Snapshot) -> Known:
+    return Known(snapshot.info, from_stat=False, has_ranges=isinstance(snapshot, CachedSnapshot))
+
+
 def take_snapshot(place: Place, start: int, stop: int, *, fresh: bool = False) -> Snapshot:
     """Makes no request for a file seen lately, and otherwise fetches the range with the metadata."""
     backend, path = place
@@ -29,8 +34,8 @@ def take_snapshot(place: Place, start: int, stop: int, *, fresh: bool = False) -
     entries, mine = backend.metadata.entries, list[Snapshot]()
 
     def look() -> Known:
-        mine.append(_look(place, start, stop))
-        return Known(mine[0].info, from_stat=False, has_ranges=isinstance(mine[0], CachedSnapshot))
+        mine.append(fresh_snapshot(place, start, stop))
+        return known(mine[0])
 
     if fresh:
         entries.delete(path)
@@ -40,17 +45,17 @@ def take_snapshot(place: Place, start: int, stop: int, *, fresh: bool = False) -
     if has_ranges and not info.is_dir and info.version is not None and info.size is not None:
         return CachedSnapshot(place, info)
     entries.delete(path)
-    return _look(place, start, stop)
+    return fresh_snapshot(place, start, stop)
 
 
-def _first(place: Place, start: int, stop: int) -> Opened:
+def _first(place: Place, start: int, stop: int, reply: Download | None) -> Opened:
     try:
-        return place.backend.downloader.first(place.path, start, stop)
+        return place.backend.downloader.first(place.path, start, stop, reply)
     except FileNotFoundError as error:
         raise place.backend.names.explain_absence(place.path, error) from None
 
 
-def _look(place: Place, start: int, stop: int) -> Snapshot:
+def fresh_snapshot(place: Place, start: int, stop: int, reply: Download | None = None) -> Snapshot:
     backend = place.backend
     if backend.is_cached:
         step = backend.store.block_size
@@ -58,7 +63,7 @@ def _look(place: Place, start: int, stop: int) -> Snapshot:
     tier = backend.disk.first_look(disk_identity(place), start) if backend.disk else None
     with tier or contextlib.nullcontext(False) as on_disk:
         # One byte proves the version, and that the store still lets this caller read it.
-        info, data, spool = _first(place, start, start + 1 if on_disk else stop)
+        info, data, spool = _first(place, start, start + 1 if on_disk else stop, reply)
         if spool is not None:
             return SpooledSnapshot(place, info, spool)
         if not backend.is_cached:

@@ -9,12 +9,22 @@ from __future__ import annotations
 import bisect
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 _MAGIC = b"PAR1"
-_DISORDER = 16
+_DISORDER, _LONG_RUN = 16, 4
 _LEAST_COST = 256 << 10  # of a request, which bounds their number
+
+
+Span = tuple[int, int]  # a first and a last column
+
+
+class Room(NamedTuple):
+    """The bytes to spend on guesses."""
+
+    sure: int
+    doubtful: int
 
 
 class Prediction(NamedTuple):
@@ -35,17 +45,17 @@ class _Columns:
 
 
 class ParquetAdvisor:
-    def __init__(self, metadata: Any, window: Callable[[], int]) -> None:
-        self._metadata, self._window = metadata, window
+    def __init__(self, metadata: Any, room: Callable[[], Room]) -> None:
+        self._metadata, self._room = metadata, room
         self._groups = [i for i in range(metadata.num_row_groups) if metadata.row_group(i).num_rows]
-        self._groups_read: set[int] = set()
+        self._groups_read: dict[int, None] = {}  # in order
         self._chunks: dict[tuple[int, int], tuple[int, int]] = {}
-        self._wanted: dict[tuple[int, int], _Columns] = {}
+        self._wanted: dict[Span, _Columns] = {}
         self._starts = [self._chunk(group, 0)[0] for group in range(len(self._groups))]
 
     @classmethod
     def from_cache(
-        cls, size: int, cached: Callable[[int, int], bytes | None], window: Callable[[], int]
+        cls, size: int, cached: Callable[[int, int], bytes | None], room: Callable[[], Room]
     ) -> ParquetAdvisor | None:
         """Needs the footer to be in the cache already, which shows that someone has read it."""
         parquet = sys.modules.get("pyarrow.parquet")
@@ -56,9 +66,9 @@ class ParquetAdvisor:
         if length > size or not (footer := cached(size - length, size)):
             return None
         try:
-            return cls(parquet.read_metadata(sys.modules["pyarrow"].BufferReader(footer)), window)
+            return cls(parquet.read_metadata(sys.modules["pyarrow"].BufferReader(footer)), room)
         except Exception:  # the file only ends like Parquet, or its footer is encrypted
-            return cls(_NoRowGroups, window)
+            return cls(_NoRowGroups, room)
 
     def _chunk(self, group: int, column: int) -> tuple[int, int]:
         if (group, column) not in self._chunks:
@@ -76,7 +86,7 @@ class ParquetAdvisor:
                 predictions = [*(predictions or ()), *self._predict(group, columns)]
         return predictions
 
-    def _columns_read(self, group: int, start: int, stop: int) -> tuple[int, int] | None:
+    def _columns_read(self, group: int, start: int, stop: int) -> Span | None:
         columns = range(self._metadata.num_columns)
         low = bisect.bisect_right(columns, start, key=lambda c: self._chunk(group, c)[1])
         high = bisect.bisect_left(columns, stop, lo=low, key=lambda c: self._chunk(group, c)[0]) - 1
@@ -89,23 +99,47 @@ class ParquetAdvisor:
         high -= low <= high and not is_wanted(high)
         return (low, high) if low <= high else None
 
-    def _predict(self, group: int, span: tuple[int, int]) -> list[Prediction]:
-        columns = self._wanted.setdefault(span, _Columns())
-        columns.read.add(group)
-        self._groups_read.add(group)
-        # Whoever starts further in may be one of many workers that each want a single row group.
-        if group and len(self._groups_read) == 1:
-            return []
-        # A reader's threads ask a little out of order. Row groups that a filter skipped use up the room.
-        first = max(min(self._groups_read.copy()), group - _DISORDER)
-        room, predictions = self._window() // max(2, len(self._wanted)), []
-        for other in filter(columns.is_unread, range(first, len(self._starts))):
-            start, stop = self._chunk(other, span[0])[0], self._chunk(other, span[1])[1]
+    def _predict(self, group: int, span: Span) -> list[Prediction]:
+        is_new_group, is_new_span = group not in self._groups_read, span not in self._wanted
+        self._wanted.setdefault(span, _Columns()).read.add(group)
+        self._groups_read[group] = None
+        read, room = list(self._groups_read), self._room()
+        # Whichever row groups a reader picks, it wants the same columns of each.
+        sure = [(group, other) for other in list(self._wanted) if is_new_group]
+        sure += [(other, span) for other in read[-_DISORDER:] if is_new_span]
+        predictions = self._within(room.sure, sure)
+        if (
+            0 in self._groups_read and max(read) + 1 - len(read) <= _DISORDER
+        ):  # a scan, by threads that are out of step
+            groups = range(max(0, group - _DISORDER), len(self._starts))
+            return predictions + self._within(
+                room.sure // max(2, len(self._wanted)), ((g, span) for g in groups)
+            )
+        return predictions + self._within(room.doubtful, [(g, span) for g in self._after_run(group)])
+
+    def _after_run(self, group: int) -> range:
+        """For a filter, or one of many workers: the longer a run of row groups, the likelier it goes on."""
+        first = last = group
+        while first - 1 in self._groups_read and group - first < _DISORDER:
+            first -= 1
+        while last + 1 in self._groups_read:
+            last += 1
+        length = last - first + 1
+        depth = length - 1 if length < _LONG_RUN else 4 * length
+        return range(last + 1, min(last + 1 + depth, len(self._starts)))
+
+    def _within(self, room: int, chunks: Iterable[tuple[int, Span]]) -> list[Prediction]:
+        """Earlier guesses that are still unread use up the room too."""
+        predictions = []
+        for group, span in chunks:
+            if group in (columns := self._wanted[span]).read:
+                continue
+            start, stop = self._chunk(group, span[0])[0], self._chunk(group, span[1])[1]
             if (room := room - max(stop - start, _LEAST_COST)) < 0:
                 break
-            if other not in columns.predicted:
-                columns.predicted.add(other)
-                predictions.append(Prediction(start, stop, functools.partial(columns.is_unread, other)))
+            if group not in columns.predicted:
+                columns.predicted.add(group)
+                predictions.append(Prediction(start, stop, functools.partial(columns.is_unread, group)))
         return predictions
 
 

@@ -61,16 +61,21 @@ class RemoteFile(io.RawIOBase):
         cls, place: Place, if_version: str | None = None, first: tuple[int, int] | None = None
     ) -> RemoteFile:
         """``first`` is the range that a one-off read is about to ask for."""
-        file = cls(place)
         snapshot = take_snapshot(place, *(first or (0, head_bytes(place))), fresh=if_version is not None)
         if first is None and isinstance(snapshot, CachedSnapshot):
             snapshot.head = (0, b"")  # the cache has it, inside the budget
-        file._snapshot, file._info = snapshot, snapshot.info
+        file = cls.over(snapshot)
         if if_version is not None:
             file._pinned = True
             if snapshot.info.version != if_version:
                 file.close()
                 raise changed(place.url, f"the version is {snapshot.info.version!r}, not {if_version!r}")
+        return file
+
+    @classmethod
+    def over(cls, snapshot: Snapshot) -> RemoteFile:
+        file = cls(snapshot.place)
+        file._snapshot, file._info = snapshot, snapshot.info
         return file
 
     @classmethod

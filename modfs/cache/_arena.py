@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import functools
 import mmap
+import sys
 from typing import Any, NamedTuple
 
 from modfs._settings import KIB, MIB
@@ -20,6 +21,12 @@ _REGION = 32 * MIB
 _SPARE_BYTES = 64 * MIB  # free slots beyond this go back to the system
 _TAKES_PER_SORT = 8
 _WORTH_A_CALL = 256 * KIB  # giving up the GIL costs more than a shorter copy
+
+# One call without the GIL brings in fresh pages for less than a fault on each, and on another core.
+_POPULATE_WRITE = 23
+_madvise = ctypes.CDLL(None).madvise if sys.platform == "linux" else None
+if _madvise:
+    _madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 class Run(NamedTuple):
@@ -82,9 +89,10 @@ class _Arena:
             slot.home = home
             slots.append(memoryview(slot).cast("B"))
         stop = start + len(homes) * self._size
-        return Run(
-            memoryview(region)[start:stop], slots, ctypes.addressof(slot) - (stop - start - self._size)
-        )
+        address = ctypes.addressof(slot) - (stop - start - self._size)
+        if free is self._cold and _madvise and stop - start >= _WORTH_A_CALL:
+            _madvise(address, stop - start, _POPULATE_WRITE)  # an old kernel refuses, which does no harm
+        return Run(memoryview(region)[start:stop], slots, address)
 
     def trim(self) -> None:
         with contextlib.suppress(IndexError):

@@ -47,6 +47,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
         self._entries = self._new_entries()
         self._lock = threading.Lock()
         self._computing: dict[_Key, _Computation[_Value]] = {}
+        self._deletions = 0
         _forks.watch(self)
 
     def _new_entries(self) -> cachetools.TLRUCache[_Key, tuple[float, _Value]]:
@@ -76,6 +77,17 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
             with self._lock:
                 self._computing.pop(key, None)
                 self._store(key, value, self._clock())
+
+    def _put_later(self, key: _Key) -> Callable[[_Value], None]:
+        """For a value that is asked for now and collected later. Any deletion between may outdate it."""
+        born, deletions = self._clock(), self._deletions
+
+        def put(value: _Value) -> None:
+            with self._lock:
+                if self._max_age and deletions == self._deletions and key not in self._entries:
+                    self._store(key, value, born)
+
+        return put
 
     def get_or_compute(self, key: _Key, compute: Callable[[], _Value]) -> _Value:
         """Callers who ask for one key at the same time share one ``compute()`` and its outcome.
@@ -119,10 +131,12 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
     def delete(self, key: _Key) -> bool:
         """Says whether the key was there. A computation in flight is not stored, nor joined again."""
         with self._lock:
+            self._deletions += 1
             self._computing.pop(key, None)
             return self._entries.pop(key, None) is not None
 
     def clear(self) -> None:
         with self._lock:
+            self._deletions += 1
             self._computing.clear()
             self._entries = self._new_entries()

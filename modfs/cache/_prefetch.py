@@ -18,7 +18,7 @@ _MAX_FLIGHTS = 48
 
 
 class Capacity(Protocol):
-    saturated: bool
+    def set_saturated(self, is_saturated: bool) -> None: ...
 
     def allowance(self) -> int: ...
 
@@ -83,7 +83,7 @@ class Prefetcher:
                     if first is None or guess.first >= guess.stop:
                         self._queue.popleft()
                 self._flying.update(flights)
-                self._link.saturated = bool(self._queue) and room <= 0
+                self._link.set_saturated(bool(self._queue) and room <= 0)
             except BaseException:
                 store.abandon(flights)
                 raise
@@ -97,7 +97,8 @@ class Prefetcher:
                 self._cancel(file)
             flights = self._take() if self._queue else []
             if not flights:
-                self._link.saturated = self._link.saturated and bool(self._queue)
+                if not self._queue:
+                    self._link.set_saturated(False)
                 return
             flight = flights.pop(0)
             self._launch(flights)

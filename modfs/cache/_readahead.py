@@ -14,13 +14,14 @@ from typing import NamedTuple
 
 from modfs import _forks
 from modfs._settings import KIB, MIB
-from modfs.cache._prefetch import MIN_REQUEST, Guess
+from modfs.cache._prefetch import MIN_REQUEST, Capacity, Guess
 from modfs.cache._store import MAX_REQUEST, BlockStore, CachedFile, Fetch
 
 MAX_WINDOW = 64 * MIB
 _MAX_STREAMS = 16
 _PROOF = 128 * KIB  # of progress, before a stream is believed
 _GROWTH_FROM_START, _GROWTH_ELSEWHERE = 16, 4  # a read from byte 0 usually goes to the end
+_SCAN_PROOF, _GROWTH_OF_A_SCAN = 512 * KIB, 64  # and one that gets past any header, all the more
 _KEPT_BEHIND = 4 * MIB
 _ACTIVE_SECONDS = 5.0
 _SMALL_FILE = MIB
@@ -89,7 +90,8 @@ NO_ADVICE = Advice([])
 
 
 class ReadAhead:
-    def __init__(self, file: CachedFile, store: BlockStore, shares: Shares) -> None:
+    def __init__(self, file: CachedFile, store: BlockStore, shares: Shares, link: Capacity) -> None:
+        self._link = link
         self._file, self._shares, self._budget = file, shares, store.budget
         self._step = store.block_size
         self._end = -(-file.size // store.block_size)
@@ -129,7 +131,9 @@ class ReadAhead:
             return 0
         if self._streams[-1:] != [stream]:
             self._streams = [*(other for other in self._streams if other is not stream), stream]
-        return min(progress * growth, self._shares.window(stream) // self._step)
+        # What lies further ahead than the link can bring soon is only a larger loss if the reader stops.
+        most = min(self._shares.window(stream), 2 * self._link.allowance())
+        return min(progress * growth, most // self._step)
 
     def _request_bytes(self, distance: int) -> int:
         """Near requests are short, so that their bytes come soon; far ones are long, to be few."""
@@ -139,7 +143,8 @@ class ReadAhead:
         if stop > stream.position:
             stream.forward += stop - max(first, stream.position)
             stream.position = stop
-        growth = _GROWTH_ELSEWHERE if stream.origin else _GROWTH_FROM_START
+        growth = _GROWTH_FROM_START if stream.position * self._step < _SCAN_PROOF else _GROWTH_OF_A_SCAN
+        growth = _GROWTH_ELSEWHERE if stream.origin else growth
         window = self._window(stream, stream.forward, growth)
         if not window:
             stream.ahead = max(stream.ahead, stream.position)
@@ -194,7 +199,7 @@ class ReadAhead:
         """Notes what a random miss cost, and returns the whole file once that is the better buy."""
         with self._shares.lock:
             self._misses += 1
-            self._miss_seconds += seconds
+            self._miss_seconds += seconds * (2 if self._misses == 1 else 1)  # opening was a miss too
             promotion = self._promotion
             if promotion is not None and promotion.first < promotion.stop:
                 return []

@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, urljoin, urlsplit
 
-from modfs.plugin import Context, Download, Info, Ops, Plugin, ReadRequest, Traits
+from modfs.plugin import Context, Download, Info, Ops, Plugin, ReadRequest
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response, malformed
 from modfs_plugins._web.routes import basic_credentials, split_url
@@ -43,7 +43,7 @@ def _describe(response: Response, size: int | None) -> Info:
 class _Web:
     def __init__(self, scheme: str, context: Context, headers: Mapping[str, str]) -> None:
         self._scheme, self._headers = scheme, dict(headers)
-        self.transport = Transport(context)
+        self.transport, self._redirects = Transport(context), False
 
     def _get(self, path: str, headers: dict[str, str], timeout: float | None = None) -> Response:
         url = _sendable(f"{self._scheme}://{path}")
@@ -68,8 +68,12 @@ class _Web:
             if home.is_tls and not origin.is_tls:
                 raise malformed("a redirect from https to http")
             if origin != home:
-                private = {}
+                private, self._redirects = {}, True
         raise OSError(errno.ELOOP, f"the server redirected more than {MAX_REDIRECTS} times")
+
+    def warm_up(self, path: str, requests: int) -> None:
+        if not self._redirects:  # or these would be connections to the wrong host
+            self.transport.warm_up(f"{self._scheme}://{path}", requests)
 
     def _whole(self, path: str, timeout: float | None = None) -> Response:
         response = self._get(path, {}, timeout)
@@ -108,7 +112,7 @@ class _Web:
 
 def _connect(scheme: str, context: Context, *, headers: Mapping[str, str] | None = None) -> Ops:
     web = _Web(scheme, context, headers or {})
-    return Ops(stat=web.stat, read=web.read, close=web.transport.close, traits=Traits(), store_id="")
+    return Ops(stat=web.stat, read=web.read, warm_up=web.warm_up, close=web.transport.close, store_id="")
 
 
 http_plugin = Plugin(scheme="http", ops=functools.partial(_connect, "http"))

@@ -106,16 +106,17 @@ def total_size(response: Response) -> int | None:
 def as_download(response: Response, request: ReadRequest, describe: Callable[[int | None], Info]) -> Download:
     """Takes a 200 or a 206. ``describe`` makes the Info from the file's size."""
     try:
-        info = describe(total_size(response))
         if response.status != 206:
+            info = describe(response.length)
             if request.start == 0 and info.size is not None and info.size <= request.length:
                 return Download(info=info, body=response, span=(0, info.size) if info.size else None)
             return Download(info=info, body=response, whole=True)
-        start, stop, _ = _span(response)
+        start, stop, size = _span(response)
+        info = describe(size)
         asked = min(request.start + request.length, stop if info.size is None else info.size)
         if not request.start == start < stop <= asked or response.length not in (None, stop - start):
             raise malformed(f"the Content-Range {start}-{stop - 1} when asked for {range_header(request)}")
-        body = response if response.length is not None else _counted(response, stop - start)
+        body = response.body() if response.length is not None else _counted(response, stop - start)
         return Download(info=info, body=body, span=(start, stop))
     except BaseException:
         response.close()

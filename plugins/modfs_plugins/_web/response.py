@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import re
 from collections.abc import Callable, Iterator
+from typing import Self
 
 from modfs_plugins._web.sockets import Socket
 
@@ -12,8 +13,9 @@ MAX_HEAD_BYTES = 256 << 10
 MAX_DOCUMENT_BYTES = 64 << 20
 _PIECE, _IN_PLACE_PIECE = 256 << 10, 2 << 20
 _FIRST_PIECE = 48 << 10
+_SMALL_BODY = 128 << 10
 _STATUS_LINE = re.compile(r"HTTP/1\.([01]) (\d{3})(?: |$)", re.ASCII)
-_HEAD_END = re.compile(rb"\r?\n\r?\n")
+_HEAD_END = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,15})[ \t]*(?:;|\r?$)")
 
 
@@ -32,41 +34,70 @@ class Response:
 
     def __init__(self, connection: Socket, method: str, release: Callable[[Socket], object]) -> None:
         self._connection: Socket | None = connection
-        self._release = release
+        self._method, self._release = method, release
         self._unread, self._taken = b"", 0
         self._scratch = memoryview(bytearray(_FIRST_PIECE))
         self.status = 100
+
+    def wait_for_head(self) -> Self:
+        assert self._connection is not None
+        while not self._parse_head():
+            self._read_more(self._connection, is_due=bool(self._unread))
+        return self
+
+    def has_arrived(self) -> bool:
+        """Takes in what is there. Says whether that is the head, and the body too if that is small."""
+        while (
+            self._connection is not None and (count := self._connection.take_into(self._scratch)) is not None
+        ):
+            if not count:
+                raise cut_short()
+            self._unread += self._scratch[:count]
+            if self._parse_head() and not (
+                self._connection and len(self._unread) < (self.length or 0) <= _SMALL_BODY
+            ):
+                return True
+            if count < len(self._scratch):
+                break
+        return False
+
+    def _parse_head(self) -> bool:
+        """Says whether the final head is in."""
         while self.status < 200:
-            self._read_head(connection)
+            if not (end := _HEAD_END.search(self._unread)):
+                if len(self._unread) > MAX_HEAD_BYTES:
+                    raise malformed(f"over {MAX_HEAD_BYTES} bytes of headers")
+                return False
+            head, self._unread = self._unread[: end.start()], self._unread[end.end() :]
+            self._parse_fields(head.decode("latin-1"))
+            if self.status >= 200:
+                self._begin_body()
+        return True
+
+    def _begin_body(self) -> None:
         self._is_chunked = "chunked" in self.headers.get("transfer-encoding", "").lower()
         self.length: int | None = None
         if not self._is_chunked and (length := self.headers.get("content-length")) is not None:
             if not (length.isascii() and length.isdigit()):
                 raise malformed("a Content-Length that is no number")
             self.length = int(length)
-        if method == "CONNECT":
+        if self._method == "CONNECT":
             self._connection = None  # it now belongs to the tunnel
-        elif method == "HEAD" or self.status in (204, 304) or self.length == 0:
+        elif self._method == "HEAD" or self.status in (204, 304) or self.length == 0:
             self._finish()
 
-    def _read_head(self, connection: Socket) -> None:
-        while not (end := _HEAD_END.search(self._unread)):
-            if len(self._unread) > MAX_HEAD_BYTES:
-                raise malformed(f"over {MAX_HEAD_BYTES} bytes of headers")
-            self._read_more(connection, is_due=bool(self._unread))
-        first, *lines = self._unread[: end.start()].decode("latin-1").split("\n")
-        self._unread = self._unread[end.end() :]
+    def _parse_fields(self, head: str) -> None:
+        first, *lines = head.split("\n")
         if not (status := _STATUS_LINE.match(first.rstrip())):
             raise malformed("something other than HTTP/1")
         self.status = int(status[2])
-        self.headers: dict[str, str] = {}
+        headers: dict[str, str] = {}
         for line in lines:
             name, _, value = line.partition(":")
-            name, value = name.lower(), value.strip()
-            earlier = self.headers.setdefault(name, value)
-            if earlier != value:
-                self.headers[name] = f"{earlier},{value}"
-        wish = self.headers.get("connection", "").lower()
+            if (earlier := headers.setdefault(name := name.lower(), value := value.strip())) != value:
+                headers[name] = f"{earlier},{value}"
+        self.headers = headers
+        wish = headers.get("connection", "").lower()
         self._keeps_alive = "close" not in wish if status[1] == "1" else "keep-alive" in wish
 
     def _read_more(self, connection: Socket, *, is_due: bool = True) -> None:
@@ -149,8 +180,18 @@ class Response:
         while self._line(connection).strip():  # trailers
             pass
 
+    def body(self) -> bytes | Self:
+        """The bytes themselves if they have all come, which is the cheapest form."""
+        if self._connection is None or len(self._unread) != self.length:
+            return self
+        whole, self._unread = self._unread, b""
+        self._finish()
+        return whole
+
     def read(self, limit: int = MAX_DOCUMENT_BYTES) -> bytes:
         """Returns a body that is a document, not a file."""
+        if isinstance(whole := self.body(), bytes):
+            return whole
         body = bytearray()
         for piece in self:
             body += piece

@@ -10,9 +10,11 @@ import functools
 import queue
 import re
 import time
+import weakref
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
+from modfs.plugin import Context
 from modfs_plugins._web.response import Response
 from modfs_plugins._web.sockets import Socket, tls_context
 
@@ -22,6 +24,7 @@ is_url_safe = re.compile(r"[A-Za-z0-9/._~-]*").fullmatch  # ten times as quick a
 _URL = re.compile(r"(https?://[^/?#]*)([^#]*)", re.IGNORECASE)
 _MAX_IDLE, _IDLE_SECONDS, _JUST_USED_SECONDS = 128, 50.0, 0.05
 _FIRST_HANDSHAKES, _QUEUE_SECONDS = 8, 1.0
+_CROWDED = 2  # times the quickest handshake
 
 
 class Origin(NamedTuple):
@@ -63,19 +66,22 @@ def basic_credentials(parts: SplitResult) -> str:
 
 
 class Route:
-    """A handshake can cost more CPU than many requests, so only as many run at once as keep a core busy.
-    The other requests take whichever comes first, a turn or a connection that has become free.
+    """A TLS handshake can cost more CPU than many requests, so only as many run at once as keep a core busy.
+    They run in the background, and requests take turns for whichever connection is free first.
     """
 
-    def __init__(self, origin: Origin, use_proxy: bool) -> None:
-        self.origin = origin
+    def __init__(self, origin: Origin, context: Context, use_proxy: bool) -> None:
+        self.origin, self.authority, self._context = origin, origin.authority, context
         self.idle: collections.deque[tuple[Socket, float]] = collections.deque(maxlen=_MAX_IDLE)
         self.proxy: Origin | None = None
         self.proxy_header = ""
         self._tls = tls_context() if origin.is_tls else None
-        self._handshakes, self._max_handshakes = 0, _FIRST_HANDSHAKES
+        self._connections: weakref.WeakSet[Socket] = weakref.WeakSet()
+        self._makers: list[None] = []  # one for each task that makes connections; a list needs no lock
+        self._max_makers = self._pace = _FIRST_HANDSHAKES
         self._quickest = float("inf")
         self._waiting: collections.deque[queue.SimpleQueue[Socket | None]] = collections.deque()
+        self._warmed_at, self._warmed_to, self._spares_due = -_IDLE_SECONDS, 0, 0
         if use_proxy:
             self._find_proxy()
 
@@ -105,7 +111,7 @@ class Route:
         if not (self._waiting and self._hand_over(connection)):
             self.idle.append((connection, time.monotonic()))
 
-    def _take_idle(self, is_repeatable: bool) -> Socket | None:
+    def take_idle(self, timeout: float, is_repeatable: bool) -> Socket | None:
         while self.idle:
             try:
                 connection, since = self.idle.pop()
@@ -116,43 +122,69 @@ class Route:
             if (is_repeatable and idle < _JUST_USED_SECONDS) or (
                 idle < _IDLE_SECONDS and connection.is_reusable()
             ):
+                connection.timeout = timeout
                 return connection
             connection.close()
         return None
 
+    def acquire(self, timeout: float, is_repeatable: bool) -> Socket:
+        connection = self.take_idle(timeout, is_repeatable)
+        if connection is None and self._tls:
+            connection = self._wait()
+        connection = connection or self._connect(timeout)
+        connection.timeout = timeout
+        return connection
+
     def _wait(self) -> Socket | None:
-        """Returns a connection, or None for a turn. The time limit is for handshakes that have stalled."""
+        """Returns None if handshakes fail or stall. The caller then tries one itself, and meets the error."""
         signal: queue.SimpleQueue[Socket | None] = queue.SimpleQueue()
         self._waiting.append(signal)
         try:
-            if self._handshakes >= self._max_handshakes:
-                return signal.get(timeout=_QUEUE_SECONDS)
+            self._start_makers()
+            return signal.get(timeout=_QUEUE_SECONDS)
         except queue.Empty:
-            pass
+            return None
         finally:
             with contextlib.suppress(ValueError):
                 self._waiting.remove(signal)
-        return None
 
-    def acquire(self, timeout: float, is_repeatable: bool) -> Socket:
-        connection = self._take_idle(is_repeatable)
-        if connection is None and self._tls and self._handshakes >= self._max_handshakes:
-            connection = self._wait()
-        if connection is None:
-            began, cpu = time.monotonic(), time.thread_time()
-            self._handshakes += 1
-            try:
-                connection = self._connect(timeout)
-                if (seconds := time.monotonic() - began) < self._quickest:
-                    self._quickest = seconds
-                    self._max_handshakes = max(2, round(seconds / max(time.thread_time() - cpu, 1e-4)))
-            finally:
-                self._handshakes -= 1
-                for _ in range(self._max_handshakes - self._handshakes):
-                    if not self._hand_over(None):
-                        break
-        connection.timeout = timeout
-        return connection
+    def warm_up(self, wanted: int) -> None:
+        """Makes TLS connections ahead of need. It does not replace those that a server keeps dropping."""
+        now = time.monotonic()
+        is_stale = now - self._warmed_at > _IDLE_SECONDS
+        if self._tls and (wanted > self._warmed_to or is_stale):
+            self._warmed_at, self._warmed_to = now, wanted
+            self._spares_due = wanted - len(self._connections)
+            self._start_makers()
+
+    def _makers_needed(self) -> int:
+        return min(self._max_makers, max(len(self._waiting), self._spares_due))
+
+    def _start_makers(self) -> None:
+        for _ in range(self._makers_needed() - len(self._makers)):
+            self._makers.append(None)
+            self._context.submit(self._make)
+
+    def _make(self) -> None:
+        began, cpu = time.monotonic(), time.thread_time()
+        try:
+            connection = self._connect(self._context.timeout)
+            self._set_pace(time.monotonic() - began, time.thread_time() - cpu)
+            self._spares_due -= 1
+            self.release(connection)
+        except Exception:
+            self._spares_due = 0
+            while self._hand_over(None):
+                pass
+        finally:
+            self._makers.pop()
+        self._start_makers()
+
+    def _set_pace(self, seconds: float, cpu_seconds: float) -> None:
+        if seconds < self._quickest:
+            self._quickest, self._pace = seconds, max(2, round(seconds / max(cpu_seconds, 1e-4)))
+        # A slow handshake shows that the CPU or the link is full, and then more connections help little.
+        self._max_makers = self._pace if seconds < _CROWDED * self._quickest else self._pace // 2
 
     def _connect(self, timeout: float) -> Socket:
         peer = self.proxy or self.origin
@@ -165,13 +197,14 @@ class Route:
         except BaseException:
             connection.close()
             raise
+        self._connections.add(connection)
         return connection
 
     def _tunnel(self, connection: Socket) -> None:
         address = self.origin.address
         head = f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{self.proxy_header}\r\n"
         connection.send(memoryview(head.encode()))
-        status = Response(connection, "CONNECT", lambda kept: None).status
+        status = Response(connection, "CONNECT", lambda kept: None).wait_for_head().status
         if status != 200:
             code = errno.EACCES if status in (403, 407) else errno.ECONNREFUSED
             raise OSError(code, f"the proxy answered HTTP {status} when asked for {address}")

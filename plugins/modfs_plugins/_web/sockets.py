@@ -15,16 +15,16 @@ from typing import Any
 from modfs.plugin import TransientError
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
-_SEND_BURST = 256 << 10
+_RECORD, _SEND_BURST = 16 << 10, 256 << 10
 
 # Python gives up the GIL for every 16 KiB TLS record, and threads that all do so spend more time
 # passing it around than decrypting. So they take turns, each draining what has arrived. Handshakes take
-# turns of their own. No call made during a turn waits for the network, and holding both turns across a
-# fork keeps OpenSSL's own locks free in the child.
-_tls_turn, _handshake_turn = threading.RLock(), threading.RLock()
+# turns of their own, and so do short messages, lest a request queue behind the bulk. No call made during
+# a turn waits for the network, and holding all turns across a fork keeps OpenSSL's locks free in the child.
+_tls_turn, _handshake_turn, _short_turn = threading.RLock(), threading.RLock(), threading.RLock()
 _open_sockets: weakref.WeakSet[Socket] = weakref.WeakSet()
 
-for _turn in (_tls_turn, _handshake_turn):
+for _turn in (_tls_turn, _handshake_turn, _short_turn):
     _reset = _turn._at_fork_reinit  # type: ignore[attr-defined]
     os.register_at_fork(before=_turn.acquire, after_in_parent=_turn.release, after_in_child=_reset)
 
@@ -76,8 +76,8 @@ class Socket:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if hasattr(socket, "TCP_NOTSENT_LOWAT"):  # so that a slow upload's progress stays visible
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 4 * _SEND_BURST)
-        self._descriptor = self._socket.fileno()
-        self._poller = select.poll()
+        self.descriptor = self._socket.fileno()
+        self._poller, self._awaited = select.poll(), select.POLLIN
         _open_sockets.add(self)
 
     def __del__(self) -> None:
@@ -88,16 +88,24 @@ class Socket:
         self._socket.close()
 
     def _wait(self, event: int) -> None:
-        self._poller.register(self._descriptor, event)
+        self._poller.register(self.descriptor, event)
         if not self._poller.poll(self.timeout * 1000):
             raise TimeoutError(errno.ETIMEDOUT, f"{self._peer} made no progress for {self.timeout:g} s")
 
     def is_reusable(self) -> bool:
-        """An idle connection has nothing to say, unless the server has hung up."""
+        """An idle connection has nothing to say, unless the server has hung up, or sent TLS tickets."""
         if self._socket.fileno() < 0:
             return False
-        self._poller.register(self._descriptor, select.POLLIN)
-        return not self._poller.poll(0)
+        self._poller.register(self.descriptor, select.POLLIN)
+        if not self._poller.poll(0):
+            return True
+        try:
+            if self._tls:
+                with _short_turn:
+                    self._tls.read(1)
+        except OSError as error:
+            return isinstance(error, ssl.SSLWantReadError)
+        return False
 
     def start_tls(self, context: ssl.SSLContext, host: str) -> None:
         with _handshake_turn:
@@ -129,7 +137,7 @@ class Socket:
                 if self._tls is None:
                     sent += self._socket.send(data[sent:])
                     continue
-                with _tls_turn:
+                with _short_turn if len(data) <= _RECORD else _tls_turn:
                     stop = min(len(data), sent + _SEND_BURST)
                     while sent < stop:
                         sent += self._tls.write(data[sent:])
@@ -144,23 +152,27 @@ class Socket:
         """Takes what has arrived, waiting for at least a byte. Returns 0 once the peer has closed."""
         if not is_due:
             self._wait(select.POLLIN)
-        while True:
-            got = 0
-            try:
-                if self._tls is None:
-                    return self._socket.recv_into(target)
-                # Past the wrapper in Python, which costs a fifth as much as a record does.
-                read: Any = getattr(self._tls, "_sslobj", self._tls).read
-                size = len(target)
-                with _tls_turn:
-                    while got < size and (count := read(size - got, target[got:])):
-                        got += count
+        while (count := self.take_into(target)) is None:
+            self._wait(self._awaited)
+        return count
+
+    def take_into(self, target: memoryview) -> int | None:
+        """Never waits. Returns None if nothing has arrived."""
+        got = 0
+        try:
+            if self._tls is None:
+                return self._socket.recv_into(target)
+            # Past the wrapper in Python, which costs a fifth as much as a record does.
+            read: Any = getattr(self._tls, "_sslobj", self._tls).read
+            size = len(target)
+            with _tls_turn:
+                while got < size and (count := read(size - got, target[got:])):
+                    got += count
+            return got
+        except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError) as error:
+            self._awaited = select.POLLOUT if isinstance(error, ssl.SSLWantWriteError) else select.POLLIN
+            return got or None
+        except OSError as error:
+            if got:
                 return got
-            except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError) as error:
-                if got:
-                    return got
-                self._wait(select.POLLOUT if isinstance(error, ssl.SSLWantWriteError) else select.POLLIN)
-            except OSError as error:
-                if got:
-                    return got
-                raise self._broken(error) from None
+            raise self._broken(error) from None

@@ -5,17 +5,18 @@ from __future__ import annotations
 import errno
 import json
 import re
-from collections.abc import Container, Mapping
-from typing import Any
+from collections.abc import Callable, Container, Mapping
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from modfs.plugin import Context
+from modfs.plugin import Context, Pending
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
 from modfs_plugins._web.routes import is_url_safe, split_url
 from modfs_plugins._web.transport import Body, Transport
 from modfs_plugins.gcs.auth import Identity
 
+_Result = TypeVar("_Result")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}")
 
 
@@ -65,6 +66,26 @@ class Api:
         given = {name: value for name, value in query.items() if value is not None}
         return f"{self.endpoint}{path}?{urlencode(given, quote_via=quote)}" if given else self.endpoint + path
 
+    def _billed(self, url: str) -> str:
+        if self.user_project and "userProject=" not in url:
+            url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
+        return url
+
+    def start(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        body: Body,
+        interpret: Callable[[Response], _Result],
+        timeout: float | None = None,
+    ) -> Pending[_Result] | None:
+        headers = {**headers, **self._identity.headers()}
+        return self.transport.start(method, self._billed(url), headers, body, timeout, interpret)
+
+    def warm_up(self, path: str, requests: int) -> None:
+        self.transport.warm_up(self.endpoint, requests)
+
     def send(
         self,
         method: str,
@@ -76,8 +97,7 @@ class Api:
         timeout: float | None = None,
     ) -> Response:
         """Raises for any status other than a success or those in ``accept``."""
-        if self.user_project and "userProject=" not in url:
-            url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
+        url = self._billed(url)
         # An upload session's URL comes from the server, and needs no token.
         is_home = split_url(url)[0] == self._origin
         proof = self._identity.headers() if is_home else {}

@@ -19,6 +19,7 @@ from modfs.plugin import (
     DeleteRequest,
     FileChangedError,
     Info,
+    Pending,
     Upload,
     WriteRequest,
 )
@@ -35,8 +36,11 @@ class Changes:
     def __init__(self, api: Api, objects: Objects, part_size: int) -> None:
         self.api, self.objects, self._part_size = api, objects, part_size
 
-    def create(self, path: str, request: WriteRequest) -> Upload:
+    def create(self, path: str, request: WriteRequest) -> GcsUpload:
         return GcsUpload(self.api, self.objects, path, request, self._part_size)
+
+    def start_write(self, path: str, request: WriteRequest, data: bytes) -> Pending[Info] | None:
+        return self.create(path, request).start_whole(data)
 
     def append(self, path: str, request: AppendRequest) -> Upload:
         return _Append(self, path, request)

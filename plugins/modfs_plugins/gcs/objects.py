@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest
+from modfs.plugin import Download, Info, ListRequest, Page, Pending, ReadRequest
 from modfs_plugins._web import replies
 from modfs_plugins._web.parts import WRITE_ID
 from modfs_plugins._web.response import Response
@@ -52,7 +52,7 @@ def _from_headers(response: Response, size: int | None) -> Info:
 
 class Objects:
     def __init__(self, api: Api) -> None:
-        self._api = api
+        self._api, self._is_lax = api, False
 
     def resource(self, path: str) -> dict[str, Any]:
         return document(self._api.send("GET", self._api.url("/storage/v1" + object_path(path))))
@@ -60,17 +60,29 @@ class Objects:
     def stat(self, path: str) -> Info:
         return checked(self.resource(path))
 
-    def read(self, path: str, request: ReadRequest) -> Download:
+    def _media(self, path: str, request: ReadRequest) -> tuple[str, dict[str, str]]:
         url = f"{self._api.endpoint}/download/storage/v1{object_path(path)}?alt=media"
         if request.version is not None:
             url += f"&ifGenerationMatch={int(request.version)}"
         # Without "gzip", GCS inflates an object that is stored so, and ignores the range.
-        headers = {"Range": replies.range_header(request), "Accept-Encoding": "gzip"}
-        response = self._api.send("GET", url, headers, accept=(416,), timeout=request.timeout)
+        return url, {"Range": replies.range_header(request), "Accept-Encoding": "gzip"}
+
+    def start_read(self, path: str, request: ReadRequest) -> Pending[Download] | None:
+        if self._is_lax:  # each read then takes several requests
+            return None
+        interpret = functools.partial(self._download, path, request)
+        return self._api.start("GET", *self._media(path, request), (), interpret, request.timeout)
+
+    def read(self, path: str, request: ReadRequest) -> Download:
+        response = self._api.send("GET", *self._media(path, request), accept=(416,), timeout=request.timeout)
         if response.status == 416:
             replies.error_body(response)
             return replies.past_the_end(request, self.stat(path))
+        return self._download(path, request, response)
+
+    def _download(self, path: str, request: ReadRequest, response: Response) -> Download:
         if "x-goog-generation" not in response.headers:
+            self._is_lax = True
             return self._from_lax_server(path, request, response)
         stored = response.headers.get("x-goog-stored-content-encoding")
         if stored == "gzip" and "content-encoding" not in response.headers:
@@ -82,7 +94,9 @@ class Objects:
     def _from_lax_server(self, path: str, request: ReadRequest, response: Response) -> Download:
         """Some emulators name no generation. If it is the same before and after, it is the body's."""
         download = replies.as_download(response, request, lambda size: Info(size=size))
-        body = response.read() if not download.whole else None
+        body = None if download.whole else download.body
+        if not isinstance(body, bytes | None):
+            body = response.read()
         info = self.stat(path)
         if request.version is None:
             response.close()

@@ -14,9 +14,10 @@ from urllib.parse import quote
 
 import google_crc32c
 
-from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
+from modfs.plugin import FileChangedError, Info, Pending, TransientError, WriteRequest
 from modfs_plugins._web import parts, replies
 from modfs_plugins._web.response import Response, malformed
+from modfs_plugins._web.transport import Body
 from modfs_plugins.gcs.api import Api, document, split_path
 from modfs_plugins.gcs.objects import Objects, checked
 
@@ -45,6 +46,10 @@ def generation_condition(request: WriteRequest) -> int | None:
 def write_id(resource: dict[str, Any]) -> str | None:
     found: str | None = (resource.get("metadata") or {}).get(parts.WRITE_ID)
     return found
+
+
+def _uploaded(response: Response) -> Info:
+    return checked(document(response))
 
 
 class GcsUpload(parts.PartUpload):
@@ -82,20 +87,25 @@ class GcsUpload(parts.PartUpload):
         )
         return info if is_mine else None
 
-    def put_whole(self, data: memoryview) -> Info:
+    def _as_one_request(self, data: memoryview) -> tuple[str, dict[str, str], Body]:
         boundary = os.urandom(16).hex()
         resource = json.dumps({**self._resource, "crc32c": self._checksum})
         before = (
             f"--{boundary}\r\ncontent-type: application/json; charset=UTF-8\r\n\r\n{resource}\r\n"
             f"--{boundary}\r\ncontent-type: {self._resource['contentType']}\r\n\r\n"
         )
-        body = [before.encode(), data, f"\r\n--{boundary}--".encode()]
         headers = {"Content-Type": f'multipart/related; boundary="{boundary}"'}
+        return self._upload_url("multipart"), headers, [before.encode(), data, f"\r\n--{boundary}--".encode()]
 
-        def send() -> Info:
-            return checked(document(self._api.send("POST", self._upload_url("multipart"), headers, body)))  # type: ignore[arg-type]
+    def put_whole(self, data: memoryview) -> Info:
+        call = self._as_one_request(data)
+        return parts.publish_once(
+            self.context, lambda: _uploaded(self._api.send("POST", *call)), self._landed, self._request
+        )
 
-        return parts.publish_once(self.context, send, self._landed, self._request)
+    def start_whole(self, data: bytes) -> Pending[Info] | None:
+        self._crc = google_crc32c.value(data)
+        return self._api.start("POST", *self._as_one_request(memoryview(data)), _uploaded)
 
     def begin(self) -> None:
         # Parallel parts take no precondition, and carry metadata only in headers.
@@ -179,7 +189,7 @@ class GcsUpload(parts.PartUpload):
 
     def _progress(self, response: Response, offset: int, stop: int) -> int:
         if response.status != 308:
-            self._result = checked(document(response))
+            self._result = _uploaded(response)
             if self._result.size != stop:
                 raise malformed(f"an object of {self._result.size} bytes for an upload of {stop}")
             return stop

@@ -1,16 +1,16 @@
-"""What botocore supplies: the configuration, the credential chain, each bucket's address, and signatures."""
+"""Who asks, and where: botocore's configuration, credential chain and bucket addresses, and signatures."""
 
 from __future__ import annotations
 
 import errno
 import functools
+import hashlib
+import hmac
 import threading
 import time
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import botocore
-import botocore.auth
 import botocore.config
 import botocore.credentials
 import botocore.exceptions
@@ -30,6 +30,15 @@ _NO_CREDENTIALS = "no AWS credentials were found; set AWS_PROFILE or keys, or th
 
 # Shared, since parsing S3's model takes a tenth of a second.
 _loader = functools.cache(botocore.loaders.create_loader)
+
+
+@functools.lru_cache(maxsize=16)
+def _signing_key(secret: str, scope: str) -> hmac.HMAC:
+    """It lasts for a day, and making it costs more than the rest of a signature."""
+    key = f"AWS4{secret}".encode()
+    for part in scope.split("/"):
+        key = hmac.digest(key, part.encode(), "sha256")
+    return hmac.new(key, digestmod="sha256")
 
 
 class Address(NamedTuple):
@@ -150,8 +159,11 @@ class Account:
         names = ";".join([name for name, _ in signed])
         lines = "".join([f"{name}:{' '.join(value.split())}\n" for name, value in signed])
         canonical = f"{method}\n{path}\n{query}\n{lines}\n{names}\nUNSIGNED-PAYLOAD"
-        signer = botocore.auth.S3SigV4Auth(credentials, "s3", region)
-        request = SimpleNamespace(context={"timestamp": stamp})
-        signature = signer.signature(signer.string_to_sign(request, canonical), request)
-        fields = f"Credential={signer.scope(request)}, SignedHeaders={names}, Signature={signature}"
-        headers["Authorization"] = f"AWS4-HMAC-SHA256 {fields}"
+        scope = f"{stamp[:8]}/{region}/s3/aws4_request"
+        signature = _signing_key(credentials.secret_key, scope).copy()
+        digest = hashlib.sha256(canonical.encode()).hexdigest()
+        signature.update(f"AWS4-HMAC-SHA256\n{stamp}\n{scope}\n{digest}".encode())
+        headers["Authorization"] = (
+            f"AWS4-HMAC-SHA256 Credential={credentials.access_key}/{scope}, "
+            f"SignedHeaders={names}, Signature={signature.hexdigest()}"
+        )

@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import errno
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
+from typing import TypeVar
 from urllib.parse import quote
 from xml.etree.ElementTree import Element
 
-from modfs.plugin import Context, TransientError
+from modfs.plugin import Context, Pending, TransientError
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
 from modfs_plugins._web.routes import is_url_safe
 from modfs_plugins._web.transport import Body, Transport
-from modfs_plugins.s3.account import Account
+from modfs_plugins.s3.account import Account, Address
+
+_Result = TypeVar("_Result")
 
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
 _PASSING = ("RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "BadDigest")
@@ -32,6 +35,11 @@ def split_path(path: str) -> tuple[str, str]:
     return bucket, key
 
 
+def _bucket_and_target(path: str) -> tuple[str, str]:
+    bucket, key = split_path(path)
+    return bucket, key if is_url_safe(key) else quote(key)
+
+
 def _error_document(body: bytes) -> Element:
     with contextlib.suppress(OSError):
         return replies.parse_xml(body)
@@ -42,6 +50,29 @@ class Api:
     def __init__(self, context: Context, account: Account, requester_pays: bool) -> None:
         self.context, self.transport, self._account = context, Transport(context), account
         self._always = {"x-amz-request-payer": "requester"} if requester_pays else {}
+
+    def _signed(
+        self, method: str, address: Address, tail: str, headers: Mapping[str, str]
+    ) -> tuple[str, dict[str, str]]:
+        url, sent = address.url + tail, {**headers, **self._always}
+        self._account.sign(method, url, sent, address.region)
+        return url, sent
+
+    def start(
+        self,
+        method: str,
+        path: str,
+        headers: Mapping[str, str],
+        body: Body,
+        interpret: Callable[[Response], _Result],
+        timeout: float | None = None,
+    ) -> Pending[_Result] | None:
+        bucket, tail = _bucket_and_target(path)
+        url, sent = self._signed(method, self._account.address(bucket), tail, headers)
+        return self.transport.start(method, url, sent, body, timeout, interpret)
+
+    def warm_up(self, path: str, requests: int) -> None:
+        self.transport.warm_up(self._account.address(split_path(path)[0]).url, requests)
 
     def send(
         self,
@@ -55,8 +86,7 @@ class Api:
         timeout: float | None = None,
     ) -> Response:
         """Raises for any status other than a success or those in ``accept``."""
-        bucket, key = split_path(path)
-        tail = key if is_url_safe(key) else quote(key)
+        bucket, tail = _bucket_and_target(path)
         if query:
             pairs = sorted(
                 (name, quote(str(value), safe="")) for name, value in query.items() if value is not None
@@ -64,8 +94,7 @@ class Api:
             tail += "?" + "&".join([f"{name}={value}" for name, value in pairs])
         address, may_move, may_renew = self._account.address(bucket), True, True
         while True:
-            url, sent = address.url + tail, {**(headers or {}), **self._always}
-            self._account.sign(method, url, sent, address.region)
+            url, sent = self._signed(method, address, tail, headers or {})
             response = self.transport.request(method, url, sent, body, timeout)
             if 200 <= response.status < 300 or response.status in accept:
                 return response

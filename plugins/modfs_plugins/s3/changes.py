@@ -10,7 +10,15 @@ import re
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
-from modfs.plugin import AppendRequest, CopyRequest, DeleteRequest, FileChangedError, WriteRequest
+from modfs.plugin import (
+    AppendRequest,
+    CopyRequest,
+    DeleteRequest,
+    FileChangedError,
+    Info,
+    Pending,
+    WriteRequest,
+)
 from modfs_plugins._web import parts, replies
 from modfs_plugins.s3.api import Api, split_path
 from modfs_plugins.s3.objects import Objects, quoted
@@ -26,6 +34,9 @@ class Changes:
 
     def create(self, path: str, request: WriteRequest) -> S3Upload:
         return S3Upload(self._api, self._objects, path, request, self._part_size)
+
+    def start_write(self, path: str, request: WriteRequest, data: bytes) -> Pending[Info] | None:
+        return self.create(path, request).start_whole(data)
 
     def append(self, path: str, request: AppendRequest) -> S3Upload:
         if request.base is None or (request.base.size or 0) < _MIN_PART_SIZE:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from urllib.parse import unquote_plus
 
-from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest
+from modfs.plugin import Download, Info, ListRequest, Page, Pending, ReadRequest
 from modfs_plugins._web import replies
 from modfs_plugins._web.parts import WRITE_ID
 from modfs_plugins._web.response import Response, malformed
@@ -37,6 +37,17 @@ def describe(response: Response, size: int | None) -> Info:
     )
 
 
+def _read_headers(request: ReadRequest) -> dict[str, str]:
+    headers = {"Range": replies.range_header(request)}
+    if request.version is not None:
+        headers["If-Match"] = quoted(request.version)
+    return headers
+
+
+def _download(request: ReadRequest, response: Response) -> Download:
+    return replies.as_download(response, request, functools.partial(describe, response))
+
+
 class Objects:
     def __init__(self, api: Api, forbidden_is_missing: bool) -> None:
         self._api, self._forbidden_is_missing = api, forbidden_is_missing
@@ -61,15 +72,16 @@ class Objects:
         response = self.head(path)
         return describe(response, response.length)
 
+    def start_read(self, path: str, request: ReadRequest) -> Pending[Download] | None:
+        interpret = functools.partial(_download, request)
+        return self._api.start("GET", path, _read_headers(request), (), interpret, request.timeout)
+
     def read(self, path: str, request: ReadRequest) -> Download:
-        headers = {"Range": replies.range_header(request)}
-        if request.version is not None:
-            headers["If-Match"] = quoted(request.version)
-        response = self._get("GET", path, headers, request.timeout)
+        response = self._get("GET", path, _read_headers(request), request.timeout)
         if response.status == 416:
             replies.error_body(response)
             return replies.past_the_end(request, self.stat(path))
-        return replies.as_download(response, request, functools.partial(describe, response))
+        return _download(request, response)
 
     def list_level(self, directory: str, request: ListRequest) -> Page:
         return self._list(directory, request, "/")

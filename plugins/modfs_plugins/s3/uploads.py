@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote
 
-from modfs.plugin import FileChangedError, Info, WriteRequest
+from modfs.plugin import FileChangedError, Info, Pending, WriteRequest
 from modfs_plugins._web import parts
 from modfs_plugins._web.response import malformed
 from modfs_plugins.s3.api import Api, RaceError, split_path
@@ -83,8 +83,17 @@ class S3Upload(parts.PartUpload):
         etag = parts.publish_once(self.context, attempt, lambda: self._landed(expected_etag()), self._request)
         return self._describe(etag)
 
+    def _headers_for_whole(self, data: bytes | memoryview) -> dict[str, str]:
+        return {**self._attributes, **self._condition, "Content-MD5": parts.md5_header(data)}
+
+    def start_whole(self, data: bytes) -> Pending[Info] | None:
+        self.size, headers = len(data), self._headers_for_whole(data)
+        return self._api.start(
+            "PUT", self._path, headers, [data], lambda response: self._describe(parts.receipt(response))
+        )
+
     def put_whole(self, data: memoryview) -> Info:
-        headers = {**self._attributes, **self._condition, "Content-MD5": parts.md5_header(data)}
+        headers = self._headers_for_whole(data)
         return self._publish(
             lambda: parts.receipt(self._api.send("PUT", self._path, None, headers, [data])),
             lambda: hashlib.md5(data, usedforsecurity=False).hexdigest(),

@@ -1,0 +1,204 @@
+"""Runs many small jobs at once.
+
+A thread for each request spends more on switching than on the request. So where a plugin can send a request
+and leave its reply for later, the caller's own thread drives them all. Any other job, and any that fails
+that way, goes to a worker and through the plain ops, which have the retries and the exact errors.
+"""
+
+from __future__ import annotations
+
+import abc
+import collections
+import contextlib
+import errno
+import functools
+import os
+import select
+import time
+from typing import Any, Generic, TypeVar
+
+from modfs import _forks, _pool
+from modfs._layers.backend import Backend
+from modfs._ops import Pending
+from modfs._settings import KIB
+
+_Result = TypeVar("_Result")
+
+SMALL_BODY = 128 * KIB  # what a socket's buffer takes, so that moving it holds up nobody
+_LOOK_SECONDS = 0.25  # between looks for overdue replies
+# Starting a job can be slow, as on a network disk. Beyond this average, workers take the excess.
+_SECONDS_PER_START, _BURST_SECONDS = 0.001, 0.1
+
+
+class Job(abc.ABC, Generic[_Result]):
+    is_done = False
+    _value: _Result
+    _error: BaseException | None = None
+
+    @abc.abstractmethod
+    def start(self) -> Started | None:
+        """Sends the job's request without waiting, or declines."""
+
+    @abc.abstractmethod
+    def accept(self, reply: Any) -> bool:
+        """Keeps the reply for ``run``, and says whether that now has nothing to wait for."""
+
+    @abc.abstractmethod
+    def run(self) -> _Result:
+        """Does the job, or what is left of it."""
+
+    def settle(self, caught: type[BaseException] = Exception) -> None:
+        try:
+            self._value = self.run()
+        except caught as error:
+            self._error = error
+
+    def result(self) -> _Result:
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+
+class Started:
+    """``patience`` is the silence that it may keep. The plain ops also take over one that only trickles."""
+
+    __slots__ = ("_patience", "_too_late", "backend", "deadline", "pending")
+
+    def __init__(self, pending: Pending[Any], backend: Backend, patience: float) -> None:
+        self.pending, self.backend, self._patience = pending, backend, patience
+        now = time.monotonic()
+        self.deadline, self._too_late = now + patience, now + backend.connection.timeout
+
+    def goes_on(self) -> bool:
+        now = time.monotonic()
+        self.deadline = now + self._patience
+        return now < self._too_late
+
+
+_Job = TypeVar("_Job", bound=Job[Any])
+
+
+class _Tray(Generic[_Job]):
+    """Where workers leave their jobs. Its pipe lasts until the last of them has rung."""
+
+    def __init__(self) -> None:
+        self.jobs: collections.deque[_Job] = collections.deque()
+        self.bell, self._cord = os.pipe()
+
+    def __del__(self, close: Any = os.close) -> None:
+        if hasattr(self, "bell"):
+            close(self.bell)
+            close(self._cord)
+
+    def work_on(self, job: _Job, failed: tuple[Backend, OSError] | None) -> None:
+        if failed:
+            with contextlib.suppress(OSError):
+                failed[0].connection.attempts().pause_or_raise(failed[1])
+        job.settle(BaseException)
+        self.jobs.append(job)
+        os.write(self._cord, b"\0")
+
+
+class Overlap(Generic[_Job]):
+    """Is for one thread at a time. Its length is the number of jobs that ``collect`` has yet to return."""
+
+    def __init__(self) -> None:
+        self._debt = self._looked_at = 0.0
+        self._reset()
+
+    def _reset(self) -> None:
+        self._generation = _forks.generation
+        self._started: dict[int, tuple[_Job, Started]] = {}
+        self._on_workers: set[_Job] = set()
+        self._tray: _Tray[_Job] = _Tray()
+        self._poller = select.poll()
+        self._poller.register(self._tray.bell, select.POLLIN)
+
+    def __len__(self) -> int:
+        return len(self._started) + len(self._on_workers)
+
+    def _check_for_fork(self) -> None:
+        if self._generation != _forks.generation:  # the threads and the connections are the parent's
+            jobs = [*self._on_workers, *(job for job, _ in self._started.values())]
+            self._reset()
+            for job in jobs:
+                self._hand_over(job)
+
+    def _hand_over(self, job: _Job, failed: tuple[Backend, OSError] | None = None) -> None:
+        self._on_workers.add(job)
+        _pool.start(functools.partial(self._tray.work_on, job, failed))
+
+    def add(self, job: _Job) -> None:
+        self._check_for_fork()
+        began = time.monotonic()
+        is_started = self._debt < _BURST_SECONDS and self._start(job)
+        self._debt = max(0.0, self._debt + time.monotonic() - began - _SECONDS_PER_START)
+        if not is_started:
+            self._hand_over(job)
+
+    def _start(self, job: _Job) -> bool:
+        try:
+            if not (started := job.start()):
+                return False
+            self._poller.register(descriptor := started.pending.fileno(), select.POLLIN)
+        except Exception:  # the plain ops will meet it too, and report it
+            return False
+        self._started[descriptor] = (job, started)
+        return True
+
+    def collect(self, *, wait: bool) -> list[_Job]:
+        """Returns finished jobs. With ``wait``, it waits for news first, and may still return none."""
+        self._check_for_fork()
+        done: list[_Job] = []
+        now = time.monotonic()  # before the poll, so that the caller's own pauses make nothing overdue
+        ready = {descriptor for descriptor, _ in self._poller.poll(_LOOK_SECONDS * 1000 if wait else 0)}
+        if now - self._looked_at >= _LOOK_SECONDS:
+            self._looked_at = now
+            self._give_up_on(
+                [d for d, (_, s) in self._started.items() if s.deadline < now and d not in ready]
+            )
+        for descriptor in ready:
+            if descriptor == self._tray.bell:
+                os.read(descriptor, 4096)
+                while self._tray.jobs:
+                    done.append(self._tray.jobs.popleft())
+                    self._on_workers.remove(done[-1])
+            elif job := self._receive(descriptor):
+                done.append(job)
+        for job in done:
+            job.is_done = True
+        return done
+
+    def _remove(self, descriptor: int) -> tuple[_Job, Started]:
+        self._poller.unregister(descriptor)
+        return self._started.pop(descriptor)
+
+    def _receive(self, descriptor: int) -> _Job | None:
+        job, started = self._started[descriptor]
+        try:
+            if (reply := started.pending.result()) is None:
+                if not started.goes_on():
+                    self._give_up_on([descriptor])
+                return None
+            self._remove(descriptor)
+            is_quick = job.accept(reply)
+        except Exception as error:
+            if descriptor in self._started:
+                self._remove(descriptor)
+            self._hand_over(job, (started.backend, error) if isinstance(error, OSError) else None)
+            return None
+        if not is_quick:
+            self._hand_over(job)
+            return None
+        job.settle()
+        return job
+
+    def _give_up_on(self, descriptors: list[int]) -> None:
+        for job, started in map(self._remove, descriptors):
+            started.pending.close()
+            self._hand_over(job, (started.backend, TimeoutError(errno.ETIMEDOUT, "no reply")))
+
+    def close(self) -> None:
+        if self._generation == _forks.generation:
+            for _, started in map(self._remove, list(self._started)):
+                started.pending.close()
