@@ -26,6 +26,7 @@ _Result = TypeVar("_Result")
 
 SMALL_BODY = 128 * KIB  # what a socket's buffer takes, so that moving it holds up nobody
 _LOOK_SECONDS = 0.25  # between looks for overdue replies
+_ASK_AGAIN_SECONDS, _LONGEST_DEFERRAL = 0.004, 1.0  # while a plugin is making connections
 # Starting a job can be slow, as on a network disk. Beyond this average, workers take the excess.
 _SECONDS_PER_START, _BURST_SECONDS = 0.001, 0.1
 
@@ -103,23 +104,25 @@ class Overlap(Generic[_Job]):
     """Is for one thread at a time. Its length is the number of jobs that ``collect`` has yet to return."""
 
     def __init__(self) -> None:
-        self._debt = self._looked_at = 0.0
+        self._debt = self._looked_at = self._refused_at = self._started_at = 0.0
+        self._freed = 0  # connections, since a plugin last said that it had none
         self._reset()
 
     def _reset(self) -> None:
         self._generation = _forks.generation
         self._started: dict[int, tuple[_Job, Started]] = {}
+        self._deferred: collections.deque[_Job] = collections.deque()
         self._on_workers: set[_Job] = set()
         self._tray: _Tray[_Job] = _Tray()
         self._poller = select.poll()
         self._poller.register(self._tray.bell, select.POLLIN)
 
     def __len__(self) -> int:
-        return len(self._started) + len(self._on_workers)
+        return len(self._started) + len(self._deferred) + len(self._on_workers)
 
     def _check_for_fork(self) -> None:
         if self._generation != _forks.generation:  # the threads and the connections are the parent's
-            jobs = [*self._on_workers, *(job for job, _ in self._started.values())]
+            jobs = [*self._on_workers, *self._deferred, *(job for job, _ in self._started.values())]
             self._reset()
             for job in jobs:
                 self._hand_over(job)
@@ -130,28 +133,45 @@ class Overlap(Generic[_Job]):
 
     def add(self, job: _Job) -> None:
         self._check_for_fork()
-        began = time.monotonic()
-        is_started = self._debt < _BURST_SECONDS and self._start(job)
-        self._debt = max(0.0, self._debt + time.monotonic() - began - _SECONDS_PER_START)
-        if not is_started:
-            self._hand_over(job)
+        if not self._deferred:
+            self._started_at = time.monotonic()
+        self._deferred.append(job)
+        self._start_deferred()
+
+    def _start_deferred(self) -> None:
+        while self._deferred:
+            began = time.monotonic()
+            if self._freed <= 0 and began - self._refused_at < _ASK_AGAIN_SECONDS:
+                return
+            try:
+                is_started = self._debt < _BURST_SECONDS and self._start(self._deferred[0])
+            except BlockingIOError:
+                if began - self._started_at < _LONGEST_DEFERRAL:
+                    self._refused_at, self._freed = began, 0
+                    return
+                is_started = False
+            except Exception:  # the plain ops will meet it too, and report it
+                is_started = False
+            self._debt = max(0.0, self._debt + time.monotonic() - began - _SECONDS_PER_START)
+            job = self._deferred.popleft()
+            if is_started:
+                self._started_at, self._freed = began, max(0, self._freed - 1)
+            else:
+                self._hand_over(job)
 
     def _start(self, job: _Job) -> bool:
-        try:
-            if not (started := job.start()):
-                return False
+        if started := job.start():
             self._poller.register(descriptor := started.pending.fileno(), select.POLLIN)
-        except Exception:  # the plain ops will meet it too, and report it
-            return False
-        self._started[descriptor] = (job, started)
-        return True
+            self._started[descriptor] = (job, started)
+        return started is not None
 
     def collect(self, *, wait: bool) -> list[_Job]:
         """Returns finished jobs. With ``wait``, it waits for news first, and may still return none."""
         self._check_for_fork()
         done: list[_Job] = []
         now = time.monotonic()  # before the poll, so that the caller's own pauses make nothing overdue
-        ready = {descriptor for descriptor, _ in self._poller.poll(_LOOK_SECONDS * 1000 if wait else 0)}
+        seconds = _ASK_AGAIN_SECONDS if self._deferred else _LOOK_SECONDS
+        ready = {descriptor for descriptor, _ in self._poller.poll(seconds * 1000 if wait else 0)}
         if now - self._looked_at >= _LOOK_SECONDS:
             self._looked_at = now
             self._give_up_on(
@@ -167,6 +187,7 @@ class Overlap(Generic[_Job]):
                 done.append(job)
         for job in done:
             job.is_done = True
+        self._start_deferred()
         return done
 
     def _remove(self, descriptor: int) -> tuple[_Job, Started]:
@@ -191,6 +212,7 @@ class Overlap(Generic[_Job]):
             self._hand_over(job)
             return None
         job.settle()
+        self._freed += 1
         return job
 
     def _give_up_on(self, descriptors: list[int]) -> None:

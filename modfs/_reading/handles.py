@@ -50,6 +50,18 @@ class _Handle:
 
 
 class Reader(_Handle, io.BufferedReader):
+    closed = False  # a text layer asks for each line, and the inherited property asks the raw file in turn
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self.closed = True
+
+    def detach(self) -> Any:
+        raw, self.closed = super().detach(), True
+        return raw
+
     def read_at(self, start: int, length: int | None) -> bytes:
         """Reads without moving the cursor. Threads may call it at the same time."""
         data: bytes = self.raw.read_at(start, length)  # type: ignore[attr-defined]

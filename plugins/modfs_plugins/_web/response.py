@@ -12,7 +12,6 @@ from modfs_plugins._web.sockets import Socket
 MAX_HEAD_BYTES = 256 << 10
 MAX_DOCUMENT_BYTES = 64 << 20
 _PIECE, _IN_PLACE_PIECE = 256 << 10, 2 << 20
-_FIRST_PIECE = 48 << 10
 _SMALL_BODY = 128 << 10
 _STATUS_LINE = re.compile(r"HTTP/1\.([01]) (\d{3})(?: |$)", re.ASCII)
 _HEAD_END = re.compile(rb"\n\r?\n")
@@ -36,7 +35,7 @@ class Response:
         self._connection: Socket | None = connection
         self._method, self._release = method, release
         self._unread, self._taken = b"", 0
-        self._scratch = memoryview(bytearray(_FIRST_PIECE))
+        self._scratch = memoryview(b"")
         self.status = 100
 
     def wait_for_head(self) -> Self:
@@ -47,19 +46,19 @@ class Response:
 
     def has_arrived(self) -> bool:
         """Takes in what is there. Says whether that is the head, and the body too if that is small."""
-        while (
-            self._connection is not None and (count := self._connection.take_into(self._scratch)) is not None
-        ):
+        connection = self._connection
+        while connection is not None and (count := connection.take_into(connection.inbox)) is not None:
             if not count:
                 raise cut_short()
-            self._unread += self._scratch[:count]
-            if self._parse_head() and not (
-                self._connection and len(self._unread) < (self.length or 0) <= _SMALL_BODY
-            ):
+            self._unread += connection.inbox[:count]
+            if self._parse_head() and not (self._connection and self._lacks_a_small_body()):
                 return True
-            if count < len(self._scratch):
+            if count < len(connection.inbox):
                 break
         return False
+
+    def _lacks_a_small_body(self) -> bool:
+        return len(self._unread) < (self.length or 0) <= _SMALL_BODY
 
     def _parse_head(self) -> bool:
         """Says whether the final head is in."""
@@ -101,9 +100,9 @@ class Response:
         self._keeps_alive = "close" not in wish if status[1] == "1" else "keep-alive" in wish
 
     def _read_more(self, connection: Socket, *, is_due: bool = True) -> None:
-        if not (count := connection.receive_into(self._scratch, is_due=is_due)):
+        if not (count := connection.receive_into(connection.inbox, is_due=is_due)):
             raise cut_short()
-        self._unread += self._scratch[:count]
+        self._unread += connection.inbox[:count]
 
     def _finish(self) -> None:
         connection, self._connection = self._connection, None

@@ -79,7 +79,7 @@ class Route:
         self._connections: weakref.WeakSet[Socket] = weakref.WeakSet()
         self._makers: list[None] = []  # one for each task that makes connections; a list needs no lock
         self._max_makers = self._pace = _FIRST_HANDSHAKES
-        self._quickest = float("inf")
+        self._quickest, self._is_failing = float("inf"), False
         self._waiting: collections.deque[queue.SimpleQueue[Socket | None]] = collections.deque()
         self._warmed_at, self._warmed_to, self._spares_due = -_IDLE_SECONDS, 0, 0
         if use_proxy:
@@ -157,6 +157,14 @@ class Route:
             self._spares_due = wanted - len(self._connections)
             self._start_makers()
 
+    def promise_more(self) -> bool:
+        """Has more connections made, and says whether they can be expected."""
+        if not self._tls or self._is_failing:
+            return False
+        self._spares_due = max(self._spares_due, self._max_makers)
+        self._start_makers()
+        return True
+
     def _makers_needed(self) -> int:
         return min(self._max_makers, max(len(self._waiting), self._spares_due))
 
@@ -173,7 +181,7 @@ class Route:
             self._spares_due -= 1
             self.release(connection)
         except Exception:
-            self._spares_due = 0
+            self._spares_due, self._is_failing = 0, True
             while self._hand_over(None):
                 pass
         finally:
@@ -198,6 +206,7 @@ class Route:
             connection.close()
             raise
         self._connections.add(connection)
+        self._is_failing = False
         return connection
 
     def _tunnel(self, connection: Socket) -> None:

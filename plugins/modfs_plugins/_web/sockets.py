@@ -15,7 +15,7 @@ from typing import Any
 from modfs.plugin import TransientError
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
-_RECORD, _SEND_BURST = 16 << 10, 256 << 10
+_RECORD, _INBOX, _SEND_BURST = 16 << 10, 48 << 10, 256 << 10
 
 # Python gives up the GIL for every 16 KiB TLS record, and threads that all do so spend more time
 # passing it around than decrypting. So they take turns, each draining what has arrived. Handshakes take
@@ -78,6 +78,7 @@ class Socket:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 4 * _SEND_BURST)
         self.descriptor = self._socket.fileno()
         self._poller, self._awaited = select.poll(), select.POLLIN
+        self.inbox = memoryview(bytearray(_INBOX))  # scratch space for whoever holds the connection
         _open_sockets.add(self)
 
     def __del__(self) -> None:

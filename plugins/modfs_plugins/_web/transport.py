@@ -6,6 +6,7 @@ fast ones do not survive a fork. docs/architecture.md has the measurements.
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import weakref
@@ -166,6 +167,8 @@ class Transport:
         message = self._compose(method, url, headers, body)
         connection = message.route.take_idle(timeout or self._context.timeout, is_repeatable=True)
         if connection is None:
+            if message.route.promise_more():
+                raise BlockingIOError(errno.EAGAIN, "no connection is free yet")
             return None
         pending: _PendingExchange[_Result] = _PendingExchange(self._context, message, connection)
         pending.interpret = interpret
