@@ -116,7 +116,7 @@ def _copy_here(
     with contextlib.closing(Overlap[_Copy]()) as running:
         for entries, limit in ((iter(small), at_once), (iter(large), _LARGE_FILES_AT_ONCE)):
             while True:
-                for entry in itertools.islice(entries, limit - len(running)):
+                for entry in itertools.islice(entries, running.room(limit)):
                     running.add(_Copy(engine, bases, entry, overwrite))
                 if not running:
                     break

@@ -1,11 +1,13 @@
 import contextlib
 import os
 import shutil
+import ssl
 import sys
 import uuid
 from pathlib import Path
 
 import pytest
+import trustme
 
 # Python imports sitecustomize from there at start-up, which puts the guard in child processes too.
 GUARD = str(Path(__file__).with_name("guard"))
@@ -82,15 +84,36 @@ def minio_port(tmp_path_factory):
         yield port
 
 
-@pytest.fixture
-def gs():
+@contextlib.contextmanager
+def gcs_store(tls=None):
     with (
-        GcsServer("bucket") as server,
+        GcsServer("bucket", tls=tls) as server,
         Store("gs://bucket", server, {"endpoint": server.url, "anonymous": True}) as store,
     ):
         store.put = lambda name, data, encoding=None: server.put(f"bucket/{name}", data, encoding)
         store.keys = lambda: list(server.buckets["bucket"].names)
         store.unfinished = lambda: server.uploads.unfinished
+        yield store
+
+
+@pytest.fixture
+def gs():
+    with gcs_store() as store:
+        yield store
+
+
+@pytest.fixture
+def tls(tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    return context
+
+
+@pytest.fixture
+def gs_tls(tls):
+    with gcs_store(tls) as store:
         yield store
 
 

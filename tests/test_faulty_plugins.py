@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import threading
 import unicodedata
 from dataclasses import replace
@@ -252,6 +253,28 @@ def bulk_delete_skips_the_last(ops, paths):
     return {path: None for path in paths[:-1] if ops.delete(path, DeleteRequest())}
 
 
+class Ready:
+    def __init__(self, reply):
+        self.result = lambda: reply
+
+    def fileno(self):
+        return READABLE
+
+
+READABLE, _writing_end = os.pipe()
+os.close(_writing_end)
+
+
+@fault("start_read", "ops.start_read")
+def pending_read_stops_short(ops, path, request):
+    return Ready(ops.read(path, replace(request, length=65536)))
+
+
+@fault("start_write", "ops.start_write")
+def pending_write_skips_empty_files(ops, path, request, data):
+    return Ready(put(ops, path, request, data) if data else ops.stat(path))
+
+
 def failures(changes, start):
     def connect(context):
         ops = memory.connect(context, private=True)
@@ -275,9 +298,9 @@ def test_the_suite_catches(name):
 def test_without_a_fault_the_same_cases_pass():
     assert len(FAULTS) >= 25
     starts = tuple(caught_by for caught_by, _ in FAULTS.values())
-    assert {result.name for result in failures(lambda ops: {}, starts)} == {
-        "ops.fast_path.delete_many"
-    }  # skipped
+    others = list(failures(lambda ops: {}, starts))
+    assert {result.outcome for result in others} == {"skipped"}
+    assert all(result.name.startswith(("ops.fast_path.delete_many", "ops.start_")) for result in others)
 
 
 def test_a_plugin_that_does_nothing_fails():

@@ -8,20 +8,17 @@ import logging
 import select
 import socket
 import socketserver
-import ssl
 import threading
 import traceback
 import zipfile
 
 import pytest
-import trustme
 
 import modfs
 from modfs._layers import download
 from modfs_conformance._servers import faults
-from modfs_conformance._servers.gcs import GcsServer
 from modfs_conformance._servers.web import WebServer
-from support import MIB, Store, noise, race
+from support import MIB, noise, race
 
 DATA = noise(2 * MIB)
 ALWAYS = float("inf")
@@ -223,15 +220,6 @@ def test_framing(pauses, reply, result):
                 modfs.read_bytes(url)
 
 
-@pytest.fixture
-def tls(tmp_path, monkeypatch):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
-    return context
-
-
 def test_tls_verifies_the_authority_and_the_name(tls, monkeypatch):
     with WebServer(tls=tls) as server:
         server.put("f", DATA)
@@ -243,14 +231,10 @@ def test_tls_verifies_the_authority_and_the_name(tls, monkeypatch):
             modfs.read_bytes(f"{server.url}/f")
 
 
-def test_tls_uploads_and_cut_bodies(tls, pauses):
-    with (
-        GcsServer("b", tls=tls) as server,
-        Store("gs://b", server, {"endpoint": server.url, "anonymous": True}) as gs,
-    ):
-        gs.fs.write_bytes(gs.url("f"), noise(20 * MIB))
-        server.inject(faults.cut, faults.reset, faults.cut)
-        assert gs.fs.read_bytes(gs.url("f")) == noise(20 * MIB)
+def test_tls_uploads_and_cut_bodies(gs_tls, pauses):
+    gs_tls.fs.write_bytes(url := gs_tls.url("f"), noise(20 * MIB))
+    gs_tls.server.inject(faults.cut, faults.reset, faults.cut)
+    assert gs_tls.fs.read_bytes(url) == noise(20 * MIB)
 
 
 @pytest.fixture

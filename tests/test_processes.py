@@ -12,7 +12,6 @@ import modfs
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.gcs import GcsServer
 from support import MIB, eventually, finish, is_commit, is_part, noise, run_python, start_python
-from test_http import tls  # noqa: F401
 
 DATA = noise(3 * MIB)
 
@@ -75,7 +74,7 @@ FORKS = """
 """
 
 
-def test_200_forks_under_load_over_tls(tls):  # noqa: F811
+def test_200_forks_under_load_over_tls(tls):
     with GcsServer("b", tls=tls) as server:
         server.put("b/f", DATA)
         assert run_python(FORKS, "gs://b/f", 200, env={"STORAGE_EMULATOR_HOST": server.url}) == "[] 0\n"

@@ -90,6 +90,36 @@ def test_scattered_pieces_fetch_little_and_are_kept(gs):
     assert gs.fetched <= 11 * 256 * KIB
 
 
+@pytest.fixture
+def huge(gs):
+    """Too large for its cache to hold."""
+    data = noise(MIB + 1) * 70
+    with gs.filesystem(cache_bytes=16 * MIB).open(gs.seeded("f", data), "rb") as file:
+        yield file, data
+
+
+@pytest.mark.parametrize(("length", "is_buffered"), [(1, True), (20_000, True), (5_000, False)])
+def test_lone_pieces_of_a_huge_file_take_no_whole_blocks_and_are_kept(gs, huge, length, is_buffered):
+    file, data = huge
+    offsets = [at * MIB + 9000 + at * 100 for at in random.Random(1).sample(range(1, 69), 40)]
+    for at in [*offsets, len(data) - 3] * 2:
+        found = (file.seek(at), file.read(length))[1] if is_buffered else file.read_at(at, length)
+        assert found == data[at : at + length]
+    assert gs.requests == 42
+    assert gs.fetched == (256 + 4 * 64) * KIB + 36 * (32 * KIB if is_buffered else length) + 3
+
+
+def test_a_reader_that_looks_beside_its_pieces_gets_blocks_again(gs, huge):
+    file, data = huge
+    for at in random.Random(1).sample(range(MIB, 69 * MIB, MIB), 60):
+        assert [file.read_at(at + by, 10) for by in (0, 9000)] == [data[at + by :][:10] for by in (0, 9000)]
+    assert gs.requests <= 1 + 60 + 4
+    requests = gs.requests
+    file.seek(start := 30 * MIB + MIB // 2)
+    assert b"".join(file.read(1000) for _ in range(4000)) == data[start : start + 4_000_000]
+    assert gs.requests - requests < 30
+
+
 def test_a_scan_runs_ahead_in_parallel_and_fetches_each_byte_once(gs):
     data, barrier = noise(24 * MIB), threading.Barrier(2, timeout=30)
     url = gs.seeded("f", data)
@@ -202,6 +232,40 @@ def test_one_parquet_row_group_fetches_no_others(gs, parquet):
         )
         settle(gs.fs)
     assert gs.fetched < MIB
+
+
+def test_a_filter_that_skips_row_groups_fetches_few_of_them(gs, parquet, slow_misses):
+    with gs.fs.open(gs.seeded("f", parquet[1]), "rb") as file:
+        reader = pq.ParquetFile(file)
+        assert reader.read_row_group(1, ["c2", "c6"]).num_rows == 50_000
+        reader.read_row_group(5, ["c2"])
+        settle(gs.fs)
+        requests = gs.requests
+        assert reader.read_row_group(5, ["c6"]) == parquet[0].select(["c6"]).slice(250_000, 50_000)
+        settle(gs.fs)
+    assert gs.requests == requests  # the group's other column was foreseen
+    assert gs.fetched < 5.5 * 470_000
+
+
+@pytest.mark.parametrize(("bandwidth", "is_foreseen"), [(1e12, True), (1e5, False)])
+def test_a_run_of_row_groups_is_taken_to_go_on_where_bytes_are_cheap(
+    gs, parquet, monkeypatch, bandwidth, is_foreseen
+):
+    monkeypatch.setattr(Link, "bandwidth", bandwidth)
+    with gs.fs.open(gs.seeded("f", parquet[1]), "rb") as file:
+        (reader := pq.ParquetFile(file)).read_row_groups([2, 3], ["c2"], use_threads=False)
+        settle(gs.fs)
+        assert gs.requests == 4 + is_foreseen
+        assert reader.read_row_group(4, ["c2"]) == parquet[0].select(["c2"]).slice(200_000, 50_000)
+
+
+def test_a_narrow_link_gets_a_short_window(gs, monkeypatch):
+    monkeypatch.setattr(Link, "bandwidth", 5 * MIB)
+    with gs.fs.open(gs.seeded("f", noise(40 * MIB)), "rb") as file:
+        for _ in range(32):
+            file.read(128 * KIB)
+        settle(gs.fs)
+    assert 4 * MIB < gs.fetched <= 6.5 * MIB
 
 
 def test_a_file_that_only_ends_like_parquet(gs):

@@ -66,7 +66,7 @@ class ViolationError(AssertionError):
 
 
 class SkipError(Exception):
-    """Raised only by ``Scene.require``."""
+    """Raised only for what the plugin itself declares or declines."""
 
 
 def _brief(value: object) -> str:

@@ -27,6 +27,7 @@ _Result = TypeVar("_Result")
 SMALL_BODY = 128 * KIB  # what a socket's buffer takes, so that moving it holds up nobody
 _LOOK_SECONDS = 0.25  # between looks for overdue replies
 _ASK_AGAIN_SECONDS, _LONGEST_DEFERRAL = 0.004, 1.0  # while a plugin is making connections
+_SECONDS_PER_JOB = 0.0005  # of CPU, so more jobs than a round trip has time for would gain nothing
 # Starting a job can be slow, as on a network disk. Beyond this average, workers take the excess.
 _SECONDS_PER_START, _BURST_SECONDS = 0.001, 0.1
 
@@ -63,17 +64,17 @@ class Job(abc.ABC, Generic[_Result]):
 class Started:
     """``patience`` is the silence that it may keep. The plain ops also take over one that only trickles."""
 
-    __slots__ = ("_patience", "_too_late", "backend", "deadline", "pending")
+    __slots__ = ("_patience", "backend", "began", "deadline", "pending")
 
     def __init__(self, pending: Pending[Any], backend: Backend, patience: float) -> None:
         self.pending, self.backend, self._patience = pending, backend, patience
-        now = time.monotonic()
-        self.deadline, self._too_late = now + patience, now + backend.connection.timeout
+        self.began = time.monotonic()
+        self.deadline = self.began + patience
 
     def goes_on(self) -> bool:
         now = time.monotonic()
         self.deadline = now + self._patience
-        return now < self._too_late
+        return now - self.began < self.backend.connection.timeout
 
 
 _Job = TypeVar("_Job", bound=Job[Any])
@@ -105,6 +106,7 @@ class Overlap(Generic[_Job]):
 
     def __init__(self) -> None:
         self._debt = self._looked_at = self._refused_at = self._started_at = 0.0
+        self._quickest: float | None = None
         self._freed = 0  # connections, since a plugin last said that it had none
         self._reset()
 
@@ -119,6 +121,11 @@ class Overlap(Generic[_Job]):
 
     def __len__(self) -> int:
         return len(self._started) + len(self._deferred) + len(self._on_workers)
+
+    def room(self, limit: int) -> int:
+        """How many jobs to add now. Where replies are slow, up to twice the limit may wait for theirs."""
+        pending = min(2 * limit, max(limit, int((self._quickest or 0) / _SECONDS_PER_JOB)))
+        return max(0, min(limit - len(self._on_workers), pending - len(self)))
 
     def _check_for_fork(self) -> None:
         if self._generation != _forks.generation:  # the threads and the connections are the parent's
@@ -212,6 +219,8 @@ class Overlap(Generic[_Job]):
             self._hand_over(job)
             return None
         job.settle()
+        seconds = time.monotonic() - started.began
+        self._quickest = min(self._quickest or seconds, seconds)
         self._freed += 1
         return job
 

@@ -19,6 +19,7 @@ from modfs._settings import KIB, MIB
 from modfs.cache._prefetch import Guess
 from modfs.cache._readahead import MAX_WINDOW, NO_ADVICE, Advice, ReadAhead
 from modfs.cache._reads import copy_out, read_blocks, slices
+from modfs.cache._sparse import SparseReader
 from modfs.cache._store import Block, BlockStore, Fetch
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ class CachedSnapshot(Snapshot):
         version = None if info.version is None else (info.version, info.content_encoding)
         self._file = store.attach(key, version, self.size)
         self._blocks = self._file.blocks
+        is_huge = self.size > max(MAX_WINDOW, store.budget // 2) and not self.disk and not self._is_private
+        self._sparse = SparseReader(store, self._file, self._fetch) if is_huge else None
 
     def seed(self, start: int, data: bytes) -> None:
         self.head = (start, data)
@@ -97,6 +100,9 @@ class CachedSnapshot(Snapshot):
             except KeyError:
                 pass
             return index * self._step, data
+        # Twice the length, as a BufferedReader asks for a longer read in two steps.
+        if self._sparse and (piece := self._sparse.read(position, min(self.size, position + length), length)):
+            return position, piece
         start = index * self._step
         stop = min(self.size, -(-(position + length) // self._step) * self._step)
         # Two blocks where the read crosses a boundary, and more where blocks are tiny.
@@ -112,6 +118,8 @@ class CachedSnapshot(Snapshot):
         self._act_on(advice)
 
     def _pieces(self, start: int, stop: int) -> list[memoryview]:
+        if self._sparse and (piece := self._sparse.read(start, stop)):
+            return [piece[: stop - start]]
         return slices(self._batches(start, stop), self._step, start, stop)
 
     def _fill(self, start: int, target: memoryview, is_buffered: bool) -> None:
@@ -180,6 +188,7 @@ class CachedSnapshot(Snapshot):
         if is_miss and not self._parquet:
             room = functools.partial(_room_for_guesses, self._store, self.place.backend.downloader.link)
             self._parquet = ParquetAdvisor.from_cache(self.size, self._cached, room)
+            self._sparse = None if self._parquet else self._sparse  # which would hide reads from the advisor
         if self._parquet and (predictions := self._parquet.advise(start, stop)) is not None:
             return Advice([self._as_guess(prediction) for prediction in predictions])
         return self._read_ahead().advise(start // self._step, -(-stop // self._step), self._fetch, has_cursor)

@@ -105,7 +105,7 @@ def read_many(places: Iterator[Place]) -> Iterator[bytes]:
     failure: Exception | None = None  # of the iterator, which waits for its turn like any other
     with contextlib.closing(Overlap[_Read]()) as running:
         while True:
-            while not failure and len(running) < _FILES_AT_ONCE:
+            while not failure and running.room(_FILES_AT_ONCE):
                 if len(ahead) >= (_FILES_AHEAD if held < _SMALL_BYTES_AHEAD else _FILES_AT_ONCE):
                     break
                 try:

@@ -52,6 +52,13 @@ class Block:
         self.unread = True
 
 
+class Piece(Block):
+    """Less than a block, from anywhere in a file."""
+
+    __slots__ = ("start",)
+    start: int
+
+
 class Flight:
     """One request for a run of adjacent blocks."""
 
@@ -189,6 +196,14 @@ class BlockStore:
                         block.data[:] = piece
                     self.lru[block] = None
                     self.counters.misses += 1
+
+    def keep_piece(self, file: CachedFile, start: int, data: memoryview) -> None:
+        piece = Piece(file, ~(start // self.block_size), None, False)
+        piece.start, piece.data = start, data
+        with self._lock:
+            self.counters.misses += 1
+            if piece.index not in file.blocks and self._reserve(piece, len(data)):
+                self.lru[piece] = None
 
     # Fetching
 

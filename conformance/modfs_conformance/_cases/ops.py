@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import selectors
 from collections.abc import Callable
 from typing import Any
 
 import modfs
-from modfs.plugin import CopyRequest, DeleteRequest, Plugin, ReadRequest, WriteRequest
-from modfs_conformance._harness import CASES, MIB, Case, Scene, case, holds, noise, raises, same
+from modfs.plugin import CopyRequest, DeleteRequest, Download, Plugin, ReadRequest, WriteRequest
+from modfs_conformance._harness import CASES, MIB, Case, Scene, SkipError, case, holds, noise, raises, same
+
+
+def _body(download: Download) -> bytes:
+    body = download.body
+    return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))
 
 
 @case(
@@ -26,9 +33,7 @@ def read(scene: Scene, wanted: tuple[int, int]) -> None:
     data, (start, length) = noise(100), wanted
     scene.put("f", data)
     download = scene.backend.driver.call("read", scene.path("f"), ReadRequest(start=start, length=length))
-    body = download.body
-    found = bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))
-    same(found, data if download.whole else data[start : start + length], f"the body for {wanted}")
+    same(_body(download), data if download.whole else data[start : start + length], f"the body for {wanted}")
     holds(
         download.info.size == 100 or (download.whole and download.info.size is None),
         "the size 100",
@@ -47,8 +52,7 @@ def read_at_an_old_version(scene: Scene) -> None:
         )
     except (modfs.FileChangedError, FileNotFoundError):
         return
-    body = opened.body
-    found = bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))
+    found = _body(opened)
     same(
         found, b"old" if opened.info.version == old else b"new", f"the bytes of version {opened.info.version}"
     )
@@ -115,6 +119,42 @@ def content_encoding(scene: Scene) -> None:
     same(scene.fs.read_text(url, compression="infer"), noise(200_000).hex(), "the text")
     scene.fs.copy(url, scene.url("g"))
     same((scene.fs.stat(scene.url("g")).content_encoding, scene.content("g")), ("gzip", packed), "the copy")
+
+
+def _reply_to(scene: Scene, op: str, *args: Any) -> Any:
+    """Drives a pending request as the core does. A plugin that declines is asked again after a plain op."""
+    for _ in range(20):
+        scene.backend.driver.stat(scene.path("f"))  # which may leave a connection free
+        with contextlib.suppress(BlockingIOError):
+            if (pending := scene.backend.driver.start(op, scene.path("f"), *args)) is not None:
+                break
+    else:
+        raise SkipError(f"the plugin declines every {op!r}")
+    with selectors.DefaultSelector() as selector:
+        selector.register(pending.fileno(), selectors.EVENT_READ)
+        while True:
+            holds(selector.select(scene.backend.connection.timeout), "a readable descriptor", "a timeout")
+            if (reply := pending.result()) is not None:
+                return reply
+
+
+@case("start_read", each={"small": 100, "large": 300_000})
+def start_read(scene: Scene, size: int) -> None:
+    """A pending read gives what the read op gives."""
+    info = scene.fs.stat(scene.put("f", noise(size)))
+    download = _reply_to(scene, "start_read", ReadRequest(start=0, length=MIB))
+    same(_body(download), noise(size), "the body")
+    same((download.info.size, download.info.version), (size, info.version), "the size and the version")
+
+
+@case("start_write", each={"empty": 0, "small": 100_000})
+def start_write(scene: Scene, size: int) -> None:
+    """A pending write has replaced the file once it has a result."""
+    scene.put("f", b"old")
+    info = _reply_to(scene, "start_write", WriteRequest(), noise(size))
+    scene.fs.invalidate()
+    same(scene.content("f"), noise(size), "the file")
+    same((info.size, info.version), (size, scene.fs.stat(scene.url("f")).version), "the size and the version")
 
 
 def _append(fs: modfs.FileSystem, root: str) -> None:
