@@ -20,7 +20,7 @@ from modfs._info import Info
 from modfs._layers.backend import Place
 from modfs._layers.download import MAX_RESTARTS
 from modfs._layers.overlap import SMALL_BODY
-from modfs._ops import CopyRequest, Pending, WriteRequest
+from modfs._ops import CopyRequest, Upload, WriteRequest
 from modfs._reading import handles
 from modfs._reading.remote import RemoteFile
 from modfs._settings import MIB
@@ -221,17 +221,23 @@ def _on_server(op: str, source: Place, target: Place, request: CopyRequest) -> b
     return True
 
 
-def start_copy(source: Place, target: Place, info: Info) -> Pending[Info] | None:
-    """Sends a small local file over whatever is at the target, if the target's plugin can do so at once."""
+def staged_copy(source: Place, target: Place, info: Info, *, overwrite: bool) -> Upload | None:
+    """Returns an upload that holds a small local file and lacks only its commit, if that can be started."""
     is_small = info.version is not None and info.size is not None and info.size <= SMALL_BODY
-    if not (is_small and source.backend.is_native and target.backend.driver.has("start_write")):
+    if not (is_small and source.backend.is_native and target.backend.driver.has("start_commit")):
         return None
     if info.content_encoding or source.backend.traits.attributes:  # the listing may lack some of them
         return None
-    request = WriteRequest()
-    check_request(target, request)
+    check_request(target, request := WriteRequest(exclusive=not overwrite))
     with _open_stored(source, info.version) as reader:
-        return target.backend.driver.start("start_write", target.path, request, reader.readall())
+        data = reader.readall()
+    upload = target.backend.start_upload("create", target.path, request)
+    try:
+        target.backend.driver.guarded("create", target.path, upload.write, memoryview(data))
+    except BaseException:
+        upload.abort()
+        raise
+    return upload
 
 
 def _stream(

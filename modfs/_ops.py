@@ -7,7 +7,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from modfs._info import Info
 
@@ -216,7 +216,7 @@ class Ops:
     delete_many: Callable[[Sequence[str]], Mapping[str, OSError]] | None = None
     # Fast paths for many requests at once. None of them may wait for the network.
     start_read: Callable[[str, ReadRequest], Pending[Download] | None] | None = None
-    start_write: Callable[[str, WriteRequest, bytes], Pending[Info] | None] | None = None
+    start_commit: Callable[[Any], Pending[Info] | None] | None = None  # of an Upload from ``create``
     warm_up: Callable[[str, int], object] | None = None
     # Life cycle
     close: Callable[[], object] | None = None

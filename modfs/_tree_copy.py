@@ -17,6 +17,7 @@ from modfs._info import Info
 from modfs._layers.backend import Place
 from modfs._layers.driver import Entry
 from modfs._layers.overlap import Job, Overlap, Started
+from modfs._ops import Upload
 from modfs._settings import MIB
 from modfs._tree import FILES_AT_ONCE, Failures, each, remove_folders, require_directory, require_removable
 from modfs._urls import as_directory, is_plain_relative
@@ -73,34 +74,54 @@ def _copy_task(engine: Engine, source_url: str, target_url: str, listed: Info, o
 
 
 class _Copy(Job[Info]):
+    changes_the_store = True
+
     def __init__(self, engine: Engine, bases: tuple[str, str], entry: Entry, overwrite: bool) -> None:
         self._engine, self._overwrite = engine, overwrite
         self.name, self._listed = entry
         self._urls = (bases[0] + self.name, bases[1] + self.name)
-        self._sent: tuple[Place, Place] | None = None
+        self._upload: Upload | None = None
         self._has_landed = False
 
     def start(self) -> Started | None:
-        if not self._overwrite:  # a repeat could meet its own first try
+        if self._upload is None:
+            self._source, self.place = map(self._engine.locate, self._urls)
+            self._upload = _files.staged_copy(
+                self._source, self.place, self._listed, overwrite=self._overwrite
+            )
+        backend, path = self.place
+        if (
+            self._upload is None
+            or (pending := backend.driver.start("start_commit", path, self._upload)) is None
+        ):
             return None
-        source, target = self._sent = (self._engine.locate(self._urls[0]), self._engine.locate(self._urls[1]))
-        pending = _files.start_copy(source, target, self._listed)
-        return (
-            None if pending is None else Started(pending, target.backend, target.backend.connection.timeout)
-        )
+        return Started(pending, backend, backend.connection.timeout)
 
     def accept(self, reply: Any) -> bool:
-        assert self._sent
-        backend, path = self._sent[1]
+        backend, path = self.place
         backend.forget(path)
-        backend.driver.checked_info("start_write", path, reply)
+        backend.driver.checked_info("start_commit", path, reply)
         self._has_landed = True
         return True
 
     def run(self) -> Info:
-        if self._sent and self._has_landed:
-            return self._sent[0].describe(self._listed)
-        return _copy_task(self._engine, *self._urls, self._listed, self._overwrite)
+        if self._upload is None:
+            return _copy_task(self._engine, *self._urls, self._listed, self._overwrite)
+        try:
+            if not self._has_landed:
+                self.place.backend.commit(self.place.path, self._upload)
+        except BaseException:
+            self.discard()
+            raise
+        self._upload = None
+        return self._source.describe(self._listed)
+
+    def discard(self) -> None:
+        upload, self._upload = self._upload, None
+        if upload is not None:
+            self.place.backend.forget(self.place.path)
+            with contextlib.suppress(Exception):  # it must not hide the error that led here
+                upload.abort()
 
 
 _Outcomes = Generator[tuple[str, Future[Info] | _Copy]]
@@ -203,8 +224,7 @@ def copy_plan(
                 progress(copied[name])
     finally:
         outcomes.close()
-        # An executor's workers may be other processes, and a write that was given up may have landed.
-        if executor or len(copied) < len(files):
+        if executor:  # its workers may be other processes
             target.backend.forget_tree(target.path, everywhere=True)
     if failures:
         raise tree_error(source.url, "copy", failures)

@@ -32,6 +32,7 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="modfs-test",
     AWS_SECRET_ACCESS_KEY="modfs-test-secret",
     AWS_DEFAULT_REGION="us-east-1",
+    MODFS_SQLITE_DATABASE=":memory:",
     PYTHONPATH=os.pathsep.join([GUARD, str(Path(__file__).parent)]),
 )
 

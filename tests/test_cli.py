@@ -105,7 +105,7 @@ def test_sync_deletes_nothing_after_a_failure_or_above_its_source(run, store, tm
     store.put("t/extra", b"")
     store.put("t/s/f", b"")
     (tmp_path / "a").touch()
-    store.server.inject(faults.status(403), when=is_commit)
+    store.server.inject(faults.status(403), when=is_commit, times=99)
     assert f"{tmp_path}/a" in run("sync", "--delete", tmp_path, store.url("t"), code=1)[0]
     assert "would delete the source" in run("sync", "--delete", store.url("t/s"), store.url("t"), code=1)[0]
     run("sync", "--delete", tmp_path / "typo", store.url("t"), code=1)

@@ -144,12 +144,15 @@ def test_no_progress_at_all_times_out(http):
 def test_a_failure_is_never_absence_and_is_not_cached(remote, pauses, fault, kind, text):
     url, fs = remote.seeded("f", b"data"), remote.fs
     remote.server.inject(fault, times=999)
-    for call in (fs.read_bytes, fs.exists, fs.isfile, fs.isdir, lambda url: list(fs.read_many([url]))):
+    read_many = lambda url: list(fs.read_many([url]))  # noqa: E731
+    for call in (fs.read_bytes, fs.exists, fs.isfile, fs.isdir, read_many):
         remote.server.log.clear()
         with pytest.raises(OSError, match=text) as caught:
             call(url)
         assert (type(caught.value), caught.value.filename) == (kind, url)
-        assert remote.requests == (1 if kind is PermissionError else retry.MAX_TRIES)
+        # Given an idle connection, read_many makes one try of its own first.
+        early = call is read_many and remote.scheme != "http" and fault is not faults.reset
+        assert remote.requests == early + (1 if kind is PermissionError else retry.MAX_TRIES)
     remote.server.heal()
     assert fs.read_bytes(url) == b"data"
 

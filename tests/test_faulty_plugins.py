@@ -270,9 +270,9 @@ def pending_read_stops_short(ops, path, request):
     return Ready(ops.read(path, replace(request, length=65536)))
 
 
-@fault("start_write", "ops.start_write")
-def pending_write_skips_empty_files(ops, path, request, data):
-    return Ready(put(ops, path, request, data) if data else ops.stat(path))
+@fault("start_commit", "ops.start_commit")
+def pending_commit_reports_no_size(ops, upload):
+    return Ready(replace(upload.commit(), size=None))
 
 
 def failures(changes, start):

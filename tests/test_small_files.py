@@ -11,6 +11,7 @@ import modfs
 from conftest import one_of
 from modfs import _pool
 from modfs._layers import link, overlap
+from modfs.plugin import ReadRequest
 from modfs_conformance._servers import faults
 from support import KIB, MIB, eventually, is_commit, is_download, noise, race, run_python
 
@@ -102,7 +103,7 @@ def test_files_of_every_size_and_scheme_keep_their_order(store, mem, cache_bytes
 FAULTS = {
     "reset": faults.reset,
     "lost reply": faults.lose_reply,
-    "cut": lambda request, handle: faults.cut(request, handle),
+    "cut": faults.cut,
     "busy": faults.status(503),
 }
 
@@ -118,6 +119,67 @@ def test_a_failed_request_is_repeated(store, folder, pauses, fault):
     store.fs.copytree(folder, store.url("out"))
     assert store.server.heal() == 0
     assert_copied(store, folder)
+
+
+@pytest.mark.parametrize("overwrite", [True, False])
+def test_a_commit_whose_reply_is_lost_is_not_repeated(store, folder, pauses, overwrite):
+    connect(store)
+    store.server.inject(faults.lose_reply, times=3, when=is_commit)
+    store.fs.copytree(folder, store.url("out"), overwrite=overwrite)
+    assert sum(map(is_commit, store.server.log)) == FILES
+    assert_copied(store, folder)
+
+
+def test_no_overwrite_spares_what_is_there(store, folder):
+    url = store.seeded("out/2", b"kept")
+    connect(store)
+    with pytest.raises(modfs.TreeError) as caught:
+        store.fs.copytree(folder, store.url("out"), overwrite=False)
+    assert [type(error) for error in caught.value.failures.values()] == [FileExistsError]
+    assert store.fs.read_bytes(url) == b"kept"
+
+
+def test_a_write_that_lands_after_an_interruption_still_shows(gs, folder):
+    url, fs, go_on = gs.seeded("out/1", b"old"), gs.filesystem(metadata_ttl=600), threading.Event()
+    connect(gs, fs=fs)
+    late = lambda request, handle: (go_on.wait(30), handle(request))[1]  # noqa: E731
+    gs.server.inject(late, when=lambda request: b'out/1"' in request.body[:300])
+    with pytest.raises(ZeroDivisionError):
+        fs.copytree(folder, gs.url("out"), progress=lambda info: 1 / 0)
+    assert fs.read_bytes(url) == b"old"
+    go_on.set()
+    eventually(lambda: fs.read_bytes(url) == noise(15_000))
+
+
+def test_errors_that_are_kept_hold_no_descriptors(gs):
+    code = """
+        import modfs, os, sys
+        errors, counts = [], []
+        for _ in range(50):
+            try:
+                list(modfs.read_many([sys.argv[1] + "/no"]))
+            except FileNotFoundError as error:
+                errors.append(error)
+            counts.append(len(os.listdir("/dev/fd")))
+        print(len(errors), counts[-1] - counts[0])
+    """
+    assert run_python(code, gs.root, env=gs.environment).split() == ["50", "0"]
+
+
+def test_a_reply_that_a_fork_has_closed_is_fetched_again(gs_tls, pauses):
+    url = gs_tls.seeded("f", noise(500_000))
+    backend, path = gs_tls.fs._engine.locate(url)
+    reply = backend.driver.call("read", path, ReadRequest(start=0, length=MIB))
+    reply.body._connection.close()
+    assert backend.downloader.first(path, 0, MIB, reply).data == noise(500_000)
+
+
+def test_no_more_tls_connections_are_made_than_there_are_files(gs_tls):
+    urls, contents = seed(gs_tls, range(1000, 1012))
+    barrier = threading.Barrier(12, timeout=30)
+    gs_tls.server.inject(lambda request, handle: (barrier.wait(), handle(request))[1], times=12)
+    assert list(gs_tls.fs.read_many(urls)) == contents
+    assert len(gs_tls.server._server.connections) <= 14
 
 
 def test_retry_after_is_heeded(gs, pauses):

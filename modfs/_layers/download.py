@@ -49,7 +49,7 @@ class Downloader:
 
     def start_first(self, path: str, stop: int) -> Pending[Download] | None:
         request = ReadRequest(start=0, length=stop, timeout=self.timeout())
-        return self._driver.start("start_read", path, request)
+        return self._driver.start("start_read", path, path, request)
 
     def first(self, path: str, start: int, stop: int, reply: Download | None = None) -> Opened:
         """Fetches a range of whichever version is there. ``reply`` is what ``start_first`` brought."""

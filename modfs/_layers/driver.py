@@ -70,8 +70,8 @@ class Driver:
         return self.connection.retry(lambda: self.once(op, path, path, *args))
 
     def start(self, op: str, path: str, /, *args: Any) -> Pending[Any] | None:
-        """Calls ``start_read`` or ``start_write``, which may decline."""
-        pending: Pending[Any] | None = self.guarded(op, path, getattr(self.connection.ops, op), path, *args)
+        """Calls ``start_read`` or ``start_commit``, which may decline."""
+        pending: Pending[Any] | None = self.guarded(op, path, getattr(self.connection.ops, op), *args)
         if pending is not None:
             self.count(op, path)
         return pending

@@ -12,13 +12,15 @@ import collections
 import contextlib
 import errno
 import functools
+import io
 import os
 import select
+import threading
 import time
 from typing import Any, Generic, TypeVar
 
 from modfs import _forks, _pool
-from modfs._layers.backend import Backend
+from modfs._layers.backend import Backend, Place
 from modfs._ops import Pending
 from modfs._settings import KIB
 
@@ -33,13 +35,14 @@ _SECONDS_PER_START, _BURST_SECONDS = 0.001, 0.1
 
 
 class Job(abc.ABC, Generic[_Result]):
-    is_done = False
+    place: Place  # where its request goes
+    changes_the_store = is_done = False
     _value: _Result
     _error: BaseException | None = None
 
     @abc.abstractmethod
     def start(self) -> Started | None:
-        """Sends the job's request without waiting, or declines."""
+        """Sends the job's request without waiting, or declines. After BlockingIOError it is asked again."""
 
     @abc.abstractmethod
     def accept(self, reply: Any) -> bool:
@@ -48,6 +51,9 @@ class Job(abc.ABC, Generic[_Result]):
     @abc.abstractmethod
     def run(self) -> _Result:
         """Does the job, or what is left of it."""
+
+    def discard(self) -> None:
+        """Is called in place of ``run`` when the result is no longer wanted."""
 
     def settle(self, caught: type[BaseException] = Exception) -> None:
         try:
@@ -81,16 +87,21 @@ _Job = TypeVar("_Job", bound=Job[Any])
 
 
 class _Tray(Generic[_Job]):
-    """Where workers leave their jobs. Its pipe lasts until the last of them has rung."""
+    """Where workers leave their jobs, and ring."""
 
     def __init__(self) -> None:
         self.jobs: collections.deque[_Job] = collections.deque()
-        self.bell, self._cord = os.pipe()
+        self._lock = threading.RLock()  # so that nobody rings on a descriptor that has been reused
+        reading, writing = os.pipe()
+        self.bell, self._cord = io.FileIO(reading), io.FileIO(writing, "w")
 
-    def __del__(self, close: Any = os.close) -> None:
-        if hasattr(self, "bell"):
-            close(self.bell)
-            close(self._cord)
+    def close(self) -> None:
+        with self._lock, self.bell, self._cord:
+            pass
+
+    def after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self.close()
 
     def work_on(self, job: _Job, failed: tuple[Backend, OSError] | None) -> None:
         if failed:
@@ -98,7 +109,21 @@ class _Tray(Generic[_Job]):
                 failed[0].connection.attempts().pause_or_raise(failed[1])
         job.settle(BaseException)
         self.jobs.append(job)
-        os.write(self._cord, b"\0")
+        with self._lock:
+            if not self._cord.closed:
+                self._cord.write(b"\0")
+
+
+def _see_through(job: Job[Any], started: Started) -> None:
+    """A write that was sent may land at any moment, and the caches must hear of it."""
+    poller, reply = select.poll(), None
+    poller.register(started.pending.fileno(), select.POLLIN)
+    with contextlib.suppress(Exception):
+        while reply is None and started.goes_on() and poller.poll(started.backend.connection.timeout * 1000):
+            reply = started.pending.result()
+        if reply is None:
+            started.pending.close()
+    job.discard()
 
 
 class Overlap(Generic[_Job]):
@@ -130,6 +155,7 @@ class Overlap(Generic[_Job]):
     def _check_for_fork(self) -> None:
         if self._generation != _forks.generation:  # the threads and the connections are the parent's
             jobs = [*self._on_workers, *self._deferred, *(job for job, _ in self._started.values())]
+            self._tray.after_fork()
             self._reset()
             for job in jobs:
                 self._hand_over(job)
@@ -155,6 +181,8 @@ class Overlap(Generic[_Job]):
             except BlockingIOError:
                 if began - self._started_at < _LONGEST_DEFERRAL:
                     self._refused_at, self._freed = began, 0
+                    backend, path = self._deferred[0].place
+                    backend.driver.warm_up(path, len(self))
                     return
                 is_started = False
             except Exception:  # the plain ops will meet it too, and report it
@@ -185,8 +213,8 @@ class Overlap(Generic[_Job]):
                 [d for d, (_, s) in self._started.items() if s.deadline < now and d not in ready]
             )
         for descriptor in ready:
-            if descriptor == self._tray.bell:
-                os.read(descriptor, 4096)
+            if descriptor == self._tray.bell.fileno():
+                self._tray.bell.read(4096)
                 while self._tray.jobs:
                     done.append(self._tray.jobs.popleft())
                     self._on_workers.remove(done[-1])
@@ -230,6 +258,14 @@ class Overlap(Generic[_Job]):
             self._hand_over(job, (started.backend, TimeoutError(errno.ETIMEDOUT, "no reply")))
 
     def close(self) -> None:
-        if self._generation == _forks.generation:
-            for _, started in map(self._remove, list(self._started)):
+        if self._generation != _forks.generation:
+            self._tray.after_fork()
+            return
+        self._tray.close()
+        for job, started in map(self._remove, list(self._started)):
+            if job.changes_the_store:
+                _pool.start(functools.partial(_see_through, job, started))
+            else:
                 started.pending.close()
+        while self._deferred:
+            self._deferred.pop().discard()

@@ -142,16 +142,18 @@ def _reply_to(scene: Scene, op: str, *args: Any) -> Any:
 def start_read(scene: Scene, size: int) -> None:
     """A pending read gives what the read op gives."""
     info = scene.fs.stat(scene.put("f", noise(size)))
-    download = _reply_to(scene, "start_read", ReadRequest(start=0, length=MIB))
+    download = _reply_to(scene, "start_read", scene.path("f"), ReadRequest(start=0, length=MIB))
     same(_body(download), noise(size), "the body")
     same((download.info.size, download.info.version), (size, info.version), "the size and the version")
 
 
-@case("start_write", each={"empty": 0, "small": 100_000})
-def start_write(scene: Scene, size: int) -> None:
-    """A pending write has replaced the file once it has a result."""
+@case("start_commit", each={"empty": 0, "small": 100_000})
+def start_commit(scene: Scene, size: int) -> None:
+    """A pending commit has replaced the file once it has a result."""
     scene.put("f", b"old")
-    info = _reply_to(scene, "start_write", WriteRequest(), noise(size))
+    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+    upload.write(memoryview(noise(size)))
+    info = _reply_to(scene, "start_commit", upload)
     scene.fs.invalidate()
     same(scene.content("f"), noise(size), "the file")
     same((info.size, info.version), (size, scene.fs.stat(scene.url("f")).version), "the size and the version")

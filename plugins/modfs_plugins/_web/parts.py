@@ -19,6 +19,7 @@ from xml.sax.saxutils import escape
 from modfs.plugin import Context, FileChangedError, Info, Upload, WriteRequest
 from modfs_plugins._web.replies import BusyError
 from modfs_plugins._web.response import Response, malformed
+from modfs_plugins._web.transport import PendingExchange
 
 _Result = TypeVar("_Result")
 
@@ -76,10 +77,14 @@ def conflict(request: WriteRequest) -> OSError:
 
 
 def publish_once(
-    context: Context, send: Callable[[], _Result], landed: Callable[[], _Result | None], request: WriteRequest
+    context: Context,
+    send: Callable[[], _Result],
+    landed: Callable[[], _Result | None],
+    request: WriteRequest,
+    *,
+    in_doubt: bool = False,
 ) -> _Result:
     """Retries a commit. After a try that may have succeeded, it first asks ``landed`` whether it did."""
-    in_doubt = False
 
     def look() -> _Result | None:
         with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -123,10 +128,14 @@ class PartUpload(Upload):
             collections.deque()
         )
         self._number = 1
+        self._early_commit: PendingExchange[Info] | None = None
         self.size = 0
 
     @abc.abstractmethod
     def put_whole(self, data: memoryview) -> Info: ...
+
+    @abc.abstractmethod
+    def start_whole(self, data: memoryview) -> PendingExchange[Info] | None: ...
 
     @abc.abstractmethod
     def begin(self) -> None: ...
@@ -194,6 +203,15 @@ class PartUpload(Upload):
         finally:
             if self.is_aborted:  # a part in flight can outlive the cancel
                 self._cancel_quietly()
+
+    def start_commit(self) -> PendingExchange[Info] | None:
+        if not self._has_begun:
+            self._early_commit = self.start_whole(memoryview(self._buffer)[: self._filled])
+        return self._early_commit
+
+    @property
+    def is_in_doubt(self) -> bool:
+        return self._early_commit is not None and not self._early_commit.was_refused
 
     def commit(self) -> Info:
         if not self._has_begun:

@@ -129,19 +129,22 @@ class Route:
 
     def acquire(self, timeout: float, is_repeatable: bool) -> Socket:
         connection = self.take_idle(timeout, is_repeatable)
-        if connection is None and self._tls:
-            connection = self._wait()
+        if connection is None and self._tls and not (self._connections or self._makers):
+            self._makers.append(None)  # nothing else could come sooner
+            connection = self._make(timeout, is_spare=False)
+        elif connection is None and self._tls:
+            connection = self._wait(min(timeout, max(_QUEUE_SECONDS, 3 * self._quickest)))
         connection = connection or self._connect(timeout)
         connection.timeout = timeout
         return connection
 
-    def _wait(self) -> Socket | None:
+    def _wait(self, seconds: float) -> Socket | None:
         """Returns None if handshakes fail or stall. The caller then tries one itself, and meets the error."""
         signal: queue.SimpleQueue[Socket | None] = queue.SimpleQueue()
         self._waiting.append(signal)
         try:
             self._start_makers()
-            return signal.get(timeout=_QUEUE_SECONDS)
+            return signal.get(timeout=seconds)
         except queue.Empty:
             return None
         finally:
@@ -154,14 +157,14 @@ class Route:
         is_stale = now - self._warmed_at > _IDLE_SECONDS
         if self._tls and (wanted > self._warmed_to or is_stale):
             self._warmed_at, self._warmed_to = now, wanted
-            self._spares_due = wanted - len(self._connections)
+            self._spares_due = max(self._spares_due, min(wanted, _MAX_IDLE) - len(self._connections))
             self._start_makers()
 
     def promise_more(self) -> bool:
         """Has more connections made, and says whether they can be expected."""
         if not self._tls or self._is_failing:
             return False
-        self._spares_due = max(self._spares_due, self._max_makers)
+        self._spares_due, self._warmed_to = max(self._spares_due, 1), 0  # the core will say how many
         self._start_makers()
         return True
 
@@ -171,22 +174,25 @@ class Route:
     def _start_makers(self) -> None:
         for _ in range(self._makers_needed() - len(self._makers)):
             self._makers.append(None)
-            self._context.submit(self._make)
+            self._context.submit(functools.partial(self._make, self._context.timeout, is_spare=True))
 
-    def _make(self) -> None:
+    def _make(self, timeout: float, *, is_spare: bool) -> Socket:
         began, cpu = time.monotonic(), time.thread_time()
         try:
-            connection = self._connect(self._context.timeout)
+            connection = self._connect(timeout)
             self._set_pace(time.monotonic() - began, time.thread_time() - cpu)
-            self._spares_due -= 1
-            self.release(connection)
+            self._spares_due = max(0, self._spares_due - 1)
+            if is_spare:
+                self.release(connection)
+            return connection
         except Exception:
             self._spares_due, self._is_failing = 0, True
             while self._hand_over(None):
                 pass
+            raise
         finally:
             self._makers.pop()
-        self._start_makers()
+            self._start_makers()
 
     def _set_pace(self, seconds: float, cpu_seconds: float) -> None:
         if seconds < self._quickest:

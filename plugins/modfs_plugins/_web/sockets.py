@@ -160,6 +160,8 @@ class Socket:
     def take_into(self, target: memoryview) -> int | None:
         """Never waits. Returns None if nothing has arrived."""
         got = 0
+        if self._socket.fileno() < 0:  # as after a fork
+            raise self._broken(OSError("it was closed"))
         try:
             if self._tls is None:
                 return self._socket.recv_into(target)

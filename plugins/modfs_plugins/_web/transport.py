@@ -13,7 +13,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from modfs.plugin import Context, Pending
+from modfs.plugin import Context
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
 from modfs_plugins._web.routes import UNSENDABLE, Origin, Route, split_url
@@ -68,14 +68,18 @@ class _Exchange:
         return self._response
 
     def close(self, error: BaseException | None = None) -> None:
-        self._connection.close()
+        if hasattr(self, "_response"):
+            self._response.close()  # which knows whether the connection is still ours
+        else:
+            self._connection.close()
         if isinstance(error, TimeoutError):  # its idle siblings may be as dead
             self._message.route.idle.clear()
         self._message.record(self._context, _NO_REPLY)
 
 
-class _PendingExchange(_Exchange, Generic[_Result]):
+class PendingExchange(_Exchange, Generic[_Result]):
     interpret: Callable[[Response], _Result]
+    was_refused = False  # which shows that the server did not act
 
     def fileno(self) -> int:
         return self._connection.descriptor
@@ -84,6 +88,7 @@ class _PendingExchange(_Exchange, Generic[_Result]):
         if (response := self.response(Response.has_arrived)) is None:
             return None
         if not 200 <= response.status < 300:  # this need only say whether to pause before the plain op
+            self.was_refused = response.status < 500 or response.status == 503
             replies.error_body(response)
             raise replies.status_error(response)
         return self.interpret(response)
@@ -162,15 +167,15 @@ class Transport:
         body: Body,
         timeout: float | None,
         interpret: Callable[[Response], _Result],
-    ) -> Pending[_Result] | None:
-        """Sends a request that is safe to repeat, if a connection is free. ``interpret`` gets a success."""
+    ) -> PendingExchange[_Result] | None:
+        """Sends a request that may be left to fail, if a connection is free. ``interpret`` gets a success."""
         message = self._compose(method, url, headers, body)
-        connection = message.route.take_idle(timeout or self._context.timeout, is_repeatable=True)
+        connection = message.route.take_idle(timeout or self._context.timeout, method == "GET")
         if connection is None:
             if message.route.promise_more():
                 raise BlockingIOError(errno.EAGAIN, "no connection is free yet")
             return None
-        pending: _PendingExchange[_Result] = _PendingExchange(self._context, message, connection)
+        pending: PendingExchange[_Result] = PendingExchange(self._context, message, connection)
         pending.interpret = interpret
         return pending
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
-from modfs.plugin import Context, Pending
+from modfs.plugin import Context
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
 from modfs_plugins._web.routes import is_url_safe, split_url
-from modfs_plugins._web.transport import Body, Transport
+from modfs_plugins._web.transport import Body, PendingExchange, Transport
 from modfs_plugins.gcs.auth import Identity
 
 _Result = TypeVar("_Result")
@@ -79,7 +79,7 @@ class Api:
         body: Body,
         interpret: Callable[[Response], _Result],
         timeout: float | None = None,
-    ) -> Pending[_Result] | None:
+    ) -> PendingExchange[_Result] | None:
         headers = {**headers, **self._identity.headers()}
         return self.transport.start(method, self._billed(url), headers, body, timeout, interpret)
 

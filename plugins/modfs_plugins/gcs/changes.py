@@ -19,7 +19,6 @@ from modfs.plugin import (
     DeleteRequest,
     FileChangedError,
     Info,
-    Pending,
     Upload,
     WriteRequest,
 )
@@ -38,9 +37,6 @@ class Changes:
 
     def create(self, path: str, request: WriteRequest) -> GcsUpload:
         return GcsUpload(self.api, self.objects, path, request, self._part_size)
-
-    def start_write(self, path: str, request: WriteRequest, data: bytes) -> Pending[Info] | None:
-        return self.create(path, request).start_whole(data)
 
     def append(self, path: str, request: AppendRequest) -> Upload:
         return _Append(self, path, request)

@@ -14,10 +14,10 @@ from urllib.parse import quote
 
 import google_crc32c
 
-from modfs.plugin import FileChangedError, Info, Pending, TransientError, WriteRequest
+from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
 from modfs_plugins._web import parts, replies
 from modfs_plugins._web.response import Response, malformed
-from modfs_plugins._web.transport import Body
+from modfs_plugins._web.transport import Body, PendingExchange
 from modfs_plugins.gcs.api import Api, document, split_path
 from modfs_plugins.gcs.objects import Objects, checked
 
@@ -100,12 +100,15 @@ class GcsUpload(parts.PartUpload):
     def put_whole(self, data: memoryview) -> Info:
         call = self._as_one_request(data)
         return parts.publish_once(
-            self.context, lambda: _uploaded(self._api.send("POST", *call)), self._landed, self._request
+            self.context,
+            lambda: _uploaded(self._api.send("POST", *call)),
+            self._landed,
+            self._request,
+            in_doubt=self.is_in_doubt,
         )
 
-    def start_whole(self, data: bytes) -> Pending[Info] | None:
-        self._crc = google_crc32c.value(data)
-        return self._api.start("POST", *self._as_one_request(memoryview(data)), _uploaded)
+    def start_whole(self, data: memoryview) -> PendingExchange[Info] | None:
+        return self._api.start("POST", *self._as_one_request(data), _uploaded)
 
     def begin(self) -> None:
         # Parallel parts take no precondition, and carry metadata only in headers.

@@ -10,11 +10,11 @@ from typing import TypeVar
 from urllib.parse import quote
 from xml.etree.ElementTree import Element
 
-from modfs.plugin import Context, Pending, TransientError
+from modfs.plugin import Context, TransientError
 from modfs_plugins._web import replies
 from modfs_plugins._web.response import Response
 from modfs_plugins._web.routes import is_url_safe
-from modfs_plugins._web.transport import Body, Transport
+from modfs_plugins._web.transport import Body, PendingExchange, Transport
 from modfs_plugins.s3.account import Account, Address
 
 _Result = TypeVar("_Result")
@@ -66,7 +66,7 @@ class Api:
         body: Body,
         interpret: Callable[[Response], _Result],
         timeout: float | None = None,
-    ) -> Pending[_Result] | None:
+    ) -> PendingExchange[_Result] | None:
         bucket, tail = _bucket_and_target(path)
         url, sent = self._signed(method, self._account.address(bucket), tail, headers)
         return self.transport.start(method, url, sent, body, timeout, interpret)

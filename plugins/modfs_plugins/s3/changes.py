@@ -15,8 +15,6 @@ from modfs.plugin import (
     CopyRequest,
     DeleteRequest,
     FileChangedError,
-    Info,
-    Pending,
     WriteRequest,
 )
 from modfs_plugins._web import parts, replies
@@ -34,9 +32,6 @@ class Changes:
 
     def create(self, path: str, request: WriteRequest) -> S3Upload:
         return S3Upload(self._api, self._objects, path, request, self._part_size)
-
-    def start_write(self, path: str, request: WriteRequest, data: bytes) -> Pending[Info] | None:
-        return self.create(path, request).start_whole(data)
 
     def append(self, path: str, request: AppendRequest) -> S3Upload:
         if request.base is None or (request.base.size or 0) < _MIN_PART_SIZE:

@@ -9,9 +9,10 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote
 
-from modfs.plugin import FileChangedError, Info, Pending, WriteRequest
+from modfs.plugin import FileChangedError, Info, WriteRequest
 from modfs_plugins._web import parts
-from modfs_plugins._web.response import malformed
+from modfs_plugins._web.response import Response, malformed
+from modfs_plugins._web.transport import PendingExchange
 from modfs_plugins.s3.api import Api, RaceError, split_path
 from modfs_plugins.s3.objects import META, Objects, describe, quoted
 
@@ -34,6 +35,22 @@ def _attribute_headers(request: WriteRequest) -> dict[str, str]:
     return headers
 
 
+def _described(size: int, attributes: dict[str, str], etag: str) -> Info:
+    metadata = {name[len(META) :]: value for name, value in attributes.items() if name.startswith(META)}
+    metadata.pop(parts.WRITE_ID, None)
+    return Info(
+        size=size,
+        version=etag.strip('"'),
+        content_type=attributes["Content-Type"],
+        content_encoding=attributes.get("Content-Encoding"),
+        metadata=metadata,
+    )
+
+
+def _uploaded(size: int, attributes: dict[str, str], response: Response) -> Info:
+    return _described(size, attributes, parts.receipt(response))
+
+
 class S3Upload(parts.PartUpload):
     def __init__(self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int) -> None:
         super().__init__(api.context, part_size)
@@ -53,23 +70,10 @@ class S3Upload(parts.PartUpload):
         if self._condition:
             is_mine = response.headers.get(META + parts.WRITE_ID) == self._attributes[META + parts.WRITE_ID]
         else:
-            mine = self._describe(etag or "")
+            mine = _described(self.size, self._attributes, etag or "")
             same_attributes = (found.content_type, found.metadata) == (mine.content_type, mine.metadata)
             is_mine = found.version == etag and same_attributes
         return found.version if is_mine else None
-
-    def _describe(self, etag: str) -> Info:
-        metadata = {
-            name[len(META) :]: value for name, value in self._attributes.items() if name.startswith(META)
-        }
-        metadata.pop(parts.WRITE_ID, None)
-        return Info(
-            size=self.size,
-            version=etag.strip('"'),
-            content_type=self._attributes["Content-Type"],
-            content_encoding=self._request.content_encoding,
-            metadata=metadata,
-        )
 
     def _publish(self, send: Callable[[], str], expected_etag: Callable[[], str | None]) -> Info:
         def attempt() -> str:
@@ -80,17 +84,21 @@ class S3Upload(parts.PartUpload):
                     raise
                 raise FileChangedError from error
 
-        etag = parts.publish_once(self.context, attempt, lambda: self._landed(expected_etag()), self._request)
-        return self._describe(etag)
+        etag = parts.publish_once(
+            self.context,
+            attempt,
+            lambda: self._landed(expected_etag()),
+            self._request,
+            in_doubt=self.is_in_doubt,
+        )
+        return _described(self.size, self._attributes, etag)
 
-    def _headers_for_whole(self, data: bytes | memoryview) -> dict[str, str]:
+    def _headers_for_whole(self, data: memoryview) -> dict[str, str]:
         return {**self._attributes, **self._condition, "Content-MD5": parts.md5_header(data)}
 
-    def start_whole(self, data: bytes) -> Pending[Info] | None:
-        self.size, headers = len(data), self._headers_for_whole(data)
-        return self._api.start(
-            "PUT", self._path, headers, [data], lambda response: self._describe(parts.receipt(response))
-        )
+    def start_whole(self, data: memoryview) -> PendingExchange[Info] | None:
+        describe = functools.partial(_uploaded, self.size, self._attributes)
+        return self._api.start("PUT", self._path, self._headers_for_whole(data), [data], describe)
 
     def put_whole(self, data: memoryview) -> Info:
         headers = self._headers_for_whole(data)
