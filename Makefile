@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL ?= $(BIN)/python -m pip install --quiet --no-compile
 
 .PHONY: demo test lint bench
 
@@ -22,11 +23,11 @@ bench: $(VENV)-bench/.done
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/.test: $(VENV)/.base
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[test,lint]' ./examples/modfs-sqlite
+	$(INSTALL) --editable '.[test,lint]' ./examples/modfs-sqlite
 	touch $@
 
 $(VENV)-bench/.done: pyproject.toml benchmarks/requirements.txt

@@ -172,7 +172,7 @@ class Route:
         return min(self._max_makers, max(len(self._waiting), self._spares_due))
 
     def _start_makers(self) -> None:
-        for _ in range(self._makers_needed() - len(self._makers)):
+        while len(self._makers) < self._makers_needed():
             self._makers.append(None)
             self._context.submit(functools.partial(self._make, self._context.timeout, is_spare=True))
 
