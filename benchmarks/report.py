@@ -18,10 +18,10 @@ import scale
 import transports
 from data import MIB
 from run import Row, Table, measure, median_run, serve
-from workloads import CORE, OTHER
+from workloads import CORE, OTHER, UPLOADED
 
 CHART = Path(__file__).parents[1] / "docs/benchmarks.svg"
-RUNS = int(os.environ.get("BENCH_RUNS", "3"))
+RUNS = int(os.environ.get("BENCH_RUNS", "5"))
 OURS = ("modfs-gs", "modfs-s3")
 # The fastest of all the peers. `run.py -c ...` shows the others, some of which take minutes.
 BEST_PEER = {
@@ -32,26 +32,26 @@ BEST_PEER = {
     "lines": "s3fs",
     "one_by_one": "google-client",
 }
-# On the narrow link, the others move so many bytes that every client takes the link's time.
-NARROW = (
-    "scattered",
-    "parquet",
-    "epochs",
-    "one_by_one",
-    "many",
-    "glob",
-    "filtered",
-    "backward",
-    "interrupted",
-)
+ONE_FILE = ("stream", "lines", "records", "scattered", "parquet", "hdf5", "epochs")
+# On the narrow link these take a minute, whichever the client.
+TOO_LONG_FOR_NARROW = ("stream", "hot_set")
+SHORT_SECONDS = 1.9
 
 
-def timed(workload: str, name: str, endpoint: str, limit: float = 60, folder: str | None = None) -> Row:
-    """A short run is noisy, so it is the median of several. A long one is bound by the network."""
-    rows = [median_run(workload, name, endpoint, 1, limit, folder)]
-    while len(rows) < RUNS and rows[0].get("s", 99) < 2.5 and "error" not in rows[-1]:
-        rows.append(median_run(workload, name, endpoint, 1, limit, folder))
+def _median(rows: list[Row]) -> Row:
     return rows[-1] if "error" in rows[-1] else sorted(rows, key=lambda row: row["s"])[len(rows) // 2]
+
+
+def side_by_side(
+    workload: str, names: Iterable[str], endpoint: str, limit: float = 60, folder: str | None = None
+) -> dict[str, Row]:
+    """Clients take turns, so that a busy spell hits them all. Long runs are steady, and so single."""
+    runs: dict[str, list[Row]] = {name: [] for name in names}
+    for _ in range(RUNS):
+        for name, rows in runs.items():
+            if not rows or ("error" not in rows[-1] and min(row["s"] for row in rows) < SHORT_SECONDS):
+                rows.append(median_run(workload, name, endpoint, 1, limit, folder))
+    return {name: _median(rows) for name, rows in runs.items()}
 
 
 def cell(row: Row) -> str:
@@ -70,15 +70,23 @@ def speed_up(peer: Row, ours: Row) -> float:
 
 def _beside_the_best(title: str, *, tls: bool) -> Table:
     with serve(tls) as endpoint:
-        table = {w: {c: timed(w, c, endpoint) for c in (BEST_PEER[w], *OURS)} for w in CORE}
+        table = {w: side_by_side(w, (BEST_PEER[w], *OURS), endpoint) for w in CORE}
+        by_hand = {w: cell(median_run(w, "download-first", endpoint, 1, 60)) for w in ONE_FILE}
     rows = []
     for workload, results in table.items():
         peer = results[BEST_PEER[workload]]
         ratios = " / ".join(f"{speed_up(peer, results[name]):.2f}" for name in OURS)
         rows.append(
-            [workload, BEST_PEER[workload], cell(peer), *(cell(results[name]) for name in OURS), ratios]
+            [
+                workload,
+                BEST_PEER[workload],
+                cell(peer),
+                *(cell(results[name]) for name in OURS),
+                ratios,
+                by_hand.get(workload, ""),
+            ]
         )
-    show(title, ["Workload", "Best peer", "Its run", *OURS, "Speed-up"], rows)
+    show(title, ["Workload", "Best peer", "Its run", *OURS, "Speed-up", "Download first"], rows)
     return table
 
 
@@ -110,52 +118,51 @@ def draw(table: Table) -> None:
     figure.savefig(CHART)
 
 
-def _beside_gcsfs(workloads: Iterable[str], network: str) -> dict[str, str]:
-    """gcsfs is stopped at twice modfs's time."""
-    cells = {}
-    with serve(network=network) as endpoint:
-        for workload in workloads:
-            ours = median_run(workload, "modfs-gs", endpoint, 1, 120)
-            peer = median_run(workload, "gcsfs", endpoint, 1, 2 * ours.get("s", 30))
-            cells[workload] = f"{cell(ours)} | {cell(peer)}"
-    return cells
+def _beside_gcsfs(workload: str, endpoint: str) -> tuple[Row, Row]:
+    """gcsfs is stopped at 1.5 times modfs's time. Where it finishes a short run by then, both get medians."""
+    ours = median_run(workload, "modfs-gs", endpoint, 1, 120)
+    peer = median_run(workload, "gcsfs", endpoint, 1, 1.5 * ours.get("s", 30))
+    if "error" in peer or peer["s"] >= SHORT_SECONDS:
+        return ours, peer
+    ours, peer = side_by_side(workload, ("modfs-gs", "gcsfs"), endpoint).values()
+    return ours, peer
 
 
 def data() -> None:
-    show("Other data", ["Workload", "modfs-gs", "gcsfs"], _beside_gcsfs(OTHER, "default").items())
+    with serve() as endpoint:
+        rows = [
+            [name, *map(cell, side_by_side(name, ("modfs-gs", "gcsfs"), endpoint).values())] for name in OTHER
+        ]
+    show("Other data", ["Workload", "modfs-gs", "gcsfs"], rows)
 
 
 def networks() -> None:
-    for title, network, workloads in (
-        ("100 ms latency", "far", CORE),
-        ("1 ms latency", "near", CORE),
-        ("10 MiB/s in all", "narrow", NARROW),
-    ):
-        show(title, ["Workload", "modfs-gs", "gcsfs"], _beside_gcsfs(workloads, network).items())
+    rows = {workload: [workload] for workload in CORE | OTHER}
+    titles = {"far": "100 ms", "near": "1 ms", "narrow": "10 MiB/s"}
+    for network in titles:
+        with serve(network=network) as endpoint:
+            for workload, row in rows.items():
+                is_skipped = network == "narrow" and workload in TOO_LONG_FOR_NARROW
+                row += ["", ""] if is_skipped else map(cell, _beside_gcsfs(workload, endpoint))
+    header = [name for title in titles.values() for name in (f"{title}: modfs-gs", "gcsfs")]
+    show("Other networks", ["Workload", *header], rows.values())
 
 
 def uploads() -> None:
     names = (*OURS, "gcsfs", "s3fs", "obstore")
     with serve() as endpoint:
-        rows = [
-            [
-                workload,
-                *(cell(median_run(workload, name, endpoint, 1, 6)).partition(",")[0] for name in names),
-            ]
-            for workload in ("upload", "upload_file", "upload_tree")
-        ]
+        table = {w: side_by_side(w, names, endpoint, 20) for w in UPLOADED}
+    rows = [[w, *(cell(row).partition(",")[0] for row in results.values())] for w, results in table.items()]
     show("Uploads", ["Workload", *names], rows)
 
 
 def disk() -> None:
     with serve() as endpoint, tempfile.TemporaryDirectory() as folder:
-        rows = [
-            [f"stream, cold, {name}", cell(timed("stream", name, endpoint))]
-            for name in ("modfs-gs", "modfs-disk")
-        ]
+        cold = side_by_side("stream", ("modfs-gs", "modfs-disk"), endpoint)
         measure("stream", "modfs-disk", endpoint, 60, folder)
-        rows.append(["stream, warm, modfs-disk", cell(timed("stream", "modfs-disk", endpoint, 60, folder))])
-        rows.append(["stream, a local file", cell(timed("stream", "local", endpoint))])
+        warm = side_by_side("stream", ("modfs-disk", "local"), endpoint, 60, folder)
+        rows = [[f"stream, cold, {name}", cell(row)] for name, row in cold.items()]
+        rows += [[f"stream, warm, {name}", cell(row)] for name, row in warm.items()]
         for name in ("modfs-disk", "modfs-gs", "fsspec-blockcache", "fsspec-simplecache"):
             rows.append([f"workers, {name}", cell(median_run("workers", name, endpoint, 1, 15))])
     show("Disk cache", ["Run", "Result"], rows)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -192,13 +193,15 @@ def test_retry_after_is_heeded(gs, pauses):
 def test_a_stalled_reply_holds_up_no_others_and_is_given_up(gs, pauses, monkeypatch):
     (urls, contents), never = seed(gs, range(1000, 1100)), threading.Event()
     connect(gs)
-    monkeypatch.setattr(link.Link, "patience", lambda self: 0.5)
+    monkeypatch.setattr(link.Link, "patience", lambda self: 30)
+    last_was_asked = lambda: any(request.path.endswith("/f99") for request in gs.server.log)  # noqa: E731
+    monkeypatch.setattr(overlap, "time", SimpleNamespace(monotonic=lambda: 1 + 99 * last_was_asked()))
     gs.server.inject(faults.stall(never), when=lambda request: request.path.endswith("/f0"))
     assert list(gs.fs.read_many(urls)) == contents
     never.set()
     asked = [request.path.rpartition("/")[2] for request in gs.server.log]
     assert asked.count("f0") == 2
-    assert asked[::-1].index("f0") < asked[::-1].index("f99")
+    assert asked.index("f0", asked.index("f99"))
 
 
 def test_errors_come_in_their_turn_and_are_exact(store):
