@@ -29,7 +29,7 @@ _Result = TypeVar("_Result")
 SMALL_BODY = 128 * KIB  # what a socket's buffer takes, so that moving it holds up nobody
 _LOOK_SECONDS = 0.25  # between looks for overdue replies
 _ASK_AGAIN_SECONDS, _LONGEST_DEFERRAL = 0.004, 1.0  # while a plugin is making connections
-_SECONDS_PER_JOB = 0.0005  # of CPU, so more jobs than a round trip has time for would gain nothing
+_SECONDS_PER_JOB = 0.00035  # of CPU, so more jobs than a round trip has time for would gain nothing
 # Starting a job can be slow, as on a network disk. Beyond this average, workers take the excess.
 _SECONDS_PER_START, _BURST_SECONDS = 0.001, 0.1
 

@@ -60,7 +60,7 @@ class CachedSnapshot(Snapshot):
             self.disk = backend.disk.entry(disk_identity(place), info.version, self.size, self._fetch)
             self._fetch = self.disk.fetch
         self._parquet: ParquetAdvisor | None = None
-        self._streamed_to, self._quiet, self._has_missed = 0, range(0), False
+        self._streamed_to, self._quiet, self._is_warm = 0, range(0), False
         # With no version, nothing shows that another handle sees the same bytes.
         key = (backend, path) if info.version is not None else object()
         version = None if info.version is None else (info.version, info.content_encoding)
@@ -137,10 +137,8 @@ class CachedSnapshot(Snapshot):
         first, last = blocks.get(start // step), blocks.get((stop - 1) // step)
         is_miss = first is None or last is None
         advice = NO_ADVICE
-        if is_miss and self._prefetch and not self._has_missed:
-            # Whatever the pattern, parallel requests are likely next, and connections take a while.
-            self._has_missed = True
-            self.place.backend.driver.warm_up(self.place.path, min(_CONNECTIONS, self.size // (2 * MIB)))
+        if is_miss and self._prefetch:
+            self._warm_up()
         if first is None or last is None or first.unread or last.unread:
             advice = self._advise(*(asked or (start, stop)), is_miss, has_cursor=bool(slack))
         through = max(advice.through, -(-min(self.size, stop + slack) // step))
@@ -159,6 +157,12 @@ class CachedSnapshot(Snapshot):
             self._streamed_to = max(through, -(-stop // step))
             if self._prefetch is True and not advice.streaming and not self._parquet:
                 self._note_miss(time.monotonic() - began)
+
+    def _warm_up(self) -> None:
+        """Whatever the pattern, parallel requests are likely next, and connections take a while."""
+        if not self._is_warm:
+            self._is_warm = True
+            self.place.backend.driver.warm_up(self.place.path, min(_CONNECTIONS, self.size // (2 * MIB)))
 
     def _unaided_window(self, start: int) -> int:
         """With the cache off, a sequential read still needs fewer requests than it has blocks."""
@@ -205,6 +209,7 @@ class CachedSnapshot(Snapshot):
             self._store.drop(self._file, advice.passed, speculative_only=True)
         if advice.guesses:
             self.place.backend.prefetcher.add(advice.guesses)
+            self._warm_up()
 
     def _cached(self, start: int, stop: int) -> bytes | None:
         first, parts = start // self._step, []

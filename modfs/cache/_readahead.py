@@ -137,7 +137,7 @@ class ReadAhead:
 
     def _request_bytes(self, distance: int) -> int:
         """Near requests are short, so that their bytes come soon; far ones are long, to be few."""
-        return min(MAX_REQUEST, max(MIN_REQUEST, distance * self._step // 4))
+        return min(MAX_REQUEST, max(MIN_REQUEST, distance * self._step // 2))
 
     def _went_forward(self, stream: _Stream, first: int, stop: int, fetch: Fetch) -> Advice:
         if stop > stream.position:
@@ -156,7 +156,10 @@ class ReadAhead:
             size = min(self._request_bytes(ahead - stream.position), max(window * self._step // 2, 1))
             # A request never crosses a multiple of the longest, where the disk tier would split it.
             longest = max(1, MAX_REQUEST // self._step)
-            upto = min(self._end, ahead + max(1, size // self._step), ahead - ahead % longest + longest)
+            count, to_multiple = max(1, size // self._step), longest - ahead % longest
+            upto = min(
+                self._end, ahead + (to_multiple if to_multiple <= count * 3 // 2 else count)
+            )  # no slivers
             if upto > target:
                 break
             guesses.append(Guess(self._file, fetch, ahead, upto, size, stream.resume_forward))
