@@ -2,6 +2,7 @@ import errno
 import gc
 import io
 import os
+import shutil
 import stat
 import tempfile
 import threading
@@ -233,3 +234,22 @@ def test_a_condition_never_truncates_in_place(tmp_path):
     with open(tmp_path / "f") as held, pytest.raises(io.UnsupportedOperation):
         modfs.open(f"/dev/fd/{held.fileno()}", "a", if_version=version)
     assert (tmp_path / "f").read_text() == "precious"
+
+
+@pytest.mark.parametrize("slash", ["", "/"])
+def test_walk_is_the_standard_librarys_but_sorted(tmp_path, slash):
+    for name in ("b/x", "a/deep/y", "pruned/z", "gone/z"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    for name, target in {"to_b": "b", "dangling": "no", "loop": "loop"}.items():
+        (tmp_path / name).symlink_to(target)
+
+    def visit(walk):
+        (tmp_path / "gone").mkdir(exist_ok=True)
+        for folder, folders, files in walk(f"{tmp_path}{slash}"):
+            folders[:] = sorted(set(folders) - {"pruned"})
+            shutil.rmtree(tmp_path / "gone", ignore_errors=True)
+            yield folder, folders.copy(), sorted(files)
+
+    assert list(visit(modfs.walk)) == list(visit(os.walk))
+    assert next(modfs.walk(tmp_path))[1:] == (["a", "b", "pruned", "to_b"], ["dangling", "loop"])

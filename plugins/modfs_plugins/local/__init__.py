@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import errno
 import io
+import itertools
+import operator
 import os
 import stat
 from collections.abc import Iterator
@@ -56,12 +58,34 @@ def _list(directory: str, request: ListRequest) -> Iterator[Info]:
                     raise
 
 
-def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
-    def fail(error: OSError) -> None:
-        if error.filename == top or not isinstance(error, FileNotFoundError):
-            raise error
+def _folders_and_files(folder: str) -> tuple[list[str], list[str]]:
+    folders, files = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            try:
+                if entry.is_dir():
+                    folders.append(entry.name)
+                    continue
+            except OSError:  # a link that cannot be followed
+                pass
+            files.append(entry.name)
+    return folders, files
 
-    return os.walk(top, onerror=fail)
+
+def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """As os.walk, but quicker, which pays for part of the core's sorting."""
+    pending = [top]
+    while pending:
+        try:
+            folders, files = _folders_and_files(folder := pending.pop())
+        except FileNotFoundError:
+            if folder == top:
+                raise
+            continue
+        yield folder, folders, files
+        base = folder if folder.endswith("/") else folder + "/"
+        # The caller may have pruned the list.
+        pending += [base + name for name in reversed(folders) if not os.path.islink(base + name)]
 
 
 def _delete(path: str, request: DeleteRequest) -> None:
