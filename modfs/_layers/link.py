@@ -15,6 +15,7 @@ _UNHINDERED_RATE = 32 * MIB
 _SAMPLE_BYTES = 128 * KIB  # a shorter body says nothing about a rate
 _SAMPLE_SECONDS = 0.1
 _QUEUE_SECONDS = 0.15  # how long a reader's own miss may wait behind prefetch on a full link
+_HEADROOM = 1.5  # over what is needed, so that a link which could carry more can show it
 _FIRST_PATIENCE, _LEAST_PATIENCE = 4.0, 2.0
 _STRAGGLER_SECONDS, _STRAGGLER_FACTOR = 3.0, 20
 
@@ -69,11 +70,15 @@ class Link:
         rate = max(self._rates.copy(), default=_TYPICAL_RATE)
         return rate * min(_PARALLEL_GAIN, max(2, _PARALLEL_GAIN * rate / _UNHINDERED_RATE))
 
+    def typical_latency(self) -> float:
+        """``latency`` is the least, and this is what a request takes in practice."""
+        return min(statistics.median(self._waits.copy() or [_TYPICAL_LATENCY]), 2 * self.latency)
+
     def allowance(self) -> int:
         """The bytes in flight that fill the link without building a long queue on it."""
         bandwidth, seconds = self.bandwidth, max(_QUEUE_SECONDS, 3 * self.latency)
         if bandwidth > 2 * _TYPICAL_RATE:  # many connections fill it, and each request takes time of its own
-            seconds += MAX_REQUEST / _TYPICAL_RATE
+            seconds = max(seconds, _HEADROOM * (self.latency + MAX_REQUEST / _TYPICAL_RATE))
         return max(MIB, int(bandwidth * seconds))
 
     def patience(self) -> float:

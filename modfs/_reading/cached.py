@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -144,7 +143,9 @@ class CachedSnapshot(Snapshot):
         through = max(advice.through, -(-min(self.size, stop + slack) // step))
         if not self._prefetch and start // step == self._streamed_to:
             through = max(through, self._unaided_window(start))
-        began, act = time.monotonic(), functools.partial(self._act_on, advice)
+        if is_miss and self._prefetch is True and not advice.streaming and not self._parquet:
+            advice = advice._replace(guesses=advice.guesses + self._note_miss())
+        act = functools.partial(self._act_on, advice)
         try:
             yield from read_blocks(
                 self._store, self._file, start, stop, self._fetch,
@@ -155,8 +156,6 @@ class CachedSnapshot(Snapshot):
             raise
         if is_miss:
             self._streamed_to = max(through, -(-stop // step))
-            if self._prefetch is True and not advice.streaming and not self._parquet:
-                self._note_miss(time.monotonic() - began)
 
     def _warm_up(self) -> None:
         """Whatever the pattern, parallel requests are likely next, and connections take a while."""
@@ -178,13 +177,10 @@ class CachedSnapshot(Snapshot):
         policy: ReadAhead = file.advice
         return policy
 
-    def _note_miss(self, seconds: float) -> None:
-        backend = self.place.backend
-        link = backend.downloader.link
-        # What a large read spent on its own bytes would be spent on the whole file too.
-        cost = min(seconds, 2 * link.latency)
-        if guesses := self._read_ahead().missed(cost, self._fetch, lambda: link.bandwidth):
-            backend.prefetcher.add(guesses)
+    def _note_miss(self) -> list[Guess]:
+        """A miss costs a round trip: what it spends on its own bytes would be spent on the whole file too."""
+        link = self.place.backend.downloader.link
+        return self._read_ahead().missed(link.typical_latency(), self._fetch, lambda: link.bandwidth)
 
     def _advise(self, start: int, stop: int, is_miss: bool = False, has_cursor: bool = False) -> Advice:
         if not self._prefetch or len(self._blocks) * self._step >= self.size <= MAX_WINDOW:

@@ -199,7 +199,7 @@ class ReadAhead:
         return Advice(guesses, passed=passed, streaming=bool(window))
 
     def missed(self, seconds: float, fetch: Fetch, bandwidth: Callable[[], float]) -> list[Guess]:
-        """Notes what a random miss cost, and returns the whole file once that is the better buy."""
+        """Notes what a random miss will cost, and returns the whole file once that is the better buy."""
         with self._shares.lock:
             self._misses += 1
             self._miss_seconds += seconds * (2 if self._misses == 1 else 1)  # opening was a miss too

@@ -5,8 +5,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import io
-import itertools
-import operator
 import os
 import stat
 from collections.abc import Iterator
