@@ -107,7 +107,8 @@ def measure(workload: str, name: str, endpoint: str, limit: float, cache_folder:
         last_line = ["crashed", *output.read().strip().splitlines()][-1]
     uploaded = control(endpoint, "uploaded") if workload in UPLOADED else {}
     if child.returncode == -signal.SIGALRM:
-        time.sleep(1)  # for the store to notice, and free the link
+        while control(endpoint, "stats"):  # or what it had asked for would hold up the next client
+            time.sleep(1)
         return {"error": f"over {limit:.1f} s", "over": limit}
     if child.returncode:
         return {"error": last_line[:100]}
