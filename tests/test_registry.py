@@ -107,7 +107,12 @@ def test_replace_takes_over_a_scheme_in_use():
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_broken_read_names_the_op_and_is_not_cached(breach, is_first):
     breaches = []
-    fs = with_ops(read=lambda path, request: breaches.pop()(request) if breaches else read(path, request))
+
+    def read_badly(path, request):
+        is_asked_for = request.start <= 300_000 < request.start + request.length  # and not a guess beside it
+        return breaches.pop()(request) if breaches and is_asked_for else read(path, request)
+
+    fs = with_ops(read=read_badly)
     if not is_first:
         fs.stat("toy://f")
     breaches.append(breach)
