@@ -16,8 +16,7 @@ from modfs._tree import child_url
 from modfs._urls import as_directory
 
 MAX_SEGMENTS, MAX_WILDCARDS = 256, 256
-
-_CONNECTIONS = 8
+_CONNECTIONS = 8  # made during one level's listing, for the next level's
 
 _MAGIC = re.compile(r"[*?[]")
 _ESCAPED = re.compile(r"\[([*?[])\]")

@@ -89,14 +89,11 @@ def map_in_order(
     if limit == 1 or (isinstance(items, list) and len(items) == 1):
         yield from map(function, items)
         return
-    remaining, generation = iter(items), _forks.generation
-    ahead = collections.deque((item, submit(function, item)) for item in itertools.islice(remaining, limit))
+    remaining = iter(items)
+    ahead = collections.deque(submit(function, item) for item in itertools.islice(remaining, limit))
     while ahead:
-        if generation != _forks.generation:  # the parent's threads had this work
-            generation = _forks.generation
-            ahead = collections.deque((item, submit(function, item)) for item, _ in ahead)
-        result = ahead.popleft()[1].result()
-        ahead.extend((item, submit(function, item)) for item in itertools.islice(remaining, 1))
+        result = ahead.popleft().result()
+        ahead.extend(submit(function, item) for item in itertools.islice(remaining, 1))
         yield result
 
 

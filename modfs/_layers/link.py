@@ -11,7 +11,7 @@ from modfs.cache._store import MAX_REQUEST
 
 _TYPICAL_LATENCY, _TYPICAL_RATE = 0.03, 50 * MIB
 _PARALLEL_GAIN = 8  # how much more than one connection a link is taken to carry, until it shows
-_UNHINDERED_RATE = 32 * MIB
+_UNHINDERED_RATE = 32 * MIB  # of one connection; below this, less is expected of more
 _SAMPLE_BYTES = 128 * KIB  # a shorter body says nothing about a rate
 _SAMPLE_SECONDS = 0.1
 _QUEUE_SECONDS = 0.15  # how long a reader's own miss may wait behind prefetch on a full link

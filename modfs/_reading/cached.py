@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 BUFFER_SIZE = 16 * KIB  # of the BufferedReader in front: large for tiny reads, small for random ones
 _PRIVATE_BYTES = MIB  # what a handle may hold for itself when caching is off
-_CONNECTIONS = 12
+_CONNECTIONS = 12  # made ahead of need: about as many as fill a link
 _DIRECT_FROM_DISK = 256 * KIB
 
 

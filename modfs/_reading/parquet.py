@@ -108,13 +108,11 @@ class ParquetAdvisor:
         sure = [(group, other) for other in list(self._wanted) if is_new_group]
         sure += [(other, span) for other in read[-_DISORDER:] if is_new_span]
         predictions = self._within(room.sure, sure)
-        if (
-            0 in self._groups_read and max(read) + 1 - len(read) <= _DISORDER
-        ):  # a scan, by threads that are out of step
+        skipped = max(read) + 1 - len(read)
+        if 0 in self._groups_read and skipped <= _DISORDER:  # a scan, by threads that are out of step
             groups = range(max(0, group - _DISORDER), len(self._starts))
-            return predictions + self._within(
-                room.sure // max(2, len(self._wanted)), ((g, span) for g in groups)
-            )
+            share = room.sure // max(2, len(self._wanted))
+            return predictions + self._within(share, ((g, span) for g in groups))
         return predictions + self._within(room.doubtful, [(g, span) for g in self._after_run(group)])
 
     def _after_run(self, group: int) -> range:

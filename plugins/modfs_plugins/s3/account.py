@@ -1,4 +1,4 @@
-"""Who asks, and where: botocore's configuration, credential chain and bucket addresses, and signatures."""
+"""Signs requests, with the configuration, the credentials and the bucket addresses that botocore finds."""
 
 from __future__ import annotations
 
