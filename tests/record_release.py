@@ -1,0 +1,114 @@
+"""Records what a release promises to later ones. Run it with that release installed:
+
+python tests/record_release.py tests/release
+"""
+
+import argparse
+import base64
+import gzip
+import importlib
+import inspect
+import json
+import pickle
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import fsspec
+
+import modfs
+import released_plugin
+from modfs._cli.main import _parser
+from modfs_conformance._servers import faults
+from modfs_conformance._servers.web import WebServer
+
+MODULES = ("modfs", "modfs.plugin", "modfs.cache", "modfs.gfile", "modfs_conformance")
+
+
+def parameters(value):
+    try:
+        found = inspect.signature(value).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    show = lambda default: None if default is inspect.Parameter.empty else repr(default)  # noqa: E731
+    return [[each.name, each.kind.name, show(each.default)] for each in found]
+
+
+def names():
+    found = {}
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            found[f"{module.__name__}.{name}"] = parameters(value := getattr(module, name))
+            for member in dir(value) if isinstance(value, type) else ():
+                if not member.startswith("_") and not hasattr(OSError, member):
+                    found[f"{module.__name__}.{name}.{member}"] = parameters(getattr(value, member))
+    return found
+
+
+def flags(parser=None, command="modfs"):
+    found = {command: []}
+    for action in (parser or _parser())._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            for name, inner in action.choices.items():
+                found |= flags(inner, f"{command} {name}")
+        else:
+            found[command] += [f"{flag} {action.nargs}" for flag in action.option_strings or [action.metavar]]
+    return found
+
+
+def caught(call, *args):
+    try:
+        call(*args)
+    except Exception as error:
+        return error
+
+
+def pickles():
+    fs = modfs.FileSystem(cache_bytes=12_345_678, options={"old": {"name": "other"}})
+    fs.register(released_plugin.plugin)
+    fs.register(released_plugin.table)
+    binary, text = fs.open("old://kept", "rb"), fs.open("old://kept", encoding="latin-1", newline="")
+    binary.seek(100)
+    fs.replace_in_fsspec("old")
+    fs.write_bytes("old://d/f", gzip.compress(b""))
+    fs.write_bytes("old://e/f", b"")
+    with WebServer() as server:
+        server.inject(faults.status(400))
+        refusal = caught(fs.read_bytes, server.url + "/f")
+    objects = {
+        "filesystem": fs,
+        "method": fs.read_bytes,
+        "function": modfs.read_bytes,
+        "info": fs.stat("old://kept"),
+        "path": modfs.Path("old://kept", filesystem=fs),
+        "path_stat": modfs.Path("old://kept", filesystem=fs).stat(),
+        "binary": binary,
+        "text": text,
+        "adapter": fs.as_fsspec(),
+        "stand_in": fsspec.filesystem("old"),
+        "open_file": fsspec.open("old://kept"),
+        "request": modfs.plugin.ReadRequest(start=1, length=2),
+        "tree_error": caught(lambda: fs.copytree("old://d", "old://e", overwrite=False)),
+        "changed": caught(lambda: fs.open("old://kept", if_version="0")),
+        "refusal": refusal,
+        "gfile": modfs.gfile.GFile("mem://f"),
+        "gfile_stat": modfs.gfile.stat("/"),
+    }
+    return {name: base64.b64encode(pickle.dumps(value)).decode() for name, value in objects.items()}
+
+
+def write_disk_cache(target):
+    with tempfile.TemporaryDirectory() as folder:
+        fs = modfs.FileSystem(disk_cache=folder)
+        fs.register(released_plugin.plugin)
+        fs.read_bytes("old://kept")
+        shutil.copytree(folder, target)
+
+
+if __name__ == "__main__":
+    out = Path(sys.argv[1])
+    for name, record in (("names", names), ("flags", flags), ("pickles", pickles)):
+        lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in record().items())
+        (out / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    write_disk_cache(out / "disk-cache")

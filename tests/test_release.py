@@ -1,0 +1,99 @@
+"""Programs, plugins and stored data from the release in tests/release keep working."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import modfs
+import record_release
+import released_plugin
+from modfs_conformance import Target, _runner
+from support import run_python
+
+RELEASE = Path(__file__).with_name("release")
+
+
+def recorded(name):
+    return json.loads((RELEASE / f"{name}.json").read_text())
+
+
+def test_names_and_signatures():
+    today = record_release.names()
+    for name, old in recorded("names").items():
+        assert [each for each in today[name] if each in old] == old, name
+        for parameter, kind, default in (each for each in today[name] if each not in old):
+            assert default is not None or kind.startswith("VAR_"), f"{name} now needs {parameter}"
+        positional = [each for each in old if each[1].startswith("POSITIONAL")]
+        assert today[name][: len(positional)] == positional, name
+
+
+def test_commands_and_flags():
+    today = record_release.flags()
+    for command, old in recorded("flags").items():
+        assert set(old) <= set(today[command]), command
+
+
+CHECKS = {
+    "filesystem": "it.read_bytes('old://kept') == it.read_bytes('table://kept') == DATA",
+    "method": "it('old://kept') == DATA and '12345678' in repr(it)",
+    "function": "it is modfs.read_bytes",
+    "info": "it == modfs.Info(url='old://kept', name='kept', size=70_000, version='1')",
+    "path": "it.read_bytes() == DATA",
+    "path_stat": "it.st_size == 70_000",
+    "binary": "it.read() == DATA[100:]",
+    "text": "it.read() == DATA.decode('latin-1')",
+    "adapter": "it.cat_file('old/kept') == DATA",
+    "stand_in": "it.cat_file('kept') == DATA",
+    "open_file": "it.open().read() == DATA",
+    "request": "it == modfs.plugin.ReadRequest(start=1, length=2)",
+    "tree_error": "type(it.failures['old://d/f']) is FileExistsError",
+    "changed": "type(it) is modfs.FileChangedError and it.filename == 'old://kept'",
+    "refusal": "isinstance(it, OSError) and 'HTTP 400' in str(it)",
+    "gfile": "modfs.write_text('mem://f', 'x') and it.read() == 'x'",
+    "gfile_stat": "it.is_directory",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", recorded("pickles"))
+def test_a_pickle_loads_in_a_new_process_and_pickles_again(name):
+    code = """
+        import base64, pickle, sys
+        it = pickle.loads(pickle.dumps(pickle.loads(base64.b64decode(sys.argv[1]))))
+        import modfs
+        from released_plugin import DATA
+        print(eval(sys.argv[2]))
+    """
+    assert run_python(code, recorded("pickles")[name], CHECKS[name]) == "True\n"
+
+
+def test_a_disk_cache(tmp_path):
+    fs = modfs.FileSystem(disk_cache=shutil.copytree(RELEASE / "disk-cache", tmp_path / "cache"))
+    fs.register(released_plugin.plugin)
+    released_plugin.lengths_asked.clear()
+    assert fs.read_bytes("old://kept") == released_plugin.DATA
+    assert (released_plugin.lengths_asked, fs.stats()["disk_bytes_read"]) == ([1], 70_000)
+
+
+def test_the_endpoints_under_which_a_disk_cache_files_objects(monkeypatch):
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    engine = modfs.FileSystem(options={"s3://far": {"region": "eu-west-1"}})._engine
+    assert [
+        engine.locate(url).backend.connection.ops.store_id
+        for url in ("gs://b", "s3://b", "s3://far", "https://h")
+    ] == [
+        "https://storage.googleapis.com",
+        "https://s3.amazonaws.com",
+        "https://s3.eu-west-1.amazonaws.com",
+        "",
+    ]
+
+
+def test_a_plugin_passes_the_suite():
+    target = Target("old://scratch", plugin=released_plugin.plugin)
+    results = [_runner.run_case(target, case, "cached") for case in _runner.all_cases()]
+    assert [(result.name, result.detail) for result in results if result.outcome == "failed"] == []
+    assert {"ops.start_read.small", "ops.start_commit.small"} <= {
+        r.name for r in results if r.outcome == "passed"
+    }
