@@ -2,7 +2,7 @@
 
     python report.py [PART ...]
 
-The parts are http, tls, data, networks, uploads, disk, local, scale and transports. "tls" draws the chart.
+The parts are http, tls, data, networks, uploads, disk, local and scale. "tls" draws the chart.
 """
 
 from __future__ import annotations
@@ -15,7 +15,6 @@ from pathlib import Path
 
 import local
 import scale
-import transports
 from data import MIB
 from run import Row, Table, measure, median_run, serve
 from workloads import CORE, OTHER, UPLOADED
@@ -170,7 +169,7 @@ def disk() -> None:
 
 PARTS: dict[str, Callable[[], None]] = {
     **{part.__name__: part for part in (http, tls, data, networks, uploads, disk)},
-    **{module.__name__: module.main for module in (local, scale, transports)},
+    **{module.__name__: module.main for module in (local, scale)},
 }
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """One ``open()`` for every URL."""
 
+import os as _os
+
 # Names load on first use, which keeps the import itself at a millisecond or two.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from modfs import cache, gfile, plugin
-    from modfs._default import (
+    from modfs._api.default import (
         configure,
         copy,
         copytree,
@@ -37,11 +39,11 @@ if TYPE_CHECKING:
         write_bytes,
         write_text,
     )
-    from modfs._errors import FileChangedError, PluginError, TreeError, UnknownSchemeError
-    from modfs._filesystem import FileSystem
-    from modfs._info import Info
+    from modfs._api.filesystem import FileSystem
     from modfs._integrations.path import Path
     from modfs._integrations.setup import as_fsspec, replace_in_fsspec
+    from modfs._model.errors import FileChangedError, PluginError, TreeError, UnknownSchemeError
+    from modfs._model.info import Info
 del TYPE_CHECKING
 
 __version__ = "0.1.0"
@@ -56,10 +58,10 @@ __all__ = [
 ]  # fmt: skip
 
 _HOMES = {
-    **dict.fromkeys(("FileChangedError", "PluginError", "TreeError", "UnknownSchemeError"), "_errors"),
+    **dict.fromkeys(("FileChangedError", "PluginError", "TreeError", "UnknownSchemeError"), "_model.errors"),
     **dict.fromkeys(("as_fsspec", "replace_in_fsspec"), "_integrations.setup"),
-    "FileSystem": "_filesystem",
-    "Info": "_info",
+    "FileSystem": "_api.filesystem",
+    "Info": "_model.info",
     "Path": "_integrations.path",
 }
 
@@ -69,11 +71,19 @@ def __getattr__(name: str) -> object:
 
     if name not in __all__:
         raise AttributeError(f"module 'modfs' has no attribute {name!r}")
+    import_module("modfs._runtime.forks")  # first, so that its hook covers the rest
     if name in ("cache", "gfile", "plugin"):
         return import_module(f"modfs.{name}")
-    value = globals()[name] = getattr(import_module(f"modfs.{_HOMES.get(name, '_default')}"), name)
+    value = globals()[name] = getattr(import_module(f"modfs.{_HOMES.get(name, '_api.default')}"), name)
     return value
 
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+if not hasattr(_os, "register_at_fork"):
+    raise ImportError("modfs needs a POSIX system, such as Linux or macOS; on Windows, use it inside WSL")
+
+__import__("modfs._imports")  # each of these installs a hook
+__import__("modfs._pickles")

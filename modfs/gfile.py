@@ -10,10 +10,10 @@ import re as _re
 import typing as _t
 from collections import abc as _abc
 
-from modfs import _urls
-from modfs._default import default as _default
-from modfs._errors import ABSENT as _ABSENT
-from modfs._errors import os_error as _os_error
+from modfs._api.default import default as _default
+from modfs._model import urls
+from modfs._model.errors import ABSENT as _ABSENT
+from modfs._model.errors import os_error as _os_error
 
 __all__ = [
     "Copy",
@@ -58,7 +58,7 @@ class _FileStatistics(_t.NamedTuple):
 
 
 def _text(path: _Path) -> str:
-    return _urls.as_text(path)  # type: ignore[arg-type]
+    return urls.as_text(path)  # type: ignore[arg-type]
 
 
 def exists(path: _Path) -> bool:
@@ -105,8 +105,8 @@ def walk(
         yield step
     backend, path = _default()._engine.locate(step[0])
     for name in step[1]:
-        if not backend.is_link(_urls.as_directory(path) + name):
-            yield from walk(_urls.as_directory(step[0]) + (name or "/"), topdown, onerror)
+        if not backend.is_link(urls.as_directory(path) + name):
+            yield from walk(urls.as_directory(step[0]) + (name or "/"), topdown, onerror)
     if not topdown:
         yield step
 

@@ -39,7 +39,8 @@ os.environ.update(
 import loopback_only  # noqa: E402
 
 import modfs  # noqa: E402
-from modfs._layers import retry  # noqa: E402
+from modfs._model.tuning import TUNING  # noqa: E402
+from modfs._store import retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
 from modfs_conformance._servers.web import Relay, WebServer  # noqa: E402
 from support import Store, boto_client, run_server  # noqa: E402
@@ -59,6 +60,18 @@ def pauses(monkeypatch):
     taken = []
     monkeypatch.setattr(retry, "sleep", taken.append)
     return taken
+
+
+@pytest.fixture
+def tune(monkeypatch):
+    """tune(name=value) changes tuning numbers for one test."""
+
+    def change(**numbers):
+        for name, value in numbers.items():
+            assert name in vars(TUNING)
+            monkeypatch.setitem(vars(TUNING), name, value)
+
+    return change
 
 
 @pytest.fixture(scope="session")

@@ -74,7 +74,7 @@ def work(fs, operations, seed):
         chance, counts = random.Random(f"{seed}-{index}"), collections.Counter()
         for _, kind in zip(range(index, operations, THREADS), steps(fs, chance), strict=False):
             counts[kind] += 1
-            assert fs._engine.store.used <= SETTINGS["cache_bytes"], "over the budget"
+            assert fs._engine.ram.used <= SETTINGS["cache_bytes"], "over the budget"
         return counts
 
     with ThreadPoolExecutor(THREADS) as pool:

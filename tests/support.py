@@ -104,9 +104,8 @@ def eventually(condition, seconds=30):
 def settle(fs):
     """Waits for read-ahead to come to rest."""
     engine = fs._engine
-    eventually(
-        lambda: not engine.store._flights and not any(b.prefetcher._queue for b in engine._backends.values())
-    )
+    queues = [backend.guesses for backend in engine._backends.values()]
+    eventually(lambda: not any(each.waiting or each.running for each in queues) and not engine.ram.in_flight)
 
 
 def free_port():

@@ -12,7 +12,7 @@ import zlib
 import pytest
 import xxhash
 
-from modfs.cache import _disk_folder
+from modfs._blocks import disk_folder
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.gcs import GcsServer
 from support import KIB, MIB, finish, noise, start_python
@@ -142,8 +142,8 @@ def test_the_limit_evicts_the_least_recently_used_and_only_our_files(gs, fresh, 
 
 
 def test_writes_do_not_rescan_and_the_folder_is_private(gs, fresh, folder, monkeypatch):
-    scans, real = [], _disk_folder.Folder.segments
-    monkeypatch.setattr(_disk_folder.Folder, "segments", lambda self: (scans.append(1), real(self))[1])
+    scans, real = [], disk_folder.Folder.segments
+    monkeypatch.setattr(disk_folder.Folder, "segments", lambda self: (scans.append(1), real(self))[1])
     fs = fresh(disk_cache_bytes=MIB)
     for index in range(300):
         fs.read_bytes(gs.seeded(str(index), b"data"))
@@ -209,9 +209,9 @@ def test_a_process_that_dies_or_stops_holds_nobody_up(gs, fresh, folder, number,
         victim.kill()
 
 
-def test_a_stopped_holder_of_the_ledger_only_costs_the_write(gs, fresh, folder, monkeypatch):
-    monkeypatch.setattr(_disk_folder, "_LOCK_SECONDS", 0.01)
-    other = _disk_folder.Folder(str(folder), MIB)
+def test_a_stopped_holder_of_the_ledger_only_costs_the_write(gs, fresh, folder, tune):
+    tune(ledger_seconds=0.01)
+    other = disk_folder.Folder(str(folder), MIB)
     other.prepare()
     with other.ledger():
         assert fresh().read_bytes(gs.seeded("f", DATA)) == DATA

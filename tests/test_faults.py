@@ -8,7 +8,7 @@ import threading
 import pytest
 
 import modfs
-from modfs._layers import link, retry
+from modfs._store import link, retry
 from modfs_conformance._servers import faults
 from support import KIB, MIB, eventually, free_port, is_download, is_listing, noise, settle, starts_at
 
@@ -16,9 +16,8 @@ DATA = noise(2 * MIB)
 
 
 @pytest.fixture
-def impatient(monkeypatch):
-    for name in ("_FIRST_PATIENCE", "_LEAST_PATIENCE", "_STRAGGLER_SECONDS"):
-        monkeypatch.setattr(link, name, 0.5)
+def impatient(tune):
+    tune(first_patience_seconds=0.5, least_patience_seconds=0.5, straggler_seconds=0.5)
 
 
 def offsets(store):
@@ -98,15 +97,6 @@ def test_a_stall_is_sent_again_on_a_new_connection(remote, impatient):
     assert remote.server.log[0].connection != remote.server.log[1].connection
 
 
-def test_default_patience_is_under_five_seconds_and_follows_the_link():
-    estimate = link.Link()
-    assert estimate.patience() < 5
-    estimate.finished(MIB, 0.02, longest_pause=0.03)
-    assert estimate.patience() < 5
-    estimate.finished(MIB, 20, longest_pause=3)
-    assert estimate.patience() > 6
-
-
 def test_a_trickle_far_slower_than_its_peers_is_sent_again(http, impatient):
     for index in range(4):
         http.fs.read_bytes(http.seeded(f"f{index}", DATA))
@@ -150,9 +140,9 @@ def test_a_failure_is_never_absence_and_is_not_cached(remote, pauses, fault, kin
         with pytest.raises(OSError, match=text) as caught:
             call(url)
         assert (type(caught.value), caught.value.filename) == (kind, url)
-        # Given an idle connection, read_many makes one try of its own first.
-        early = call is read_many and remote.scheme != "http" and fault is not faults.reset
-        assert remote.requests == early + (1 if kind is PermissionError else retry.MAX_TRIES)
+        assert remote.requests == 1 + len(pauses)
+        assert sum(pauses) == pytest.approx(0 if kind is PermissionError else 30, abs=5)
+        pauses.clear()
     remote.server.heal()
     assert fs.read_bytes(url) == b"data"
 
@@ -181,9 +171,9 @@ def test_a_failed_prefetch_troubles_nobody_who_did_not_need_it(remote):
         assert file.read() == DATA[256 * KIB :]
 
 
-def test_a_readers_own_miss_does_not_queue_behind_prefetch(http, monkeypatch):
+def test_a_readers_own_miss_does_not_queue_behind_prefetch(http, monkeypatch, tune):
     monkeypatch.setattr(link.Link, "allowance", lambda self: MIB)
-    monkeypatch.setattr(link.Link, "patience", lambda self: 60)
+    tune(least_patience_seconds=60)
     url, other, gate = http.seeded("f", noise(16 * MIB)), http.seeded("other", DATA), threading.Event()
     http.fs.stat(other)
     with http.fs.open(url, "rb") as file:

@@ -15,7 +15,6 @@ import zipfile
 import pytest
 
 import modfs
-from modfs._layers import download
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
 from support import MIB, noise, race
@@ -78,12 +77,12 @@ def test_a_zip_on_a_server_with_no_ranges_is_downloaded_once(http):
     assert http.requests == 1
 
 
-def test_a_spool_is_bounded_and_a_cut_one_starts_again(http, monkeypatch, pauses):
+def test_a_spool_is_bounded_and_a_cut_one_starts_again(http, tune, pauses):
     url = http.seeded("f", DATA)
     http.server.inject(lambda request, handle: faults.cut(request, lambda r: QUIRKS["no length"](r, handle)))
     http.server.inject(QUIRKS["no length"], times=ALWAYS)
     assert http.fs.read_bytes(url) == DATA
-    monkeypatch.setattr(download, "MAX_SPOOL_BYTES", MIB)
+    tune(spool_bytes=MIB, unranged_bytes=MIB)
     with pytest.raises(OSError, match="serves no ranges"):
         http.fs.read_bytes(url)
 
@@ -203,10 +202,10 @@ def read_head(handler):
             b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1;x=y\r\na\r\n1\r\nb\r\n0\r\nT: 1\r\n\r\n",
             b"ab",
         ),
-        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nab\r\n0\r\n\r\n", "broken chunk"),
+        (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nab\r\n0\r\n\r\n", "chunked-encoding"),
         (b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n", "before its reply was whole"),
-        (b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab", "no number"),
-        (b"SSH-2.0\r\n\r\n", "other than HTTP"),
+        (b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nab", "Content-Length"),
+        (b"SSH-2.0\r\n\r\n", "libcurl refuses"),
         (b"HTTP/1.1 200 OK\r\nX: " + b"x" * 400_000, "bytes of headers"),
     ],
     ids=range(8),

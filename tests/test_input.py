@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import modfs
-from modfs import _urls
+from modfs._model import urls
 from modfs_conformance._servers.base import Reply, byte_range
 from support import run_python
 
@@ -187,11 +187,11 @@ def test_errors_and_infos_pickle(mem):
 @given(st.text("gsfile:/?#@% .\n\u00e9", max_size=14))
 def test_fuzz_urls(text):
     with contextlib.suppress(ValueError):
-        scheme, path = _urls.split(text)
+        scheme, path = urls.split(text)
         assert text == (f"{scheme}://{path}" if scheme else path)
-    assert "SECRET" not in _urls.redact(f"https://user:SECRET@host/{text}?key=SECRET")
-    assert "SECRET" not in _urls.redact("https://user:a/SECRET@host/f")
-    assert _urls.split("gs://b/" + text) == ("gs", "b/" + text)
+    assert "SECRET" not in urls.redact(f"https://user:SECRET@host/{text}?key=SECRET")
+    assert "SECRET" not in urls.redact("https://user:a/SECRET@host/f")
+    assert urls.split("gs://b/" + text) == ("gs", "b/" + text)
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ PROBES = """
     import json, modfs, os, re, sys, threading
     url = sys.argv[1]
     def mib(field): return int(re.findall(field + r":\\s*(\\d+)", open("/proc/self/status").read())[0]) / 1024
-    def census(): return [threading.active_count(), len(os.listdir("/proc/self/fd"))]
+    def census(): return [len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))]
 """
 
 

@@ -183,13 +183,13 @@ def test_kill_9_at_each_step_of_a_local_write(tmp_path, call):
     assert (tmp_path / "f").read_bytes() == (b"n" * 17_000_000 if call == "close" else b"old")
 
 
-@pytest.mark.parametrize("length", [100, 2 * MIB], ids=["on this thread", "on workers"])
+@pytest.mark.parametrize("length", [100, 2 * MIB])
 def test_ctrl_c_returns_and_leaves_the_cache_usable(http, length):
     code = """
         import modfs, signal, sys, zlib
-        from modfs._layers import link
+        from modfs._model.tuning import TUNING
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        link.Link.patience = lambda self: 600
+        vars(TUNING)["least_patience_seconds"] = 600
         file = modfs.FileSystem(timeout=600).open(sys.argv[1], "rb")
         try: file.read_at(1 << 20, int(sys.argv[2]))
         except KeyboardInterrupt: print("interrupted", flush=True)
@@ -215,7 +215,7 @@ def test_exit_does_not_wait_for_stalled_requests(gs):
         reader = modfs.open(sys.argv[1], "rb")
         for _ in range(60): reader.read(4096)
         writer = modfs.open(sys.argv[1], "wb")
-        writer.write(bytes(9_000_000))
+        writer.write(bytes(10_000_000))
         input()
     """
     silence = lambda request, handle: gs.server.stopping.wait(600) and faults.reset(request, handle)  # noqa: E731

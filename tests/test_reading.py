@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import modfs
-from modfs._layers.link import Link
+from modfs._store.link import Link
 from modfs_conformance._servers import faults
 from support import KIB, MIB, is_download, is_listing, noise, race, settle
 
@@ -23,10 +23,16 @@ def scan(fs, url, step=256 * KIB):
         return b"".join(iter(lambda: file.read(step), b""))
 
 
+def fix_bandwidth(monkeypatch, bandwidth):
+    monkeypatch.setattr(
+        Link, "bandwidth", property(lambda link: bandwidth, lambda link, _: None), raising=False
+    )
+
+
 @pytest.fixture
 def slow_misses(monkeypatch):
     """On loopback a miss costs next to nothing, so say that the whole file costs less."""
-    monkeypatch.setattr(Link, "bandwidth", 1e12)
+    fix_bandwidth(monkeypatch, 1e12)
 
 
 @pytest.mark.parametrize("cache_bytes", [None, 0])
@@ -251,7 +257,7 @@ def test_a_filter_that_skips_row_groups_fetches_few_of_them(gs, parquet, slow_mi
 def test_a_run_of_row_groups_is_taken_to_go_on_where_bytes_are_cheap(
     gs, parquet, monkeypatch, bandwidth, is_foreseen
 ):
-    monkeypatch.setattr(Link, "bandwidth", bandwidth)
+    fix_bandwidth(monkeypatch, bandwidth)
     with gs.fs.open(gs.seeded("f", parquet[1]), "rb") as file:
         (reader := pq.ParquetFile(file)).read_row_groups([2, 3], ["c2"], use_threads=False)
         settle(gs.fs)
@@ -260,7 +266,7 @@ def test_a_run_of_row_groups_is_taken_to_go_on_where_bytes_are_cheap(
 
 
 def test_a_narrow_link_gets_a_short_window(gs, monkeypatch):
-    monkeypatch.setattr(Link, "bandwidth", 5 * MIB)
+    fix_bandwidth(monkeypatch, 5 * MIB)
     with gs.fs.open(gs.seeded("f", noise(40 * MIB)), "rb") as file:
         for _ in range(32):
             file.read(128 * KIB)

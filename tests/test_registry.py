@@ -180,12 +180,12 @@ def test_import_is_light_and_plugins_are_lazy():
         import sys
         before = set(sys.modules)
         import modfs
-        print(sorted(set(sys.modules) - before))
+        print(sorted(name for name in set(sys.modules) - before if hasattr(sys.modules[name], "__file__")))
         modfs.read_bytes(sys.executable, 0, 1)
         heavy = ("google.auth", "google.cloud.s", "boto", "fsspec", "modfs_plugins.g", "modfs_plugins.s")
         print([name for name in sys.modules if name.startswith(heavy)])
     """
-    assert run_python(code).splitlines() == ["['modfs']", "[]"]
+    assert run_python(code).splitlines() == ["['modfs', 'modfs._imports', 'modfs._pickles']", "[]"]
 
 
 def test_public_names_resolve_and_functions_are_methods():

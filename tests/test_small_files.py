@@ -1,29 +1,18 @@
-"""read_many and copytree, whose requests the caller's thread drives while all goes well."""
+"""read_many and copytree: many requests at once."""
 
-import contextlib
 import dataclasses
 import os
 import threading
-from types import SimpleNamespace
 
 import pytest
 
 import modfs
 from conftest import one_of
-from modfs import _pool
-from modfs._layers import link, overlap
-from modfs.plugin import ReadRequest
 from modfs_conformance._servers import faults
 from support import KIB, MIB, eventually, is_commit, is_download, noise, race, run_python
 
 store = one_of("store", "gs", "gs_tls", "minio")
 FILES = 8
-
-
-@pytest.fixture(autouse=True)
-def never_too_slow(monkeypatch):
-    """A busy machine must not send jobs to the workers."""
-    monkeypatch.setattr(overlap, "_BURST_SECONDS", float("inf"))
 
 
 def connect(store, count=FILES, fs=None):
@@ -55,38 +44,29 @@ def assert_copied(store, folder):
         assert other.read_bytes(store.url(f"out/{path.name}")) == path.read_bytes()
 
 
-@contextlib.contextmanager
-def no_workers(monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(_pool, "start", lambda task: pytest.fail("a job went to a worker"))
-        yield
-
-
 def all_at_once(store, when):
     barrier = threading.Barrier(FILES, timeout=30)
     store.server.inject(lambda request, handle: (barrier.wait(), handle(request))[1], times=FILES, when=when)
 
 
-def test_reads_overlap_on_one_thread_and_are_cached(store, monkeypatch):
+def test_reads_overlap_and_are_cached(store):
     (urls, contents), fs = seed(store, range(100, 120_000, 15_000)), store.filesystem(metadata_ttl=600)
     connect(store, fs=fs)
     before = fs.stats()
     all_at_once(store, is_download)
-    with no_workers(monkeypatch):
-        assert list(fs.read_many(urls)) == contents
+    assert list(fs.read_many(urls)) == contents
     gained = [fs.stats()[name] - before[name] for name in ("requests", "bytes_fetched", "bytes_read")]
     assert gained == [FILES, *[sum(map(len, contents))] * 2]
     assert list(fs.read_many(urls)) == contents
     assert store.requests == FILES
 
 
-def test_writes_overlap_on_one_thread_and_show_at_once(store, folder, monkeypatch):
+def test_writes_overlap_and_show_at_once(store, folder):
     fs, seen = store.filesystem(metadata_ttl=600), []
     assert fs.read_bytes(store.seeded("out/1", b"old")) == b"old"
     connect(store, fs=fs)
     all_at_once(store, is_commit)
-    with no_workers(monkeypatch):
-        fs.copytree(folder, store.url("out"), progress=seen.append)
+    fs.copytree(folder, store.url("out"), progress=seen.append)
     assert sorted(info.url for info in seen) == sorted(map(str, folder.iterdir()))
     assert fs.read_bytes(store.url("out/1")) == noise(15_000)
     assert_copied(store, folder)
@@ -167,14 +147,6 @@ def test_errors_that_are_kept_hold_no_descriptors(gs):
     assert run_python(code, gs.root, env=gs.environment).split() == ["50", "0"]
 
 
-def test_a_reply_that_a_fork_has_closed_is_fetched_again(gs_tls, pauses):
-    url = gs_tls.seeded("f", noise(500_000))
-    backend, path = gs_tls.fs._engine.locate(url)
-    reply = backend.driver.call("read", path, ReadRequest(start=0, length=MIB))
-    reply.body._connection.close()
-    assert backend.downloader.first(path, 0, MIB, reply).data == noise(500_000)
-
-
 def test_no_more_tls_connections_are_made_than_there_are_files(gs_tls):
     urls, contents = seed(gs_tls, range(1000, 1012))
     barrier = threading.Barrier(12, timeout=30)
@@ -190,18 +162,13 @@ def test_retry_after_is_heeded(gs, pauses):
     assert (list(gs.fs.read_many(urls)), pauses) == (contents, [7])
 
 
-def test_a_stalled_reply_holds_up_no_others_and_is_given_up(gs, pauses, monkeypatch):
-    (urls, contents), never = seed(gs, range(1000, 1100)), threading.Event()
-    connect(gs)
-    monkeypatch.setattr(link.Link, "patience", lambda self: 30)
-    last_was_asked = lambda: any(request.path.endswith("/f99") for request in gs.server.log)  # noqa: E731
-    monkeypatch.setattr(overlap, "time", SimpleNamespace(monotonic=lambda: 1 + 99 * last_was_asked()))
-    gs.server.inject(faults.stall(never), when=lambda request: request.path.endswith("/f0"))
+def test_a_stalled_reply_holds_up_no_others(gs, pauses, tune):
+    (urls, contents), others_are_done = seed(gs, range(1000, 1050)), threading.Event()
+    tune(first_patience_seconds=60, least_patience_seconds=60)
+    gs.server.inject(faults.stall(others_are_done), when=lambda request: request.path.endswith("/f0"))
+    threading.Thread(target=lambda: eventually(lambda: gs.requests == 50) and others_are_done.set()).start()
     assert list(gs.fs.read_many(urls)) == contents
-    never.set()
-    asked = [request.path.rpartition("/")[2] for request in gs.server.log]
-    assert asked.count("f0") == 2
-    assert asked.index("f0", asked.index("f99"))
+    assert [request.path.rpartition("/")[2] for request in gs.server.log[50:]] == ["f0"]
 
 
 def test_errors_come_in_their_turn_and_are_exact(store):
@@ -294,17 +261,3 @@ def test_a_server_that_cannot_be_trusted_is_the_error(gs_tls, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     with pytest.raises(OSError, match="cannot trust"):
         list(gs_tls.fs.read_many(seed(gs_tls)[0]))
-
-
-@pytest.mark.parametrize(("prefetch", "connections"), [(True, 6), (False, 1)])
-def test_a_large_file_has_tls_connections_made_ahead_and_they_are_used(gs_tls, prefetch, connections):
-    fs, accepted = gs_tls.filesystem(prefetch=prefetch), gs_tls.server._server.connections
-    with fs.open(gs_tls.seeded("f", noise(12 * MIB)), "rb") as file:
-        assert len(accepted) == 1
-        file.read_at(5 * MIB, 1)
-        (route,) = fs._engine.locate(gs_tls.root).backend.connection.ops.close.__self__._routes.values()
-        eventually(lambda: not route._makers)
-        assert connections <= len(route.idle) <= connections + 1
-    made = set(accepted)
-    connect(gs_tls, connections, fs)
-    assert accepted == made

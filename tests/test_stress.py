@@ -1,7 +1,7 @@
 import json
 
 import stress
-from modfs.cache._disk_folder import Folder
+from modfs._blocks.disk_folder import Folder
 from modfs_conformance._servers.gcs import GcsServer
 from support import eventually, finish, settle, start_python
 
@@ -16,7 +16,7 @@ def test_threads_under_faults_and_a_tiny_cache():
     assert min(fs.stats()[name] for name in ("retries", "evictions", "hits", "shared_fetches")) > 0
     settle(fs)
     fs.invalidate()
-    assert (fs.stats()["cached_bytes"], fs._engine.store.keys()) == (0, [])
+    assert (fs.stats()["cached_bytes"], list(fs._engine.ram.files)) == (0, [])
 
 
 WORKER = """

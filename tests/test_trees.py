@@ -7,7 +7,7 @@ from multiprocessing import get_context
 import pytest
 
 import modfs
-from modfs import _files
+from modfs._files import copying
 from modfs_conformance._servers import faults
 from modfs_plugins.s3 import changes, uploads
 from support import MIB, is_download, is_listing, noise
@@ -64,7 +64,7 @@ def test_a_copy_between_schemes_keeps_attributes_or_warns(gs, s3, tmp_path):
 
 
 def test_a_failed_move_deletes_nothing(writable, tmp_path, monkeypatch):
-    def fail_b(source, target, *args, real=_files.copy_file, **options):
+    def fail_b(source, target, *args, real=copying.copy_file, **options):
         if source.path.endswith("/b"):
             raise PermissionError(13, "no", source.url)
         return real(source, target, *args, **options)
@@ -73,7 +73,7 @@ def test_a_failed_move_deletes_nothing(writable, tmp_path, monkeypatch):
     fs.makedirs(writable.url("s"))
     for name in "abc":
         fs.write_text(writable.url(f"s/{name}"), name)
-    monkeypatch.setattr(_files, "copy_file", fail_b)
+    monkeypatch.setattr(copying, "copy_file", fail_b)
     with pytest.raises(modfs.TreeError, match="s/b") as caught:
         fs.rename(
             writable.url("s"), f"mem://{tmp_path.name}" if writable.scheme == "file" else writable.url("t")
@@ -85,14 +85,14 @@ def test_a_failed_move_deletes_nothing(writable, tmp_path, monkeypatch):
 
 
 def test_a_move_spares_what_changed_or_appeared_after_the_copy(cloud, tmp_path, monkeypatch):
-    def then_change(*args, real=_files.copy_file, **options):
+    def then_change(*args, real=copying.copy_file, **options):
         copied = real(*args, **options)
         cloud.put("s/a", b"newer")
         cloud.put("s/late", b"late")
         return copied
 
     cloud.put("s/a", b"old")
-    monkeypatch.setattr(_files, "copy_file", then_change)
+    monkeypatch.setattr(copying, "copy_file", then_change)
     with pytest.raises(modfs.TreeError) as caught:
         cloud.fs.rename(cloud.url("s"), tmp_path / "t")
     assert isinstance(caught.value.failures[cloud.url("s/a")], modfs.FileChangedError)

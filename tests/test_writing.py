@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import modfs
+from modfs._store import parts
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.base import Reply
-from modfs_plugins._web import parts
 from support import (
     MIB,
     eventually,
@@ -58,8 +58,8 @@ def test_parts_grow_past_the_part_limit():
     assert set(sizes[:128]) == {8 * MIB}
 
 
-def test_grown_parts_keep_the_bytes(gs, monkeypatch):
-    monkeypatch.setattr(parts, "_PARTS_PER_DOUBLING", 1)
+def test_grown_parts_keep_the_bytes(gs, tune):
+    tune(parts_per_doubling=1)
     gs.filesystem({"part_size": 5 * MIB}).write_bytes(gs.url("f"), LARGE)
     assert sorted(int(r.headers["content-length"]) for r in gs.server.log if is_part(r)) == [
         2 * MIB,

@@ -9,13 +9,15 @@ import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
 
-from modfs import _files, _pool, _tree, _tree_copy
+from modfs._blocks.backend import Place
+from modfs._bulk import tree, tree_copy
 from modfs._cli.console import Console
-from modfs._errors import os_error
-from modfs._info import Info
-from modfs._layers.backend import Place
-from modfs._settings import MIB
-from modfs._urls import as_directory, base_name, redact
+from modfs._files import copying
+from modfs._model.errors import os_error
+from modfs._model.info import Info
+from modfs._model.tuning import MIB
+from modfs._model.urls import as_directory, base_name, redact
+from modfs._runtime import mapping
 
 # Stores keep whole seconds and clocks differ, so times this close decide nothing.
 _CLOCK_SLACK = 2.0
@@ -65,14 +67,14 @@ def _pairs(console: Console) -> list[tuple[str, str]]:
 
 
 def _copy_tree(
-    console: Console, source: Place, target: Place, plan: _tree_copy.Plan, *, overwrite: bool
+    console: Console, source: Place, target: Place, plan: tree_copy.Plan, *, overwrite: bool
 ) -> None:
     with (
         _executor(console.args.dask) as executor,
         console.progress(sum(info.size or 0 for _, info in plan.files)) as bar,
     ):
-        _tree_copy.copy_plan(
-            console.fs._engine, source, target, plan,
+        tree_copy.copy_plan(
+            console.fs._engine.locate, source, target, plan,
             overwrite=overwrite, progress=lambda info: bar.update(info.size or 0), executor=executor,
         )  # fmt: skip
 
@@ -90,10 +92,10 @@ def cp(console: Console) -> None:
         places, info = (fs._engine.locate(source), fs._engine.locate(target)), fs.stat(source)
         if not info.is_dir:
             with console.progress(info.size) as bar:
-                _files.copy(*places, overwrite=overwrite, on_bytes=bar.update)
+                copying.copy(*places, overwrite=overwrite, on_bytes=bar.update)
         elif console.args.recursive:
-            _tree_copy.check_copy(*places)
-            _copy_tree(console, *places, _tree_copy.plan(places[0]), overwrite=overwrite)
+            tree_copy.check_copy(*places)
+            _copy_tree(console, *places, tree_copy.plan(places[0]), overwrite=overwrite)
         else:
             raise os_error(errno.EISDIR, source, "is a directory; use -r")
         _report(console, "copy", source, target)
@@ -140,26 +142,26 @@ def _has_changed(console: Console, source: str, target: str, new: Info, old: Inf
     return True
 
 
-def _behind_links(wanted: _tree_copy.Plan, source: Place, target: Place) -> set[str]:
+def _behind_links(wanted: tree_copy.Plan, source: Place, target: Place) -> set[str]:
     """The names in the target where links, on either side, really keep the source's files."""
     root, names = as_directory(target.backend.real_path(target.path)), []
-    for place in (target, source) if _files.is_same_store(source, target) else (target,):
+    for place in (target, source) if copying.is_same_store(source, target) else (target,):
         for name in (*(name for name, _ in wanted.files), *wanted.folders):
             real = place.backend.real_path(as_directory(place.path) + name) + "/" * name.endswith("/")
             if real.startswith(root):
                 names.append(real[len(root) :])
-    return _tree_copy.Plan([], names).directories()
+    return tree_copy.Plan([], names).directories()
 
 
 def sync(console: Console) -> None:
     args, fs = console.args, console.fs
     source, target = fs._engine.locate(args.source), fs._engine.locate(args.target)
-    _tree_copy.check_copy(source, target)
-    if args.delete and _tree_copy.is_inside(source, target):
+    tree_copy.check_copy(source, target)
+    if args.delete and tree_copy.is_inside(source, target):
         raise os_error(errno.EINVAL, target.url, "--delete would delete the source, which lies inside it")
-    wanted = _tree_copy.plan(source)
+    wanted = tree_copy.plan(source)
     is_there = fs.isdir(as_directory(args.target))
-    present = _tree_copy.plan(target, follow_links=False) if is_there else _tree_copy.Plan([], [])
+    present = tree_copy.plan(target, follow_links=False) if is_there else tree_copy.Plan([], [])
     sources, targets, known = as_directory(source.url), as_directory(target.url), dict(present.files)
 
     def is_due(entry: tuple[str, Info]) -> bool:
@@ -168,12 +170,12 @@ def sync(console: Console) -> None:
 
     due = [
         entry
-        for entry, changed in zip(wanted.files, _pool.map_in_order(is_due, wanted.files, 16), strict=True)
+        for entry, changed in zip(wanted.files, mapping.in_order(is_due, wanted.files, 16), strict=True)
         if changed
     ]
     folders = sorted(set(wanted.folders) - present.directories())
     if not args.dry_run and (due or folders or not is_there):
-        _copy_tree(console, source, target, _tree_copy.Plan(due, folders), overwrite=True)
+        _copy_tree(console, source, target, tree_copy.Plan(due, folders), overwrite=True)
     for name, _ in sorted(due, key=lambda entry: entry[0]):
         _report(console, "copy", sources + name, targets + name, aloud=True)
     if args.delete:  # only now, when every copy has succeeded
@@ -184,6 +186,6 @@ def sync(console: Console) -> None:
         files = sorted(name for name in known if name not in kept and name + "/" not in kept)
         folders = sorted(set(present.folders) - kept)
         if not args.dry_run:
-            _tree.delete_names(fs._engine, target, files, folders)
+            tree.delete_names(fs._engine.locate, target, files, folders)
         for name in files + folders:
             _report(console, "delete", None, targets + name, aloud=True)

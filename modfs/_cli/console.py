@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from modfs._errors import TreeError, describe
-from modfs._filesystem import FileSystem
-from modfs._info import Info
-from modfs._urls import redact
+from modfs._api.filesystem import FileSystem
+from modfs._model.errors import TreeError, describe
+from modfs._model.info import Info
+from modfs._model.urls import redact
 
 # Controls, the marks that reorder text, and bytes that were no text.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

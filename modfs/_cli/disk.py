@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from modfs import _pool
+from modfs._blocks.disk_folder import FORMAT, Folder
 from modfs._cli.console import Console, human_size
-from modfs._errors import unsupported
-from modfs._settings import MIB
-from modfs._urls import as_directory, redact
-from modfs.cache._disk_folder import FORMAT, Folder
+from modfs._model.errors import unsupported
+from modfs._model.tuning import MIB
+from modfs._model.urls import as_directory, redact
+from modfs._runtime import mapping
 
 
 def _folder(console: Console) -> Folder:
@@ -71,8 +71,8 @@ def warm(console: Console) -> None:
                 while piece := file.read(MIB):
                     bar.update(len(piece))
 
-        for _ in _pool.map_in_order(read, list(files), 16):
+        for _ in mapping.in_order(read, list(files), 16):
             pass
-    if (disk := fs._engine.caches().disk) and not disk.is_working:
+    if (disk := fs._engine.disk()) and not disk.is_working:
         raise OSError(f"could not write to {folder.root}")
     info(console)

@@ -6,11 +6,11 @@ import io
 import sys
 from collections.abc import Iterator
 
-from modfs import _glob
+from modfs._bulk import glob
 from modfs._cli.console import Console, as_record, human_size, timestamp
-from modfs._info import Info, located
-from modfs._settings import MIB
-from modfs._urls import as_directory, redact
+from modfs._model.info import Info, located
+from modfs._model.tuning import MIB
+from modfs._model.urls import as_directory, redact
 
 
 def cat(console: Console) -> None:
@@ -38,7 +38,7 @@ def _below(console: Console, url: str) -> Iterator[Info]:
 
 def _listed(console: Console, url: str) -> list[Info]:
     fs = console.fs
-    if _glob.has_magic(url) and not fs.exists(url) and (matches := fs.glob(url)):
+    if glob.has_magic(url) and not fs.exists(url) and (matches := fs.glob(url)):
         return [fs.stat(match) for match in matches]
     if not (info := fs.stat(url)).is_dir:
         return [info]

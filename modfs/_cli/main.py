@@ -13,10 +13,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import modfs
+from modfs._api.filesystem import FileSystem
 from modfs._cli import changing, disk, looking, plugins
 from modfs._cli.console import Console, complain, printable
-from modfs._errors import PluginError
-from modfs._filesystem import FileSystem
+from modfs._model.errors import PluginError
 
 _DEFAULTS = {"json": False, "stats": False, "verbose": False, "option": [], "disk_cache": None}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141

@@ -12,10 +12,10 @@ from importlib import resources
 from typing import Any
 
 from modfs._cli.console import Console, printable
-from modfs._errors import PluginError, describe
-from modfs._layers.connection import SLOTS
-from modfs._ops import Ops
-from modfs._urls import LOCAL_SCHEME, split
+from modfs._model.errors import PluginError, describe
+from modfs._model.ops import Ops
+from modfs._model.urls import LOCAL_SCHEME, split
+from modfs._store.connection import SLOTS
 
 # What the core needs in order to stand in for an empty slot.
 _DERIVED_FROM = {

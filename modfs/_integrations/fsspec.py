@@ -18,16 +18,17 @@ from typing import Any
 import fsspec
 from fsspec.utils import isfilelike, stringify_path, tokenize
 
-from modfs import _glob, _pool, _urls
-from modfs._default import default
-from modfs._errors import ABSENT, os_error
-from modfs._filesystem import FileSystem
-from modfs._info import DIRECTORY, Info
+from modfs._api.default import default
+from modfs._api.filesystem import FileSystem
+from modfs._bulk.glob import has_magic
+from modfs._files.readers import Reader
 from modfs._integrations import storage_options
-from modfs._reading.handles import Reader
-from modfs._urls import LOCAL_SCHEME
-
-_FILES_AT_ONCE = 64
+from modfs._model import urls
+from modfs._model.errors import ABSENT, os_error
+from modfs._model.info import DIRECTORY, Info
+from modfs._model.tuning import TUNING
+from modfs._model.urls import LOCAL_SCHEME
+from modfs._runtime import mapping
 
 
 class _SizedReader(Reader):
@@ -90,7 +91,7 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
             url = f"{scheme}://{'/' * (scheme == LOCAL_SCHEME)}{rest}"
         base = self._filesystem or default()
         if self._options:
-            base = storage_options.configured(base, _urls.split(url)[0] or LOCAL_SCHEME, self._options)
+            base = storage_options.configured(base, urls.split(url)[0] or LOCAL_SCHEME, self._options)
             self._configured.add(base)
         return base, url
 
@@ -105,6 +106,10 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
             if parent and not parent.endswith(("://", ":/")):
                 filesystem.makedirs(parent)
         return filesystem, url
+
+    @staticmethod
+    def stand_in_for(schemes: Sequence[str], base: FileSystem | None) -> None:
+        replace(schemes, base)
 
     # Looking
 
@@ -130,7 +135,7 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(mtime, UTC)
 
     def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
-        base = _urls.as_directory(self._strip_protocol(path))
+        base = urls.as_directory(self._strip_protocol(path))
         try:
             entries = [
                 _details(base + info.name, info)
@@ -155,7 +160,7 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         path = self._strip_protocol(path)
         filesystem, url = self._resolve(path)
         backend, inner = filesystem._engine.locate(url)
-        base, found = _urls.as_directory(path), {}
+        base, found = urls.as_directory(path), {}
         try:
             for name, info in backend.names.descendants(inner):
                 if not info.is_dir:
@@ -195,7 +200,7 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         names = sorted({self._strip_protocol(spelling + match[cut:]) for match in matches})
         if not kwargs.get("detail"):
             return names
-        return dict(zip(names, _pool.map_in_order(self.info, names, _FILES_AT_ONCE), strict=True))
+        return dict(zip(names, mapping.in_order(self.info, names, TUNING.files_at_once), strict=True))
 
     def invalidate_cache(self, path: str | None = None) -> None:
         if path:
@@ -255,7 +260,7 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
             return FileSystem.read_ranges(*self._resolve(key[0]), ranges)
 
         results: list[Any] = [None] * len(paths)
-        outcomes = _pool.map_in_order(lambda key: _outcome(lambda: read(key)), list(jobs), _FILES_AT_ONCE)
+        outcomes = mapping.in_order(lambda key: _outcome(lambda: read(key)), list(jobs), TUNING.files_at_once)
         for job, outcome in zip(jobs.values(), outcomes, strict=True):
             if isinstance(outcome, Exception) and on_error != "return":
                 raise outcome
@@ -264,7 +269,7 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         return results
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
-        if not isinstance(path, list) and not recursive and not _glob.has_magic(str(path)):
+        if not isinstance(path, list) and not recursive and not has_magic(str(path)):
             return self.cat_file(path, **kwargs)
         paths = self.expand_path(path, recursive=recursive)
         if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
@@ -326,11 +331,11 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         if isinstance(path2, list):
             pairs = list(zip(path1, path2, strict=True))
         else:
-            is_many = isinstance(path1, list) or _glob.has_magic(str(path1))
+            is_many = isinstance(path1, list) or has_magic(str(path1))
             sources = self.expand_path(path1) if is_many else [self._strip_protocol(path1)]
             into = is_many or str(path2).endswith("/") or self.isdir(path2)
-            folder = _urls.as_directory(self._strip_protocol(path2))
-            pairs = [(source, folder + _urls.base_name(source) if into else path2) for source in sources]
+            folder = urls.as_directory(self._strip_protocol(path2))
+            pairs = [(source, folder + urls.base_name(source) if into else path2) for source in sources]
             if len({target for _, target in pairs}) < len(pairs):
                 raise ValueError("two of the files to move have the same name")
         for source, target in pairs:
@@ -371,7 +376,7 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
                 if len(paths) == 1:  # among many, it may have gone with its directory
                     raise
 
-        for _ in _pool.map_in_order(remove, paths, 1 if recursive else _FILES_AT_ONCE):
+        for _ in mapping.in_order(remove, paths, 1 if recursive else TUNING.files_at_once):
             pass
 
 
@@ -397,6 +402,9 @@ def _class_for(scheme: str) -> type[ModfsFileSystem]:
 
 def _rebuild(scheme: str, filesystem: FileSystem, options: dict[str, Any]) -> ModfsFileSystem:
     return _class_for(scheme)(filesystem, **options)
+
+
+_rebuild.__module__ = "modfs._pickles"
 
 
 def replace(schemes: Sequence[str], base: FileSystem | None) -> None:

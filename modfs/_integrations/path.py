@@ -10,17 +10,19 @@ import stat
 from collections.abc import Iterator
 from typing import Any, Self
 
-from modfs import _glob, _urls
-from modfs._default import default
-from modfs._filesystem import FileSystem
-from modfs._info import Info
-from modfs._ops import Buffer
-from modfs._urls import LOCAL_SCHEME, Url
+from modfs._api.default import default
+from modfs._api.filesystem import FileSystem
+from modfs._bulk.glob import escape
+from modfs._model import urls
+from modfs._model.info import Info
+from modfs._model.ops import Buffer
+from modfs._model.urls import LOCAL_SCHEME, Url
 
 
 class _Stat(Info):
     """An Info that also answers to the names of os.stat_result."""
 
+    __module__ = "modfs._pickles"
     st_size = property(lambda self: self.size)
     st_mtime = property(lambda self: self.mtime)
     st_mode = property(lambda self: stat.S_IFDIR if self.is_dir else stat.S_IFREG)
@@ -38,19 +40,19 @@ class Path:
     __slots__ = ("_filesystem", "_modfs_url")
 
     def __init__(self, url: Url, *segments: Url, filesystem: FileSystem | None = None) -> None:
-        text = _urls.as_text(url)
-        for segment in map(_urls.as_text, filter(None, segments)):
-            if segment.startswith("/") and not _urls.split(text)[0]:
+        text = urls.as_text(url)
+        for segment in map(urls.as_text, filter(None, segments)):
+            if segment.startswith("/") and not urls.split(text)[0]:
                 text = segment
             elif segment.startswith("/"):
-                text = _urls.as_directory(Path(text).anchor) + segment[1:]
+                text = urls.as_directory(Path(text).anchor) + segment[1:]
             else:
                 text = (
                     segment
-                    if "://" in segment and _urls.split(segment)[0]
-                    else _urls.as_directory(text) + segment
+                    if "://" in segment and urls.split(segment)[0]
+                    else urls.as_directory(text) + segment
                 )
-        scheme, path = _urls.split(text)
+        scheme, path = urls.split(text)
         # One slash after an empty name is all that tells that directory from its parent.
         path = path if path == "/" or path.endswith("//") else path.removesuffix("/")
         self._modfs_url: str = f"{scheme}://{path}" if scheme else path
@@ -67,10 +69,10 @@ class Path:
         return self._modfs_url
 
     def __repr__(self) -> str:
-        return f"modfs.Path({_urls.redact(self._modfs_url)!r})"
+        return f"modfs.Path({urls.redact(self._modfs_url)!r})"
 
     def __fspath__(self) -> str:
-        scheme, path = _urls.split(self._modfs_url)
+        scheme, path = urls.split(self._modfs_url)
         if scheme not in ("", LOCAL_SCHEME):
             raise TypeError(f"{self!r} is not on the local disk; use its open(), or modfs.local_path()")
         return path
@@ -92,11 +94,11 @@ class Path:
     @property
     def anchor(self) -> str:
         """The scheme with the bucket or host, or the local root."""
-        scheme, path = _urls.split(self._modfs_url)
+        scheme, path = urls.split(self._modfs_url)
         start = f"{scheme}://" if scheme else ""
         if scheme in ("", LOCAL_SCHEME):
             return start + "/" * path.startswith("/")
-        return start + _urls.as_directory(path.partition("/")[0]) if scheme != "mem" else start
+        return start + urls.as_directory(path.partition("/")[0]) if scheme != "mem" else start
 
     @property
     def _names(self) -> list[str]:
@@ -195,7 +197,7 @@ class Path:
         return (self._at(info.url) for info in self._fs.scandir(self))
 
     def glob(self, pattern: str) -> Iterator[Self]:
-        return map(self._at, self._fs.glob(_urls.as_directory(_glob.escape(self._modfs_url)) + pattern))
+        return map(self._at, self._fs.glob(urls.as_directory(escape(self._modfs_url)) + pattern))
 
     def rglob(self, pattern: str) -> Iterator[Self]:
         return self.glob("**/" + pattern)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from modfs._filesystem import FileSystem
+from modfs._api.filesystem import FileSystem
 
 
 def as_fsspec(filesystem: FileSystem | None = None) -> Any:

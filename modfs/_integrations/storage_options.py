@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from modfs._filesystem import FileSystem
-from modfs._settings import SCALAR_NAMES
-from modfs.cache import ExpiringLRUCache
+from modfs._api.filesystem import FileSystem
+from modfs._model.settings import SCALAR_NAMES
+from modfs._runtime import pool
+from modfs._store.expiring import ExpiringLRUCache
 
 # fsspec and its users pass these to any file system.
 _GENERIC = {"asynchronous", "loop", "auto_mkdir", "use_listings_cache", "listings_expiry_time", "max_paths"}
@@ -46,4 +47,5 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
             filesystem.register(plugin, replace=True)
         return filesystem
 
-    return _made.get_or_compute(repr((engine.token, scheme, sorted(given.items()))), make)
+    key = repr((engine.token, scheme, sorted(given.items())))
+    return _made._peek(key) or pool.call(_made.get_or_compute, key, make)

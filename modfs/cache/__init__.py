@@ -1,6 +1,6 @@
 """The two caches, usable on their own."""
 
-from modfs.cache._block_cache import BlockCache
-from modfs.cache._expiring import ExpiringLRUCache
+from modfs._blocks.block_cache import BlockCache
+from modfs._store.expiring import ExpiringLRUCache
 
 __all__ = ["BlockCache", "ExpiringLRUCache"]

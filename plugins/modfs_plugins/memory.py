@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import errno
 import functools
 import os
@@ -34,7 +35,16 @@ _TRAITS = Traits(
 
 # One lock for all stores, held across a fork, so that a child gets each of them whole.
 _lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def _release_after_fork() -> None:
+    with contextlib.suppress(RuntimeError):  # if this module was loaded while the fork waited for it
+        _lock.release()
+
+
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_release_after_fork, after_in_child=_release_after_fork
+)
 
 
 class _Store:

@@ -1,6 +1,7 @@
 """Refuses every connection and look-up that is not for this machine."""
 
 import sys
+from urllib.parse import urlsplit
 
 refused = []
 
@@ -15,6 +16,10 @@ def check(event, args):
         host = args[1][0]
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
         host = args[0]
+    elif event == "modfs.request":  # libcurl's connections, which raise no socket event
+        host, proxy, no_proxy = args
+        if proxy and all(map(is_local, no_proxy.split(","))):  # so the proxy is sure to be the peer
+            host = urlsplit(proxy if "://" in proxy else f"//{proxy}").hostname
     else:
         return
     if not is_local(host):

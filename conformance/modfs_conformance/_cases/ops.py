@@ -113,7 +113,7 @@ def content_encoding(scene: Scene) -> None:
     packed = gzip.compress(noise(200_000).hex().encode())
     upload = scene.backend.start_upload("create", scene.path("f.gz"), WriteRequest(content_encoding="gzip"))
     upload.write(memoryview(packed))
-    scene.backend.commit(scene.path("f.gz"), upload)
+    upload.commit()
     url = scene.url("f.gz")
     same(scene.fs.read_bytes(url, 100_000, 50), packed[100_000:100_050], "a stored range")
     same(scene.fs.read_text(url, compression="infer"), noise(200_000).hex(), "the text")
@@ -122,11 +122,11 @@ def content_encoding(scene: Scene) -> None:
 
 
 def _reply_to(scene: Scene, op: str, *args: Any) -> Any:
-    """Drives a pending request as the core does. A plugin that declines is asked again after a plain op."""
+    """Drives a pending request. A plugin that declines is asked again after a plain op."""
     for _ in range(20):
         scene.backend.driver.stat(scene.path("f"))  # which may leave a connection free
         with contextlib.suppress(BlockingIOError):
-            if (pending := scene.backend.driver.start(op, scene.path("f"), *args)) is not None:
+            if (pending := getattr(scene.ops, op)(*args)) is not None:
                 break
     else:
         raise SkipError(f"the plugin declines every {op!r}")
@@ -151,7 +151,7 @@ def start_read(scene: Scene, size: int) -> None:
 def start_commit(scene: Scene, size: int) -> None:
     """A pending commit has replaced the file once it has a result."""
     scene.put("f", b"old")
-    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.backend.driver.call("create", scene.path("f"), WriteRequest())
     upload.write(memoryview(noise(size)))
     info = _reply_to(scene, "start_commit", upload)
     scene.fs.invalidate()

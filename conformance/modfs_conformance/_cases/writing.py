@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable
 
 import modfs
+from modfs.plugin import WriteRequest
 from modfs_conformance._harness import MIB, Scene, case, holds, noise, raises, same
 
 LARGE = 9 * MIB + 11  # over one part of the built-in plugins
@@ -46,12 +47,13 @@ def pieces(scene: Scene, sizes: tuple[int, ...]) -> None:
 
 @case("create")
 def buffer_is_not_kept(scene: Scene) -> None:
-    """A caller may reuse its buffer as soon as write returns."""
+    """The core may reuse its buffer as soon as an Upload's write returns."""
     buffer = bytearray(b"a" * 200_000)
-    with scene.fs.open(scene.url("f"), "wb") as file:
-        file.write(buffer)
-        buffer[:] = b"b" * 200_000
-        file.write(buffer)
+    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+    upload.write(buffer)
+    buffer[:] = b"b" * 200_000
+    upload.write(buffer)
+    upload.commit()
     same(scene.content("f"), b"a" * 200_000 + b"b" * 200_000, "the file")
 
 

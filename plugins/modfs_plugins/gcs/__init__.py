@@ -20,7 +20,7 @@ def connect(
     user_project: str | None = None,
     part_size: int = 8 << 20,
 ) -> Ops:
-    from modfs_plugins._web.parts import PartUpload, check_part_size
+    from modfs_plugins._objects import check_part_size
     from modfs_plugins.gcs.api import Api
     from modfs_plugins.gcs.auth import Identity
     from modfs_plugins.gcs.changes import Changes
@@ -45,10 +45,7 @@ def connect(
         delete_many=changes.delete_many,
         copy=changes.copy,
         rename=changes.rename,
-        start_read=objects.start_read,
-        start_commit=PartUpload.start_commit,
-        warm_up=api.warm_up,
-        close=api.transport.close,
+        close=api.close,
         after_fork=identity.after_fork,
         traits=_TRAITS,
         store_id=api.endpoint,

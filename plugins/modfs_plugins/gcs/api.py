@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import dataclasses
 import errno
 import json
 import re
-from collections.abc import Callable, Container, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote, urlencode
 
 from modfs.plugin import Context
-from modfs_plugins._web import replies
-from modfs_plugins._web.response import Response
-from modfs_plugins._web.routes import is_url_safe, split_url
-from modfs_plugins._web.transport import Body, PendingExchange, Transport
+from modfs.plugin.http import (
+    Client,
+    Request,
+    Response,
+    expecting,
+    split_url,
+)
+from modfs_plugins._objects import (
+    is_url_safe,
+)
 from modfs_plugins.gcs.auth import Identity
 
-_Result = TypeVar("_Result")
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}")
 
 
@@ -35,9 +41,8 @@ def object_path(path: str) -> str:
 
 
 def document(response: Response) -> dict[str, Any]:
-    body = response.read()
-    with replies.expecting("JSON document"):
-        return {**json.loads(body)}
+    with expecting("JSON document"):
+        return {**json.loads(response.body)}
 
 
 def _message(body: bytes) -> str:
@@ -54,9 +59,9 @@ def _message(body: bytes) -> str:
         )
 
 
-class Api:
+class Api(Client):
     def __init__(self, context: Context, endpoint: str, identity: Identity, user_project: str | None) -> None:
-        self.context, self.transport = context, Transport(context)
+        super().__init__(context)
         self.endpoint = (endpoint if "://" in endpoint else "http://" + endpoint).rstrip("/")
         self._origin = split_url(self.endpoint)[0]
         self._identity, self.user_project = identity, user_project
@@ -66,58 +71,31 @@ class Api:
         given = {name: value for name, value in query.items() if value is not None}
         return f"{self.endpoint}{path}?{urlencode(given, quote_via=quote)}" if given else self.endpoint + path
 
-    def _billed(self, url: str) -> str:
+    def exchange(self, request: Request) -> Response:
+        url = request.url
         if self.user_project and "userProject=" not in url:
             url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
-        return url
-
-    def start(
-        self,
-        method: str,
-        url: str,
-        headers: Mapping[str, str],
-        body: Body,
-        interpret: Callable[[Response], _Result],
-        timeout: float | None = None,
-    ) -> PendingExchange[_Result] | None:
-        headers = {**headers, **self._identity.headers()}
-        return self.transport.start(method, self._billed(url), headers, body, timeout, interpret)
-
-    def warm_up(self, path: str, requests: int) -> None:
-        self.transport.warm_up(self.endpoint, requests)
-
-    def send(
-        self,
-        method: str,
-        url: str,
-        headers: Mapping[str, str] | None = None,
-        body: Body = (),
-        *,
-        accept: Container[int] = (),
-        timeout: float | None = None,
-    ) -> Response:
-        """Raises for any status other than a success or those in ``accept``."""
-        url = self._billed(url)
+            request = dataclasses.replace(request, url=url)
         # An upload session's URL comes from the server, and needs no token.
-        is_home = split_url(url)[0] == self._origin
-        proof = self._identity.headers() if is_home else {}
-        response = self.transport.request(method, url, {**(headers or {}), **proof}, body, timeout)
-        if response.status == 401 and proof:
-            replies.error_body(response)
+        if not (proof := self._identity.headers() if split_url(url)[0] == self._origin else {}):
+            return super().exchange(request)
+        response = super().exchange(dataclasses.replace(request, headers={**request.headers, **proof}))
+        if response.status == 401:
             proof = self._identity.headers(rejected=proof.get("authorization"))
-            response = self.transport.request(method, url, {**(headers or {}), **proof}, body, timeout)
-        if 200 <= response.status < 300 or response.status in accept:
-            return response
-        detail = _message(replies.error_body(response))
-        if token := proof.get("authorization", "").partition(" ")[2]:
-            detail = detail.replace(token, "***")
+            response = super().exchange(dataclasses.replace(request, headers={**request.headers, **proof}))
+        if response.status >= 300 and (token := proof.get("authorization", "").partition(" ")[2]):
+            response.body = response.body.replace(token.encode(), b"***")
+        return response
+
+    def error(self, request: Request, response: Response) -> OSError:
+        detail = _message(response.body)
         if response.status == 404 and re.search(r"bucket does not exist|NoSuchBucket", detail):
-            raise FileNotFoundError(errno.ENOENT, "No such bucket")
+            return FileNotFoundError(errno.ENOENT, "No such bucket")
         if response.status in (401, 403):
             detail = f"{detail} Asked as {self._identity.name}"
         if response.status == 400 and "requester pays" in detail.lower():
-            raise PermissionError(errno.EACCES, "the bucket is requester-pays; set the user_project option")
-        raise replies.status_error(response, detail)
+            return PermissionError(errno.EACCES, "the bucket is requester-pays; set the user_project option")
+        return response.error(detail)
 
     @property
     def client(self) -> Any:
@@ -158,9 +136,9 @@ class _Session:
 
         headers = {name: value for name, value in headers.items() if name.lower() != "accept-encoding"}
         reply = self._api.send(
-            method, url, headers, [data.encode() if isinstance(data, str) else data or b""]
+            Request(method, url, headers, data.encode() if isinstance(data, str) else data or b"")
         )
         response = requests.Response()
-        response.status_code, response._content = reply.status, reply.read()
+        response.status_code, response._content = reply.status, reply.body
         response.headers.update(reply.headers)
         return response

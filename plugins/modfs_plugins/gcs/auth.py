@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from modfs.plugin import Context, TransientError
-from modfs_plugins._web import replies
-from modfs_plugins._web.transport import Transport
+from modfs.plugin.http import (
+    Client,
+    Request,
+)
 
 _SCOPES = ("https://www.googleapis.com/auth/devstorage.full_control",)
 _PROBE_SECONDS = 1.0
@@ -57,7 +59,7 @@ class Identity:
         self._given, self._key_file = credentials, key_file
         self._is_resolved, self._credentials = anonymous, None
         self.name = "an anonymous caller"
-        self._transport, self._direct = Transport(context), Transport(context, use_proxy=False)
+        self._transport, self._direct = Client(context), Client(context, use_proxy=False)
         self.after_fork()
 
     def after_fork(self) -> None:
@@ -122,10 +124,10 @@ class Identity:
         if host not in _has_metadata_server:
             found = False
             with contextlib.suppress(OSError):
-                reply = self._direct.request(
-                    "GET", f"http://{host}/", {"Metadata-Flavor": "Google"}, (), _PROBE_SECONDS
+                probe = Request(
+                    "GET", f"http://{host}/", {"Metadata-Flavor": "Google"}, timeout=_PROBE_SECONDS
                 )
-                reply.close()
+                reply = self._direct.exchange(probe)
                 found = reply.headers.get("metadata-flavor") == "Google" or reply.status in (429, 503)
             # A server that is too busy to answer is still there.
             _has_metadata_server[host] = found or _is_google_hardware()
@@ -144,15 +146,12 @@ class Identity:
         transport = (
             self._direct if any(name.lower() == "metadata-flavor" for name in headers) else self._transport
         )
-        response = transport.request(
-            method, url, headers, [body.encode() if isinstance(body, str) else body or b""]
+        response = transport.exchange(
+            Request(method, url, headers, body.encode() if isinstance(body, str) else body or b"")
         )
-        data = response.read()
-        if response.status >= 400 and isinstance(
-            error := replies.status_error(response, "fetching a token"), TransientError
-        ):
+        if response.status >= 400 and isinstance(error := response.error("fetching a token"), TransientError):
             raise error
-        return _Reply(response.status, response.headers, data)
+        return _Reply(response.status, response.headers, response.body)
 
     def _refresh(self, credentials: Any) -> None:
         from google.auth.exceptions import GoogleAuthError

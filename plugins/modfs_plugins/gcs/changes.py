@@ -22,7 +22,12 @@ from modfs.plugin import (
     Upload,
     WriteRequest,
 )
-from modfs_plugins._web import parts, replies
+from modfs.plugin.http import (
+    RefusedError,
+    Request,
+    expecting,
+    publish_once,
+)
 from modfs_plugins.gcs.api import Api, object_path, split_path
 from modfs_plugins.gcs.objects import Objects, checked
 from modfs_plugins.gcs.uploads import GcsUpload, generation_condition, resource_for, write_id
@@ -43,7 +48,7 @@ class Changes:
 
     def delete(self, path: str, request: DeleteRequest) -> None:
         url = self.api.url("/storage/v1" + object_path(path), ifGenerationMatch=request.if_version)
-        self.api.send("DELETE", url).read()
+        self.api.send(Request("DELETE", url))
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
         batches = [paths[at : at + _BATCH] for at in range(0, len(paths), _BATCH)]
@@ -61,7 +66,7 @@ class Changes:
             batch.api_request(method="DELETE", path=object_path(path), query_params=payer)
         try:
             statuses = [response.status_code for response in batch.finish(raise_exception=False)]
-        except (replies.RefusedError, FileNotFoundError, ValueError):  # no batches here, so go one by one
+        except (RefusedError, FileNotFoundError, ValueError):  # no batches here, so go one by one
             statuses = [501] * len(paths)
         failed = ((path, status) for path, status in zip(paths, statuses, strict=True) if status >= 300)
         return [
@@ -74,7 +79,7 @@ class Changes:
     ) -> None:
         """Runs a call with a condition on each end, and says which one failed."""
         try:
-            parts.publish_once(self.api.context, send, landed, WriteRequest())
+            publish_once(self.api.context, send, landed, WriteRequest())
         except FileChangedError:
             if request.exclusive and self.objects.stat(source).version == request.source.version:
                 raise FileExistsError from None
@@ -86,7 +91,7 @@ class Changes:
         def rewrite() -> bool:
             nonlocal token
             while True:
-                with replies.expecting("reply to a rewrite"):
+                with expecting("reply to a rewrite"):
                     token = destination.rewrite(
                         origin,
                         token=token,
@@ -123,8 +128,8 @@ class Changes:
             return self.objects.stat(target).size == request.source.size or None
 
         try:
-            self._settle(source, request, lambda: self.api.send("POST", url).read(), landed)
-        except (replies.RefusedError, FileNotFoundError, PermissionError) as error:
+            self._settle(source, request, lambda: self.api.send(Request("POST", url)), landed)
+        except (RefusedError, FileNotFoundError, PermissionError) as error:
             # Not every bucket or emulator has it. Copying finds the real fault, if there is one.
             raise io.UnsupportedOperation("moveTo was refused") from error
 
@@ -151,7 +156,7 @@ class _Append(Upload):
                 joined.content_encoding = resource["contentEncoding"]
             sources = [api.blob(self._path), api.blob(self._tail_path)]
             try:
-                with replies.expecting("reply to a compose"):
+                with expecting("reply to a compose"):
                     joined.compose(sources, if_generation_match=generation, retry=None)
             except FileNotFoundError:
                 raise FileChangedError from None
@@ -163,7 +168,7 @@ class _Append(Upload):
 
         try:
             self._tail.commit()
-            return parts.publish_once(api.context, compose, landed, self._request)
+            return publish_once(api.context, compose, landed, self._request)
         finally:
             self._delete_tail()
 

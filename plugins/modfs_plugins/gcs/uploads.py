@@ -15,9 +15,23 @@ from urllib.parse import quote
 import google_crc32c
 
 from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
-from modfs_plugins._web import parts, replies
-from modfs_plugins._web.response import Response, malformed
-from modfs_plugins._web.transport import Body, PendingExchange
+from modfs.plugin.http import (
+    PartUpload,
+    RefusedError,
+    Request,
+    Response,
+    malformed,
+    publish_once,
+)
+from modfs_plugins._objects import (
+    HEADER_NAME,
+    WRITE_ID,
+    completion_xml,
+    conflict,
+    marked_metadata,
+    md5_header,
+    receipt,
+)
 from modfs_plugins.gcs.api import Api, document, split_path
 from modfs_plugins.gcs.objects import Objects, checked
 
@@ -29,7 +43,7 @@ def resource_for(request: WriteRequest) -> dict[str, Any]:
     fields = {
         "contentType": request.content_type or "application/octet-stream",
         "contentEncoding": request.content_encoding,
-        "metadata": parts.marked_metadata(request),
+        "metadata": marked_metadata(request),
     }
     return {name: value for name, value in fields.items() if value}
 
@@ -39,12 +53,12 @@ def generation_condition(request: WriteRequest) -> int | None:
         return 0 if request.exclusive else None
     # A version from elsewhere matches nothing, and 0 would mean "absent".
     if not re.fullmatch(r"[1-9][0-9]{0,18}", request.if_version):
-        raise parts.conflict(request)
+        raise conflict(request)
     return int(request.if_version)
 
 
 def write_id(resource: dict[str, Any]) -> str | None:
-    found: str | None = (resource.get("metadata") or {}).get(parts.WRITE_ID)
+    found: str | None = (resource.get("metadata") or {}).get(WRITE_ID)
     return found
 
 
@@ -52,7 +66,7 @@ def _uploaded(response: Response) -> Info:
     return checked(document(response))
 
 
-class GcsUpload(parts.PartUpload):
+class GcsUpload(PartUpload):
     def __init__(self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int) -> None:
         super().__init__(api.context, part_size)
         self._api, self._objects, self._path, self._request = api, objects, path, request
@@ -87,7 +101,7 @@ class GcsUpload(parts.PartUpload):
         )
         return info if is_mine else None
 
-    def _as_one_request(self, data: memoryview) -> tuple[str, dict[str, str], Body]:
+    def put_whole(self, data: memoryview) -> Info:
         boundary = os.urandom(16).hex()
         resource = json.dumps({**self._resource, "crc32c": self._checksum})
         before = (
@@ -95,41 +109,29 @@ class GcsUpload(parts.PartUpload):
             f"--{boundary}\r\ncontent-type: {self._resource['contentType']}\r\n\r\n"
         )
         headers = {"Content-Type": f'multipart/related; boundary="{boundary}"'}
-        return self._upload_url("multipart"), headers, [before.encode(), data, f"\r\n--{boundary}--".encode()]
-
-    def put_whole(self, data: memoryview) -> Info:
-        call = self._as_one_request(data)
-        return parts.publish_once(
-            self.context,
-            lambda: _uploaded(self._api.send("POST", *call)),
-            self._landed,
-            self._request,
-            in_doubt=self.is_in_doubt,
+        body = b"".join((before.encode(), data, f"\r\n--{boundary}--".encode()))
+        call = Request("POST", self._upload_url("multipart"), headers, body)
+        return publish_once(
+            self.context, lambda: _uploaded(self._api.send(call)), self._landed, self._request
         )
-
-    def start_whole(self, data: memoryview) -> PendingExchange[Info] | None:
-        return self._api.start("POST", *self._as_one_request(data), _uploaded)
 
     def begin(self) -> None:
         # Parallel parts take no precondition, and carry metadata only in headers.
         self.is_parallel = self._condition is None and self._fits_in_headers() and self._begin_parallel()
         if not self.is_parallel:
             with self._as_conflict():
-                self._session = self.retry(self._begin_session)
+                self._session = self.context.retry(self._begin_session)
 
     @contextlib.contextmanager
     def _as_conflict(self) -> Iterator[None]:
         try:
             yield
         except FileChangedError:
-            raise parts.conflict(self._request) from None
+            raise conflict(self._request) from None
 
     def _fits_in_headers(self) -> bool:
         return all(
-            parts.HEADER_NAME.fullmatch(key)
-            and key == key.lower()
-            and value.isascii()
-            and value == value.strip()
+            HEADER_NAME.fullmatch(key) and key == key.lower() and value.isascii() and value == value.strip()
             for key, value in self._resource.get("metadata", {}).items()
         )
 
@@ -140,18 +142,17 @@ class GcsUpload(parts.PartUpload):
         if self._request.content_encoding:
             headers["Content-Encoding"] = self._request.content_encoding
         try:
-            body = self.retry(lambda: self._api.send("POST", url + "?uploads", headers).read())
-        except (replies.RefusedError, FileNotFoundError, PermissionError):
+            response = self.context.retry(lambda: self._api.send(Request("POST", url + "?uploads", headers)))
+        except (RefusedError, FileNotFoundError, PermissionError):
             return False
-        upload_id = replies.parse_xml(body).findtext("UploadId") if b"<UploadId>" in body else None
+        upload_id = response.xml().findtext("UploadId") if b"<UploadId>" in response.body else None
         self._session = f"{url}?uploadId={quote(upload_id or '', safe='')}"
         return bool(upload_id)
 
     def _begin_session(self) -> str:
         response = self._api.send(
-            "POST", self._upload_url("resumable"), _JSON, [json.dumps(self._resource).encode()]
+            Request("POST", self._upload_url("resumable"), _JSON, json.dumps(self._resource).encode())
         )
-        response.read()
         if "location" not in response.headers:
             raise malformed("no URL for the upload session")
         return response.headers["location"]
@@ -160,8 +161,8 @@ class GcsUpload(parts.PartUpload):
         if not self.is_parallel:
             self._put_chunk(offset, data, is_last)
             return ""
-        url, headers = f"{self._session}&partNumber={number}", {"Content-MD5": parts.md5_header(data)}
-        return self.retry(lambda: parts.receipt(self._api.send("PUT", url, headers, [data])))
+        url, headers = f"{self._session}&partNumber={number}", {"Content-MD5": md5_header(data)}
+        return self.context.retry(lambda: receipt(self._api.send(Request("PUT", url, headers, data))))
 
     def _put_chunk(self, offset: int, data: memoryview, is_last: bool) -> None:
         stop = offset + len(data)
@@ -169,18 +170,18 @@ class GcsUpload(parts.PartUpload):
         checksum = {"X-Goog-Hash": f"crc32c={self._checksum}"} if is_last else {}
         kept: int | None = offset
 
-        def put(content_range: str, body: list[memoryview]) -> int:
+        def put(content_range: str, body: memoryview) -> int:
             headers = {"Content-Range": f"bytes {content_range}/{total}", **checksum}
             return self._progress(
-                self._api.send("PUT", self._session, headers, body, accept=(308,)), offset, stop
+                self._api.send(Request("PUT", self._session, headers, body), accept=(308,)), offset, stop
             )
 
         def advance() -> None:
             nonlocal kept
             start, kept = kept, None  # after a failure, only the server knows how much it kept
-            start = put("*", []) if start is None else start
+            start = put("*", data[:0]) if start is None else start
             if self._result is None and (start < stop or is_last):
-                kept = put(f"{start}-{stop - 1}" if start < stop else "*", [data[start - offset :]])
+                kept = put(f"{start}-{stop - 1}" if start < stop else "*", data[start - offset :])
                 if kept == start and self._result is None:
                     raise TransientError(errno.EIO, "the server kept none of a chunk")
             else:
@@ -188,7 +189,7 @@ class GcsUpload(parts.PartUpload):
 
         with self._as_conflict():
             while self._result is None and (kept != stop or is_last):
-                self.retry(advance)
+                self.context.retry(advance)
 
     def _progress(self, response: Response, offset: int, stop: int) -> int:
         if response.status != 308:
@@ -196,7 +197,6 @@ class GcsUpload(parts.PartUpload):
             if self._result.size != stop:
                 raise malformed(f"an object of {self._result.size} bytes for an upload of {stop}")
             return stop
-        response.read()
         match = re.fullmatch(r"bytes=0-(\d+)", response.headers.get("range", ""))
         kept = int(match[1]) + 1 if match else 0
         if not offset <= kept <= stop:
@@ -209,8 +209,8 @@ class GcsUpload(parts.PartUpload):
 
         def send() -> Info:
             headers = {"Content-Type": "application/xml"}
-            response = self._api.send("POST", self._session, headers, [parts.completion_xml(receipts)])
-            if replies.parse_xml(response.read()).tag == "Error":
+            response = self._api.send(Request("POST", self._session, headers, completion_xml(receipts)))
+            if response.xml().tag == "Error":
                 raise TransientError(errno.EIO, "the server failed while it joined the parts")
             return Info(
                 size=self.size,
@@ -220,8 +220,8 @@ class GcsUpload(parts.PartUpload):
                 metadata=self._resource.get("metadata", {}),
             )
 
-        return parts.publish_once(self.context, send, self._landed, self._request)
+        return publish_once(self.context, send, self._landed, self._request)
 
     def cancel(self) -> None:
         if self._result is None:
-            self._api.send("DELETE", self._session, accept=(499, 501)).read()
+            self._api.send(Request("DELETE", self._session), accept=(499, 501))

@@ -15,6 +15,16 @@ from modfs.plugin import FileChangedError, Info
 _PLAIN_WAIT, _CONDITIONAL_WAIT = 2.0, 30.0
 
 
+@contextlib.contextmanager
+def best_effort() -> Iterator[None]:
+    """Ignores the system's refusal, but not a signal handler's TimeoutError, which has no errno."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+
+
 def describe(status: os.stat_result, name: str = "") -> Info:
     if not stat.S_ISREG(status.st_mode):
         return Info(name=name, is_dir=stat.S_ISDIR(status.st_mode), mtime=status.st_mtime)
@@ -54,7 +64,7 @@ def folder_lock(path: str, *, required: bool) -> Iterator[int | None]:
 
 
 def unlock(descriptor: int) -> None:
-    with contextlib.suppress(OSError):
+    with best_effort():
         fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
@@ -64,6 +74,8 @@ def _lock(descriptor: int, required: bool) -> None:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
+            if error.errno is None:
+                raise
             if isinstance(error, BlockingIOError) and time.monotonic() < deadline:
                 time.sleep(0.0005)
             elif required:

@@ -11,7 +11,7 @@ import time
 import warnings
 
 from modfs.plugin import AppendRequest, FileChangedError, Info, Upload, WriteRequest
-from modfs_plugins.local.files import check_version, describe, folder_lock, unlock
+from modfs_plugins.local.files import best_effort, check_version, describe, folder_lock, unlock
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 _MAX_LINKS = 40
@@ -67,12 +67,11 @@ class Staged(_FileUpload):
         self._path, self._request = path, request
         self._temporary = os.path.join(os.path.dirname(path), f".modfs-{os.urandom(8).hex()}.tmp")
         mode = 0o600 if old else mode
-        self._is_named = not (hasattr(os, "O_TMPFILE") and os.path.isdir("/proc/self/fd"))
-        if not self._is_named:
-            try:
+        self._is_named = True
+        with best_effort():
+            if hasattr(os, "O_TMPFILE") and os.stat("/proc/self/fd"):
                 descriptor = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, mode)
-            except OSError:
-                self._is_named = True
+                self._is_named = False
         if self._is_named:
             descriptor = os.open(self._temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode)
         self.file = io.FileIO(descriptor, "w")
@@ -82,7 +81,7 @@ class Staged(_FileUpload):
     def commit(self) -> Info:
         descriptor, request = self.file.fileno(), self._request
         # The system's clock is coarse and inodes are reused, so two writes could get one version.
-        with contextlib.suppress(OSError):
+        with best_effort():
             os.utime(descriptor, ns=(time.time_ns(),) * 2)
         os.fsync(descriptor)
         info = describe(os.fstat(descriptor))
@@ -101,7 +100,7 @@ class Staged(_FileUpload):
             self._is_named = False
             if folder is not None:
                 unlock(folder)
-                with contextlib.suppress(OSError):  # not every file system syncs folders
+                with best_effort():  # not every file system syncs folders
                     os.fsync(folder)
         self.file.close()
         return info
@@ -128,12 +127,12 @@ class Staged(_FileUpload):
 def _inherit_access(path: str, old: os.stat_result, descriptor: int) -> None:
     """Each step is as good as this user and this file system allow."""
     for owner in (old.st_uid, -1):
-        with contextlib.suppress(OSError):
+        with best_effort():
             os.fchown(descriptor, owner, old.st_gid)
             break
-    with contextlib.suppress(OSError):
+    with best_effort():
         os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-    with contextlib.suppress(OSError, AttributeError):
+    with best_effort(), contextlib.suppress(AttributeError):
         os.setxattr(descriptor, "system.posix_acl_access", os.getxattr(path, "system.posix_acl_access"))
 
 

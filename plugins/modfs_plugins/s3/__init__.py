@@ -26,7 +26,7 @@ def connect(
         from modfs_plugins.s3.account import Account
     except ImportError as error:
         raise PluginError(f"the 's3' plugin needs botocore: install modfs[s3] ({error})") from error
-    from modfs_plugins._web.parts import PartUpload, check_part_size
+    from modfs_plugins._objects import check_part_size
     from modfs_plugins.s3.api import Api
     from modfs_plugins.s3.changes import Changes
     from modfs_plugins.s3.objects import Objects
@@ -50,10 +50,7 @@ def connect(
         delete=changes.delete,
         delete_many=changes.delete_many,
         copy=changes.copy,
-        start_read=objects.start_read,
-        start_commit=PartUpload.start_commit,
-        warm_up=api.warm_up,
-        close=api.transport.close,
+        close=api.close,
         after_fork=account.after_fork,
         traits=_TRAITS,
         store_id=account.endpoint,

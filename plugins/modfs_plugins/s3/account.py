@@ -18,7 +18,9 @@ import botocore.loaders
 import botocore.session
 
 from modfs.plugin import TransientError
-from modfs_plugins._web.routes import split_url
+from modfs.plugin.http import (
+    split_url,
+)
 
 _PASSING = (
     botocore.exceptions.ConnectionError,
@@ -65,6 +67,7 @@ class Account:
         try:
             self._config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=style)
             self._region = region or self._session().get_config_variable("region") or "us-east-1"
+            self.ca_bundle: str | None = self._session().get_config_variable("ca_bundle")
             self.endpoint: str = self._client(self._region).meta.endpoint_url
         except botocore.exceptions.BotoCoreError as error:
             raise ValueError(f"the AWS configuration is wrong: {error}") from None

@@ -17,12 +17,18 @@ from modfs.plugin import (
     FileChangedError,
     WriteRequest,
 )
-from modfs_plugins._web import parts, replies
-from modfs_plugins.s3.api import Api, split_path
+from modfs.plugin.http import (
+    RefusedError,
+    Request,
+)
+from modfs_plugins._objects import (
+    MIN_PART_SIZE,
+    md5_header,
+)
+from modfs_plugins.s3.api import Api, split_path, target
 from modfs_plugins.s3.objects import Objects, quoted
 from modfs_plugins.s3.uploads import COPY_PART_SIZE, S3Upload, copy_source_headers
 
-_MIN_PART_SIZE = 5 * parts.MIB
 _NOT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$")
 
 
@@ -34,7 +40,7 @@ class Changes:
         return S3Upload(self._api, self._objects, path, request, self._part_size)
 
     def append(self, path: str, request: AppendRequest) -> S3Upload:
-        if request.base is None or (request.base.size or 0) < _MIN_PART_SIZE:
+        if request.base is None or (request.base.size or 0) < MIN_PART_SIZE:
             raise io.UnsupportedOperation("the object is too small to be a part")
         upload = self.create(path, request)
         try:
@@ -44,10 +50,10 @@ class Changes:
             raise
         return upload
 
-    def copy(self, source: str, target: str, request: CopyRequest) -> None:
+    def copy(self, source: str, destination: str, request: CopyRequest) -> None:
         info = request.source
         if not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE:
-            self._api.document("PUT", target, None, copy_source_headers(source, info))
+            self._api.document(Request("PUT", target(destination), copy_source_headers(source, info)))
             return
         # Compatible stores ignore a condition on a plain copy, but heed it on completion.
         same = WriteRequest(
@@ -56,7 +62,7 @@ class Changes:
             content_encoding=info.content_encoding,
             metadata=info.metadata,
         )
-        upload = self.create(target, same)
+        upload = self.create(destination, same)
         try:
             upload.copy_from(source, info)
             upload.commit()
@@ -67,16 +73,16 @@ class Changes:
     def delete(self, path: str, request: DeleteRequest) -> None:
         # S3 deletes a missing key without complaint, and some stores ignore If-Match here.
         with contextlib.suppress(PermissionError):
-            head = self._api.send("HEAD", path)
+            head = self._api.send(Request("HEAD", target(path)))
             if request.if_version not in (None, head.headers.get("etag", "").strip('"')):
                 raise FileChangedError(errno.ESTALE, "the file has changed, so it was not deleted")
         condition = {} if request.if_version is None else {"If-Match": quoted(request.if_version)}
         try:
-            self._api.send("DELETE", path, None, condition).read()
-        except replies.RefusedError as error:
+            self._api.send(Request("DELETE", target(path), condition))
+        except RefusedError as error:
             if not condition or error.status != 501:
                 raise
-            self._api.send("DELETE", path).read()
+            self._api.send(Request("DELETE", target(path)))
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
         """Whatever is returned, the core tries again one by one."""
@@ -90,11 +96,11 @@ class Changes:
             keys = [key for _, key in pairs]
             objects = "".join(f"<Object><Key>{escape(key)}</Key></Object>" for key in keys)
             body = f"<Delete><Quiet>true</Quiet>{objects}</Delete>".encode()
-            headers = {"Content-MD5": parts.md5_header(body), "Content-Type": "application/xml"}
+            headers = {"Content-MD5": md5_header(body), "Content-Type": "application/xml"}
             try:
-                root = self._api.document("POST", bucket, {"delete": ""}, headers, [body])
+                root = self._api.document(Request("POST", target(bucket, {"delete": ""}), headers, body))
                 failed = [error.findtext("Key", "") for error in root.iterfind("Error")]
-            except (replies.RefusedError, PermissionError):
+            except (RefusedError, PermissionError):
                 failed = keys
             # A key that came back mangled cannot be told from the others.
             failed = failed if set(failed) <= set(keys) else keys

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import errno
-import functools
-from collections.abc import Mapping
+from collections.abc import Callable
 from datetime import datetime
+from typing import TypeVar
 from urllib.parse import unquote_plus
 
-from modfs.plugin import Download, Info, ListRequest, Page, Pending, ReadRequest
-from modfs_plugins._web import replies
-from modfs_plugins._web.parts import WRITE_ID
-from modfs_plugins._web.response import Response, malformed
-from modfs_plugins.s3.api import Api
+from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest
+from modfs.plugin.http import (
+    Request,
+    Response,
+    expecting,
+    malformed,
+)
+from modfs_plugins._objects import (
+    WRITE_ID,
+)
+from modfs_plugins.s3.api import Api, target
 
+_Result = TypeVar("_Result")
 META = "x-amz-meta-"
 _HINT = "S3 also says so of a missing key to whoever lacks s3:ListBucket; see the option forbidden_is_missing"
 
@@ -29,34 +36,21 @@ def describe(response: Response, size: int | None) -> Info:
     metadata.pop(WRITE_ID, None)
     return Info(
         size=size,
-        mtime=replies.http_time(headers.get("last-modified")),
+        mtime=response.mtime,
         version=None if etag.startswith("W/") else etag.strip('"') or None,
         content_type=headers.get("content-type"),
-        content_encoding=replies.content_encoding(headers.get("content-encoding")),
+        content_encoding=response.content_encoding,
         metadata=metadata,
     )
-
-
-def _read_headers(request: ReadRequest) -> dict[str, str]:
-    headers = {"Range": replies.range_header(request)}
-    if request.version is not None:
-        headers["If-Match"] = quoted(request.version)
-    return headers
-
-
-def _download(request: ReadRequest, response: Response) -> Download:
-    return replies.as_download(response, request, functools.partial(describe, response))
 
 
 class Objects:
     def __init__(self, api: Api, forbidden_is_missing: bool) -> None:
         self._api, self._forbidden_is_missing = api, forbidden_is_missing
 
-    def _get(
-        self, method: str, path: str, headers: Mapping[str, str], timeout: float | None = None
-    ) -> Response:
+    def _getting(self, method: str, get: Callable[[], _Result]) -> _Result:
         try:
-            return self._api.send(method, path, None, headers, accept=(416,), timeout=timeout)
+            return get()
         except PermissionError as error:
             reason = error.strerror or ""
             if "HTTP 403" not in reason or not (method == "HEAD" or "AccessDenied" in reason):
@@ -66,22 +60,15 @@ class Objects:
             raise PermissionError(errno.EACCES, f"{reason}. {_HINT}") from None
 
     def head(self, path: str) -> Response:
-        return self._get("HEAD", path, {})
+        return self._getting("HEAD", lambda: self._api.send(Request("HEAD", target(path))))
 
     def stat(self, path: str) -> Info:
         response = self.head(path)
         return describe(response, response.length)
 
-    def start_read(self, path: str, request: ReadRequest) -> Pending[Download] | None:
-        interpret = functools.partial(_download, request)
-        return self._api.start("GET", path, _read_headers(request), (), interpret, request.timeout)
-
     def read(self, path: str, request: ReadRequest) -> Download:
-        response = self._get("GET", path, _read_headers(request), request.timeout)
-        if response.status == 416:
-            replies.error_body(response)
-            return replies.past_the_end(request, self.stat(path))
-        return _download(request, response)
+        pin = {} if request.version is None else {"If-Match": quoted(request.version)}
+        return self._getting("GET", lambda: self._api.read(target(path), request, describe, pin))
 
     def list_level(self, directory: str, request: ListRequest) -> Page:
         return self._list(directory, request, "/")
@@ -99,7 +86,7 @@ class Objects:
             "max-keys": request.limit,
             "continuation-token": request.token,
         }
-        root = self._api.document("GET", bucket, query)
+        root = self._api.document(Request("GET", target(bucket, query)))
         if root.tag != "ListBucketResult":
             raise malformed("something other than a listing")
         is_encoded = root.findtext("EncodingType") == "url"
@@ -110,7 +97,7 @@ class Objects:
                 raise ValueError(name)
             return name[len(prefix) :]
 
-        with replies.expecting("listing"):
+        with expecting("listing"):
             entries = [
                 Info(
                     name=relative(item.findtext("Key")),

@@ -10,13 +10,26 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from modfs.plugin import FileChangedError, Info, WriteRequest
-from modfs_plugins._web import parts
-from modfs_plugins._web.response import Response, malformed
-from modfs_plugins._web.transport import PendingExchange
-from modfs_plugins.s3.api import Api, RaceError, split_path
+from modfs.plugin.http import (
+    PartUpload,
+    Request,
+    malformed,
+    publish_once,
+)
+from modfs_plugins._objects import (
+    HEADER_NAME,
+    MIB,
+    WRITE_ID,
+    completion_xml,
+    conflict,
+    marked_metadata,
+    md5_header,
+    receipt,
+)
+from modfs_plugins.s3.api import Api, RaceError, split_path, target
 from modfs_plugins.s3.objects import META, Objects, describe, quoted
 
-COPY_PART_SIZE = 256 * parts.MIB
+COPY_PART_SIZE = 256 * MIB
 _MAX_COPIED_PARTS = 5000  # leaves room for what is appended
 
 
@@ -28,8 +41,8 @@ def _attribute_headers(request: WriteRequest) -> dict[str, str]:
     headers = {"Content-Type": request.content_type or "application/octet-stream"}
     if request.content_encoding:
         headers["Content-Encoding"] = request.content_encoding
-    for key, value in parts.marked_metadata(request).items():
-        if not parts.HEADER_NAME.fullmatch(key) or not value.isascii():
+    for key, value in marked_metadata(request).items():
+        if not HEADER_NAME.fullmatch(key) or not value.isascii():
             raise ValueError(f"S3 keeps metadata in headers, so {key!r} and its value must be plain ASCII")
         headers[META + key.lower()] = value
     return headers
@@ -37,7 +50,7 @@ def _attribute_headers(request: WriteRequest) -> dict[str, str]:
 
 def _described(size: int, attributes: dict[str, str], etag: str) -> Info:
     metadata = {name[len(META) :]: value for name, value in attributes.items() if name.startswith(META)}
-    metadata.pop(parts.WRITE_ID, None)
+    metadata.pop(WRITE_ID, None)
     return Info(
         size=size,
         version=etag.strip('"'),
@@ -47,11 +60,7 @@ def _described(size: int, attributes: dict[str, str], etag: str) -> Info:
     )
 
 
-def _uploaded(size: int, attributes: dict[str, str], response: Response) -> Info:
-    return _described(size, attributes, parts.receipt(response))
-
-
-class S3Upload(parts.PartUpload):
+class S3Upload(PartUpload):
     def __init__(self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int) -> None:
         super().__init__(api.context, part_size)
         split_path(path)
@@ -60,7 +69,7 @@ class S3Upload(parts.PartUpload):
         self._condition = {"If-None-Match": "*"} if request.exclusive else {}
         if request.if_version is not None:
             if not re.fullmatch(r"[!#-~]+", request.if_version):
-                raise parts.conflict(request)
+                raise conflict(request)
             self._condition = {"If-Match": quoted(request.if_version)}
         self._session: dict[str, object] = {}
 
@@ -68,7 +77,7 @@ class S3Upload(parts.PartUpload):
         response = self._objects.head(self._path)
         found = describe(response, None)
         if self._condition:
-            is_mine = response.headers.get(META + parts.WRITE_ID) == self._attributes[META + parts.WRITE_ID]
+            is_mine = response.headers.get(META + WRITE_ID) == self._attributes[META + WRITE_ID]
         else:
             mine = _described(self.size, self._attributes, etag or "")
             same_attributes = (found.content_type, found.metadata) == (mine.content_type, mine.metadata)
@@ -84,38 +93,34 @@ class S3Upload(parts.PartUpload):
                     raise
                 raise FileChangedError from error
 
-        etag = parts.publish_once(
+        etag = publish_once(
             self.context,
             attempt,
             lambda: self._landed(expected_etag()),
             self._request,
-            in_doubt=self.is_in_doubt,
         )
         return _described(self.size, self._attributes, etag)
 
-    def _headers_for_whole(self, data: memoryview) -> dict[str, str]:
-        return {**self._attributes, **self._condition, "Content-MD5": parts.md5_header(data)}
-
-    def start_whole(self, data: memoryview) -> PendingExchange[Info] | None:
-        describe = functools.partial(_uploaded, self.size, self._attributes)
-        return self._api.start("PUT", self._path, self._headers_for_whole(data), [data], describe)
-
     def put_whole(self, data: memoryview) -> Info:
-        headers = self._headers_for_whole(data)
+        headers = {**self._attributes, **self._condition, "Content-MD5": md5_header(data)}
         return self._publish(
-            lambda: parts.receipt(self._api.send("PUT", self._path, None, headers, [data])),
+            lambda: receipt(self._api.send(Request("PUT", target(self._path), headers, data))),
             lambda: hashlib.md5(data, usedforsecurity=False).hexdigest(),
         )
 
     def begin(self) -> None:
-        root = self.retry(lambda: self._api.document("POST", self._path, {"uploads": ""}, self._attributes))
+        root = self.context.retry(
+            lambda: self._api.document(Request("POST", target(self._path, {"uploads": ""}), self._attributes))
+        )
         if not (upload_id := root.findtext("UploadId")):
             raise malformed("no UploadId")
         self._session = {"uploadId": upload_id}
 
     def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
-        query, headers = {**self._session, "partNumber": number}, {"Content-MD5": parts.md5_header(data)}
-        return self.retry(lambda: parts.receipt(self._api.send("PUT", self._path, query, headers, [data])))
+        query, headers = {**self._session, "partNumber": number}, {"Content-MD5": md5_header(data)}
+        return self.context.retry(
+            lambda: receipt(self._api.send(Request("PUT", target(self._path, query), headers, data)))
+        )
 
     def copy_from(self, source: str, info: Info) -> None:
         """Adds a whole object as parts of equal size, so that none is below the minimum."""
@@ -132,7 +137,9 @@ class S3Upload(parts.PartUpload):
 
     def _copy_part(self, headers: dict[str, str], number: int) -> str:
         query = {**self._session, "partNumber": number}
-        return self.retry(lambda: self._api.document("PUT", self._path, query, headers)).findtext("ETag", "")
+        return self.context.retry(
+            lambda: self._api.document(Request("PUT", target(self._path, query), headers))
+        ).findtext("ETag", "")
 
     def finish(self, receipts: list[str]) -> Info:
         def send() -> str:
@@ -143,7 +150,7 @@ class S3Upload(parts.PartUpload):
             headers = {**self._condition, "Content-Type": "application/xml"}
             try:
                 root = self._api.document(
-                    "POST", self._path, self._session, headers, [parts.completion_xml(receipts)]
+                    Request("POST", target(self._path, self._session), headers, completion_xml(receipts))
                 )
             except RaceError:  # S3 wants the whole upload again, and its bytes are gone
                 raise FileChangedError from None
@@ -153,11 +160,11 @@ class S3Upload(parts.PartUpload):
 
         def expected_etag() -> str | None:
             with contextlib.suppress(ValueError):
-                digests = b"".join(bytes.fromhex(receipt.strip('"')) for receipt in receipts)
+                digests = b"".join(bytes.fromhex(etag.strip('"')) for etag in receipts)
                 return f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(receipts)}"
             return None
 
         return self._publish(send, expected_etag)
 
     def cancel(self) -> None:
-        self._api.send("DELETE", self._path, self._session).read()
+        self._api.send(Request("DELETE", target(self._path, self._session)))

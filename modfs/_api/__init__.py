@@ -1,0 +1,1 @@
+"""FileSystem, its state and the default instance."""

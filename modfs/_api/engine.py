@@ -1,0 +1,138 @@
+"""The state behind a FileSystem: its settings, plugins, caches and open stores."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import os
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from modfs._blocks.backend import Backend, Place
+from modfs._blocks.ram import RamTier
+from modfs._model import urls
+from modfs._model.errors import PluginError
+from modfs._model.ops import Plugin
+from modfs._model.settings import Settings
+from modfs._model.urls import LOCAL_SCHEME, Url
+from modfs._runtime import memory, pool
+from modfs._runtime.counters import Counters
+from modfs._store.connection import Connection, check_options
+from modfs._store.registry import Registry
+
+if TYPE_CHECKING:
+    from modfs._blocks.disk import DiskTier
+
+_by_token: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
+# A task queue unpickles a FileSystem for each task and drops it, and the cache should outlast that.
+_recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
+
+
+class Engine:
+    def __init__(self, settings: Settings, token: str | None = None) -> None:
+        self.settings, self.registry, self.counters = settings, Registry(), Counters()
+        self.ram = RamTier(settings.block_size, settings.cache_bytes, self.counters)
+        self._disk: dict[None, DiskTier] = {}
+        self._connections: dict[str, Connection] = {}
+        self._backends: dict[tuple[str, str], Backend] = {}
+        self._routes: dict[str, tuple[str, list[str]]] = {}
+        self.token = token or os.urandom(16).hex()
+        _by_token[self.token] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.token, self.settings, self.registry.registered)
+
+    def check_options(self) -> None:
+        """Other schemes may yet be registered, so their options are checked on first use."""
+        for prefix, options in self.settings.options.items():
+            scheme = self.registry.canonical(prefix.partition("://")[0])
+            if scheme in self.registry.schemes():
+                with contextlib.suppress(PluginError):  # reported when that scheme is used
+                    check_options(self.registry.find(scheme), options)
+
+    def register(self, plugin: Plugin, *, replace: bool) -> None:
+        self.registry.register(plugin, replace=replace)
+        scheme, self._routes = plugin.scheme, {}
+        self._connections = {key: c for key, c in self._connections.copy().items() if c.scheme != scheme}
+        self._backends = {key: b for key, b in self._backends.copy().items() if b.connection.scheme != scheme}
+
+    def locate(self, url: Url) -> Place:
+        written, path = urls.split(url)
+        scheme, prefixes = self._routes.get(written) or self._route(written)
+        chosen = ""
+        for prefix in prefixes:
+            if path.startswith(prefix) and (not prefix or path[len(prefix) : len(prefix) + 1] in ("", "/")):
+                chosen = prefix
+                break
+        backend = self._backends.get((written and scheme, chosen)) or self._connect(written, scheme, chosen)
+        if backend.traits.buckets and (not path or path[0] == "/"):
+            raise ValueError(
+                f"malformed URL {backend.prefix + path!r}: it needs a bucket, as in '{scheme}://bucket/key'"
+            )
+        return Place(backend, path)
+
+    def _options_of(self, scheme: str) -> dict[str, Any]:
+        keys = ((key.partition("://"), options) for key, options in self.settings.options.items())
+        return {
+            prefix: options for (name, _, prefix), options in keys if self.registry.canonical(name) == scheme
+        }
+
+    def _route(self, written: str) -> tuple[str, list[str]]:
+        scheme = self.registry.canonical(written or LOCAL_SCHEME)
+        route = self._routes[written] = (scheme, sorted(self._options_of(scheme), key=len, reverse=True))
+        return route
+
+    def _connect(self, written: str, scheme: str, chosen: str) -> Backend:
+        """Takes no lock: setdefault settles a race, and a Connection connects only when it is used."""
+
+        def backend() -> Backend:
+            plugin, options = self.registry.find(scheme), self._options_of(scheme).get(chosen, {})
+            new = Connection(plugin, options, self.settings.timeout, self.counters)
+            connection = self._connections.setdefault(f"{scheme}://{chosen}", new)
+            return Backend(connection, written and f"{scheme}://", self.settings, self.ram, self.disk())
+
+        # On a worker, a signal cannot land among a plugin's imports. Local files need no thread.
+        made = backend() if scheme == LOCAL_SCHEME else pool.call(backend)
+        return self._backends.setdefault((written and scheme, chosen), made)
+
+    def disk(self) -> DiskTier | None:
+        settings = self.settings
+        if settings.disk_cache and settings.disk_cache_bytes and not self._disk:
+            from modfs._blocks.disk import DiskTier
+
+            new = DiskTier(settings.disk_cache, settings.disk_cache_bytes, self.counters)
+            self._disk.setdefault(None, new)
+        return self._disk.get(None)
+
+    def invalidate(self, url: Url | None) -> None:
+        if url is None:
+            for backend in list(self._backends.values()):
+                backend.forget_tree("")
+            return
+        located, path = self.locate(url)
+        for backend in list(self._backends.values()):
+            if backend.connection.scheme == located.connection.scheme:
+                backend.forget(path)
+                backend.forget_tree(urls.as_directory(path))
+
+    def close(self) -> None:
+        self.invalidate(None)
+        memory.trim()
+        connections, self._connections, self._backends = self._connections, {}, {}
+        with contextlib.ExitStack() as stack:
+            for connection in connections.values():
+                stack.callback(connection.close)
+
+
+def _unpickle(token: str, settings: Settings, plugins: dict[str, Plugin]) -> Engine:
+    engine = _by_token.get(token)
+    if engine is None:
+        engine = Engine(settings, token)
+        _recently_unpickled.append(engine)
+    for scheme, plugin in plugins.items():
+        if scheme not in engine.registry.registered:
+            engine.register(plugin, replace=True)
+    return engine
+
+
+_unpickle.__module__ = "modfs._pickles"

@@ -1,0 +1,342 @@
+"""The facade."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from typing import Any, Self
+
+from modfs._api.engine import Engine
+from modfs._bulk import many, tree, tree_copy
+from modfs._bulk.glob import escape, glob
+from modfs._files import copying
+from modfs._files.modes import Unset, condition, open_place
+from modfs._files.ranges import read_bytes, read_ranges
+from modfs._files.sink import check_request
+from modfs._model import urls
+from modfs._model.errors import ABSENT, FileChangedError
+from modfs._model.info import Info
+from modfs._model.ops import Buffer, Plugin, WriteRequest
+from modfs._model.settings import Options, Prefetch, load
+from modfs._model.tuning import TUNING
+from modfs._model.urls import Url
+
+
+def _fsspec_adapter() -> Any:
+    """Comes through fsspec's registry, so that the API need not know what is built on it."""
+    import fsspec
+
+    return fsspec.get_filesystem_class("modfs")
+
+
+class FileSystem:
+    """Opens any URL, through caches of its own. It is safe across threads, forks and pickling.
+
+    A setting that is left out comes from its ``MODFS_`` variable, or from the default. ``options`` maps
+    a scheme or a URL prefix to its plugin's options.
+    """
+
+    __module__ = "modfs"
+
+    def __init__(
+        self,
+        *,
+        cache_bytes: int | str | None = None,
+        block_size: int | str | None = None,
+        prefetch: Prefetch | None = None,
+        metadata_ttl: float | None = None,
+        timeout: float | None = None,
+        disk_cache: Url | None = None,
+        disk_cache_bytes: int | str | None = None,
+        options: Options | None = None,
+    ) -> None:
+        settings = load(
+            options,
+            cache_bytes=cache_bytes,
+            block_size=block_size,
+            prefetch=prefetch,
+            metadata_ttl=metadata_ttl,
+            timeout=timeout,
+            disk_cache=disk_cache,
+            disk_cache_bytes=disk_cache_bytes,
+        )
+        self._engine = Engine(settings)
+        self._engine.check_options()
+
+    def __repr__(self) -> str:
+        return repr(self._engine.settings).replace("Settings", "modfs.FileSystem", 1)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    # Files
+
+    def open(
+        self,
+        url: Url,
+        mode: str = "r",
+        buffering: int = -1,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        *,
+        compression: str | None = None,
+        if_version: str | Unset = Unset.UNSET,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Any:
+        """Opens a file as the builtin does. Text is UTF-8 unless told otherwise.
+
+        A reader sees one version. A writer in mode ``w`` or ``x`` publishes the whole file at
+        ``close()``, or nothing. ``compression`` is gzip, bz2, xz, zstd or ``"infer"``.
+        """
+        locate = self._engine.locate
+        return open_place(
+            locate, locate(url), mode, buffering, (encoding, errors, newline),
+            compression, condition(if_version), content_type, metadata,
+        )  # fmt: skip
+
+    @contextlib.contextmanager
+    def local_path(self, url: Url, mode: str = "r") -> Iterator[str]:
+        """Gives a real path to a library that needs one. With ``"w"``, a clean exit publishes it.
+
+        It may be a file or a directory.
+        """
+        if mode not in ("r", "w"):
+            raise ValueError(f"the mode of local_path is 'r' or 'w', not {mode!r}")
+        place = self._engine.locate(url)
+        if mode == "w":
+            check_request(place._replace(path=place.path.removesuffix("/")), WriteRequest())
+        is_directory = mode == "r" and self.stat(url).is_dir
+        if mode == "r" and place.backend.connection.scheme == urls.LOCAL_SCHEME:
+            yield place.path
+            return
+        with tempfile.TemporaryDirectory(prefix="modfs-") as folder:
+            name = place.describe(Info()).name[-60:]  # libraries look at the suffix
+            path = os.path.join(folder, name if urls.is_plain_relative(name) else "file")
+            if mode == "r":
+                (self.copytree if is_directory else self.copy)(url, path)
+            yield path
+            if mode == "w":
+                (self.copytree if os.path.isdir(path) else self.copy)(path, url)
+
+    # Reading
+
+    def read_bytes(self, url: Url, start: int = 0, length: int | None = None) -> bytes:
+        """Reads the stored bytes. A negative start counts from the end, and past the end is empty."""
+        return read_bytes(self._engine.locate(url), start, length)
+
+    def read_text(
+        self,
+        url: Url,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        *,
+        compression: str | None = None,
+    ) -> str:
+        """Reads a whole file as text."""
+
+        def read() -> str:
+            with self.open(url, "r", -1, encoding, errors, newline, compression=compression) as file:
+                return str(file.read())
+
+        for _ in range(TUNING.restarts):
+            with contextlib.suppress(FileChangedError):  # decompression reads in steps
+                return read()
+        return read()
+
+    def read_ranges(self, url: Url, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
+        """Reads each (start, length) from one version, in parallel, with near ranges merged."""
+        return read_ranges(self._engine.locate(url), ranges)
+
+    def read_many(self, urls: Iterable[Url]) -> Iterator[bytes]:
+        """Yields each file's bytes in order, reading ahead concurrently within bounded memory."""
+        if isinstance(urls, str | bytes | os.PathLike):
+            raise TypeError("read_many takes several URLs; use read_bytes for one")
+        return many.read_many(map(self._engine.locate, urls))
+
+    def memory_map(self, url: Url) -> memoryview:
+        """Maps a file read-only. A remote one is mapped from a temporary copy."""
+        return copying.memory_map(self._engine.locate(url))
+
+    # Writing
+
+    def write_bytes(
+        self,
+        url: Url,
+        data: Buffer,
+        *,
+        if_version: str | Unset = Unset.UNSET,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Info:
+        """Replaces or creates a file, all at once."""
+        request = WriteRequest(if_version=condition(if_version), content_type=content_type, metadata=metadata)
+        return copying.write_bytes(self._engine.locate(url), data, request)
+
+    def write_text(
+        self,
+        url: Url,
+        text: str,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        *,
+        compression: str | None = None,
+        if_version: str | Unset = Unset.UNSET,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+    ) -> Info:
+        """Replaces or creates a text file, all at once."""
+        with self.open(
+            url, "w", -1, encoding, errors, newline,
+            compression=compression, if_version=if_version, content_type=content_type, metadata=metadata,
+        ) as file:  # fmt: skip
+            file.write(text)
+        info: Info = file.info
+        return info
+
+    # Metadata and listing
+
+    def stat(self, url: Url) -> Info:
+        """Describes a file or a directory."""
+        place = self._engine.locate(url)
+        return place.describe(place.backend.names.stat(place.path))
+
+    def exists(self, url: Url) -> bool:
+        """Is False only for true absence: a refusal or a failure raises."""
+        try:
+            self.stat(url)
+        except ABSENT:
+            return False
+        return True
+
+    def isfile(self, url: Url) -> bool:
+        """Says whether there is a file at the URL."""
+        backend, path = self._engine.locate(url)
+        return backend.names.is_file(path)
+
+    def isdir(self, url: Url) -> bool:
+        """Says whether there is a directory at the URL."""
+        backend, path = self._engine.locate(url)
+        return backend.names.is_dir(path)
+
+    def listdir(self, url: Url) -> list[str]:
+        """Returns the sorted names in a directory."""
+        backend, path = self._engine.locate(url)
+        return sorted({name.removesuffix("/") for name, _ in backend.names.children(path, names_only=True)})
+
+    def scandir(self, url: Url) -> Iterator[Info]:
+        """Yields the entries of a directory as the store sends them."""
+        return tree.scandir(self._engine.locate(url))
+
+    def walk(self, url: Url) -> Iterator[tuple[str, list[str], list[str]]]:
+        """Like ``os.walk``, top down and sorted, except that a failure raises."""
+        return tree.walk(self._engine.locate(url))
+
+    def glob(self, pattern: Url) -> list[str]:
+        """Returns the sorted matches, as ``glob.glob(recursive=True, include_hidden=True)`` finds them."""
+        return glob(self._engine.locate, self._engine.locate(pattern))
+
+    def glob_escape(self, url: Url) -> str:
+        """Returns the pattern that matches just this name."""
+        return escape(urls.as_text(url))
+
+    # Changing
+
+    def mkdir(self, url: Url) -> None:
+        """Makes one directory, which must not exist."""
+        backend, path = self._engine.locate(url)
+        backend.names.mkdir(path)
+
+    def makedirs(self, url: Url) -> None:
+        """Makes a directory and its parents. An existing directory is fine."""
+        backend, path = self._engine.locate(url)
+        backend.names.makedirs(path)
+
+    def rmdir(self, url: Url) -> None:
+        """Removes an empty directory."""
+        backend, path = self._engine.locate(url)
+        backend.names.rmdir(path)
+
+    def remove(self, url: Url) -> None:
+        """Deletes one file."""
+        copying.remove(self._engine.locate(url))
+
+    def rmtree(self, url: Url) -> None:
+        """Deletes a directory and all in it. It follows no link, and refuses a bucket."""
+        tree.rmtree(self._engine.locate, self._engine.locate(url))
+
+    def copy(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
+        """Copies one file as it is stored: on the server within a store, and streamed otherwise."""
+        copying.copy(self._engine.locate(src), self._engine.locate(dst), overwrite=overwrite)
+
+    def copytree(
+        self,
+        src: Url,
+        dst: Url,
+        *,
+        overwrite: bool = True,
+        progress: Callable[[Info], object] | None = None,
+        executor: Executor | None = None,
+    ) -> None:
+        """Copies what is in ``src`` into ``dst``, concurrently. TreeError lists what failed.
+
+        ``progress`` is called in this thread with the Info of each source file once it is copied.
+        """
+        source, target = self._engine.locate(src), self._engine.locate(dst)
+        tree_copy.check_copy(source, target)
+        plan = tree_copy.plan(source)
+        tree_copy.copy_plan(
+            self._engine.locate,
+            source,
+            target,
+            plan,
+            overwrite=overwrite,
+            progress=progress,
+            executor=executor,
+        )
+
+    def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
+        """Moves a file or a directory. It deletes nothing that was not copied."""
+        tree_copy.rename(
+            self._engine.locate, self._engine.locate(src), self._engine.locate(dst), overwrite=overwrite
+        )
+
+    # Control
+
+    def register(self, plugin: Plugin, *, replace: bool = False) -> None:
+        """Adds a scheme to this FileSystem alone."""
+        self._engine.register(plugin, replace=replace)
+
+    def schemes(self) -> list[str]:
+        """Returns the schemes that have a plugin. fsspec's protocols work too."""
+        return self._engine.registry.schemes()
+
+    def invalidate(self, url: Url | None = None) -> None:
+        """Forgets a file, a directory's files, or everything, so that the next use looks afresh."""
+        self._engine.invalidate(url)
+
+    def stats(self) -> dict[str, int]:
+        """Returns the counts so far. Hits, misses, shared fetches and evictions are in blocks."""
+        return {**dataclasses.asdict(self._engine.counters), "cached_bytes": self._engine.ram.cached_bytes()}
+
+    def as_fsspec(self) -> Any:
+        """Returns an fsspec file system that works through this one, for pyarrow, DuckDB and others."""
+        return _fsspec_adapter()(filesystem=self)
+
+    def replace_in_fsspec(self, *schemes: str) -> None:
+        """Makes fsspec serve these schemes' plain URLs through this FileSystem, in this process."""
+        _fsspec_adapter().stand_in_for(schemes, self)
+
+    def close(self) -> None:
+        """Frees the cache and the connections. A later call connects again."""
+        self._engine.close()

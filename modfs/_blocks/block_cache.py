@@ -1,0 +1,176 @@
+"""The RAM tier behind a small interface of its own."""
+
+from __future__ import annotations
+
+import collections
+import errno
+import functools
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable
+
+from modfs._blocks.ram import Extent, RamTier
+from modfs._model.errors import duplicate
+from modfs._model.tuning import TUNING
+from modfs._runtime import forks, pool
+from modfs._runtime.counters import Counters
+
+
+class _Handle:
+    """Stands for one read, which keeps its file's entry."""
+
+
+class BlockCache:
+    """Caches blocks of files under one byte budget, least recently used first out.
+
+    ``fetch(key, version, start, length)`` returns exactly those bytes of that version. Readers of one
+    block share one fetch, adjacent misses are one fetch, and different blocks are fetched in parallel.
+    A ``block_size`` or ``max_bytes`` of 0 turns the cache off. A file's blocks are dropped once the
+    first is older than ``max_staleness``. A reader waits ``timeout`` seconds for another's fetch.
+    """
+
+    __module__ = "modfs.cache"
+
+    def __init__(
+        self,
+        fetch: Callable[[Hashable, Hashable, int, int], bytes],
+        *,
+        block_size: int,
+        max_bytes: int,
+        max_staleness: float | None = None,
+        timeout: float = 60.0,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        if min(block_size, max_bytes, max_staleness or 0) < 0 or timeout <= 0:
+            raise ValueError("block_size, max_bytes and max_staleness must be 0 or more, and timeout above 0")
+        self._fetch, self._max_staleness, self._clock = fetch, max_staleness, clock
+        self._store = RamTier(block_size or 1, max_bytes if block_size else 0, Counters())
+        self._timeout = timeout
+        self._born: collections.OrderedDict[Hashable, tuple[float, Hashable]] = collections.OrderedDict()
+        self._after_fork()
+        forks.watch(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._pruner_running = False
+
+    def read(self, key: Hashable, start: int, length: int, *, size: int, version: Hashable = None) -> bytes:
+        """Reads from a file of ``size`` bytes. A new version or size drops the file's other blocks."""
+        if min(start, length, size) < 0:
+            raise ValueError(f"start, length and size must be 0 or more, not {start}, {length} and {size}")
+        stop, ram, step = min(start + length, size), self._store, self._store.block_size
+        if start >= stop:
+            return b""
+        if not ram.budget:
+            return self._fetched(key, version, start, stop)
+        self._prune()
+        self._note_birth(key, version)
+        # In a tuple, since the tier takes a bare None to mean "keep nothing".
+        file, pieces, keep = (
+            ram.attach(key, (version,), size, handle := _Handle()),
+            [],
+            stop - start <= ram.budget,
+        )
+        ram.tidy()
+        try:
+            while start < stop:
+                tasks: list[pool.Task[None]] = []
+                blocks = range(start - start % step, min(size, stop + -stop % step))
+                extents = ram.claim(file, blocks, step, functools.partial(self._prepare, tasks), keep=keep)
+                for task in tasks[1:]:
+                    task.start()
+                for task in tasks[:1]:  # a lone fetch stays on the caller's thread
+                    task.run()
+                for extent in extents:
+                    if (data := self._arrived(extent, tasks)) is None:
+                        break
+                    pieces.append(data[max(0, start - extent.start) : stop - extent.start])
+                    start = extent.stop
+            return b"".join(pieces)
+        finally:
+            ram.release(file, handle)
+
+    def _fetched(self, key: Hashable, version: Hashable, start: int, stop: int) -> bytes:
+        data = self._fetch(key, version, start, stop - start)
+        if len(data) != stop - start:
+            raise OSError(errno.EIO, f"asked for {stop - start} bytes at {start}, got {len(data)}", key)
+        self._store.counters.bytes_fetched += len(data)
+        return data
+
+    def _prepare(self, tasks: list[pool.Task[None]], blocks: list[Extent]) -> None:
+        """Each block is an extent, so that it is evicted by itself, and neighbours share a fetch."""
+        run: list[Extent] = []
+        for block in blocks:
+            if not run or run[-1].stop != block.start or block.start - run[0].start >= TUNING.request_bytes:
+                tasks.append(pool.Task(self._land, run := [], is_shared=True))
+            run.append(block)
+            block.task = tasks[-1]
+
+    def _land(self, run: list[Extent]) -> None:
+        file, start = run[0].file, run[0].start
+        try:
+            data = self._fetched(file.key, file.version[0], start, run[-1].stop)  # type: ignore[index]
+            for block in run:
+                self._store.land(block, bytes(data[block.start - start : block.stop - start]))
+        finally:
+            self._store.give_up(run)
+
+    def _arrived(self, block: Extent, mine: list[pool.Task[None]]) -> memoryview | None:
+        """Returns None if the block has to be claimed again."""
+        if (task := block.task) is not None:
+            if task in mine:
+                task.result()
+            elif not task.wait(self._timeout):
+                self._store.give_up([block])
+                raise TimeoutError(errno.ETIMEDOUT, f"a fetch made no progress for {self._timeout:g} s")
+            elif isinstance(task.error, Exception):
+                raise duplicate(task.error)
+        return block.data
+
+    def invalidate(self, key: Hashable) -> None:
+        """Drops one file's blocks, including those on their way."""
+        with self._lock:
+            self._born.pop(key, None)
+            self._store.invalidate(key)
+
+    def clear(self) -> None:
+        for key in list(self._store.files):
+            self.invalidate(key)
+
+    def stats(self) -> dict[str, int]:
+        """Counts blocks, except in the names that say bytes. ``cached_bytes`` includes those in flight."""
+        self._prune()
+        names = ("hits", "misses", "shared_fetches", "evictions", "bytes_fetched")
+        counts = {name: getattr(self._store.counters, name) for name in names}
+        return {**counts, "cached_bytes": self._store.cached_bytes()}
+
+    def _note_birth(self, key: Hashable, version: Hashable) -> None:
+        if self._max_staleness is None:
+            return
+        with self._lock:
+            if key not in self._born or self._born[key][1] != version:
+                self._born[key] = (self._clock(), version)
+                self._born.move_to_end(key)
+            if not self._pruner_running:
+                self._pruner_running = True
+                threading.Thread(target=_keep_pruning, args=(weakref.ref(self),), daemon=True).start()
+
+    def _prune(self) -> None:
+        if self._max_staleness is None:
+            return
+        with self._lock:
+            while self._born:
+                key, (born, _) = next(iter(self._born.items()))
+                if self._clock() - born <= self._max_staleness:
+                    return
+                del self._born[key]
+                self._store.invalidate(key)
+
+
+def _keep_pruning(reference: weakref.ref[BlockCache]) -> None:
+    """Gives back the memory of a cache that nobody is calling."""
+    while (cache := reference()) is not None:
+        cache._prune()
+        del cache
+        time.sleep(TUNING.prune_seconds)

@@ -1,0 +1,144 @@
+"""The disk tier: serves what any process has stored, and shares the fetches that are under way."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import ParamSpec, TypeVar
+
+from modfs._blocks.disk_folder import BusyError, Folder
+from modfs._blocks.disk_segments import BLOCK, SEGMENT, Segments, object_name
+from modfs._blocks.ram import Fill
+from modfs._model.errors import describe
+from modfs._model.tuning import TUNING
+from modfs._runtime import pool
+from modfs._runtime.counters import Counters
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+_BLOCK_BITS = 27  # of a lock's offset; the rest comes from the object's name
+
+
+def _lock_offset(name: str, start: int) -> int:
+    """Offset 0 of an object stands for its first look. A collision only makes someone wait."""
+    return (int(name[:8], 16) << _BLOCK_BITS) + 1 + start // BLOCK
+
+
+class DiskTier:
+    def __init__(self, path: str, limit: int, counters: Counters) -> None:
+        self.folder, self.counters = Folder(path, limit), counters
+        self._faults: dict[str, OSError] = {}
+        self.safely(self.folder.prepare)
+
+    @property
+    def is_working(self) -> bool:
+        return not self._faults
+
+    def safely(
+        self, action: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
+    ) -> _Result | None:
+        """No trouble with the folder may fail a read."""
+        if self._faults:
+            return None
+        try:
+            return action(*args, **kwargs)
+        except BusyError:
+            return None
+        except OSError as error:
+            if self._faults.setdefault("first", error) is error:
+                message = f"modfs goes on without its disk cache in {self.folder.root}: {describe(error)}"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return None
+
+    @contextlib.contextmanager
+    def first_look(self, identity: tuple[str, ...], start: int) -> Iterator[bool]:
+        """Says whether the object was stored before. If not, other processes wait for this look."""
+        name = object_name(identity)
+        path, lock = self.folder.segment_path(name, start // SEGMENT), _lock_offset(name, 0) - 1
+        deadline = time.monotonic() + TUNING.claim_seconds
+        while not (stored := os.path.exists(path)) and self.is_working and time.monotonic() < deadline:
+            if self.safely(self.folder.try_lock, lock, 1):
+                try:
+                    if not (stored := os.path.exists(path)):
+                        yield False
+                        return
+                finally:
+                    self.folder.unlock(lock, 1)
+            time.sleep(TUNING.poll_seconds)
+        yield stored and self.is_working
+
+    def entry(self, identity: tuple[str, ...], version: str, size: int, download: Fill) -> DiskEntry:
+        return DiskEntry(self, Segments(self.folder, identity, version, size), download)
+
+
+class DiskEntry:
+    def __init__(self, cache: DiskTier, segments: Segments, download: Fill) -> None:
+        self._cache, self._segments, self._download = cache, segments, download
+        self._distrust_until = 0.0
+
+    def keep(self, start: int, data: bytes | memoryview) -> None:
+        """Stores the whole blocks among the bytes."""
+        end = start + len(data)
+        at, stop = start + -start % BLOCK, end if end == self._segments.size else end - end % BLOCK
+        while at < stop:
+            upto = min(stop, at - at % SEGMENT + SEGMENT)
+            self._cache.safely(self._segments.write, at, memoryview(data)[at - start : upto - start])
+            at = upto
+
+    def _read(self, start: int, target: memoryview) -> int:
+        got = self._cache.safely(self._segments.read_into, start, target) or 0
+        self._cache.counters.disk_bytes_read += got
+        return got
+
+    def fill(self, start: int, target: memoryview) -> None:
+        stop = start + len(target)
+        first, end = start - start % BLOCK, min(self._segments.size, stop + -stop % BLOCK)
+        blocks = target if (first, end) == (start, stop) else memoryview(bytearray(end - first))
+        at, waiting_since = first, time.monotonic()
+        while at < end:
+            rest = blocks[at - first : at - at % SEGMENT + SEGMENT - first]
+            if got := self._read(at, rest) or self._fetch(at, rest, waiting_since):
+                at, waiting_since = at + got, time.monotonic()
+            else:
+                pool.check_cancelled()
+                time.sleep(TUNING.poll_seconds)
+        if blocks is not target:
+            target[:] = blocks[start - first : stop - first]
+
+    def _fetch(self, start: int, target: memoryview, waiting_since: float) -> int:
+        """Downloads and stores the missing blocks at ``start``, unless another process is at that."""
+        cache, stop = self._cache, start + len(target)
+        stop = cache.safely(self._segments.missing_until, start, stop) or stop
+        claimed = self._claim(start, stop)
+        if not claimed and cache.is_working and not self._has_waited_enough(waiting_since):
+            return 0
+        try:
+            # The process that held the claim may have finished just before it was taken.
+            if got := self._read(start, target):
+                return got
+            self._download(start, fetched := target[: min(stop - start, claimed * BLOCK or SEGMENT)])
+            self.keep(start, fetched)
+            return len(fetched)
+        finally:
+            if claimed:
+                cache.folder.unlock(_lock_offset(self._segments.name, start), claimed)
+
+    def _claim(self, start: int, stop: int) -> int:
+        """Locks as many blocks from ``start`` on as no other process is fetching."""
+        cache, offset = self._cache, _lock_offset(self._segments.name, start)
+        count = -((start - stop) // BLOCK)
+        if cache.safely(cache.folder.try_lock, offset, count):
+            return count
+        return next(
+            (i for i in range(count) if not cache.safely(cache.folder.try_lock, offset + i, 1)), count
+        )
+
+    def _has_waited_enough(self, since: float) -> bool:
+        now = time.monotonic()
+        if now - since > TUNING.claim_seconds:  # a stopped process holds many claims, so pay for it once
+            self._distrust_until = now + TUNING.distrust_seconds
+        return now < self._distrust_until

@@ -1,0 +1,148 @@
+"""The disk cache's folder: its privacy, its size limit and the locks that processes share."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import re
+import stat
+import threading
+import time
+from collections.abc import Iterator
+
+from modfs._model.tuning import TUNING
+from modfs._runtime import forks
+
+FORMAT = "modfs-v1"
+OPEN_FLAGS = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
+
+_SHARD, _SEGMENT = re.compile(r"[0-9a-f]{2}"), re.compile(r"[0-9a-f]{32}-\d+\.seg")
+_PAGE = 4096
+# Closing any descriptor of a file drops all the process's locks on it, so these stay open for good.
+_lock_files: dict[tuple[int, int], int] = {}
+
+
+class BusyError(OSError):
+    pass
+
+
+def footprint(size: int) -> int:
+    return -(-size // _PAGE) * _PAGE
+
+
+class Folder:
+    def __init__(self, path: str, limit: int) -> None:
+        self.root, self.limit = os.path.join(path, FORMAT), limit
+        self._locks = -1
+        self._busy_until = 0.0
+        self._after_fork()
+        forks.watch(self)
+
+    def _after_fork(self) -> None:
+        self._turn = threading.Lock()
+
+    def prepare(self) -> None:
+        os.makedirs(os.path.dirname(self.root), 0o700, exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(self.root, 0o700)
+        status = os.lstat(self.root)
+        if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
+            raise PermissionError(errno.EACCES, "the cache is not a folder of this user's", self.root)
+        if status.st_mode & 0o077:
+            os.chmod(self.root, stat.S_IMODE(status.st_mode) & 0o700)
+        path = os.path.join(self.root, "locks")
+        with contextlib.suppress(FileNotFoundError, KeyError):
+            status = os.lstat(path)
+            self._locks = _lock_files[status.st_dev, status.st_ino]
+            return
+        self._locks = os.open(path, OPEN_FLAGS | os.O_CREAT, 0o600)
+        status = os.fstat(self._locks)
+        _lock_files[status.st_dev, status.st_ino] = self._locks
+
+    def segment_path(self, name: str, number: int) -> str:
+        return f"{self.root}/{name[:2]}/{name}-{number}.seg"
+
+    def try_lock(self, offset: int, count: int) -> bool:
+        """Claims bytes of the lock file. The system frees them when their process dies."""
+        try:
+            fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, count, offset)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def unlock(self, offset: int, count: int) -> None:
+        fcntl.lockf(self._locks, fcntl.LOCK_UN, count, offset)
+
+    @contextlib.contextmanager
+    def ledger(self) -> Iterator[Ledger]:
+        """Excludes the other writers. Raises BusyError if one of them has stopped."""
+        with self._turn:
+            if time.monotonic() < self._busy_until:
+                raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
+            descriptor = os.open(os.path.join(self.root, "usage"), OPEN_FLAGS | os.O_CREAT, 0o600)
+            try:
+                self._lock_ledger(descriptor)
+                yield Ledger(self, descriptor)
+            finally:
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
+                os.close(descriptor)
+
+    def _lock_ledger(self, descriptor: int) -> None:
+        deadline = time.monotonic() + TUNING.ledger_seconds
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if time.monotonic() > deadline:
+                self._busy_until = time.monotonic() + TUNING.distrust_seconds
+                raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
+            time.sleep(0.0005)
+
+    def segments(self) -> list[tuple[int, int, str]]:
+        """Returns the last use, the footprint and the path of each file that modfs made."""
+        found = []
+        for shard in list(os.scandir(self.root)):
+            if _SHARD.fullmatch(shard.name) and shard.is_dir(follow_symlinks=False):
+                for entry in list(os.scandir(shard.path)):
+                    if _SEGMENT.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                        with contextlib.suppress(FileNotFoundError):
+                            status = entry.stat()
+                            found.append((status.st_mtime_ns, footprint(status.st_size), entry.path))
+        return found
+
+
+class Ledger:
+    """The running total of the folder's bytes. It errs on the high side until the next scan."""
+
+    def __init__(self, folder: Folder, descriptor: int) -> None:
+        self._folder, self._descriptor = folder, descriptor
+
+    def charge(self, size: int) -> bool:
+        """Makes room for ``size`` more bytes, or says that they can never fit."""
+        limit = self._folder.limit
+        if size > limit:
+            return False
+        record = os.pread(self._descriptor, 32, 0)
+        used = int(record) if len(record) == 20 and record.isdigit() else self.shrink_to(limit)
+        if used + size > limit:
+            used = self.shrink_to(min(limit - size, int(limit * TUNING.fill_after_eviction)))
+        self._record(used + size)
+        return True
+
+    def shrink_to(self, target: int) -> int:
+        """Deletes the least recently used segments, and returns the bytes that are left."""
+        segments = sorted(self._folder.segments())
+        used = sum(size for _, size, _ in segments)
+        for _, size, path in segments:
+            if used <= target and target:
+                break
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+            used -= size
+        os.ftruncate(self._descriptor, 20)
+        self._record(used)
+        return used
+
+    def _record(self, used: int) -> None:
+        os.pwrite(self._descriptor, b"%020d" % used, 0)

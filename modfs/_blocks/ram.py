@@ -1,0 +1,307 @@
+"""The RAM tier: the budget, the LRU order, and one fetch for all who want the same bytes.
+
+An *extent* is the run of a file's bytes that one request brings. It is *claimed* before it is fetched,
+which reserves its memory and makes later readers wait for it. One that the budget cannot hold belongs to
+the read that needs it, and never enters the cache.
+
+``attach``, ``release``, ``find`` and ``touch`` take no lock, so a caller's thread may use them.
+"""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import functools
+import operator
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+from modfs._model.errors import duplicate
+from modfs._model.ops import Buffer
+from modfs._model.tuning import TUNING
+from modfs._runtime import forks, memory, pool
+from modfs._runtime.counters import Counters
+from modfs._runtime.pool import Task
+
+# Each tier below RAM, and the store itself: puts a file's bytes from an offset on into the memory given.
+Fill = Callable[[int, memoryview], object]
+_START = operator.attrgetter("start")
+_GRAIN = 12  # Extent.unread has a bit for each 4 KiB
+
+
+class CachedFile:
+    """One version of one file."""
+
+    __slots__ = ("cached", "extents", "handles", "key", "policy", "size", "version")
+
+    def __init__(self, key: Hashable, version: Hashable, size: int) -> None:
+        self.key, self.version, self.size = key, version, size
+        self.extents: list[Extent] = []  # in order, and including those on their way
+        self.cached = 0  # their bytes
+        self.handles: set[weakref.ref[Any]] = set()
+        self.policy: Any = None  # the read-ahead's notes, which live as long as the extents
+
+    def find(self, position: int) -> Extent | None:
+        try:
+            extent = self.extents[bisect.bisect_right(self.extents, position, key=_START) - 1]
+        except (IndexError, ValueError):  # also when a worker has just changed the list
+            return None
+        return extent if extent.start <= position < extent.stop else None
+
+    def ready(self, start: int, stop: int) -> list[Extent] | None:
+        """Returns the extents of a range if they have all arrived."""
+        found = []
+        while start < stop:
+            if (extent := self.find(start)) is None or extent.data is None:
+                return None
+            found.append(extent)
+            start = extent.stop
+        return found
+
+    def survey(self, start: int, stop: int) -> Iterator[Extent | range]:
+        """Yields the extents of a range and the gaps between them, in order."""
+        first = max(0, bisect.bisect_right(self.extents, start, key=_START) - 1)
+        for extent in self.extents[first : bisect.bisect_left(self.extents, stop, key=_START)]:
+            if extent.stop > start and extent.start < stop:
+                if extent.start > start:
+                    yield range(start, extent.start)
+                yield extent
+                start = extent.stop
+        if start < stop:
+            yield range(start, stop)
+
+
+class Extent:
+    __slots__ = ("data", "file", "is_guess", "is_listed", "start", "stop", "task", "unread")
+
+    def __init__(self, file: CachedFile, start: int, stop: int, is_guess: bool) -> None:
+        self.file, self.start, self.stop, self.is_guess = file, start, stop, is_guess
+        self.data: memoryview | None = None
+        self.task: Task[None] | None = None
+        self.is_listed = False
+        self.unread = (2 << (stop - start - 1 >> _GRAIN)) - 1
+
+    def mark_read(self, start: int, stop: int) -> bool:
+        """Says whether any of these bytes are read for the first time. Offsets are the extent's own."""
+        news = self.unread & ((2 << (stop - 1 >> _GRAIN)) - (1 << (start >> _GRAIN)))
+        self.unread &= ~news
+        return news != 0
+
+    @property
+    def wasted(self) -> int:
+        is_waste = self.is_guess and self.data is not None
+        return min(self.unread.bit_count() << _GRAIN, self.stop - self.start) if is_waste else 0
+
+
+class RamTier:
+    def __init__(self, block_size: int, budget: int, counters: Counters) -> None:
+        self.block_size, self.budget, self.counters = block_size, budget, counters
+        self._most_extents = max(1024, budget // min(block_size, TUNING.entry_bytes))
+        self._lock = threading.Lock()
+        self.handles: set[weakref.ref[Any]] = set()
+        self._empty()
+        forks.watch(self)
+
+    def _empty(self) -> None:
+        self.used = 0
+        self.files: dict[Hashable, CachedFile] = {}
+        # Readers reorder this without the lock, so nothing may iterate over it.
+        self._lru: collections.OrderedDict[Extent, None] = collections.OrderedDict()
+        self.in_flight: set[Extent] = set()
+        self._released: collections.deque[CachedFile] = collections.deque()
+
+    def _after_fork(self) -> None:
+        is_torn, self._lock = self._lock.locked(), threading.Lock()
+        if is_torn:  # another thread was half way through a change, so trust no count
+            for file in {*self.files.values(), *(extent.file for extent in (*self._lru, *self.in_flight))}:
+                file.extents, file.cached = [], 0
+            self._empty()
+        self.give_up(list(self.in_flight))
+
+    def blocks(self, start: int, stop: int) -> int:
+        return (stop - 1) // self.block_size - start // self.block_size + 1
+
+    # Files
+
+    def attach(self, key: Hashable, version: Hashable, size: int, handle: object) -> CachedFile:
+        """Returns the file's entry, to be released. Another version's extents are dropped."""
+        file = self.files.get(key) or self.files.setdefault(key, CachedFile(key, version, size))
+        if file.version != version or file.size != size:
+            old, file = file, CachedFile(key, version, size)
+            self.files[key] = file
+            self.release(old, handle)
+        for handles in (file.handles, self.handles):
+            handles.add(weakref.ref(handle, handles.discard))
+        return file
+
+    def release(self, file: CachedFile, handle: object) -> None:
+        """A finalizer may call this in a thread that holds the lock, so it never waits for that."""
+        file.handles.discard(reference := weakref.ref(handle))
+        self.handles.discard(reference)
+        if self._is_orphan(file) or (not file.handles and not file.extents):
+            self._released.append(file)
+            if pool.current() is None or self._lock.locked():
+                pool.post(self.tidy)
+            else:
+                self.tidy()
+
+    def _is_orphan(self, file: CachedFile) -> bool:
+        """No later handle could trust, or find, its extents."""
+        return self.files.get(file.key) is not file or (file.version is None and not file.handles)
+
+    def cached_bytes(self) -> int:
+        if self._released:
+            pool.call(self.tidy)
+        return self.used
+
+    def tidy(self) -> None:
+        with self._lock:
+            while self._released:
+                file = self._released[0]
+                self._drop(file.extents.copy() if self._is_orphan(file) else ())
+                self._forget_if_unused(file)
+                self._released.popleft()
+
+    def _forget_if_unused(self, file: CachedFile) -> None:
+        if not file.extents and not file.handles and self.files.get(file.key) is file:
+            self.files.pop(file.key, None)
+
+    def invalidate(self, key: Hashable) -> None:
+        if (file := self.files.pop(key, None)) is not None:
+            self.drop(file, 0, file.size)
+
+    def drop(self, file: CachedFile, start: int, stop: int, *, guesses_only: bool = False) -> None:
+        with self._lock:
+            inside = (e for e in file.survey(start, stop) if isinstance(e, Extent) and e.stop <= stop)
+            self._drop([e for e in inside if not guesses_only or (e.is_guess and e.data is not None)])
+
+    def _drop(self, extents: Iterable[Extent]) -> None:
+        for extent in extents:
+            if extent.is_listed:
+                file, extent.is_listed = extent.file, False
+                del file.extents[bisect.bisect_left(file.extents, extent.start, key=_START)]
+                file.cached -= extent.stop - extent.start
+                self._forget_if_unused(file)
+            # One in flight keeps its reservation until it lands.
+            if self._lru.pop(extent, True) is None:
+                self.counters.wasted_prefetch_bytes += extent.wasted
+                self.used -= extent.stop - extent.start
+
+    # Extents
+
+    def touch(self, extent: Extent) -> None:
+        try:  # noqa: SIM105  (a context manager would double the cost of a hit)
+            self._lru.move_to_end(extent)
+        except KeyError:  # on its way, or evicted this instant, and its bytes are good either way
+            pass
+
+    def _reserve(self, extent: Extent) -> bool:
+        file, size = extent.file, extent.stop - extent.start
+        if size > self.budget:
+            return False
+        bisect.insort(file.extents, extent, key=_START)  # first, or an eviction could forget the file
+        file.cached, extent.is_listed = file.cached + size, True
+        while self._lru and (self.used + size > self.budget or len(self._lru) >= self._most_extents):
+            self._lru[oldest := self._lru.popitem(last=False)[0]] = None
+            self._drop([oldest])
+            self.counters.evictions += self.blocks(oldest.start, oldest.stop)
+        if self.used + size > self.budget:
+            self._drop([extent])
+            return False
+        self.used += size
+        self.in_flight.add(extent)
+        return True
+
+    def claim(
+        self,
+        file: CachedFile,
+        wanted: range,
+        longest: int,
+        prepare: Callable[[list[Extent]], object],
+        *,
+        is_guess: bool = False,
+        keep: bool = True,
+    ) -> list[Extent]:
+        """Returns the extents of a range, with new ones of at most ``longest`` bytes in its gaps.
+
+        ``prepare`` gives the new ones their tasks. A guess is left out when there is no room for it.
+        """
+        extents, new = list[Extent](), list[Extent]()
+        with self._lock:
+            parts = list(file.survey(wanted.start, wanted.stop))
+            for part in parts:  # first, so that the claims below do not evict what this same read needs
+                if isinstance(part, Extent) and not is_guess:
+                    self.touch(part)
+                    count = self.blocks(max(part.start, wanted.start), min(part.stop, wanted.stop))
+                    self.counters.shared_fetches += count * (part.data is None)
+                    self.counters.hits += count * (part.data is not None)
+            for part in parts:
+                if isinstance(part, Extent):
+                    extents.append(part)
+                    continue
+                for start in part[::longest]:
+                    extent = Extent(file, start, min(start + longest, part.stop), is_guess)
+                    if (keep and self._reserve(extent)) or not is_guess:
+                        self.counters.misses += self.blocks(start, extent.stop) * (not is_guess)
+                        new.append(extent)
+                        extents.append(extent)
+            prepare(new)
+        return extents
+
+    def land(self, extent: Extent, data: Buffer) -> None:
+        with self._lock:
+            extent.data, extent.task = memoryview(data), None
+            if extent in self.in_flight:
+                self.in_flight.remove(extent)
+                self._lru[extent] = None
+                self._drop(() if extent.is_listed else [extent])
+
+    def give_up(self, extents: Iterable[Extent]) -> None:
+        """Frees the claims that have not landed."""
+        with self._lock:
+            for extent in extents:
+                if extent in self.in_flight:
+                    self.in_flight.remove(extent)
+                    self.used -= extent.stop - extent.start
+                    self._drop([extent])
+
+    def seed(self, file: CachedFile, start: int, data: bytes) -> None:
+        """Keeps bytes that came with the file's metadata."""
+        new: list[Extent] = []
+        self.claim(file, range(start, start + len(data)), max(1, len(data)), new.extend, is_guess=True)
+        for extent in new:
+            extent.is_guess = False
+            self.counters.misses += self.blocks(extent.start, extent.stop)
+            self.land(extent, data[extent.start - start : extent.stop - start])
+
+    def fetch_with(self, fill: Fill, tasks: list[Task[None]]) -> Callable[[list[Extent]], None]:
+        """A ``prepare`` that makes one task for each extent, for the caller to start."""
+
+        def prepare(extents: list[Extent]) -> None:
+            for extent in extents:
+                extent.task = Task(functools.partial(self._fetch, extent, fill), is_shared=True)
+                extent.task.when_done(functools.partial(self._unless_landed, extent))
+                tasks.append(extent.task)
+
+        return prepare
+
+    def _fetch(self, extent: Extent, fill: Fill) -> None:
+        fill(extent.start, data := memory.allocate(extent.stop - extent.start))
+        self.land(extent, data)
+
+    def _unless_landed(self, extent: Extent) -> None:
+        if extent.data is None:
+            self.give_up([extent])
+
+    def wait(self, extent: Extent) -> bool:
+        """Says whether the extent has arrived. If not, it has to be claimed again."""
+        if (task := extent.task) is not None:
+            task.wait()
+            if extent.data is None:
+                self.give_up([extent])
+                # A guess that failed is no verdict on a read that has yet to ask.
+                if isinstance(task.error, Exception) and not extent.is_guess:
+                    raise duplicate(task.error)
+        return extent.data is not None

@@ -1,0 +1,164 @@
+"""Expands patterns with as few listings as it can: literal parts cost none, and ``**`` costs one."""
+
+from __future__ import annotations
+
+import errno
+import fnmatch
+import re
+from collections.abc import Callable, Iterator
+
+from modfs._blocks.backend import Backend, Locate, Place
+from modfs._bulk.tree import child_url
+from modfs._model.errors import ABSENT
+from modfs._model.urls import as_directory
+from modfs._runtime import mapping
+from modfs._store.driver import Entry
+
+MAX_SEGMENTS, MAX_WILDCARDS = 256, 256
+_MAGIC = re.compile(r"[*?[]")
+_ESCAPED = re.compile(r"\[([*?[])\]")
+_LITERAL_START = re.compile(r"(?:\[[*?[]\]|[^*?[])*")
+
+
+def escape(text: str) -> str:
+    return _MAGIC.sub(r"[\g<0>]", text)
+
+
+def has_magic(text: str) -> bool:
+    return _MAGIC.search(text) is not None
+
+
+def _literal_start(segment: str) -> tuple[str, bool]:
+    """Returns the part before the first wildcard, and whether that is all."""
+    start = _LITERAL_START.match(segment)[0]  # type: ignore[index]
+    return _ESCAPED.sub(r"\1", start), len(start) == len(segment)
+
+
+def _matcher(segment: str) -> Callable[[str], object]:
+    return re.compile(fnmatch.translate(segment)).match
+
+
+def glob(locate: Locate, pattern: Place) -> list[str]:
+    backend = pattern.backend
+    segments = pattern.path.split("/")
+    if len(segments) > MAX_SEGMENTS or len(_MAGIC.findall(_ESCAPED.sub("", pattern.path))) > MAX_WILDCARDS:
+        raise ValueError(f"a pattern may have {MAX_SEGMENTS} segments and {MAX_WILDCARDS} wildcards at most")
+    if backend.traits.buckets and not _literal_start(segments[0])[1]:
+        raise ValueError(f"a pattern cannot match buckets: {pattern.url!r}")
+    only_directories = len(segments) > 1 and not segments[-1]
+    if only_directories:
+        segments.pop()
+    search = _Search(locate, backend.prefix, only_directories)
+    directories = [""]
+    for index, segment in enumerate(segments):
+        literal, is_literal = _literal_start(segment)
+        is_last = index == len(segments) - 1
+        if is_literal and not is_last:
+            directories = [f"{directory}{literal}/" for directory in directories]
+            continue
+        step: Callable[[str], list[str]]
+        if is_literal:
+            step, directories = search.existing, [directory + literal for directory in directories]
+        elif segment == "**":
+            step = _Deep(search, segments[index:]).matches
+        else:
+            step = _Level(search, segment, literal, is_last).matches
+        directories = [path for paths in _each(step, directories, backend) for path in paths]
+        if segment == "**":
+            break
+    return sorted({backend.prefix + path for path in directories if path})
+
+
+def _each(step: Callable[[str], list[str]], directories: list[str], backend: Backend) -> Iterator[list[str]]:
+    if backend.is_native:
+        return map(step, directories)
+    return mapping.in_order(step, directories, backend.concurrency)
+
+
+class _Search:
+    def __init__(self, locate: Locate, prefix: str, only_directories: bool) -> None:
+        self._locate, self._prefix, self.only_directories = locate, prefix, only_directories
+
+    def locate(self, path: str) -> Place:
+        # With "./", a local name such as "a:/" cannot pass for a URL.
+        return self._locate(self._prefix + path if self._prefix or path[:1] == "/" else "./" + path)
+
+    def existing(self, path: str) -> list[str]:
+        path += "/" * self.only_directories
+        backend, located = self.locate(path)
+        try:
+            backend.names.stat(located)
+        except ABSENT:
+            return [path] if not self.only_directories and backend.is_link(located) else []
+        return [path]
+
+    def listed(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+        """A directory that is not there has no matches; any other failure is one."""
+        try:
+            yield from entries
+        except OSError as error:
+            if not isinstance(error, ABSENT) and error.errno != errno.ELOOP:
+                raise
+
+    def result(self, directory: str, name: str) -> str:
+        return directory + name if self.only_directories else child_url(directory, name)
+
+
+class _Level:
+    def __init__(self, search: _Search, segment: str, literal: str, is_last: bool) -> None:
+        self._search, self._match, self._literal, self._is_last = search, _matcher(segment), literal, is_last
+
+    def matches(self, directory: str) -> list[str]:
+        search = self._search
+        backend, path = search.locate(directory)
+        entries = search.listed(backend.names.children(path, self._literal, names_only=True))
+        names = [name for name, _ in entries if name and self._match(name.removesuffix("/"))]
+        if not self._is_last or search.only_directories:
+            return [directory + name for name in names if name.endswith("/")]
+        return [search.result(directory, name) for name in names]
+
+
+class _Deep:
+    """Matches from a ``**`` on. A state is the number of segments that a path has used up."""
+
+    def __init__(self, search: _Search, segments: list[str]) -> None:
+        self._search = search
+        self._matchers = [None if segment == "**" else _matcher(segment) for segment in segments]
+
+    def _closure(self, states: set[int]) -> frozenset[int]:
+        for state, matcher in enumerate(self._matchers):
+            if matcher is None and state in states:
+                states.add(state + 1)
+        return frozenset(states)
+
+    def _advance(self, states: frozenset[int], name: str) -> set[int]:
+        live = ((state, self._matchers[state]) for state in states if state < len(self._matchers))
+        return {
+            state if match is None else state + 1 for state, match in live if match is None or match(name)
+        }
+
+    def matches(self, directory: str) -> list[str]:
+        search, end = self._search, len(self._matchers)
+        backend, path = search.locate(directory)
+        states, found = {"": self._closure({0})}, []
+        ends_deep = self._matchers[-1] is None
+        for name, _ in search.listed(backend.names.descendants(path, names_only=True)):
+            *folders, file = name.split("/")
+            parent = ""
+            for folder in folders:
+                if (child := f"{parent}{folder}/") not in states:
+                    before = states[parent]
+                    advanced = self._advance(before, folder)
+                    states[child] = self._closure(set(advanced))
+                    if end in advanced or (ends_deep and end - 1 in before):
+                        found.append(search.result(directory, child))
+                    if ends_deep and end - 1 in self._closure(self._advance(before - {end - 1}, folder)):
+                        found.append(directory + child)  # as in "d/**", which matches "d/" itself
+                parent = child
+            if file and not search.only_directories:
+                before = states[parent]
+                if end - 1 in before and (ends_deep or end in self._advance(before, file)):
+                    found.append(directory + name)
+        if end in states[""] and directory and backend.names.is_dir(as_directory(path)):
+            found.append(directory)
+        return found

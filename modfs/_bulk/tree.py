@@ -1,0 +1,140 @@
+"""Walking and deleting directory trees."""
+
+from __future__ import annotations
+
+import errno
+import itertools
+from collections.abc import Iterable, Iterator
+
+from modfs._blocks.backend import Locate, Place
+from modfs._model.errors import ABSENT, label, os_error, tree_error
+from modfs._model.info import Info, located
+from modfs._model.tuning import TUNING
+from modfs._model.urls import as_directory
+from modfs._runtime import mapping
+
+Failures = dict[str, Exception]
+
+
+def child_url(directory_url: str, name: str, *, clashes: bool = False) -> str:
+    """A directory keeps its slash only where the URL would otherwise name something else."""
+    url = directory_url + name
+    return url if clashes or url.endswith("//") else url.removesuffix("/")
+
+
+def scandir(place: Place) -> Iterator[Info]:
+    base = place.backend.prefix + as_directory(place.path)
+    files: list[str] = []  # in a sorted listing, those that a later "name/" could still clash with
+    for name, info in place.backend.names.children(place.path):
+        while files and not name.startswith(files[-1]):
+            files.pop()
+        if info.is_dir:
+            yield located(info, child_url(base, name, clashes=name[:-1] in files), name[:-1])
+        else:
+            files.append(name)
+            yield located(info, base + name, name)
+
+
+def walk(place: Place) -> Iterator[tuple[str, list[str], list[str]]]:
+    backend = place.backend
+    if native := backend.connection.ops.walk:
+        try:
+            for folder, folders, files in native(place.path):
+                for names in (folders, files):
+                    names.sort()  # type: ignore[attr-defined]
+                yield backend.prefix + folder, folders, files  # type: ignore[misc]
+        except OSError as error:
+            raise label(error, backend.prefix + (error.filename or place.path)) from None
+        return
+    pending = [(place.url, as_directory(place.path))]
+    while pending:
+        url, directory = pending.pop()
+        try:
+            listed = sorted(name for name, _ in backend.names.children(directory, names_only=True))
+        except ABSENT:
+            if url == place.url:
+                raise
+            continue  # deleted since its parent was listed
+        folders = sorted(name[:-1] for name in listed if name.endswith("/"))
+        files = [name for name in listed if not name.endswith("/")]
+        clashing = set(files)
+        yield url, folders, files
+        for name in reversed(folders):
+            if not backend.is_link(directory + name):
+                url = child_url(backend.prefix + directory, name + "/", clashes=name in clashing)
+                pending.append((url, f"{directory}{name}/"))
+
+
+def require_directory(place: Place) -> None:
+    if not place.backend.fresh_stat(place.path).is_dir:
+        raise os_error(errno.ENOTDIR, place.url)
+
+
+def require_removable(place: Place) -> None:
+    place.backend.driver.require("delete", place.path)
+    if place.backend.is_link(place.path):
+        raise os_error(errno.ENOTDIR, place.url, "it is a symbolic link; use remove")
+    require_directory(place)
+    if place.backend.names.is_protected(place.path):
+        raise os_error(errno.EPERM, place.url, "modfs never removes a bucket or a root; name what is in it")
+
+
+def rmtree(locate: Locate, place: Place) -> None:
+    require_removable(place)
+    folders = [""]
+
+    def files() -> Iterator[str]:
+        for name, info in place.backend.names.descendants(place.path, follow_links=False, names_only=True):
+            if info.is_dir:
+                folders.append(name)
+            else:
+                yield name
+
+    delete_names(locate, place, files(), folders)
+
+
+def delete_names(locate: Locate, tree: Place, files: Iterable[str], folders: list[str]) -> None:
+    """``folders`` is read only once ``files`` has run out."""
+    failures, root = Failures(), as_directory(tree.path)
+    _delete(locate, tree, (root + name for name in files), failures)
+    remove_folders(locate, tree, folders, failures)
+    if failures:
+        raise tree_error(tree.url, "delete", failures)
+
+
+def _delete(locate: Locate, tree: Place, paths: Iterable[str], failures: Failures) -> None:
+    prefix = tree.backend.prefix
+    size = (
+        TUNING.delete_batch
+        if tree.backend.driver.has("delete_many")
+        else 1
+        if tree.backend.is_cached
+        else 256
+    )
+
+    def batches() -> Iterator[tuple[Place, list[str]]]:
+        for backend, run in itertools.groupby(paths, lambda path: locate(prefix + path).backend):
+            while batch := list(itertools.islice(run, size)):
+                yield Place(backend, batch[0]), batch
+
+    limit = TUNING.uncached_at_once if size > 1 else TUNING.files_at_once
+    for (_, batch), done in mapping.as_completed(
+        lambda item: item[0].backend.delete_many(item[1]), batches(), limit
+    ):
+        failed = dict.fromkeys(batch, done.error) if isinstance(done.error, Exception) else done.result()
+        failures.update((prefix + path, error) for path, error in failed.items())
+
+
+def remove_folders(locate: Locate, tree: Place, names: list[str], failures: Failures) -> None:
+    backend, root = tree.backend, as_directory(tree.path)
+    if backend.is_flat:
+        _delete(locate, tree, [root + name for name in names if root + name], failures)
+        return
+    for name in sorted(names, key=len, reverse=True):
+        try:
+            backend.names.rmdir(root + name)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            if not (failures and error.errno == errno.ENOTEMPTY):  # that only follows from the others
+                failures[backend.prefix + root + name] = error

@@ -1,0 +1,1 @@
+"""One file at a time: readers, writers, compression and copies."""

@@ -1,0 +1,61 @@
+"""The compression formats, by name, suffix and Content-Encoding."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import sys
+import zlib
+from typing import IO, Any, Protocol, cast
+
+from modfs._model.errors import unsupported
+from modfs._model.urls import redact
+
+_MODULES = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma"}
+_MODULES["zstd"] = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
+_SUFFIXES = {"gz": "gzip", "tgz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zstd": "zstd"}
+_ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd"}
+# Other values, such as "utf-8" and "aws-chunked", are common slips that change no byte.
+_UNSUPPORTED_ENCODINGS = ("br", "deflate", "compress")
+
+
+class Compressor(Protocol):
+    def compress(self, data: Any, /) -> bytes: ...
+    def flush(self) -> bytes: ...
+
+
+def _module(codec: str) -> Any:
+    try:
+        return importlib.import_module(_MODULES[codec])
+    except ImportError as error:
+        hint = "install modfs with its 'zstd' extra, modfs[zstd]" if codec == "zstd" else str(error)
+        raise ImportError(f"{codec} compression is not available: {hint}") from error
+
+
+def named_codec(compression: str | None, url: str) -> str | None:
+    if compression == "infer":
+        compression = _SUFFIXES.get(redact(url).removesuffix("?***").rpartition(".")[2].lower())
+    if compression is not None:
+        if compression not in _MODULES:
+            raise ValueError(f"compression must be 'infer' or one of {list(_MODULES)}, not {compression!r}")
+        _module(compression)
+    return compression
+
+
+def encoding_codec(content_encoding: str | None, url: str) -> str | None:
+    names = [name.strip() for name in (content_encoding or "").lower().split(",")]
+    names = [name for name in names if name in _ENCODINGS or name in _UNSUPPORTED_ENCODINGS]
+    if len(names) > 1 or (names and names[0] not in _ENCODINGS):
+        raise unsupported(url, f"cannot undo the Content-Encoding {content_encoding!r}; read it as binary")
+    return _ENCODINGS[names[0]] if names else None
+
+
+def decompressing(codec: str, stream: IO[bytes] | io.BufferedIOBase) -> io.BufferedIOBase:
+    file: io.BufferedIOBase = _module(codec).open(stream, "rb")
+    return file
+
+
+def compressor(codec: str) -> Compressor:
+    module = _module(codec)
+    name = {"bz2": "BZ2Compressor", "xz": "LZMACompressor"}.get(codec, "ZstdCompressor")
+    return cast(Compressor, zlib.compressobj(wbits=31) if codec == "gzip" else getattr(module, name)())

@@ -1,0 +1,84 @@
+"""The first look at a file: one GET that brings its metadata along with its first bytes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+
+from modfs._blocks.backend import Place
+from modfs._blocks.ram import Fill
+from modfs._files.cached import CachedSnapshot
+from modfs._files.snapshot import Snapshot, SpooledSnapshot
+from modfs._model.info import Info
+from modfs._runtime import pool
+from modfs._store.metadata import Known
+
+
+def _disk_identity(place: Place) -> tuple[str, ...]:
+    connection = place.backend.connection
+    return (connection.scheme, connection.ops.store_id or "", place.path)
+
+
+def snapshot_of(place: Place, info: Info, head: tuple[int, bytes] = (0, b"")) -> Snapshot:
+    """Stacks the tiers on the store. ``head`` is bytes that have come already, with their offset."""
+    backend, path = place
+    fill: Fill = functools.partial(backend.downloader.fill, path, info)
+    if backend.disk and info.version is not None:
+        entry = backend.disk.entry(_disk_identity(place), info.version, info.size or 0, fill)
+        entry.keep(*head)
+        fill = entry.fill
+    if backend.is_cached and backend.ram.budget >= backend.ram.block_size:
+        snapshot: Snapshot = CachedSnapshot(place, info, fill)
+    else:
+        snapshot = Snapshot(place, info, fill)
+    if head[1]:
+        snapshot.seed(*head)
+    return snapshot
+
+
+def _is_enough(known: Known) -> bool:
+    info = known.info
+    return known.has_ranges and not info.is_dir and info.version is not None and info.size is not None
+
+
+def take_snapshot(place: Place, start: int, stop: int, *, fresh: bool = False) -> Snapshot:
+    """Makes no request for a file seen lately, and otherwise fetches the range with the metadata."""
+    if not fresh and (known := place.backend.metadata.peek(place.path)) and _is_enough(known):
+        return snapshot_of(place, known.info)
+    return _look(place, start, stop, fresh)
+
+
+@pool.on_worker
+def _look(place: Place, start: int, stop: int, fresh: bool) -> Snapshot:
+    backend, path = place
+    backend.names.check_file_name(path)
+    entries, mine = backend.metadata.entries, list[Snapshot]()
+
+    def look() -> Known:
+        mine.append(_fresh_snapshot(place, start, stop))
+        return Known(mine[0].info, from_stat=False, has_ranges=not isinstance(mine[0], SpooledSnapshot))
+
+    if fresh:
+        entries.delete(path)
+    try:
+        known = entries.get_or_compute(path, look)
+        if mine or _is_enough(known):
+            return mine[0] if mine else snapshot_of(place, known.info)
+        entries.delete(path)
+        return _fresh_snapshot(place, start, stop)
+    except FileNotFoundError as error:  # out here, as a stat may share the look and wants the plain answer
+        raise backend.names.explain_absence(path, error) from None
+
+
+def _fresh_snapshot(place: Place, start: int, stop: int) -> Snapshot:
+    backend = place.backend
+    if backend.is_cached:
+        step = backend.ram.block_size
+        start, stop = start - start % step, stop + -stop % step
+    tier = backend.disk.first_look(_disk_identity(place), start) if backend.disk else None
+    with tier or contextlib.nullcontext(False) as on_disk:
+        # One byte proves the version, and that the store still lets this caller read it.
+        info, data, spool = backend.downloader.first(place.path, start, start + 1 if on_disk else stop)
+        if spool is not None:
+            return SpooledSnapshot(place, info, spool)
+        return snapshot_of(place, info, (start, b"" if on_disk else data))

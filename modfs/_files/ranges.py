@@ -1,0 +1,86 @@
+"""Reads that need no handle: one range, or many ranges of one file."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable
+
+from modfs._blocks.backend import Place
+from modfs._files.readers import open_file, pread
+from modfs._files.remote import RemoteFile, checked_range, clamp
+from modfs._files.snapshot import Snapshot
+from modfs._model.tuning import TUNING
+from modfs._runtime import mapping, pool
+
+
+def _open_for(place: Place, start: int, length: int | None) -> RemoteFile:
+    if start < 0:
+        return RemoteFile.open(place, first=(0, 1))
+    wanted = TUNING.first_read_bytes if length is None else min(max(1, length), TUNING.first_read_bytes)
+    return RemoteFile.open(place, first=(start, start + wanted))
+
+
+def read_bytes(place: Place, start: int, length: int | None) -> bytes:
+    start, length = checked_range(start, length)
+    if place.backend.is_native:
+        with open_file(place, "r", None)[0] as raw:
+            return raw.readall() if (start, length) == (0, None) else pread(raw, start, length)
+    return (
+        _read_remote(place, start, length)
+        if is_known(place)
+        else pool.call(_read_remote, place, start, length)
+    )
+
+
+def is_known(place: Place) -> bool:
+    """Says whether the file was seen lately, so that its bytes may well be at hand."""
+    return place.backend.metadata.peek(place.path) is not None
+
+
+def _read_remote(place: Place, start: int, length: int | None) -> bytes:
+    with _open_for(place, start, length) as file:
+        return file.read_at(start, length)
+
+
+def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for start, stop in sorted(span for span in spans if span[0] < span[1]):
+        first, end = merged[-1] if merged else (0, -TUNING.merge_gap_bytes - 1)
+        if start < end or (start - end <= TUNING.merge_gap_bytes and stop - first <= TUNING.request_bytes):
+            merged[-1] = (first, max(end, stop))
+        else:
+            merged.append((start, stop))
+    return merged
+
+
+def read_ranges(place: Place, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
+    wanted = []
+    for pair in ranges:
+        if not isinstance(pair, Iterable) or len(pair := tuple(pair)) != 2:  # type: ignore[assignment]
+            raise ValueError(f"each range is a pair (start, length), not {pair!r}")
+        wanted.append(checked_range(*pair))
+    if place.backend.is_native:
+        with open_file(place, "r", None)[0] as raw:
+            return [pread(raw, start, length) for start, length in wanted]
+
+    def read_all(snapshot: Snapshot) -> list[bytes]:
+        snapshot.expect_no_more()
+        spans = [clamp(start, length, snapshot.size) for start, length in wanted]
+        merged = _merged(spans)
+        parts = list(
+            mapping.in_order(
+                lambda span: snapshot.read(*span), merged, TUNING.requests_per_call, pool.Priority.URGENT
+            )
+        )
+        results = []
+        for start, stop in spans:
+            index = bisect.bisect_right(merged, start, key=lambda span: span[0]) - 1
+            results.append(
+                parts[index][start - merged[index][0] : stop - merged[index][0]] if start < stop else b""
+            )
+        return results
+
+    with _open_for(place, *(wanted[0] if wanted else (0, 1))) as file:
+        results = file.use(read_all)
+    place.backend.counters.bytes_read += sum(map(len, results))
+    return results

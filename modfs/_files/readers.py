@@ -1,0 +1,233 @@
+"""The file objects that readers hold."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import io
+import os
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, SupportsIndex
+
+from modfs._blocks.backend import Place
+from modfs._files.compression import decompressing, encoding_codec, named_codec
+from modfs._files.remote import RemoteFile, checked_range, clamp
+from modfs._model.errors import changed
+from modfs._model.info import Info
+from modfs._model.tuning import TUNING
+
+
+class Text(NamedTuple):
+    encoding: str
+    errors: str | None
+    newline: str | None
+
+
+class Recipe(NamedTuple):
+    """How to put a reader together again. ``locate`` is a method of a FileSystem's engine."""
+
+    locate: Callable[[str], Place]
+    url: str
+    codecs: tuple[str, ...]
+    text: Text | None
+
+
+@contextlib.contextmanager
+def position_known(raw: Any) -> Iterator[None]:
+    """A new buffer asks for the position and ignores any exception, a signal's too. So run no Python then."""
+    raw.tell = raw.tell().__int__
+    try:
+        yield
+    finally:
+        del raw.tell
+
+
+class _Handle:
+    _recipe: Recipe | None = None
+    _source: Any
+    closed: Any
+    tell: Any
+
+    @property
+    def info(self) -> Info:
+        info: Info = self._source.info
+        return info
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        if self._recipe is None or self.closed:
+            raise TypeError("cannot pickle a closed file or a local one; pickle its URL instead")
+        return _resume, (self._recipe, self.info, self.tell())
+
+
+class Reader(_Handle, io.BufferedReader):
+    closed = False  # a text layer asks for each line, and the inherited property asks the raw file in turn
+
+    def __init__(self, raw: Any, buffer_size: int) -> None:
+        with position_known(raw):
+            super().__init__(raw, buffer_size)
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            self.closed = True
+
+    def detach(self) -> Any:
+        raw, self.closed = super().detach(), True
+        return raw
+
+    def read_at(self, start: int, length: int | None) -> bytes:
+        """Reads without moving the cursor. Threads may call it at the same time."""
+        data: bytes = self.raw.read_at(start, length)  # type: ignore[attr-defined]
+        return data
+
+
+class TextReader(_Handle, io.TextIOWrapper):
+    mode = "r"
+
+
+class _Decoded(io.RawIOBase):
+    """A decompressed view that seeks only when it next reads."""
+
+    mode = "rb"
+
+    def __init__(self, stored: io.BufferedReader, codec: str) -> None:
+        self._stored, self.name = stored, stored.name
+        self._stream = decompressing(codec, stored)
+        self._position = self._stream_position = 0
+        self._lock = threading.Lock()
+
+    def _read(self, start: int, length: int, read: Callable[[int], bytes]) -> bytes:
+        with self._lock:
+            known, self._stream_position = self._stream_position, -1  # unknown, should this fail
+            if known < 0:
+                self._stream.seek(0)  # a decompressor that has failed may have lost input
+            if known != start:
+                self._stream.seek(start)
+            data = read(length)
+            self._stream_position = start + len(data)
+            return data
+
+    def _size(self) -> int:
+        with self._lock:
+            self._stream_position = -1
+            self._stream_position = self._stream.seek(0, io.SEEK_END)
+            return self._stream_position
+
+    def read_at(self, start: int, length: int | None) -> bytes:
+        start, length = checked_range(start, length)
+        start = max(0, self._size() + start) if start < 0 else start
+        return self._read(start, -1 if length is None else length, self._stream.read)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._read(self._position, len(buffer), self._stream.read1)
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        offset += self._size() if whence == io.SEEK_END else self._position if whence == io.SEEK_CUR else 0
+        if offset < 0:
+            raise ValueError("cannot seek before the start of the file")
+        self._position = offset
+        return offset
+
+    def tell(self) -> int:
+        return self._position
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self._stored.seekable()
+
+    def close(self) -> None:
+        with self._stored, self._stream:
+            super().close()
+
+
+def _layered(
+    stored: Any, source: Any, codecs: tuple[str, ...], text: Text | None, recipe: Recipe | None
+) -> Any:
+    handle = stored
+    for codec in codecs:
+        handle = Reader(_Decoded(handle, codec), 4 * TUNING.reader_buffer_bytes)
+    handle._source = source
+    if text:
+        handle = TextReader(handle, *text)
+        handle._source = source
+    handle._recipe = recipe
+    return handle
+
+
+def _resume(recipe: Recipe, info: Info, position: int) -> Any:
+    raw = RemoteFile.resume(recipe.locate(recipe.url), info)
+    handle = _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, recipe.text, recipe)
+    if position:
+        handle.seek(position)
+    return handle
+
+
+Text.__module__ = Recipe.__module__ = _resume.__module__ = "modfs._pickles"
+
+
+def open_remote(
+    locate: Callable[[str], Place],
+    place: Place,
+    text: Text | None,
+    compression: str | None,
+    if_version: str | None,
+) -> Any:
+    named = named_codec(compression, place.url)
+    raw = RemoteFile.open(place, if_version)
+    try:
+        codecs = [named] if named else []
+        if text or compression:
+            encoding = raw.content_encoding()
+            if encoding == "identity" and named == "gzip":  # the store has inflated it already
+                codecs = []
+            elif (undo := encoding_codec(encoding, place.url)) and undo != named:
+                codecs.insert(0, undo)
+        recipe = Recipe(locate, place.url, tuple(codecs), text)
+        return _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, text, recipe)
+    except BaseException:
+        raw.close()
+        raise
+
+
+def pread(file: io.FileIO, start: int, length: int | None) -> bytes:
+    start, stop = clamp(*checked_range(start, length), os.fstat(file.fileno()).st_size)
+    parts = []
+    while start < stop and (part := os.pread(file.fileno(), stop - start, start)):
+        parts.append(part)
+        start += len(part)
+    return b"".join(parts)
+
+
+def open_file(place: Place, mode: str, if_version: str | None) -> tuple[io.FileIO, Info]:
+    """Calls a plugin's native ``open``."""
+    backend, path = place
+    raw: io.FileIO
+    raw, info = backend.driver.guarded("open", path, backend.connection.ops.open, path, mode)  # type: ignore[arg-type]
+    if if_version is not None and info.version != if_version:
+        raw.close()
+        raise changed(place.url, f"the version is {info.version!r}, not {if_version!r}")
+    return raw, place.describe(info)
+
+
+def open_native(
+    place: Place, buffering: int, text: Text | None, compression: str | None, if_version: str | None
+) -> Any:
+    """Uses the builtin classes themselves, since a subclass loses their fast paths."""
+    codec = named_codec(compression, place.url) if compression else None
+    raw, info = open_file(place, "r", if_version)
+    handle: Any = io.BufferedReader(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
+    handle.info = info
+    if codec:
+        return _layered(handle, handle, (codec,), text, None)
+    handle.read_at = functools.partial(pread, raw)
+    if text:
+        handle = io.TextIOWrapper(handle, *text)
+        handle.info, handle.mode = info, "r"
+    return handle

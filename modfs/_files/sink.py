@@ -1,0 +1,314 @@
+"""The raw file behind every writer. Only ``commit`` publishes: closing or dropping it never does."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import io
+import operator
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from modfs._blocks.backend import Place
+from modfs._files import compression
+from modfs._files.remote import RemoteFile
+from modfs._model.errors import FileChangedError, changed, duplicate, os_error, unsupported
+from modfs._model.info import Info
+from modfs._model.ops import AppendRequest, WriteRequest
+from modfs._model.tuning import TUNING
+from modfs._model.urls import redact
+from modfs._runtime import forks, pool
+from modfs._store.upload import CheckedUpload
+
+_Result = TypeVar("_Result")
+
+# In a dropped cycle, finalizers run in any order. These must still be open when their handle flushes.
+_in_place: set[Sink] = set()
+
+
+def check_request(place: Place, request: WriteRequest) -> None:
+    """Refuses what the plugin would have to ignore, and what could add a header."""
+    backend, traits, scheme = place.backend, place.backend.traits, place.backend.connection.scheme
+    backend.driver.require("create", place.path)
+    backend.names.check_file_name(place.path, creating=True)
+    if request.exclusive and request.if_version is not None:
+        raise ValueError("mode 'x' needs the file to be absent, so it cannot take if_version")
+    if request.exclusive and not traits.exclusive_create:
+        raise unsupported(place.url, f"{scheme}:// cannot create a file only if it is absent")
+    if request.if_version is not None and not traits.conditional_write:
+        raise unsupported(place.url, f"{scheme}:// cannot make a write depend on a version")
+    if request.metadata is not None and not isinstance(request.metadata, Mapping):
+        raise TypeError(f"metadata must map str to str, not be a {type(request.metadata).__name__}")
+    texts = [text for pair in (request.metadata or {}).items() for text in pair]
+    texts += [text for text in (request.content_type, request.content_encoding) if text is not None]
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"content_type and metadata take only str, not {type(text).__name__}")
+        if any(character in text for character in "\r\n\0"):
+            raise ValueError("content_type and metadata cannot hold a line break or a NUL")
+    if texts and not traits.attributes:
+        raise unsupported(place.url, f"{scheme}:// stores no content type or metadata")
+
+
+class Finalized:
+    """Runs ``_finalize`` when it is collected. Set that to ``int`` once there is nothing left to do, and no
+    Python code runs: a finalizer would swallow the exception of a signal that landed in it."""
+
+    __del__ = property(operator.attrgetter("_finalize"))
+
+
+class Sink(Finalized, io.RawIOBase):
+    _has_started = False
+
+    def __init__(
+        self,
+        place: Place,
+        request: WriteRequest,
+        mode: str = "w",
+        codec: str | None = None,
+        decodes: bool = False,
+    ) -> None:
+        """``decodes`` says that readers in the same mode would undo a Content-Encoding."""
+        self._upload: CheckedUpload | None = None
+        self._pending = bytearray()
+        self._place, self._request, self._codec = place, request, codec
+        self._generation = forks.generation
+        self._compressor: compression.Compressor | None = None
+        self._position, self._is_dirty = 0, True
+        self._published: Info | None = None
+        self._creates_for_append = False
+        self.name, self.mode = redact(place.url), mode + "b"
+        self.failure: BaseException | None = None
+        self.claims_to_seek = self.in_place = False
+        check_request(place, request)
+        if mode == "a":
+            self._begin_append(decodes)
+        else:
+            self._upload = place.backend.start_upload("create", place.path, request)
+        self.in_place = self._upload is not None and self._upload.in_place
+        self._has_started = True
+        if self.in_place:
+            _in_place.add(self)
+
+    def _begin_append(self, decodes: bool) -> None:
+        (backend, path), request = self._place, self._request
+        if backend.is_native and backend.driver.has("append"):
+            self._continue_natively()
+            return
+        check_request(self._place, dataclasses.replace(request, if_version=""))
+        try:
+            base = backend.fresh_stat(path)
+        except FileNotFoundError:
+            if request.if_version is not None:
+                raise changed(self._place.url, "the file no longer exists") from None
+            request, self._creates_for_append = dataclasses.replace(request, exclusive=True), True
+            check_request(self._place, request)
+            self._upload = backend.start_upload("create", path, request)
+            return
+        if base.is_dir:
+            raise os_error(errno.EISDIR, self._place.url)
+        if request.if_version not in (None, base.version):
+            raise changed(self._place.url, f"the version is {base.version!r}, not {request.if_version!r}")
+        if decodes:
+            self._codec = self._codec or compression.encoding_codec(base.content_encoding, self._place.url)
+        self._published, self._position = base, base.size or 0
+        self._is_dirty = request.content_type is not None or request.metadata is not None
+        self._request = dataclasses.replace(
+            request,
+            content_type=request.content_type or base.content_type,
+            content_encoding=base.content_encoding,
+            metadata=base.metadata if request.metadata is None else request.metadata,
+        )
+
+    def _continue_natively(self) -> CheckedUpload:
+        base = self._published
+        request = AppendRequest(if_version=base.version if base else self._request.if_version, base=base)
+        upload = self._upload = self._place.backend.start_upload("append", self._place.path, request)
+        if upload.file and upload.file.seekable():
+            self._position = upload.file.tell()
+        return upload
+
+    def _current_upload(self) -> CheckedUpload:
+        """After ``sync``, and in mode 'a', an upload extends what is published."""
+        if self._upload is not None:
+            return self._upload
+        (backend, path), base = self._place, self._published
+        if backend.is_native and backend.driver.has("append"):
+            return self._continue_natively()
+        assert base is not None
+        request = dataclasses.replace(self._request, exclusive=False, if_version=base.version)
+        if backend.driver.has("append") and base.size:
+            with contextlib.suppress(io.UnsupportedOperation):
+                self._upload = backend.start_upload("append", path, AppendRequest(**vars(request), base=base))
+                return self._upload
+        upload = self._upload = backend.start_upload("create", path, request)
+        if base.size:
+            with RemoteFile.open(self._place, base.version) as old:
+                for piece in old.stream():
+                    upload.write(piece)
+        return upload
+
+    def _send(self, data: Any) -> None:
+        """A caller's memory may be gone after an interruption, so a worker gets a copy, and few of them."""
+        upload = self._current_upload()
+        if self._place.backend.is_native or (pool.current() and not self._pending):
+            upload.write(data)
+            return
+        view = memoryview(data)
+        if len(view) >= TUNING.piece_bytes and type(view.obj) is bytes:
+            self._hand_over()
+            upload.write(view)
+            return
+        for at in range(0, len(view), TUNING.request_bytes):
+            self._pending += view[at : at + TUNING.request_bytes]
+            if len(self._pending) >= TUNING.piece_bytes or upload.file or upload.in_place:
+                self._hand_over()
+
+    def _hand_over(self) -> None:
+        data, self._pending = self._pending, bytearray()
+        if data:
+            self._current_upload().write(data)
+
+    def check(self) -> None:
+        if self.failure is not None:
+            if isinstance(self.failure, Exception):
+                raise duplicate(self.failure) from self.failure
+            raise os_error(errno.EINTR, self._place.url, "an earlier write was interrupted") from self.failure
+        if self.is_inherited:
+            raise os_error(errno.EBADF, self._place.url, "this writer belongs to the parent process")
+        if self.closed:
+            raise ValueError("I/O operation on closed file")
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._generation != forks.generation and not self.in_place
+
+    def _step(self, action: Callable[..., _Result], *args: Any) -> _Result:
+        """After any failure, the writer stays failed: what it would publish has a hole."""
+        self.check()
+        try:
+            return action(*args)
+        except BaseException as error:
+            self.failure = error
+            self._discard()
+            raise
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data)
+        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        size = len(view)
+        self._step(self._write, view)
+        self._position += size
+        return size
+
+    def _write(self, view: memoryview) -> None:
+        if not view:
+            return
+        self._is_dirty = True
+        if self._codec:
+            self._compressor = self._compressor or compression.compressor(self._codec)
+            for at in range(0, len(view), TUNING.request_bytes):
+                self._send(self._compressor.compress(view[at : at + TUNING.request_bytes]))
+        else:
+            self._send(view)
+
+    def _end_frame(self) -> None:
+        # Each format lets streams follow one another, and even an empty file needs one.
+        if self._codec and (self._compressor or not (self._position or self._published)):
+            compressor, self._compressor = self._compressor or compression.compressor(self._codec), None
+            self._send(compressor.flush())
+
+    def _commit(self) -> Info:
+        self._hand_over()
+        return self._current_upload().commit()
+
+    def _publish(self) -> Info:
+        if self._is_dirty or self._published is None:
+            self._end_frame()
+            try:
+                self._published = self._place.backend.run(self._commit)
+            except FileExistsError as error:
+                if not self._creates_for_append:
+                    raise
+                reason = "another writer created the file first"
+                raise FileChangedError(errno.ESTALE, reason, self.name) from error
+            self._upload, self._is_dirty = None, False
+        return self._place.describe(self._published)
+
+    def commit(self) -> Info:
+        info = self._step(self._publish)
+        self.close()
+        return info
+
+    def sync(self) -> None:
+        upload, backend = self._upload, self._place.backend
+        if upload is not None and upload.in_place:
+            self._step(self._end_frame)
+            if upload.file and upload.file.seekable():
+                os.fsync(upload.file.fileno())
+            return
+        if not backend.is_native:  # refuse now what the next write could not do
+            check_request(self._place, WriteRequest(if_version=""))
+        self._step(self._publish)
+
+    @property
+    def published(self) -> Info | None:
+        return self._published and self._place.describe(self._published)
+
+    def _discard(self, *, wait: bool = True) -> None:
+        upload, self._upload, self._pending = self._upload, None, bytearray()
+        if upload is not None and not self.is_inherited:
+            upload.abort(wait=wait)
+
+    def close(self) -> None:
+        super().close()
+        self._discard()
+        _in_place.discard(self)
+        vars(self)["_finalize"] = int
+
+    def drop(self, *, wait: bool = True) -> None:
+        """Discards a file that its owner never closed, and says so."""
+        if self.closed:
+            return
+        is_news = self.failure is None and not self.is_inherited and not self.in_place
+        # A finalizer's worker may be sending the part that an abort waits for.
+        self._discard(wait=wait and pool.current() is None)
+        self.close()
+        if is_news:
+            # Not a ResourceWarning, which Python hides by default.
+            message = f"{self.name} was never closed, so what was written to it is discarded"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def _finalize(self) -> None:
+        if self._has_started:
+            self.drop()
+
+    def _file(self) -> io.FileIO | None:
+        return self._upload.file if self._upload and not self._codec else None
+
+    def writable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return self.claims_to_seek or ((file := self._file()) is not None and file.seekable())
+
+    def tell(self) -> int:
+        return file.tell() if (file := self._file()) and file.seekable() else self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = self._needs_file("seek").seek(offset, whence)
+        return self._position
+
+    def truncate(self, size: int | None = None) -> int:
+        return self._needs_file("truncate").truncate(size)
+
+    def fileno(self) -> int:
+        return self._needs_file("give a descriptor").fileno()
+
+    def _needs_file(self, action: str) -> io.FileIO:
+        if (file := self._file()) is None:
+            raise unsupported(self._place.url, f"an upload cannot {action}; try modfs.local_path(url, 'w')")
+        return file

@@ -1,0 +1,166 @@
+"""The file objects that writers hold. They publish on a clean close, and on nothing else."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import io
+import os
+import time
+import weakref
+from typing import Any, NoReturn
+
+from modfs._blocks.backend import Place
+from modfs._files.compression import named_codec
+from modfs._files.readers import Text, open_file, position_known, pread
+from modfs._files.sink import Finalized, Sink
+from modfs._model.errors import unsupported
+from modfs._model.info import Info
+from modfs._model.ops import WriteRequest
+from modfs._model.tuning import TUNING
+from modfs._store.upload import aborts
+
+_unfinished: weakref.WeakSet[Sink] = weakref.WeakSet()
+
+
+class _Publishing(Finalized):
+    _sink: Sink
+    closed: Any
+    flush: Any
+
+    @property
+    def info(self) -> Info | None:
+        """Describes what was published: None until ``close`` or ``sync``."""
+        return self._sink.published
+
+    def close(self) -> None:
+        sink = self._sink
+        if sink.closed:
+            return
+        try:
+            if not sink.is_inherited:
+                sink.check()
+                self.flush()
+                sink.commit()
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        """Closes the file and discards what was written since it was opened, or since ``sync``."""
+        self._sink.close()
+        vars(self)["_finalize"] = int
+
+    def sync(self) -> None:
+        """Publishes what is written so far. Later writes are appended to it."""
+        self.flush()
+        self._sink.sync()
+
+    def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
+        if kind is None or (self._sink.in_place and self._sink.failure is None):
+            self.close()
+        else:
+            self.abort()
+
+    def _finalize(self) -> None:
+        if sink := getattr(self, "_sink", None):
+            self.close() if sink.in_place else sink.drop()
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        raise TypeError("cannot pickle a file that is open for writing; pickle its URL instead")
+
+    def detach(self) -> NoReturn:
+        raise io.UnsupportedOperation("a modfs writer cannot be detached, since only its close() publishes")
+
+
+class Writer(_Publishing, io.BufferedWriter):
+    def write(self, data: Any) -> int:
+        sink = self._sink
+        if sink.failure is not None or sink.is_inherited:  # the buffer would take it without a word
+            sink.check()
+        return super().write(data)
+
+
+class TextWriter(_Publishing, io.TextIOWrapper):
+    def write(self, text: str) -> int:
+        sink = self._sink
+        if sink.failure is not None or sink.is_inherited:
+            sink.check()
+        return super().write(text)
+
+
+@atexit.register
+def _drop_unfinished() -> None:
+    """Runs while connections still work, and gives a stalled one only a moment."""
+    sinks = [sink for sink in list(_unfinished) if not (sink.closed or sink.in_place or sink.is_inherited)]
+    for sink in sinks:
+        with contextlib.suppress(RuntimeWarning):  # where warnings are errors
+            sink.drop(wait=False)
+    deadline = time.monotonic() + TUNING.exit_seconds
+    for task in aborts.copy():
+        if not task.is_lost:
+            task.wait(max(0, deadline - time.monotonic()))
+
+
+def open_writer(
+    place: Place, mode: str, buffering: int, text: Text | None, compression: str | None, request: WriteRequest
+) -> Any:
+    codec = named_codec(compression, place.url)
+    sink = Sink(place, request, mode, codec, decodes=bool(text or compression))
+    try:
+        with position_known(sink):
+            handle: Any = Writer(
+                sink, buffering if buffering > 1 else TUNING.writer_buffer_bytes if buffering else 1
+            )
+        handle._sink = sink
+        if text:
+            # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
+            sink.claims_to_seek, handle._finalize = True, int
+            handle = TextWriter(handle, *text, line_buffering=buffering == 1)
+            handle._sink, handle.mode, sink.claims_to_seek = sink, mode, False
+    except BaseException:
+        sink.close()
+        raise
+    _unfinished.add(sink)
+    return handle
+
+
+class _InPlace:
+    """What a '+' handle has of a writer's methods. Its changes are already in the file."""
+
+    flush: Any
+    close: Any
+    fileno: Any
+    _place: Place
+
+    @property
+    def info(self) -> Info:
+        return self._place.describe(self._place.backend.fresh_stat(self._place.path))
+
+    def sync(self) -> None:
+        self.flush()
+        os.fsync(self.fileno())
+
+    def abort(self) -> None:
+        self.close()
+
+
+class Updater(_InPlace, io.BufferedRandom):
+    def read_at(self, start: int, length: int | None) -> bytes:
+        self.flush()
+        return pread(self.raw, start, length)  # type: ignore[arg-type]
+
+
+class TextUpdater(_InPlace, io.TextIOWrapper):
+    pass
+
+
+def open_updater(place: Place, mode: str, buffering: int, text: Text | None) -> Any:
+    if not place.backend.is_native:
+        raise unsupported(place.url, "mode '+' works only on local files; try modfs.local_path")
+    raw = open_file(place, mode + "+", None)[0]
+    handle: Any = Updater(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
+    handle._place = place
+    if text:
+        handle = TextUpdater(handle, *text, line_buffering=buffering == 1)
+        handle._place, handle.mode = place, mode + "+"
+    return handle

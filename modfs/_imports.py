@@ -1,0 +1,36 @@
+"""Holds a fork back while another thread loads a part of modfs, a plugin or its SDK.
+
+The child would wait for ever on that import's lock. This module loads with the package, so it is tiny.
+"""
+
+import _thread
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+
+_PATIENCE_SECONDS = 10.0  # for an import that may itself be waiting for the thread that forks
+
+
+def _is_loading(frame: "FrameType | None") -> bool:
+    modules = set()
+    while frame is not None:
+        modules.add(str(frame.f_globals.get("__name__")).partition(".")[0])
+        if frame.f_code.co_name == "_find_and_load":
+            modules.add("an import")
+        frame = frame.f_back
+    return {"an import", "modfs"} <= modules
+
+
+def wait_for_imports() -> None:
+    deadline, me = time.monotonic() + _PATIENCE_SECONDS, _thread.get_ident()
+    while time.monotonic() < deadline:
+        if not any(_is_loading(top) for thread, top in sys._current_frames().items() if thread != me):
+            return
+        time.sleep(0.001)
+
+
+os.register_at_fork(before=wait_for_imports)

@@ -1,1 +1,0 @@
-"""What the core puts between a plugin's ops and the files that users hold."""

@@ -1,0 +1,274 @@
+"""The contract between the core and a plugin. ``modfs.plugin`` publishes these names."""
+
+from __future__ import annotations
+
+import abc
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from modfs._model.info import Info
+
+API_VERSION = 1
+
+Buffer = bytes | bytearray | memoryview
+_Result = TypeVar("_Result")
+_Reply_co = TypeVar("_Reply_co", covariant=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadRequest:
+    """Asks for ``length`` bytes at ``start``; fewer, or none, are right at the end of the file.
+
+    With a ``version``, either refuse another with FileChangedError or just report the version that
+    you read: the core compares them. ``timeout`` is how long this try may go without progress.
+    """
+
+    start: int
+    length: int
+    version: str | None = None
+    timeout: float = 30.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Download:
+    """The whole file's ``info``, and the ``body`` that was asked for, from the same version.
+
+    A body is bytes or an iterable of pieces. The core is done with a piece before it takes the next,
+    and calls the iterable's ``close`` if it has one.
+
+    ``whole`` says that the body is the entire file, whatever was asked: the core then spools it once.
+    ``span`` is the (start, stop) that the store confirmed. It may stop early, and it lets the core
+    resume a body that is cut instead of asking for all of it again.
+    """
+
+    info: Info
+    body: Buffer | Iterable[Buffer]
+    whole: bool = False
+    span: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListRequest:
+    """``prefix`` and ``limit`` are hints: only names that start so are wanted, and perhaps only so many.
+
+    So is ``names_only``: an Info then needs no more than ``name`` and ``is_dir``. ``token`` is the last
+    Page's ``next_token``.
+    """
+
+    prefix: str = ""
+    limit: int | None = None
+    names_only: bool = False
+    token: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    """One part of a listing. The core retries it alone, and asks for more while there is a token."""
+
+    entries: Sequence[Info]
+    next_token: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteRequest:
+    """The conditions hold at commit, and are set only where the Traits say that they are enforced.
+
+    ``exclusive`` fails with FileExistsError if there is a file. ``if_version`` fails with
+    FileChangedError if there is none, or one at another version.
+    """
+
+    exclusive: bool = False
+    if_version: str | None = None
+    content_type: str | None = None
+    content_encoding: str | None = None
+    metadata: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AppendRequest(WriteRequest):
+    """``base`` is the file to extend. With a native ``open``, it is None except after a ``sync``."""
+
+    base: Info | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyRequest:
+    """For a copy or a rename. ``source`` is what ``stat`` just returned: move that version or fail."""
+
+    source: Info
+    exclusive: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeleteRequest:
+    """``if_version`` asks for FileChangedError at another version, where the store can tell."""
+
+    if_version: str | None = None
+
+
+class Upload(abc.ABC):
+    """A file being written. Nobody sees any of it before ``commit``."""
+
+    #: An operating system file behind the upload, which gives the handle seek and fileno.
+    file: io.FileIO | None = None
+    #: True where bytes take effect as they are written, as in a pipe.
+    in_place: bool = False
+
+    @abc.abstractmethod
+    def write(self, data: memoryview) -> object:
+        """Takes all of the data, which is valid only during the call."""
+
+    @abc.abstractmethod
+    def commit(self) -> Info:
+        """Publishes the file. It is called again after a TransientError."""
+
+    @abc.abstractmethod
+    def abort(self) -> None:
+        """Discards everything. It also follows a failed write or commit."""
+
+
+class BufferedUpload(Upload):
+    """An Upload for a store that takes a file in one piece: ``put`` gets the bytes at commit."""
+
+    def __init__(self, put: Callable[[bytes], Info]) -> None:
+        self._put = put
+        self._buffer = io.BytesIO()
+
+    def write(self, data: memoryview) -> None:
+        self._buffer.write(data)
+
+    def commit(self) -> Info:
+        return self._put(self._buffer.getvalue())
+
+    def abort(self) -> None:
+        self._buffer.close()
+
+
+class Pending(Protocol[_Reply_co]):
+    """A request that has been sent. It ends with a ``result``, an error from that, or ``close``."""
+
+    def fileno(self) -> int:
+        """A descriptor that becomes readable when there is more of the reply."""
+
+    def result(self) -> _Reply_co | None:
+        """The reply, or None until more has come. After an error, the core turns to the plain ops."""
+
+    def close(self) -> object:
+        """Gives the request up."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What the slots cannot say."""
+
+    #: Every file has a version, which changes whenever its bytes do.
+    versions: bool = False
+    #: ``exclusive`` is enforced.
+    exclusive_create: bool = False
+    #: ``if_version`` is enforced on writes.
+    conditional_write: bool = False
+    #: Content type, content encoding and metadata are stored.
+    attributes: bool = False
+    #: A path's first segment is a bucket, which modfs never creates or deletes.
+    buckets: bool = False
+    #: Directories are real, yet a write creates the missing ones.
+    creates_parents: bool = False
+    #: Readers see the old file or the new one while a commit runs.
+    atomic_commit: bool = True
+    #: False for a store as fast as RAM, which then skips the caches.
+    cacheable: bool = True
+
+
+Listing = Iterable[Info] | Page
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ops:
+    """A store's operations. An empty slot is derived from the others, or is unsupported.
+
+    A path is all that follows ``scheme://``. Ops are called from many threads at once.
+    """
+
+    # Readable
+    stat: Callable[[str], Info] | None = None
+    read: Callable[[str, ReadRequest], Download] | None = None
+    # Complete
+    list: Callable[[str, ListRequest], Listing] | None = None
+    create: Callable[[str, WriteRequest], Upload] | None = None
+    delete: Callable[[str, DeleteRequest], object] | None = None
+    # Real directories
+    mkdir: Callable[[str], object] | None = None
+    rmdir: Callable[[str], object] | None = None
+    # Symbolic links
+    is_link: Callable[[str], bool] | None = None
+    real_path: Callable[[str], str] | None = None
+    # Fast paths
+    open: Callable[[str, str], tuple[io.FileIO, Info]] | None = None
+    walk: Callable[[str], Iterator[tuple[str, Sequence[str], Sequence[str]]]] | None = None
+    list_recursive: Callable[[str, ListRequest], Listing] | None = None
+    copy: Callable[[str, str, CopyRequest], object] | None = None
+    rename: Callable[[str, str, CopyRequest], object] | None = None
+    append: Callable[[str, AppendRequest], Upload] | None = None
+    delete_many: Callable[[Sequence[str]], Mapping[str, OSError]] | None = None
+    # Accepted, and never called: the pool overlaps the plain ops.
+    start_read: Callable[[str, ReadRequest], Pending[Download] | None] | None = None
+    start_commit: Callable[[Any], Pending[Info] | None] | None = None  # of an Upload from ``create``
+    warm_up: Callable[[str, int], object] | None = None
+    # Life cycle
+    close: Callable[[], object] | None = None
+    after_fork: Callable[[], object] | None = None
+
+    traits: Traits = field(default_factory=Traits)
+    #: Names the store behind the paths, such as its endpoint. The disk cache needs it.
+    store_id: str | None = None
+
+
+class Context(Protocol):
+    """What the core lends to a plugin."""
+
+    @property
+    def timeout(self) -> float:
+        """The seconds that a request may go without progress."""
+
+    def retry(self, attempt: Callable[[], _Result], /) -> _Result:
+        """Runs one step of a longer op, such as a part of an upload, under the core's retry policy."""
+
+    def submit(self, task: Callable[[], _Result], /) -> Future[_Result]:
+        """Runs a task on a worker thread."""
+
+    def record_request(self, description: str, /) -> None:
+        """Counts and logs one request. Without it, each call of an op counts as one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plugin:
+    """Binds a scheme to its Ops, or to ``connect(context, **options)``, which returns them.
+
+    The keyword arguments of ``connect`` are the scheme's options. It runs on first use, and again in a
+    forked child unless the Ops have ``after_fork``.
+    """
+
+    scheme: str
+    ops: Ops | Callable[..., Ops]
+    # Not API_VERSION: a plugin that says nothing was written for the first one.
+    api_version: int = 1
+
+
+for _public in (
+    AppendRequest,
+    BufferedUpload,
+    CopyRequest,
+    DeleteRequest,
+    Download,
+    ListRequest,
+    Ops,
+    Page,
+    Plugin,
+    ReadRequest,
+    Traits,
+    WriteRequest,
+):
+    _public.__module__ = "modfs.plugin"  # where pickles will look for it

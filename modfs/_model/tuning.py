@@ -1,0 +1,121 @@
+"""Every number that was chosen rather than given by a format or a protocol."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A name ends in its unit. Those with none are counts or ratios."""
+
+    # The pool
+    workers: int = 144  # also the limit on connections and on requests in flight
+    urgent_share: float = 1 / 9  # of the workers, kept from bulk jobs and guesses for callers who wait
+    descriptor_share: float = 0.5  # of the process's limit; under a low one there are fewer workers
+    worker_idle_seconds: float = 10.0  # then the thread ends
+    exit_seconds: float = 3.0  # for cancelling unfinished uploads, so that a stall cannot hold up exit
+
+    # HTTP
+    connection_idle_seconds: float = 15.0  # under the 20 s after which S3 hangs up
+    monitor_seconds: float = 0.1  # between looks for stalled and cancelled transfers
+    socket_buffer_bytes: int = 256 * KIB  # libcurl's; larger ones measured no faster
+    document_bytes: int = 64 * MIB  # the longest listing or other reply that is no file
+    error_bytes: int = 64 * KIB  # the most of an error's text that is kept
+    unranged_bytes: int = 8 * MIB  # a server that ignores Range may send this much into RAM
+    spool_bytes: int = 64 * GIB  # and this much into a temporary file
+
+    # Retries
+    first_pause_seconds: float = 0.05  # doubles with each failure
+    longest_pause_seconds: float = 5.0
+    unreachable_tries: int = 6  # an address that has never answered is more often wrong than down
+    restarts: int = 10  # of a read or a copy whose file keeps changing
+    first_patience_seconds: float = 4.0  # of silence before a read is sent again, on an unknown link
+    least_patience_seconds: float = 2.0  # and on one known to be quick
+    patience_factor: float = 4.0  # times the slowest recent reply
+    patience_growth: float = 8.0  # after each failure, since a second stall is less likely the connection's
+    straggler_seconds: float = 3.0  # before a slow body is judged
+    straggler_factor: float = 20.0  # how much slower than its peers it must be
+
+    # The link. The first two are only where the estimates start.
+    latency_seconds: float = 0.03
+    connection_bytes_per_second: float = 50 * MIB
+    unhindered_bytes_per_second: float = 32 * MIB  # a slower connection suggests that the link is the limit
+    parallel_gain: float = 8.0  # how many unhindered connections a link is taken to carry, until it shows
+    link_samples: int = 32  # recent requests that the estimates draw on
+    sample_bytes: int = 128 * KIB  # a shorter body says nothing about a rate
+    queue_seconds: float = 0.15  # how long a reader's own miss may wait behind guesses on a full link
+    headroom: float = 1.5  # over what fills the link, so that one which could carry more can show it
+    request_seconds: float = 0.08  # of a full request's body, so that its latency is a small part
+
+    # Requests for bytes
+    head_bytes: int = 256 * KIB  # fetched by open: most small files whole, for little more than a stat
+    head_share: float = 1 / 16  # of the budget, for the heads of all open files
+    first_read_bytes: int = MIB  # the same, for a caller who wants the whole file
+    least_request_bytes: int = 512 * KIB  # below this, a second request costs more than it saves
+    request_bytes: int = 4 * MIB  # the longest for the cache, and the disk tier's segment
+    direct_request_bytes: int = 8 * MIB  # for a read that is too large for the cache
+    requests_per_read: int = 16  # that a long miss is spread over
+    requests_per_call: int = 32  # at once, for one large read or one list of ranges
+    merge_gap_bytes: int = 128 * KIB  # between two ranges, it costs less than another request
+    single_request_bytes: int = 256 * MIB  # the largest that ends a chase after a changing file
+
+    # Memory
+    reader_buffer_bytes: int = 16 * KIB  # large for tiny reads, small for random ones
+    writer_buffer_bytes: int = 64 * KIB
+    piece_bytes: int = MIB  # that a copy or a writer hands on at a time
+    slab_bytes: int = 256 * KIB  # buffers from this size on are reused, which saves their page faults
+    spare_bytes: int = 32 * MIB  # of such buffers that a process keeps
+    entry_bytes: int = 2 * KIB  # the bookkeeping of one cached range, which bounds their number
+    metadata_entries: int = 16_384
+    cached_read_share: float = 0.5  # of the budget; a longer read would push out too much, and skips it
+
+    # Reading ahead in a stream
+    window_bytes: int = 64 * MIB  # fills 1 GiB/s at a cloud's latency
+    window_share: float = 0.25  # of the budget for all streams, so that guesses are read before eviction
+    guesses_in_flight: int = 64
+    streams_per_file: int = 16
+    stream_proof_bytes: int = 128 * KIB  # of progress, before a stream is believed
+    scan_proof_bytes: int = 512 * KIB  # from byte 0, which is past any header
+    growth: int = 4  # the window, as a multiple of the progress so far
+    growth_from_start: int = 16  # a read from byte 0 usually goes to the end
+    growth_of_scan: int = 64
+    kept_behind_bytes: int = 4 * MIB  # by a scan of a file that is larger than the budget
+    idle_stream_reports: int = 64  # by other streams, after which a silent one loses its share
+
+    # Random reads
+    lone_misses: int = 4  # in a huge file, before small reads stop taking whole blocks
+    promotion_misses: int = 3  # before the whole file is considered
+    promotion_share: float = 0.5  # of the budget, for files that are fetched whole
+    promotion_eagerness: float = 2.0  # the reader goes on working meanwhile, so half the cost is enough
+    row_group_disorder: int = 16  # how far out of step a Parquet reader's threads may be
+
+    # The disk tier
+    claim_seconds: float = 2.0  # with another process that holds a claim and delivers nothing
+    ledger_seconds: float = 1.0  # with one that holds the ledger
+    distrust_seconds: float = 10.0  # a stopped process holds many, so they are then ignored for this long
+    poll_seconds: float = 0.004
+    fill_after_eviction: float = 0.9  # so that one scan of the folder pays for many writes
+    prune_seconds: float = 1.0  # between a BlockCache's looks for stale files
+
+    # Many files
+    files_at_once: int = 64
+    files_ahead: int = 256  # small files may overtake a slow one, so that it leaves no connection idle
+    bytes_ahead: int = 64 * MIB  # that read_many holds of small files, and again of large ones
+    large_file_bytes: int = 4 * MIB  # has parallel requests, and their memory, of its own
+    large_files_at_once: int = 4
+    uncached_at_once: int = 8  # for local files, where threads add little
+    executor_tasks: int = 1024  # handed to a caller's executor at a time
+    listing_batch: int = 1000  # entries that a worker takes from a plugin's iterator
+    delete_batch: int = 1000  # the most that S3 takes
+
+    # Uploads
+    upload_bytes: int = 80 * MIB  # of parts in flight
+    upload_parts: int = 16
+    parts_per_doubling: int = 750  # from 8 MiB, 10,000 parts then hold 18 TiB
+    abort_seconds: float = 2.0  # that an abort waits for the store. The clean-up then goes on behind
+
+
+TUNING = Tuning()

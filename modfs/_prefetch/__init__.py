@@ -1,0 +1,1 @@
+"""What to fetch next. These policies have no I/O, threads or clock."""

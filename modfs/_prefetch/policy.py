@@ -1,0 +1,62 @@
+"""Puts one file's policies together."""
+
+from __future__ import annotations
+
+from modfs._blocks.guesses import Guess
+from modfs._blocks.ram import CachedFile
+from modfs._model.settings import Prefetch
+from modfs._model.tuning import TUNING
+from modfs._prefetch.parquet import ParquetAdvisor, Spending
+from modfs._prefetch.scattered import Scattered
+from modfs._prefetch.streams import NO_ADVICE, Advice, Shares, Streams
+from modfs._store.link import Link
+
+
+class Policy:
+    def __init__(self, file: CachedFile, step: int, prefetch: Prefetch, shares: Shares, link: Link) -> None:
+        self._file, self._step, self._prefetch, self._shares, self._link = file, step, prefetch, shares, link
+        self._streams, self._scattered = (
+            Streams(file, step, shares, link),
+            Scattered(file, step, shares, link),
+        )
+        self._parquet: ParquetAdvisor | None = None
+
+    def close(self) -> None:
+        """The file's last handle is gone."""
+        self._streams.close()
+        self._scattered.close()
+
+    def aligned(self, start: int, stop: int) -> range:
+        return range(max(0, start - start % self._step), min(self._file.size, stop + -stop % self._step))
+
+    def on_miss(self, start: int, stop: int, slack: int, has_cursor: bool) -> tuple[range, Advice]:
+        """Returns what to fetch now, and what later. ``slack`` is what a buffer will ask for next."""
+        if self._prefetch and not self._parquet:
+            self._parquet = ParquetAdvisor.from_cache(self._file.size, self._cached, self._spending)
+        advice, end = self.on_first_read(start, stop, has_cursor), min(self._file.size, stop + slack)
+        if advice.is_stream or self._parquet:
+            return self.aligned(start, end), advice
+        wanted = self.aligned(start, end) if self._scattered.wants_blocks(start, end) else range(start, end)
+        if self._prefetch is True:
+            advice = advice._replace(guesses=advice.guesses + self._scattered.missed())
+        return wanted, advice
+
+    def on_first_read(self, start: int, stop: int, has_cursor: bool) -> Advice:
+        if not self._prefetch or self._file.cached >= self._file.size <= TUNING.window_bytes:
+            return NO_ADVICE
+        if self._parquet and (guesses := self._parquet.advise(start, stop)) is not None:
+            spans = [(self.aligned(guess.start, guess.stop), guess.is_alive) for guess in guesses]
+            return Advice([Guess(span.start, span.stop, is_alive) for span, is_alive in spans])
+        return self._streams.advise(start, stop, has_cursor)
+
+    def _spending(self) -> Spending:
+        link = self._link
+        sure = min(TUNING.window_bytes, int(self._shares.budget * TUNING.window_share), link.allowance())
+        # A doubtful guess may take as long as the round trip that it would save.
+        return Spending(sure, min(sure, int(link.bandwidth * link.latency)))
+
+    def _cached(self, start: int, stop: int) -> bytes | None:
+        extents = self._file.ready(start, stop)
+        return (
+            extents and b"".join(e.data[max(0, start - e.start) : stop - e.start] for e in extents if e.data)
+        ) or None

@@ -1,0 +1,61 @@
+"""Decides how much to fetch for a reader who jumps about: from only its own bytes to the whole file."""
+
+from __future__ import annotations
+
+from modfs._blocks.guesses import Guess
+from modfs._blocks.ram import CachedFile
+from modfs._model.tuning import TUNING
+from modfs._prefetch.streams import Shares
+from modfs._store.link import Link
+
+
+class Scattered:
+    def __init__(self, file: CachedFile, step: int, shares: Shares, link: Link) -> None:
+        self._file, self._step, self._shares, self._link = file, step, shares, link
+        self._misses, self._miss_seconds = 0, 0.0
+        self._promotion: Guess | None = None
+        self._lone_misses, self._proof = 0, TUNING.lone_misses
+
+    def close(self) -> None:
+        self._promotion = None
+
+    def wants_blocks(self, start: int, stop: int) -> bool:
+        """Small, lone pieces of a file that is too large to keep are fetched without whole blocks."""
+        file, step = self._file, self._step
+        if file.size <= max(TUNING.window_bytes, self._shares.budget // 2) or stop - start > step // 2:
+            return True
+        block = start - start % step
+        nearby = [part for part in file.survey(block - step, block + 2 * step) if not isinstance(part, range)]
+        if not nearby:
+            self._lone_misses += 1
+            # Other handles could share a block's fetch.
+            return self._lone_misses <= self._proof or len(file.handles) > 1
+        if self._lone_misses and any(extent.stop - extent.start < step for extent in nearby):
+            self._lone_misses, self._proof = 0, 2 * self._proof  # a whole block would have saved a request
+        return True
+
+    def missed(self) -> list[Guess]:
+        """Notes a round trip, and returns the whole file once that is the better buy."""
+        self._misses += 1
+        self._miss_seconds += self._link.typical_latency() * (2 if self._misses == 1 else 1)  # opening too
+        promotion, file = self._promotion, self._file
+        if promotion is not None and promotion.start < promotion.stop:
+            return []
+        if promotion is not None:  # it is done, so more misses mean eviction
+            self._misses, self._miss_seconds, self._promotion = 0, 0.0, None
+        if not self._is_worth_it() or not self._shares.admit(file, file.size):
+            return []
+        self._promotion = Guess(0, file.size, self._is_still_worth_it)
+        return [self._promotion]
+
+    def _is_worth_it(self) -> bool:
+        rest = self._file.size - self._file.cached
+        if rest <= TUNING.first_read_bytes:
+            return rest > 0
+        has_paid = TUNING.promotion_eagerness * self._miss_seconds >= rest / self._link.bandwidth
+        return self._misses >= TUNING.promotion_misses and has_paid
+
+    def _is_still_worth_it(self) -> bool:
+        if self._promotion is not None and not self._is_worth_it():  # the link is slower than it looked
+            self._promotion = None
+        return self._promotion is not None

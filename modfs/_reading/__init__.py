@@ -1,1 +1,0 @@
-"""From a URL to a readable file."""

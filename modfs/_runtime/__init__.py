@@ -1,0 +1,1 @@
+"""What the process shares: the worker pool, fork handling, memory, counters and HTTP."""

@@ -1,0 +1,188 @@
+"""The client that HTTP plugins share, with the one GET that checks every reply."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import re
+import tempfile
+from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import IO
+
+from modfs._model.errors import FileChangedError, malformed
+from modfs._model.info import Info
+from modfs._model.ops import Buffer, Context, Download, ReadRequest
+from modfs._model.tuning import TUNING
+from modfs._runtime import pool, transport
+from modfs._runtime.placement import Destination, Received, destination
+from modfs._runtime.replies import Response
+from modfs._runtime.routes import UNSENDABLE, Origin, Route, find_route, split_url
+
+_HEADER_LINE = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+(?:: [^\r\n\0]*|;)")
+_CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,18})-(\d{1,18})/(\d{1,18}|\*)", re.ASCII)
+Describe = Callable[[Response, int | None], Info]
+
+
+@dataclass(slots=True)
+class Request:
+    """``timeout`` is how long it may go without progress. To change one, use ``dataclasses.replace``."""
+
+    method: str
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Buffer = b""
+    timeout: float | None = None
+    _read: Destination | None = None
+    _file: IO[bytes] | None = None
+
+
+class Client:
+    """A store's client overrides ``exchange`` to sign its requests, and ``error`` to explain refusals."""
+
+    def __init__(self, context: Context, *, ca_bundle: str | None = None, use_proxy: bool = True) -> None:
+        self.context, self._ca_bundle, self._use_proxy = context, ca_bundle, use_proxy
+        self._routes: dict[Origin, Route] = {}
+        self._answered: set[Origin] = set()
+
+    @pool.on_worker
+    def exchange(self, request: Request) -> Response:
+        """Sends the request once, as it is, and returns a reply of any status."""
+        origin, target = split_url(request.url)
+        lines = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers.items()]
+        if UNSENDABLE.search(target) or not all(map(_HEADER_LINE.fullmatch, lines)):
+            raise ValueError("a URL or a header holds a line break, or another character that HTTP forbids")
+        if request.method not in ("GET", "HEAD"):
+            lines.append("Expect:")  # or libcurl would spend a round trip on asking whether to send the body
+        if (route := self._routes.get(origin)) is None:
+            route = self._routes[origin] = find_route(origin, self._ca_bundle, self._use_proxy)
+        url = f"{'https' if origin.is_tls else 'http'}://{origin.authority}{target}"
+        sink, limits = self._receiver(request)
+        outcome, failure = transport.send(
+            route, request.method, url, [line.encode() for line in lines], request.body, sink, limits
+        )
+        status, body = outcome.status if outcome.status >= 200 else 0, outcome.body
+        self.context.record_request(
+            f"{request.method} {request.headers.get('Range', '-')} {status or 'no reply'} {url}"
+        )
+        if status:
+            self._answered.add(origin)
+        if failure and (not status or (status < 300 and request._read is None)):
+            vars(failure)["has_answered"] = origin in self._answered
+            raise failure
+        if not status:
+            raise malformed("something other than HTTP")
+        if status >= 300 and isinstance(sink, memoryview):
+            body = bytes(sink[: min(outcome.size, TUNING.error_bytes)])
+        return Response(status, outcome.headers, body, outcome.size, failure, outcome.waited)
+
+    def _receiver(self, request: Request) -> tuple[memoryview | IO[bytes] | None, transport.Limits]:
+        timeout, read = request.timeout or self.context.timeout, request._read
+        if read is None:
+            return None, transport.Limits(TUNING.document_bytes, timeout)
+        if request._file is not None:
+            request._file.seek(0)
+            request._file.truncate()
+            return request._file, transport.Limits(TUNING.spool_bytes, timeout)
+        length = read.request.length
+        if read.memory is not None and length >= TUNING.error_bytes:  # an error's text must fit too
+            return read.memory, transport.Limits(length, timeout, read.least_rate)
+        return None, transport.Limits(max(length, TUNING.unranged_bytes), timeout, read.least_rate)
+
+    def error(self, request: Request, response: Response) -> OSError:
+        """Says what a refusal means. The body is left out here, as it may quote a secret."""
+        return response.error()
+
+    def send(self, request: Request, *, accept: Container[int] = ()) -> Response:
+        """Raises for any status other than a success or those in ``accept``."""
+        response = self.exchange(request)
+        if response.status >= 300 and response.status not in accept:
+            raise self.error(request, response)
+        return response
+
+    def read(
+        self, url: str, request: ReadRequest, describe: Describe, headers: Mapping[str, str] | None = None
+    ) -> Download:
+        """Is a plugin's ``read`` op. ``describe`` makes the file's Info from a reply and the file's size."""
+        if (into := destination.get()) is None or into.request is not request:
+            into = Destination(request)
+        plain = Request("GET", url, headers or {}, b"", request.timeout, into)
+        wanted = f"bytes={request.start}-{request.start + request.length - 1}"
+        ranged = Request("GET", url, {**plain.headers, "Range": wanted}, b"", request.timeout, into)
+        response = self.send(ranged, accept=(416,))
+        if response.status == 416 and request.start:  # which seldom says the size or the version
+            first = self.read(url, ReadRequest(start=0, length=1, timeout=request.timeout), describe, headers)
+            if not first.whole and (first.info.size or 0) > request.start:
+                raise FileChangedError(errno.ESTALE, "the file changed size while it was being read")
+            return first if first.whole else Download(info=first.info, body=b"")
+        # Some servers send a range under the status 200.
+        if response.status == 206 or (response.status != 416 and "content-range" in response.headers):
+            start, stop, size = _checked_span(response, request, wanted)
+            if size is not None:
+                return Download(
+                    info=describe(response, size),
+                    body=_body(response, into, stop - start),
+                    span=(start, stop),
+                )
+        elif response.status != 416:
+            return self._whole(plain, response, describe)
+        # An empty file, or ranges that are no use without a size.
+        return self._whole(plain, _unranged(self.send(plain)), describe)
+
+    def _whole(self, plain: Request, response: Response, describe: Describe) -> Download:
+        into = plain._read
+        assert into is not None
+        request = into.request
+        if response.status not in (200, 203):
+            raise malformed(f"HTTP {response.status} in place of a file")
+        info = describe(response, response.length)
+        if isinstance(response._failure, transport.TooLongError):
+            return Download(info=info, body=self._spooled(plain, info, describe), whole=True)
+        if request.start == 0 and info.size and info.size <= request.length:
+            return Download(info=info, body=_body(response, into, info.size), span=(0, info.size))
+        return Download(info=info, body=_body(response, into, None), whole=info.size != 0)
+
+    def _spooled(self, plain: Request, info: Info, describe: Describe) -> Iterator[bytes]:
+        """Asks again, and only if the core wants it, for a file that is too large for RAM."""
+        with tempfile.TemporaryFile() as file:
+            response = _unranged(self.send(dataclasses.replace(plain, _file=file)))
+            if isinstance(response._failure, transport.TooLongError):
+                reason = f"the store serves no ranges, and the file is over {TUNING.spool_bytes} bytes"
+                raise OSError(errno.EFBIG, reason)
+            if response._failure:
+                raise response._failure
+            if (again := describe(response, response.length)) != dataclasses.replace(info, mtime=again.mtime):
+                raise FileChangedError(errno.ESTALE, "the file changed between two requests")
+            file.seek(0)
+            yield from iter(lambda: file.read(TUNING.piece_bytes), b"")
+
+    def close(self) -> None:
+        """Closes the idle connections. A later request makes new ones."""
+        routes, self._routes = set(self._routes.copy().values()), {}
+        pool.call(transport.close_idle, lambda route, _: route in routes)
+
+
+def _unranged(response: Response) -> Response:
+    if response.status == 206 or "content-range" in response.headers:
+        raise malformed("a range when asked for the whole file")
+    return response
+
+
+def _checked_span(response: Response, request: ReadRequest, wanted: str) -> tuple[int, int, int | None]:
+    if not (match := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))):
+        raise malformed("a range with no valid Content-Range")
+    start, stop, size = int(match[1]), int(match[2]) + 1, None if match[3] == "*" else int(match[3])
+    asked = min(request.start + request.length, stop if size is None else size)
+    if not request.start == start < stop <= asked or response.length not in (None, stop - start):
+        raise malformed(f"the Content-Range {start}-{stop - 1} when asked for {wanted}")
+    return start, stop, size
+
+
+def _body(response: Response, into: Destination, length: int | None) -> Received:
+    failure, size = response._failure, response._size
+    if length is not None and (size > length or isinstance(failure, transport.TooLongError)):
+        raise malformed("more bytes than its Content-Range")
+    if length is not None and size < length and not failure:
+        failure = ConnectionResetError(errno.ECONNRESET, "the server's reply ended before it was whole")
+    data = response.body if len(response.body) == size or into.memory is None else into.memory[:size]
+    return Received(data, failure, response._waited)

@@ -1,0 +1,95 @@
+"""An HTTP reply, and what its status means."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
+from xml.etree import ElementTree
+
+from modfs._model.errors import BusyError, FileChangedError, RefusedError, TransientError, malformed
+
+_YEAR_10000 = 253_402_300_800 - 86_400  # less a day, for any time zone
+
+
+@dataclass(slots=True)
+class Response:
+    """Header names are in lower case."""
+
+    status: int
+    headers: dict[str, str]
+    body: bytes
+    # For the checked GET, which may use a part of a body, and has it put in place:
+    _size: int = 0
+    _failure: OSError | None = None
+    _waited: float = 0.0
+
+    @property
+    def length(self) -> int | None:
+        text = "" if "transfer-encoding" in self.headers else self.headers.get("content-length", "")
+        if text and not re.fullmatch(r"[0-9]{1,18}", text):
+            raise malformed("a Content-Length that is no number")
+        return int(text) if text else None
+
+    @property
+    def mtime(self) -> float | None:
+        return _http_time(self.headers.get("last-modified"))
+
+    @property
+    def content_encoding(self) -> str | None:
+        value = self.headers.get("content-encoding")
+        return None if not value or value.lower() == "identity" else value
+
+    def xml(self) -> ElementTree.Element:
+        """Returns the root, with no namespaces on the tags."""
+        if b"<!DOCTYPE" in self.body:
+            raise malformed("a page or a DTD in place of the store's XML")
+        try:
+            return ElementTree.fromstring(re.sub(rb' xmlns="[^"]*"', b"", self.body.lstrip(), count=1))
+        except (ElementTree.ParseError, LookupError, ValueError):
+            raise malformed("broken XML") from None
+
+    def error(self, detail: str = "", status: int | None = None) -> OSError:
+        """The error that the status, or the one given in its place, stands for."""
+        status = status or self.status
+        reason = f"HTTP {status}" + (f": {' '.join(detail.split())[:400]}" if detail else "")
+        if status in (404, 410):
+            return FileNotFoundError(errno.ENOENT, f"No such file ({reason})")
+        if status in (401, 403, 407):
+            return PermissionError(errno.EACCES, f"Permission denied ({reason})")
+        if status == 412:
+            return FileChangedError(errno.ESTALE, f"the file is at another version (HTTP {status})")
+        if status in (408, 429) or (status >= 500 and status not in (501, 505, 507)):
+            kind = BusyError if status in (429, 503) else TransientError
+            return kind(errno.EIO, reason, retry_after=_retry_after(self.headers.get("retry-after", "")))
+        error = RefusedError({413: errno.EFBIG, 507: errno.ENOSPC}.get(status, errno.EIO), reason)
+        error.status = status
+        return error
+
+
+@functools.lru_cache(maxsize=256)
+def _http_time(text: str | None) -> float | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        if text and (parsed := parsedate_tz(text)) and 0 <= (moment := mktime_tz(parsed)) < _YEAR_10000:
+            return float(moment)
+    return None
+
+
+def _retry_after(text: str) -> float | None:
+    if text.isascii() and text.isdigit():
+        return float(text)
+    return moment - time.time() if (moment := _http_time(text)) else None
+
+
+@contextlib.contextmanager
+def expecting(what: str) -> Iterator[None]:
+    """Reports a document that lacks a field, or has a wrong one, as the server's fault."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, RecursionError):
+        raise malformed(f"a broken {what}") from None

@@ -1,0 +1,84 @@
+"""The way to an origin: its proxy, and the CAs to trust."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import ssl
+import urllib.request
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import certifi
+
+from modfs._runtime.curl import Trust
+
+UNSENDABLE = re.compile(r"[^\x21-\x7e]")
+_URL = re.compile(r"(https?://[^/?#]*)([^#]*)", re.IGNORECASE)
+
+
+class Origin(NamedTuple):
+    is_tls: bool
+    host: str
+    port: int
+    address: str  # the host and the port
+    authority: str  # the same, without a port that goes without saying
+
+
+class Route(NamedTuple):
+    """Requests with equal routes may share a connection."""
+
+    origin: Origin
+    proxy: str
+    no_proxy: str
+    trust: Trust | None
+
+
+@functools.lru_cache(maxsize=256)
+def _origin(start: str) -> Origin:
+    try:
+        parts = urlsplit(start)
+        host, port = (parts.hostname or "").encode("idna").decode(), parts.port
+    except ValueError:
+        host, port = "", None
+    if not host or UNSENDABLE.search(host):
+        # Not quoted: with a slash in a password, the "port" is the start of that password.
+        raise ValueError("malformed URL: it has no valid host and port; percent-encode any password")
+    is_tls, name = parts.scheme == "https", f"[{host}]" if ":" in host else host
+    usual = 443 if is_tls else 80
+    address = f"{name}:{port or usual}"
+    return Origin(is_tls, host, port or usual, address, address.removesuffix(f":{usual}"))
+
+
+def split_url(url: str) -> tuple[Origin, str]:
+    """Returns a URL's origin, and its path and query."""
+    if not (match := _URL.match(url)):
+        raise ValueError("an endpoint or a redirect must start with http:// or https://")
+    return _origin(match[1]), match[2] if match[2].startswith("/") else "/" + match[2]
+
+
+def _named(*variables: str) -> list[str]:
+    return [path for name in variables if (path := os.environ.get(name))]
+
+
+def _trust(ca_bundle: str | None) -> Trust:
+    bundles, folders = _named("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"), _named("SSL_CERT_DIR")
+    if not bundles and not folders:
+        system = ssl.get_default_verify_paths()
+        bundles, folders = [certifi.where(), *filter(None, [system.cafile])], [*filter(None, [system.capath])]
+    return Trust(
+        tuple(sorted({*bundles, *_named("AWS_CA_BUNDLE"), *filter(None, [ca_bundle])})), tuple(folders)
+    )
+
+
+def find_route(origin: Origin, ca_bundle: str | None, use_proxy: bool) -> Route:
+    """libcurl would read the variables itself, but not HTTP_PROXY, nor a port in NO_PROXY."""
+    proxies = urllib.request.getproxies_environment() if use_proxy else {}
+    proxy = proxies.get("https" if origin.is_tls else "http") or proxies.get("all", "")
+    if proxy and urllib.request.proxy_bypass_environment(origin.address, proxies):  # type: ignore[attr-defined]
+        proxy = ""
+    needs_trust = origin.is_tls or proxy.startswith("https:")
+    return Route(
+        origin, proxy, proxies.get("no", "") if proxy else "", _trust(ca_bundle) if needs_trust else None
+    )

@@ -1,0 +1,1 @@
+"""A plugin made whole: retries, version checks, the metadata cache and directories."""

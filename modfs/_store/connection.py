@@ -1,0 +1,121 @@
+"""One plugin under one set of options: its checked ops table, and the context that it is lent."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from modfs._model.errors import PluginError
+from modfs._model.ops import Ops, Plugin, Traits
+from modfs._model.urls import redact
+from modfs._runtime import forks, pool
+from modfs._runtime.counters import Counters
+from modfs._store.retry import Attempts
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger("modfs")
+
+SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id"))
+_NEEDS = {"mkdir": "rmdir", "rmdir": "mkdir", "list_recursive": "list", "delete_many": "delete"}
+_NEEDS |= {"append": "create", "is_link": "real_path", "real_path": "is_link", "start_commit": "create"}
+
+# A child keeps its parent's ops alive, as their finalizers could hang up the parent's connections.
+_inherited: list[Ops] = []
+
+
+def check_ops(scheme: str, ops: object) -> Ops:
+    def fault(text: str) -> PluginError:
+        return PluginError(f"the {scheme!r} plugin {text}")
+
+    if not isinstance(ops, Ops):
+        raise fault(f"gave a {type(ops).__name__} in place of an Ops table")
+    for slot in SLOTS:
+        op = getattr(ops, slot)
+        if op is None and slot in ("stat", "read"):
+            raise fault(f"lacks the required op {slot!r}")
+        if op is not None and not callable(op):
+            raise fault(f"has a {type(op).__name__} in place of the op {slot!r}")
+        if op is not None and slot in _NEEDS and getattr(ops, _NEEDS[slot]) is None:
+            raise fault(f"has the op {slot!r} but lacks {_NEEDS[slot]!r}")
+    if not isinstance(ops.traits, Traits):
+        raise fault(f"has a {type(ops.traits).__name__} in place of its Traits")
+    if ops.traits.conditional_write and not ops.traits.versions:
+        raise fault("declares conditional_write without versions")
+    return ops
+
+
+def check_options(plugin: Plugin, options: Mapping[str, Any]) -> None:
+    parameters = [] if isinstance(plugin.ops, Ops) else [*inspect.signature(plugin.ops).parameters.values()]
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
+        return
+    known = sorted(parameter.name for parameter in parameters[1:])
+    if unknown := sorted(set(options) - set(known)):
+        takes = ", ".join(known) or "no options"
+        raise ValueError(f"unknown option {unknown[0]!r} for {plugin.scheme}://, which takes {takes}")
+
+
+class Connection:
+    """Is also the plugin's Context."""
+
+    def __init__(self, plugin: Plugin, options: Mapping[str, Any], timeout: float, counters: Counters):
+        check_options(plugin, options)
+        self.scheme, self.timeout, self.counters = plugin.scheme, timeout, counters
+        self.records_requests = self.has_answered = False
+        self._plugin, self._options = plugin, options
+        self._ops = check_ops(self.scheme, plugin.ops) if isinstance(plugin.ops, Ops) else None
+        self._lock = threading.Lock()
+        forks.watch(self)
+
+    @property
+    def ops(self) -> Ops:
+        return self._ops or self._connect()
+
+    @pool.on_worker
+    def _connect(self) -> Ops:
+        with self._lock:
+            if self._ops is None:
+                source = self._plugin.ops
+                try:
+                    ops = source if isinstance(source, Ops) else source(self, **self._options)
+                except (OSError, ValueError, PluginError):
+                    raise
+                except Exception as error:
+                    raise PluginError(f"the {self.scheme!r} plugin failed to start: {error!r}") from error
+                self._ops = check_ops(self.scheme, ops)
+            return self._ops
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        if self._ops and self._ops.after_fork:
+            self._ops.after_fork()
+        elif self._ops and self._ops is not self._plugin.ops:
+            _inherited.append(self._ops)
+            self._ops = None
+
+    def close(self) -> None:
+        ops, self._ops = self._ops, None
+        if ops and ops.close:
+            ops.close() if ops.open else pool.call(ops.close)
+
+    def attempts(self) -> Attempts:
+        return Attempts(self)
+
+    def retry(self, attempt: Callable[[], _Result], /) -> _Result:
+        return self.attempts().run(attempt)
+
+    def submit(self, task: Callable[[], _Result], /) -> Future[_Result]:
+        return pool.submit_future(task)
+
+    def record_request(self, description: str, /) -> None:
+        self.records_requests = True
+        self.count_request(description)
+
+    def count_request(self, description: str) -> None:
+        self.counters.requests += 1
+        if _log.isEnabledFor(logging.DEBUG):
+            _log.debug("%s", redact(description))

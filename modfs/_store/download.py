@@ -1,0 +1,185 @@
+"""Turns the ``read`` op into downloads that resume, stay on one version and bring the right length."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from modfs._model.errors import FileChangedError, changed, os_error
+from modfs._model.info import Info
+from modfs._model.ops import Buffer, Download, ReadRequest
+from modfs._model.tuning import TUNING
+from modfs._runtime import pool
+from modfs._runtime.placement import Destination, Received, destination
+from modfs._store.driver import Driver
+from modfs._store.link import Link
+from modfs._store.retry import Attempts
+
+
+class Opened(NamedTuple):
+    """A first look: the bytes that were asked for, or the whole file where the store has no ranges."""
+
+    info: Info
+    data: bytes
+    spool: IO[bytes] | None = None
+
+
+class RangesIgnoredError(Exception):
+    """The store answered a range with the whole file, so the handle has to spool it."""
+
+
+def same_version(old: Info, new: Info) -> bool:
+    if (old.version, old.size, old.content_encoding) != (new.version, new.size, new.content_encoding):
+        return False
+    return old.version is not None or (old.mtime, old.metadata) == (new.mtime, new.metadata)
+
+
+class Downloader:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self.link = Link()
+
+    @pool.on_worker
+    def first(self, path: str, start: int, stop: int) -> Opened:
+        """Fetches a range of whichever version is there."""
+        attempts = self._driver.connection.attempts()
+        for _ in range(TUNING.restarts):
+            with contextlib.suppress(
+                FileChangedError, RangesIgnoredError
+            ):  # between a cut and its resumption
+                return attempts.run(lambda: self._first(path, start, stop, attempts))
+        raise changed(self._driver.prefix + path, "the file keeps changing while it is read")
+
+    def _first(self, path: str, start: int, stop: int, attempts: Attempts) -> Opened:
+        parts: list[bytes] = []
+        with self._ask(path, start, stop - start, None, None, attempts.failures) as download:
+            info = download.info
+            if info.is_dir:
+                raise os_error(errno.EISDIR, self._driver.prefix + path)
+            if download.whole:
+                return self._spool(path, download)
+            if info.size is None:
+                raise self._driver.fault("read", path, "gave a range with no size for the file")
+            stop = max(start, min(stop, info.size))
+            try:
+                parts.extend(
+                    map(bytes, self._body(path, download, self._length(path, download, start, stop)))
+                )
+            except OSError as error:
+                if not parts or not download.span or (info.version is None and info.mtime is None):
+                    raise
+                attempts.pause_or_raise(error)
+        if (reached := start + sum(map(len, parts))) < stop:
+            self.fill(
+                path, info, reached, rest := memoryview(bytearray(stop - reached)), bool(attempts.failures)
+            )
+            parts.append(bytes(rest))
+        return Opened(info, b"".join(parts))
+
+    @pool.on_worker
+    def fill(self, path: str, info: Info, start: int, target: memoryview, may_straggle: bool = False) -> None:
+        """Fetches a range of the version that ``info`` describes. After an error, trust none of it."""
+        attempts, done = self._driver.connection.attempts(), 0
+        while done < len(target):
+            before, at, download = done, start + done, None
+            try:
+                rest = target[done:]
+                with self._ask(path, at, len(rest), info, rest, attempts.failures, may_straggle) as download:
+                    if download.whole and (at, len(rest)) != (0, download.info.size):
+                        raise RangesIgnoredError
+                    if not same_version(info, download.info):
+                        reason = "the file changed while it was being read; open it again"
+                        raise changed(self._driver.prefix + path, reason)
+                    is_in_place = (
+                        isinstance(download.body, Received) and type(download.body.data) is memoryview
+                    )
+                    for piece in self._body(path, download, self._length(path, download, at, at + len(rest))):
+                        if not is_in_place:
+                            target[done : done + len(piece)] = piece
+                        done += len(piece)
+            except OSError as error:
+                if download is None or not download.span:  # nothing vouches for such bytes but their number
+                    done = before
+                if done > before:
+                    attempts.progressed()
+                may_straggle = True  # if the second connection is as slow, the link is
+                attempts.pause_or_raise(error)
+
+    @contextlib.contextmanager
+    def _ask(
+        self,
+        path: str,
+        start: int,
+        length: int,
+        info: Info | None,
+        memory: memoryview | None,
+        failures: int,
+        may_straggle: bool = False,
+    ) -> Iterator[Download]:
+        """Calls the op once, and tells the link how that went."""
+        driver, link, download = self._driver, self.link, None
+        # The first try is given up early, since a new connection usually cures a stall.
+        timeout = min(driver.connection.timeout, link.patience * TUNING.patience_growth ** min(failures, 9))
+        request = ReadRequest(
+            start=start, length=length, version=info.version if info else None, timeout=timeout
+        )
+        is_bulk, began = memory is not None and length >= TUNING.sample_bytes, time.monotonic()
+        busy = link.count_transfers(is_bulk, began)
+        token = destination.set(
+            Destination(request, memory, 0 if may_straggle or failures else link.least_rate)
+        )
+        try:
+            download = driver.expect("read", path, driver.once("read", path, path, request), Download)
+            driver.checked_info("read", path, download.info)
+            body = download.body
+            waited = body.waited if isinstance(body, Received) else time.monotonic() - began
+            link.replied(waited)
+            yield download
+        finally:
+            destination.reset(token)
+            busy = link.count_transfers(-is_bulk, now := time.monotonic()) - busy
+            if download is not None and (close := getattr(download.body, "close", None)):
+                close()
+        size = download.span[1] - start if download.span else min(length, (download.info.size or 0) - start)
+        link.received(size, now - began - waited, busy / max(now - began, 1e-6))
+
+    def _length(self, path: str, download: Download, start: int, stop: int) -> int:
+        span = download.span
+        if span is not None and not span[0] == start < span[1] <= stop:
+            raise self._driver.fault("read", path, f"gave the span {span} when asked for {(start, stop)}")
+        return (stop if span is None else span[1]) - start
+
+    def _body(self, path: str, download: Download, expected: int | None) -> Iterator[Buffer]:
+        driver, body, size = self._driver, download.body, 0
+        pieces = driver.guarded("read", path, iter, [body] if isinstance(body, Buffer) else body)
+        while (piece := driver.guarded("read", path, next, pieces, pieces)) is not pieces:
+            if not isinstance(piece, Buffer):
+                raise driver.fault("read", path, f"gave {type(piece).__name__} in place of bytes")
+            size += len(piece)
+            if expected is not None and size > expected:
+                raise driver.fault("read", path, f"gave more than the {expected} bytes that were due")
+            driver.connection.counters.bytes_fetched += len(piece)
+            yield piece
+            pool.check_cancelled()
+        if expected is not None and size != expected:
+            raise driver.fault("read", path, f"gave {size} bytes where {expected} were due")
+
+    def _spool(self, path: str, download: Download) -> Opened:
+        reason = f"the store serves no ranges, and the file is over {TUNING.spool_bytes} bytes"
+        too_large = os_error(errno.EFBIG, self._driver.prefix + path, reason)
+        if (download.info.size or 0) > TUNING.spool_bytes:
+            raise too_large
+        with contextlib.ExitStack() as on_failure:
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(TUNING.piece_bytes))
+            for piece in self._body(path, download, download.info.size):
+                if spool.tell() + len(piece) > TUNING.spool_bytes:
+                    raise too_large
+                spool.write(piece)
+            spool.flush()
+            on_failure.pop_all()
+        return Opened(dataclasses.replace(download.info, size=spool.tell()), b"", spool)

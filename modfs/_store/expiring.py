@@ -1,0 +1,136 @@
+"""An expiring LRU cache with one computation per key."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+import cachetools
+
+from modfs._model.errors import duplicate
+from modfs._runtime import forks
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
+
+
+class _Computation(Generic[_Value]):
+    def __init__(self) -> None:
+        self.running = threading.Lock()
+        self.running.acquire()
+        self.thread = threading.get_ident()
+        self.result: tuple[_Value] | None = None
+        self.error: Exception | None = None
+
+
+class ExpiringLRUCache(Generic[_Key, _Value]):
+    """An entry hits while its age is at most ``max_age`` seconds; 0 turns the cache off.
+
+    An insert restarts the age, and a hit changes only the LRU order. Safe across threads and forks.
+    """
+
+    __module__ = "modfs.cache"
+
+    def __init__(
+        self, max_age: float, max_entries: int | None = None, *, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        if not max_age >= 0:
+            raise ValueError(f"max_age must be 0 or more seconds, not {max_age!r}")
+        if max_entries is not None and max_entries < 1:
+            raise ValueError(f"max_entries must be 1 or more, or None for no limit, not {max_entries!r}")
+        self._max_age = max_age
+        self._max_entries = max_entries or math.inf
+        self._clock = clock
+        self._entries = self._new_entries()
+        self._lock = threading.Lock()
+        self._computing: dict[_Key, _Computation[_Value]] = {}
+        forks.watch(self)
+
+    def _new_entries(self) -> cachetools.TLRUCache[_Key, tuple[float, _Value]]:
+        return cachetools.TLRUCache(self._max_entries, lambda key, entry, now: entry[0], self._clock)
+
+    def _after_fork(self) -> None:
+        if self._lock.locked():  # another thread was half way through a change
+            self._entries = self._new_entries()
+        self._lock = threading.Lock()
+        self._computing = {}
+
+    def _store(self, key: _Key, value: _Value, born: float) -> None:
+        # cachetools expires an entry at its deadline, and ours still hits at exactly max_age.
+        self._entries[key] = (math.nextafter(born + self._max_age, math.inf), value)
+
+    def __len__(self) -> int:
+        with self._lock:
+            return len(self._entries)
+
+    def get(self, key: _Key, default: _Value | None = None) -> _Value | None:
+        with self._lock:
+            entry = self._entries.get(key)
+        return default if entry is None else entry[1]
+
+    def put(self, key: _Key, value: _Value) -> None:
+        if self._max_age:
+            with self._lock:
+                self._computing.pop(key, None)
+                self._store(key, value, self._clock())
+
+    def _peek(self, key: _Key) -> _Value | None:
+        """Takes no lock and changes nothing, so it is safe wherever a signal lands."""
+        try:
+            deadline, value = cachetools.Cache.__getitem__(self._entries, key)
+        except KeyError:
+            return None
+        return value if self._clock() < deadline else None
+
+    def get_or_compute(self, key: _Key, compute: Callable[[], _Value]) -> _Value:
+        """Callers who ask for one key at the same time share one ``compute()`` and its outcome.
+
+        A failure is not stored. The age counts from the start of the computation.
+        """
+        if not self._max_age:
+            return compute()
+        mine: _Computation[_Value] = _Computation()
+        born = 0.0
+        try:
+            while True:
+                with self._lock:
+                    if (entry := self._entries.get(key)) is not None:
+                        return entry[1]
+                    leader = self._computing.setdefault(key, mine)
+                if leader is mine:
+                    born = self._clock()
+                    mine.result = (compute(),)
+                    return mine.result[0]
+                if leader.thread == mine.thread:
+                    raise RuntimeError("a computation asked for its own key")
+                with leader.running:
+                    pass
+                if leader.error:
+                    raise duplicate(leader.error)
+                if leader.result:
+                    return leader.result[0]
+                # The leader was interrupted, so one of its waiters takes over.
+        except Exception as error:
+            mine.error = error
+            raise
+        finally:
+            with self._lock:
+                mine.running.release()
+                if self._computing.get(key) is mine:
+                    del self._computing[key]
+                    if mine.result:
+                        self._store(key, mine.result[0], born)
+
+    def delete(self, key: _Key) -> bool:
+        """Says whether the key was there. A computation in flight is not stored, nor joined again."""
+        with self._lock:
+            self._computing.pop(key, None)
+            return self._entries.pop(key, None) is not None
+
+    def clear(self) -> None:
+        with self._lock:
+            self._computing.clear()
+            self._entries = self._new_entries()

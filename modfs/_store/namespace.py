@@ -1,0 +1,300 @@
+"""Directories: the real ones of a file system, and the emulated ones of a flat store."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+from collections.abc import Callable, Iterator
+
+from modfs._model.errors import ABSENT, os_error
+from modfs._model.info import DIRECTORY, Info
+from modfs._model.urls import as_directory
+from modfs._store.driver import Driver, Entry
+
+
+class Namespace:
+    """A store with no listing, and so no directories. Its paths go to the plugin as they are."""
+
+    def __init__(self, driver: Driver, stat: Callable[[str], Info]) -> None:
+        self._driver, self._stat = driver, stat
+
+    def error(self, code: int, path: str, reason: str | None = None) -> OSError:
+        return os_error(code, self._driver.prefix + path, reason)
+
+    def stat(self, path: str) -> Info:
+        return self._stat(path)
+
+    def is_file(self, path: str) -> bool:
+        try:
+            return not self.stat(path).is_dir
+        except ABSENT:
+            return False
+
+    def is_dir(self, path: str) -> bool:
+        try:
+            return self.stat(path).is_dir
+        except ABSENT:
+            return False
+
+    def names_directory(self, path: str) -> bool:
+        """Says, without asking the store, whether the path can only name a directory."""
+        return False
+
+    def check_file_name(self, path: str, *, creating: bool = False) -> None:
+        if self.names_directory(path):
+            if not creating:
+                self.stat(path)
+            raise self.error(errno.EISDIR, path)
+
+    def explain_absence(self, path: str, error: FileNotFoundError) -> OSError:
+        """Returns what to raise when an op found no file at the path."""
+        return error
+
+    def is_protected(self, path: str) -> bool:
+        """Says whether the path is a root that must never be removed or moved."""
+        return False
+
+    def children(self, path: str, prefix: str = "", *, names_only: bool = False) -> Iterator[Entry]:
+        """Yields one level. With a prefix, a missing directory may just come out empty."""
+        yield from self._driver.entries("list", as_directory(path), prefix, names_only=names_only)
+
+    def descendants(
+        self, path: str, *, follow_links: bool = True, names_only: bool = False
+    ) -> Iterator[Entry]:
+        """Yields all levels. A flat store's directories appear only where they have a marker."""
+        yield from self.children(path)
+
+    def mkdir(self, path: str) -> None:
+        self._driver.require("mkdir", path)
+
+    def makedirs(self, path: str) -> None:
+        self.mkdir(path)
+
+    def rmdir(self, path: str) -> None:
+        self._driver.require("rmdir", path)
+
+
+class RealDirectories(Namespace):
+    def stat(self, path: str) -> Info:
+        info = self._stat(bare(path))
+        if path.endswith("/") and not info.is_dir:
+            raise self.error(errno.ENOTDIR, path)
+        return info
+
+    def names_directory(self, path: str) -> bool:
+        return path.endswith("/")
+
+    def is_protected(self, path: str) -> bool:
+        return not self.real_path(path).strip("/")
+
+    def is_link(self, path: str) -> bool:
+        return self._driver.has("is_link") and bool(self._driver.call("is_link", bare(path)))
+
+    def real_path(self, path: str) -> str:
+        return str(self._driver.call("real_path", path)) if self._driver.has("real_path") else bare(path)
+
+    def descendants(
+        self, path: str, *, follow_links: bool = True, names_only: bool = False
+    ) -> Iterator[Entry]:
+        root = as_directory(path)
+        if self._driver.has("list_recursive") and not self._driver.has("is_link"):
+            yield from self._driver.entries("list_recursive", root)
+            return
+        pending: list[tuple[str, tuple[str, ...]]] = [("", (self.real_path(root or "."),))]
+        while pending:
+            folder, ancestors = pending.pop()
+            # Whole, so that the caller may delete what it is given.
+            for name, info in list(self.children(root + folder, names_only=names_only)):
+                child = folder + name
+                if info.is_dir and self.is_link(root + child):
+                    if not follow_links:
+                        yield child.removesuffix("/"), Info()
+                        continue
+                    if (real := self.real_path(root + child)) not in ancestors:  # else it never ends
+                        pending.append((child, (*ancestors, real)))
+                elif info.is_dir:
+                    pending.append((child, (*ancestors, as_directory(ancestors[-1]) + name[:-1])))
+                yield child, info
+
+    def mkdir(self, path: str) -> None:
+        self._driver.call("mkdir", bare(path))
+
+    def makedirs(self, path: str) -> None:
+        try:
+            self._mkdir_unless_there(path)
+        except FileNotFoundError:
+            if not (parent := bare(path).rpartition("/")[0]):
+                raise
+            self.makedirs(parent)
+            self._mkdir_unless_there(path)
+
+    def _mkdir_unless_there(self, path: str) -> None:
+        try:
+            self.mkdir(path)
+        except OSError as error:
+            # A read-only or forbidden parent may be reported in place of "exists".
+            if isinstance(error, ABSENT) or not self.is_dir(path):
+                raise
+
+    def rmdir(self, path: str) -> None:
+        self._driver.call("rmdir", bare(path))
+
+
+class FlatDirectories(Namespace):
+    """A directory exists while a key or its ``dir/`` marker lies under it."""
+
+    def __init__(
+        self,
+        driver: Driver,
+        stat: Callable[[str], Info],
+        put_marker: Callable[[str], object],
+        delete: Callable[[str], object],
+    ) -> None:
+        super().__init__(driver, stat)
+        self._put_marker, self._delete = put_marker, delete
+        self._buckets = driver.connection.ops.traits.buckets
+
+    def _is_root(self, path: str) -> bool:
+        return "/" not in path.removesuffix("/") if self._buckets else not path
+
+    def names_directory(self, path: str) -> bool:
+        return path.endswith("/") or self._is_root(path)
+
+    def _has_directory(self, path: str) -> bool:
+        """Raises FileNotFoundError only for a missing bucket."""
+        first = next(self._driver.entries("list", as_directory(path), limit=1), None)
+        return first is not None or self._is_root(path)
+
+    def stat(self, path: str) -> Info:
+        if self.names_directory(path):
+            if not self._has_directory(path):
+                raise self.error(errno.ENOENT, path)
+            return DIRECTORY
+        try:
+            return self._stat(path)
+        except FileNotFoundError:
+            # The store has said that there is no such file, and many who may read may not list.
+            with contextlib.suppress(PermissionError):
+                if self._has_directory(path):
+                    return DIRECTORY
+            raise
+
+    def is_file(self, path: str) -> bool:
+        try:
+            return not self.names_directory(path) and not self._stat(path).is_dir
+        except FileNotFoundError:
+            return False
+
+    def is_dir(self, path: str) -> bool:
+        try:
+            return not self.is_file(path) and self._has_directory(path)
+        except FileNotFoundError:
+            return False
+
+    def explain_absence(self, path: str, error: FileNotFoundError) -> OSError:
+        try:
+            return self.error(errno.EISDIR, path) if self._has_directory(path) else error
+        except FileNotFoundError as no_bucket:
+            return self.error(errno.ENOENT, path, no_bucket.strerror)
+        except PermissionError:
+            return error
+
+    def is_protected(self, path: str) -> bool:
+        return self._buckets and self._is_root(path)
+
+    def _not_a_directory(self, path: str) -> OSError:
+        return self.error(errno.ENOTDIR if self.is_file(path.removesuffix("/")) else errno.ENOENT, path)
+
+    def _or_missing(self, path: str, entries: Iterator[Entry]) -> Iterator[Entry]:
+        found = self._is_root(path)
+        for entry in entries:
+            found = True
+            if entry[0]:
+                yield entry
+        if not found:
+            raise self._not_a_directory(path)
+
+    def children(self, path: str, prefix: str = "", *, names_only: bool = False) -> Iterator[Entry]:
+        entries = _rolled_up(self._driver.entries("list", as_directory(path), prefix))
+        return entries if prefix else self._or_missing(path, entries)
+
+    def descendants(
+        self, path: str, *, follow_links: bool = True, names_only: bool = False
+    ) -> Iterator[Entry]:
+        return self._or_missing(path, self.keys_under(as_directory(path)))
+
+    def keys_under(self, directory: str) -> Iterator[Entry]:
+        if self._driver.has("list_recursive"):
+            yield from self._driver.entries("list_recursive", directory)
+            return
+        pending = [""]
+        while pending:
+            folder = pending.pop()
+            for name, info in _rolled_up(self._driver.entries("list", directory + folder)):
+                if info.is_dir:
+                    pending.append(folder + name)
+                else:
+                    yield folder + name, info if name else DIRECTORY
+
+    def _is_taken(self, path: str) -> Info | None:
+        """Whoever may write under a prefix but not look at it can still make a directory there."""
+        try:
+            return self.stat(path.removesuffix("/"))
+        except PermissionError:
+            return None
+        except FileNotFoundError:
+            if self._is_root(path):
+                raise
+            return None
+
+    def mkdir(self, path: str) -> None:
+        self._driver.require("create", path)
+        if self._is_root(path) and self.stat(path) or self._is_taken(path):  # noqa: RUF021
+            raise self.error(errno.EEXIST, path)
+        self._put_marker(as_directory(path))
+
+    def makedirs(self, path: str) -> None:
+        self._driver.require("create", path)
+        if taken := self._is_taken(path):
+            if not taken.is_dir and not (path.endswith("/") and self._has_directory(path)):
+                raise self.error(errno.EEXIST, path)
+            return
+        if self._is_root(path):
+            return
+        # Missing parents get markers too, so that they outlive their child as real ones would.
+        parents: list[str] = []
+        parent = path.removesuffix("/").rpartition("/")[0]
+        with contextlib.suppress(PermissionError):
+            while parent and not self._is_root(parent) and not self._has_directory(parent + "/"):
+                parents.append(parent + "/")
+                parent = parent.rpartition("/")[0]
+        self._put_marker(as_directory(path))
+        with contextlib.suppress(PermissionError):
+            for marker in parents:
+                self._put_marker(marker)
+
+    def rmdir(self, path: str) -> None:
+        self._driver.require("delete", path)
+        if self._is_root(path):
+            raise self.error(errno.EPERM, path, "modfs never removes a bucket or a store's root")
+        directory = as_directory(path)
+        if next(self._or_missing(path, self._driver.entries("list", directory, limit=2)), None):
+            raise self.error(errno.ENOTEMPTY, path)
+        self._delete(directory)
+
+
+def bare(path: str) -> str:
+    """Drops the trailing slashes of a real path, but not the root's."""
+    return path.rstrip("/") or path[:1]
+
+
+def _rolled_up(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """Lets a simple plugin list every key under a directory, and makes one level of that."""
+    seen: set[str] = set()
+    for entry in entries:
+        folder, slash, _ = entry[0].partition("/")
+        if not slash:
+            yield entry
+        elif folder not in seen:
+            seen.add(folder)
+            yield folder + "/", DIRECTORY

@@ -1,0 +1,85 @@
+"""A plugin's Upload as the core uses it: on a worker, one call at a time, and with its errors labelled."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import logging
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from modfs._model.errors import FileChangedError, os_error
+from modfs._model.info import Info
+from modfs._model.ops import Buffer, Upload, WriteRequest
+from modfs._model.tuning import TUNING
+from modfs._model.urls import redact
+from modfs._runtime import pool
+from modfs._store.driver import Driver
+
+_Result = TypeVar("_Result")
+_log = logging.getLogger("modfs")
+aborts: set[pool.Task[None]] = set()  # those under way, which exit waits for
+
+
+class CheckedUpload:
+    def __init__(
+        self, driver: Driver, op: str, path: str, request: WriteRequest, forget: Callable[[str], object]
+    ) -> None:
+        self._driver, self._path, self._forget = driver, path, forget
+        self._upload = driver.expect(op, path, driver.call(op, path, request), Upload)  # type: ignore[type-abstract]
+        self.file, self.in_place = self._upload.file, self._upload.in_place
+        self._turn = threading.RLock()  # an interrupted caller's abort must wait for the step that it left
+        self._is_busy = False
+
+    def write(self, data: Buffer) -> None:
+        """A worker may go on reading the data after an interruption, so its memory must be its own."""
+        self._driver.run(self._write, memoryview(data))
+
+    def _write(self, data: memoryview) -> None:
+        self._in_turn(self._upload.write, data)
+
+    def _in_turn(self, step: Callable[..., _Result], *args: object) -> _Result:
+        with self._turn:
+            pool.check_cancelled()
+            self._is_busy = True
+            try:
+                return self._driver.guarded("create", self._path, step, *args)
+            finally:
+                self._is_busy = False
+
+    def commit(self) -> Info:
+        return self._driver.run(self._commit)
+
+    def _commit(self) -> Info:
+        driver, path, attempts = self._driver, self._path, self._driver.connection.attempts()
+        try:
+            info = attempts.run(lambda: self._in_turn(self._upload.commit))
+        except (FileExistsError, FileChangedError) as conflict:
+            if not attempts.failures:
+                raise
+            reason = "a commit got no reply and its repeat met a conflict, so it may have succeeded"
+            raise os_error(errno.EIO, driver.prefix + path, reason) from conflict
+        finally:
+            self._forget(path)  # even after a failure, which may have taken effect
+        driver.count("commit", path)
+        return driver.checked_info("create", path, info)
+
+    def abort(self, *, wait: bool = True) -> None:
+        """Waits only briefly, and not at all after an interruption. The clean-up goes on behind."""
+        if self._driver.is_local:
+            self._abort()
+            return
+        task = pool.post(self._abort)
+        aborts.add(task)
+        task.when_done(functools.partial(aborts.discard, task))
+        if wait and not self._is_busy:
+            task.wait(TUNING.abort_seconds)
+
+    def _abort(self) -> None:
+        try:
+            with self._turn:
+                self._upload.abort()
+        except Exception as error:  # it must not hide the error that led here
+            url = redact(self._driver.prefix + self._path)
+            _log.warning("could not clean up the aborted write of %s: %s", url, error)

@@ -1,1 +1,0 @@
-"""From a writable file to a published one."""

@@ -1,0 +1,28 @@
+"""All that the author of a plugin imports."""
+
+from modfs._model.errors import FileChangedError, PluginError, TransientError
+from modfs._model.info import Info
+from modfs._model.ops import (
+    API_VERSION,
+    AppendRequest,
+    BufferedUpload,
+    Context,
+    CopyRequest,
+    DeleteRequest,
+    Download,
+    ListRequest,
+    Ops,
+    Page,
+    Pending,
+    Plugin,
+    ReadRequest,
+    Traits,
+    Upload,
+    WriteRequest,
+)
+
+__all__ = [
+    "API_VERSION", "AppendRequest", "BufferedUpload", "Context", "CopyRequest", "DeleteRequest", "Download",
+    "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Pending", "Plugin", "PluginError",
+    "ReadRequest", "Traits", "TransientError", "Upload", "WriteRequest",
+]  # fmt: skip

@@ -1,0 +1,12 @@
+"""For a plugin whose store speaks HTTP."""
+
+from modfs._model.errors import BusyError, RefusedError, malformed
+from modfs._runtime.http import Client, Request
+from modfs._runtime.replies import Response, expecting
+from modfs._runtime.routes import split_url
+from modfs._store.parts import PartUpload, publish_once
+
+__all__ = [
+    "BusyError", "Client", "PartUpload", "RefusedError", "Request", "Response", "expecting", "malformed",
+    "publish_once", "split_url",
+]  # fmt: skip
