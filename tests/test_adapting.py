@@ -88,7 +88,7 @@ def test_a_window_grows_with_progress_up_to_what_the_link_can_bring():
 
     assert window("in the region", 64 * KIB) == 0
     assert MIB < window("in the region", 256 * KIB) < 8 * MIB
-    assert 56 * MIB < window("in the region", 8 * MIB) <= 64 * MIB
+    assert 64 * MIB < window("in the region", 8 * MIB) <= 96 * MIB
     assert MIB < window("narrow", 8 * MIB) < 6 * MIB
 
 
@@ -98,7 +98,7 @@ def test_streams_share_the_budget_and_a_closed_one_gives_its_share_back():
     for other in others:
         window_after(other, 128 * KIB)
     crowded = policy_for(1 << 30, link, shares)
-    assert window_after(crowded, MIB) <= 16 * MIB
+    assert window_after(crowded, MIB) <= 24 * MIB
     for other in (*others, crowded):
         other.close()
     assert window_after(policy_for(1 << 30, link, shares), MIB) > 32 * MIB
@@ -121,4 +121,4 @@ def test_a_random_reader_gets_the_whole_file_sooner_where_round_trips_cost_more(
         misses_before_the_whole_file(100 * MIB, link_after(30, *NETWORKS[network]))
         for network in ("in the region", "next door", "narrow")
     ]
-    assert counts[0] < 6 < 50 < min(counts[1:])
+    assert counts[0] < 6 < 30 < min(counts[1:])

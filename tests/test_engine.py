@@ -47,9 +47,10 @@ def test_a_child_forked_during_the_first_use_of_a_scheme_can_use_it(s3, nth_impo
             if event == "exec" and args[0].co_name == "<module>" and next(imports) == int(sys.argv[2]):
                 is_loading.set()
                 is_forking.wait()
+            elif event == "os.fork":
+                is_forking.set()
 
         sys.addaudithook(linger)
-        os.register_at_fork(before=is_forking.set)
         threading.Thread(target=lambda: modfs.read_bytes(sys.argv[1])).start()
         is_loading.wait()
         if not (child := os.fork()):

@@ -184,7 +184,7 @@ def test_a_slow_consumer_holds_prefetch_back_and_waste_is_counted(gs):
         for _ in range(16):
             file.read(128 * KIB)
         settle(fs)
-        assert 3 * MIB < gs.fetched <= 6.5 * MIB
+        assert 3 * MIB < gs.fetched <= 8 * MIB
     fs.invalidate()
     assert fs.stats()["wasted_prefetch_bytes"] == gs.fetched - 2 * MIB
 

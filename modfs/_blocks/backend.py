@@ -22,6 +22,7 @@ class Backend(Store):
     ) -> None:
         super().__init__(connection, prefix, settings)
         self.ram, self.guesses = ram, GuessQueue(ram, self.link)
+        self.uses_ram = self.is_cached and ram.budget >= ram.block_size
         self.disk = disk if connection.ops.store_id is not None and self.traits.cacheable else None
 
     def _drop(self, path: str) -> None:

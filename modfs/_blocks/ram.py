@@ -125,27 +125,35 @@ class RamTier:
 
     # Files
 
-    def attach(self, key: Hashable, version: Hashable, size: int, handle: object) -> CachedFile:
-        """Returns the file's entry, to be released. Another version's extents are dropped."""
+    def entry(self, key: Hashable, version: Hashable, size: int) -> CachedFile:
+        """Another version's extents are dropped."""
         file = self.files.get(key) or self.files.setdefault(key, CachedFile(key, version, size))
         if file.version != version or file.size != size:
             old, file = file, CachedFile(key, version, size)
             self.files[key] = file
-            self.release(old, handle)
+            self._tidy_soon(old)
+        return file
+
+    def attach(self, key: Hashable, version: Hashable, size: int, handle: object) -> CachedFile:
+        """Returns the file's entry, to be released."""
+        file = self.entry(key, version, size)
         for handles in (file.handles, self.handles):
             handles.add(weakref.ref(handle, handles.discard))
         return file
 
     def release(self, file: CachedFile, handle: object) -> None:
-        """A finalizer may call this in a thread that holds the lock, so it never waits for that."""
         file.handles.discard(reference := weakref.ref(handle))
         self.handles.discard(reference)
         if self._is_orphan(file) or (not file.handles and not file.extents):
-            self._released.append(file)
-            if pool.current() is None or self._lock.locked():
-                pool.post(self.tidy)
-            else:
-                self.tidy()
+            self._tidy_soon(file)
+
+    def _tidy_soon(self, file: CachedFile) -> None:
+        """A finalizer may call this in a thread that holds the lock, so it never waits for that."""
+        self._released.append(file)
+        if pool.current() is None or self._lock.locked():
+            pool.post(self.tidy)
+        else:
+            self.tidy()
 
     def _is_orphan(self, file: CachedFile) -> bool:
         """No later handle could trust, or find, its extents."""
@@ -211,7 +219,6 @@ class RamTier:
             self._drop([extent])
             return False
         self.used += size
-        self.in_flight.add(extent)
         return True
 
     def claim(
@@ -243,7 +250,9 @@ class RamTier:
                     continue
                 for start in part[::longest]:
                     extent = Extent(file, start, min(start + longest, part.stop), is_guess)
-                    if (keep and self._reserve(extent)) or not is_guess:
+                    if keep and self._reserve(extent):
+                        self.in_flight.add(extent)
+                    if extent.is_listed or not is_guess:
                         self.counters.misses += self.blocks(start, extent.stop) * (not is_guess)
                         new.append(extent)
                         extents.append(extent)
@@ -269,12 +278,17 @@ class RamTier:
 
     def seed(self, file: CachedFile, start: int, data: bytes) -> None:
         """Keeps bytes that came with the file's metadata."""
-        new: list[Extent] = []
-        self.claim(file, range(start, start + len(data)), max(1, len(data)), new.extend, is_guess=True)
-        for extent in new:
-            extent.is_guess = False
-            self.counters.misses += self.blocks(extent.start, extent.stop)
-            self.land(extent, data[extent.start - start : extent.stop - start])
+        stop = start + len(data)
+        with self._lock:
+            gaps = file.survey(start, stop) if file.extents else [range(start, stop)]
+            for gap in [gap for gap in gaps if isinstance(gap, range) and gap]:
+                if self._reserve(extent := Extent(file, gap.start, gap.stop, False)):
+                    extent.data, self._lru[extent] = (
+                        memoryview(data[gap.start - start : gap.stop - start]),
+                        None,
+                    )
+                    self.counters.misses += self.blocks(gap.start, gap.stop)
+            self._forget_if_unused(file)
 
     def fetch_with(self, fill: Fill, tasks: list[Task[None]]) -> Callable[[list[Extent]], None]:
         """A ``prepare`` that makes one task for each extent, for the caller to start."""

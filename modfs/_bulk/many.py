@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from modfs._blocks.backend import Place
-from modfs._files.ranges import read_bytes
+from modfs._files.ranges import bytes_or_file, read_bytes
 from modfs._files.remote import RemoteFile
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping
@@ -15,7 +15,7 @@ from modfs._runtime import mapping
 def read_many(places: Iterator[Place]) -> Iterator[bytes]:
     large: dict[object, int] = {}  # the sizes of large files that have been read and not yet consumed
     failure: list[Exception] = []  # the iterator's, which waits for its turn like any other
-    typical_size = float(TUNING.first_read_bytes)
+    typical_size, latency = float(TUNING.first_read_bytes), TUNING.latency_seconds
 
     def until_failure() -> Iterator[Place]:
         try:
@@ -25,9 +25,13 @@ def read_many(places: Iterator[Place]) -> Iterator[bytes]:
 
     def read(place: Place) -> tuple[bytes | RemoteFile | Place, object]:
         """Reads a file whole, or only opens it if it is large and there is no room."""
+        nonlocal latency
         if not place.backend.is_cached:
             return place, None
-        file, token = RemoteFile.open(place, first=(0, TUNING.first_read_bytes)), object()
+        latency = place.backend.link.latency
+        if isinstance(file := bytes_or_file(place), bytes):
+            return file, None
+        token = object()
         if file.size_hint() > TUNING.first_read_bytes:
             large[token] = file.size_hint()
             if sum(large.values()) > TUNING.bytes_ahead:
@@ -36,10 +40,12 @@ def read_many(places: Iterator[Place]) -> Iterator[bytes]:
         with file:
             return file.readall(), token
 
-    def files_ahead() -> int:
-        return min(TUNING.files_ahead, int(TUNING.bytes_ahead / typical_size))
+    def limits() -> tuple[int, int]:
+        """More requests than a round trip has the CPU for would only cost connections."""
+        ahead = min(TUNING.files_ahead, int(TUNING.bytes_ahead / typical_size))
+        return max(TUNING.least_files_at_once, int(latency / TUNING.file_cpu_seconds)), ahead
 
-    with contextlib.closing(mapping.in_order(read, until_failure(), files_ahead)) as results:
+    with contextlib.closing(mapping.in_order(read, until_failure(), limits)) as results:
         for result, token in results:
             large.pop(token, None)
             if isinstance(result, Place):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 
 from modfs._blocks.backend import Place
 from modfs._blocks.guesses import Guess
@@ -20,6 +20,13 @@ from modfs._runtime import pool
 _shares: weakref.WeakKeyDictionary[RamTier, Shares] = weakref.WeakKeyDictionary()
 
 
+def identity(place: Place, info: Info) -> tuple[Hashable, Hashable, int]:
+    """The key, the version and the size under which the RAM tier keeps a file."""
+    if info.version is None:  # nothing shows that another handle sees the same bytes
+        return object(), None, info.size or 0
+    return tuple(place), (info.version, info.content_encoding), info.size or 0
+
+
 class CachedSnapshot(Snapshot):
     """A hit takes no lock and no worker. A miss goes to a worker, which returns the extents."""
 
@@ -27,10 +34,7 @@ class CachedSnapshot(Snapshot):
         super().__init__(place, info, fill)
         self._ram, self._counters = place.backend.ram, place.backend.counters
         self._is_guessing, self._last_block = True, -1
-        # With no version, nothing shows that another handle sees the same bytes.
-        key = tuple(place) if info.version is not None else object()
-        version = None if info.version is None else (info.version, info.content_encoding)
-        self._file = self._ram.attach(key, version, self.size, self)
+        self._file = self._ram.attach(*identity(place, info), self)
 
     @property
     def _policy(self) -> Policy:
@@ -138,7 +142,7 @@ class CachedSnapshot(Snapshot):
         ram, file, link = self._ram, self._file, self.place.backend.link
         ahead = kept = start
         while start < self.size:
-            window = min(TUNING.window_bytes, int(ram.budget * TUNING.window_share), 2 * link.allowance())
+            window = min(int(ram.budget * TUNING.window_share), link.window())
             upto = min(self.size, start + window - (start + window) % min(link.request_bytes(), window or 1))
             advice = Advice([Guess(ahead, upto, file.handles.__len__)] if upto > ahead else [])
             if self.size > ram.budget:

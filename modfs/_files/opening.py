@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 
 from modfs._blocks.backend import Place
 from modfs._blocks.ram import Fill
-from modfs._files.cached import CachedSnapshot
+from modfs._files.cached import CachedSnapshot, identity
 from modfs._files.snapshot import Snapshot, SpooledSnapshot
 from modfs._model.info import Info
 from modfs._runtime import pool
@@ -27,7 +26,7 @@ def snapshot_of(place: Place, info: Info, head: tuple[int, bytes] = (0, b"")) ->
         entry = backend.disk.entry(_disk_identity(place), info.version, info.size or 0, fill)
         entry.keep(*head)
         fill = entry.fill
-    if backend.is_cached and backend.ram.budget >= backend.ram.block_size:
+    if backend.uses_ram:
         snapshot: Snapshot = CachedSnapshot(place, info, fill)
     else:
         snapshot = Snapshot(place, info, fill)
@@ -45,40 +44,53 @@ def take_snapshot(place: Place, start: int, stop: int, *, fresh: bool = False) -
     """Makes no request for a file seen lately, and otherwise fetches the range with the metadata."""
     if not fresh and (known := place.backend.metadata.peek(place.path)) and _is_enough(known):
         return snapshot_of(place, known.info)
-    return _look(place, start, stop, fresh)
+    found = pool.call(look, place, start, stop, fresh)
+    assert isinstance(found, Snapshot)
+    return found
 
 
-@pool.on_worker
-def _look(place: Place, start: int, stop: int, fresh: bool) -> Snapshot:
+def look(
+    place: Place, start: int, stop: int, fresh: bool = False, may_be_bytes: bool = False
+) -> Snapshot | bytes:
+    """Runs on a worker. With ``may_be_bytes``, a file that comes whole needs no snapshot."""
     backend, path = place
     backend.names.check_file_name(path)
-    entries, mine = backend.metadata.entries, list[Snapshot]()
+    entries, mine = backend.metadata.entries, list[Snapshot | bytes]()
 
-    def look() -> Known:
-        mine.append(_fresh_snapshot(place, start, stop))
-        return Known(mine[0].info, from_stat=False, has_ranges=not isinstance(mine[0], SpooledSnapshot))
+    def fetch() -> Known:
+        info, found = _fetch(place, start, stop, may_be_bytes)
+        mine.append(found)
+        return Known(info, False, not isinstance(found, SpooledSnapshot))
 
     if fresh:
         entries.delete(path)
     try:
-        known = entries.get_or_compute(path, look)
-        if mine or _is_enough(known):
-            return mine[0] if mine else snapshot_of(place, known.info)
-        entries.delete(path)
-        return _fresh_snapshot(place, start, stop)
+        known = entries.get_or_compute(path, fetch)
+        if not mine and not _is_enough(known):
+            entries.delete(path)
+            fetch()
+        return mine[0] if mine else snapshot_of(place, known.info)
     except FileNotFoundError as error:  # out here, as a stat may share the look and wants the plain answer
         raise backend.names.explain_absence(path, error) from None
 
 
-def _fresh_snapshot(place: Place, start: int, stop: int) -> Snapshot:
-    backend = place.backend
+def _fetch(place: Place, start: int, stop: int, may_be_bytes: bool) -> tuple[Info, Snapshot | bytes]:
+    backend, path = place
     if backend.is_cached:
         step = backend.ram.block_size
         start, stop = start - start % step, stop + -stop % step
-    tier = backend.disk.first_look(_disk_identity(place), start) if backend.disk else None
-    with tier or contextlib.nullcontext(False) as on_disk:
-        # One byte proves the version, and that the store still lets this caller read it.
-        info, data, spool = backend.downloader.first(place.path, start, start + 1 if on_disk else stop)
-        if spool is not None:
-            return SpooledSnapshot(place, info, spool)
-        return snapshot_of(place, info, (start, b"" if on_disk else data))
+    if backend.disk:
+        with backend.disk.first_look(_disk_identity(place), start) as is_on_disk:
+            # One byte proves the version, and that the store still lets this caller read it.
+            info, data, spool = backend.downloader.first(path, start, start + 1 if is_on_disk else stop)
+            if spool is None:
+                return info, snapshot_of(place, info, (start, b"" if is_on_disk else data))
+    else:
+        info, data, spool = backend.downloader.first(path, start, stop)
+    if spool is not None:
+        return info, SpooledSnapshot(place, info, spool)
+    if not may_be_bytes or len(data) != info.size:
+        return info, snapshot_of(place, info, (start, data))
+    if backend.uses_ram and info.version is not None:
+        backend.ram.seed(backend.ram.entry(*identity(place, info)), 0, data)
+    return info, data

@@ -6,6 +6,7 @@ import bisect
 from collections.abc import Iterable
 
 from modfs._blocks.backend import Place
+from modfs._files.opening import look
 from modfs._files.readers import open_file, pread
 from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._files.snapshot import Snapshot
@@ -25,21 +26,27 @@ def read_bytes(place: Place, start: int, length: int | None) -> bytes:
     if place.backend.is_native:
         with open_file(place, "r", None)[0] as raw:
             return raw.readall() if (start, length) == (0, None) else pread(raw, start, length)
-    return (
-        _read_remote(place, start, length)
-        if is_known(place)
-        else pool.call(_read_remote, place, start, length)
-    )
+    if place.backend.metadata.peek(place.path):  # its bytes may be at hand, and then need no worker
+        with _open_for(place, start, length) as file:
+            return file.read_at(start, length)
+    return pool.call(_read_unseen, place, start, length)
 
 
-def is_known(place: Place) -> bool:
-    """Says whether the file was seen lately, so that its bytes may well be at hand."""
-    return place.backend.metadata.peek(place.path) is not None
+def _read_unseen(place: Place, start: int, length: int | None) -> bytes:
+    found = bytes_or_file(place) if (start, length) == (0, None) else _open_for(place, start, length)
+    if isinstance(found, bytes):
+        return found
+    with found:
+        return found.read_at(start, length)
 
 
-def _read_remote(place: Place, start: int, length: int | None) -> bytes:
-    with _open_for(place, start, length) as file:
-        return file.read_at(start, length)
+def bytes_or_file(place: Place) -> bytes | RemoteFile:
+    """Runs on a worker. Returns all of a file that came with the first request, and otherwise opens it."""
+    found = look(place, 0, TUNING.first_read_bytes, may_be_bytes=True)
+    if isinstance(found, bytes):
+        place.backend.counters.bytes_read += len(found)
+        return found
+    return RemoteFile.over(found)
 
 
 def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -45,7 +45,7 @@ class Tuning:
     unhindered_bytes_per_second: float = 32 * MIB  # a slower connection suggests that the link is the limit
     parallel_gain: float = 8.0  # how many unhindered connections a link is taken to carry, until it shows
     link_samples: int = 32  # recent requests that the estimates draw on
-    sample_bytes: int = 128 * KIB  # a shorter body says nothing about a rate
+    sample_bytes: int = 256 * KIB  # a shorter body says nothing about a rate
     queue_seconds: float = 0.15  # how long a reader's own miss may wait behind guesses on a full link
     headroom: float = 1.5  # over what fills the link, so that one which could carry more can show it
     request_seconds: float = 0.08  # of a full request's body, so that its latency is a small part
@@ -66,15 +66,17 @@ class Tuning:
     reader_buffer_bytes: int = 16 * KIB  # large for tiny reads, small for random ones
     writer_buffer_bytes: int = 64 * KIB
     piece_bytes: int = MIB  # that a copy or a writer hands on at a time
-    slab_bytes: int = 256 * KIB  # buffers from this size on are reused, which saves their page faults
+    slab_bytes: int = 64 * KIB  # buffers from this size on are reused, which malloc does badly across threads
     spare_bytes: int = 32 * MIB  # of such buffers that a process keeps
+    spare_buffers: int = 32  # each is looked at for every new one
     entry_bytes: int = 2 * KIB  # the bookkeeping of one cached range, which bounds their number
     metadata_entries: int = 16_384
     cached_read_share: float = 0.5  # of the budget; a longer read would push out too much, and skips it
 
     # Reading ahead in a stream
-    window_bytes: int = 64 * MIB  # fills 1 GiB/s at a cloud's latency
-    window_share: float = 0.25  # of the budget for all streams, so that guesses are read before eviction
+    window_bytes: int = 96 * MIB  # fills 1 GiB/s at a cloud's latency
+    short_window_bytes: int = 32 * MIB  # up to here, it is twice what may be in flight
+    window_share: float = 0.375  # of the budget for all streams, so that guesses are read before eviction
     guesses_in_flight: int = 64
     streams_per_file: int = 16
     stream_proof_bytes: int = 128 * KIB  # of progress, before a stream is believed
@@ -86,10 +88,11 @@ class Tuning:
     idle_stream_reports: int = 64  # by other streams, after which a silent one loses its share
 
     # Random reads
+    huge_file_bytes: int = 64 * MIB  # and over half the budget
     lone_misses: int = 4  # in a huge file, before small reads stop taking whole blocks
     promotion_misses: int = 3  # before the whole file is considered
     promotion_share: float = 0.5  # of the budget, for files that are fetched whole
-    promotion_eagerness: float = 2.0  # the reader goes on working meanwhile, so half the cost is enough
+    promotion_eagerness: float = 4.0  # more misses are likely to follow, and the reader works on meanwhile
     row_group_disorder: int = 16  # how far out of step a Parquet reader's threads may be
 
     # The disk tier
@@ -102,6 +105,8 @@ class Tuning:
 
     # Many files
     files_at_once: int = 64
+    least_files_at_once: int = 32
+    file_cpu_seconds: float = 0.0004  # that a small file costs us
     files_ahead: int = 256  # small files may overtake a slow one, so that it leaves no connection idle
     bytes_ahead: int = 64 * MIB  # that read_many holds of small files, and again of large ones
     large_file_bytes: int = 4 * MIB  # has parallel requests, and their memory, of its own

@@ -22,7 +22,7 @@ class Scattered:
     def wants_blocks(self, start: int, stop: int) -> bool:
         """Small, lone pieces of a file that is too large to keep are fetched without whole blocks."""
         file, step = self._file, self._step
-        if file.size <= max(TUNING.window_bytes, self._shares.budget // 2) or stop - start > step // 2:
+        if file.size <= max(TUNING.huge_file_bytes, self._shares.budget // 2) or stop - start > step // 2:
             return True
         block = start - start % step
         nearby = [part for part in file.survey(block - step, block + 2 * step) if not isinstance(part, range)]

@@ -47,7 +47,7 @@ class Shares:
         if not now % TUNING.idle_stream_reports:
             oldest = now - TUNING.idle_stream_reports * len(self._streams)
             self._streams = {other: at for other, at in self._streams.copy().items() if at > oldest}
-        return min(TUNING.window_bytes, int(self.budget * TUNING.window_share) // max(1, len(self._streams)))
+        return int(self.budget * TUNING.window_share) // max(1, len(self._streams))
 
     def end(self, stream: _Stream) -> None:
         stream.alive = False
@@ -107,8 +107,7 @@ class Streams:
             return 0
         if self._streams[-1:] != [stream]:
             self._streams = [*(other for other in self._streams if other is not stream), stream]
-        # What lies further ahead than the link can bring soon is only a larger loss if the reader stops.
-        return min(progress * growth, self._shares.window(stream), 2 * self._link.allowance())
+        return min(progress * growth, self._shares.window(stream), self._link.window())
 
     def _request_bytes(self, distance: int, window: int) -> int:
         """Near requests are short, so that their bytes come soon; far ones are long, to be few."""

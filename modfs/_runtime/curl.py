@@ -12,17 +12,13 @@ import functools
 import importlib.machinery
 import importlib.util
 import os
-from ctypes import c_char_p, c_int, c_int64, c_long, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import c_char_p, c_int, c_int64, c_long, c_size_t, c_uint64, c_void_p
 from typing import IO, Any, NamedTuple
 
 from modfs._model.errors import PluginError
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
-from modfs._runtime.memory import address, libc
-
-
-class _Header(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("value", c_char_p))
+from modfs._runtime.memory import address
 
 
 def _declare(library: ctypes.CDLL, **signatures: tuple[Any, ...]) -> None:
@@ -41,10 +37,10 @@ def _load() -> tuple[Any, Any]:
         quick, slow = ctypes.PyDLL(spec.origin), ctypes.CDLL(spec.origin)
         _declare(
             quick,
+            curl_global_init=(c_int, c_long),
             curl_easy_init=(c_void_p,),
             curl_easy_setopt=(c_int, c_void_p, c_int),
             curl_easy_getinfo=(c_int, c_void_p, c_int),
-            curl_easy_nextheader=(c_void_p, c_void_p, c_uint, c_int, c_void_p),
             curl_slist_append=(c_void_p, c_void_p, c_char_p),
             curl_slist_free_all=(None, c_void_p),
             OPENSSL_init_crypto=(c_int, c_uint64, c_void_p),
@@ -64,13 +60,17 @@ def _load() -> tuple[Any, Any]:
     return quick, slow
 
 
-_NO_ATEXIT, _PARTIAL_CHAIN, _UNBUFFERED, _FINAL_HEADERS = 0x80000, 0x80000, 2, 1
+_NO_ATEXIT, _PARTIAL_CHAIN, _UNBUFFERED = 0x80000, 0x80000, 2
 _quick, _slow = _load()
+libc = ctypes.PyDLL(None)
 
 import pycurl  # noqa: E402
 
 if pycurl.version_info()[2] < 0x080400:  # the first to enforce MAXFILESIZE on a body with no length
     raise PluginError(f"modfs needs libcurl 8.4 or later, as in pycurl's wheel, and found {pycurl.version}")
+
+if _quick.curl_global_init(pycurl.GLOBAL_DEFAULT):  # before any other use of its OpenSSL
+    raise PluginError("libcurl failed to start")
 
 _declare(
     libc,
@@ -80,6 +80,8 @@ _declare(
     setvbuf=(c_int, c_void_p, c_void_p, c_int, c_size_t),
     ftell=(c_long, c_void_p),
     fclose=(c_int, c_void_p),
+    fflush=(c_int, c_void_p),
+    rewind=(None, c_void_p),
     free=(None, c_void_p),
 )
 # pycurl keeps these to itself. libcurl's ABI fixes their numbers.
@@ -121,6 +123,32 @@ class Outcome(NamedTuple):
     waited: float  # seconds from the request to its reply
 
 
+class _Growing:
+    """A C stream into memory that grows."""
+
+    def __init__(self) -> None:
+        self._start, self._size = c_void_p(), c_size_t()
+        self.stream = c_void_p(libc.open_memstream(ctypes.byref(self._start), ctypes.byref(self._size)))
+        if not self.stream:
+            raise MemoryError
+        _growing.add(self)
+
+    def take(self) -> bytes:
+        libc.fflush(self.stream)
+        data = ctypes.string_at(self._start, self._size.value)
+        libc.rewind(self.stream)
+        return data
+
+    def close(self) -> None:
+        libc.fclose(self.stream)
+        libc.free(self._start)
+        _growing.discard(self)
+
+
+# An open stream points into its object, so that must live on, in a forked child too.
+_growing: set[_Growing] = set()
+
+
 class Handle:
     """One connection, for one thread at a time. Others may call ``progress`` and ``abort``."""
 
@@ -131,8 +159,11 @@ class Handle:
             raise MemoryError
         self._message, self._abort = ctypes.create_string_buffer(256), ctypes.create_string_buffer(2)
         self._once, self._streams = (c_int64 * 16)(), list[int]()
+        self._head, self._body = _Growing(), _Growing()
         libc.pthread_mutex_init(self._once, None)
         fixed = {
+            pycurl.WRITEHEADER: self._head.stream,
+            pycurl.HEADERFUNCTION: libc.fwrite,
             pycurl.NOSIGNAL: c_long(1),
             pycurl.HTTP_VERSION: c_long(pycurl.CURL_HTTP_VERSION_1_1),
             pycurl.PROTOCOLS: c_long(pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS),
@@ -187,15 +218,14 @@ class Handle:
         limit: int,
     ) -> Outcome:
         """The reply's body goes to the sink, or with none to memory that grows. It fails past ``limit``."""
-        grown, grown_size, headers = c_void_p(), c_size_t(), None
-        source = memoryview(body)
+        source, headers = memoryview(body), None
         self._abort[0] = b"\0"
         try:
             if isinstance(sink, memoryview):  # mode "w" would put a NUL in the last byte
                 target = self._open(libc.fmemopen(address(sink), len(sink), b"r+"))
                 libc.setvbuf(target, None, _UNBUFFERED, 0)
             elif sink is None:
-                target = self._open(libc.open_memstream(ctypes.byref(grown), ctypes.byref(grown_size)))
+                target = self._body.stream
             else:
                 target = self._open(libc.fdopen(os.dup(sink.fileno()), b"w"))
                 libc.setvbuf(target, None, _UNBUFFERED, 0)  # a forked child would flush a buffer at its exit
@@ -224,26 +254,20 @@ class Handle:
             while self._streams:
                 libc.fclose(self._streams.pop())
             _quick.curl_slist_free_all(headers)
-            received = ctypes.string_at(grown, grown_size.value) if grown else b""
-            libc.free(grown)
+        received = self._body.take() if sink is None else b""
+        if len(received) > TUNING.head_bytes:  # too much to keep for the next reply
+            spent, self._body = self._body, _Growing()
+            spent.close()
         waited = self._get(pycurl.STARTTRANSFER_TIME_T, c_int64) - self._get(
             pycurl.PRETRANSFER_TIME_T, c_int64
         )
-        return Outcome(code, self._get(pycurl.RESPONSE_CODE), self._headers(), received, size, waited / 1e6)
-
-    def _headers(self) -> dict[str, str]:
-        headers: dict[str, str] = {}
-        at, step, handle = None, _quick.curl_easy_nextheader, self._handle
-        while at := step(handle, _FINAL_HEADERS, -1, at):
-            header = _Header.from_address(at)
-            name, value = header.name.decode("latin-1").lower(), header.value.decode("latin-1").strip()
-            if (earlier := headers.setdefault(name, value)) != value:
-                headers[name] = f"{earlier},{value}"
-        return headers
+        return Outcome(
+            code, self._get(pycurl.RESPONSE_CODE), _fields(self._head.take()), received, size, waited / 1e6
+        )
 
     def progress(self) -> int:
-        """The bytes sent and received so far. No call here lets another thread close a stream meanwhile."""
-        return sum(map(libc.ftell, self._streams))
+        """The bytes sent and received so far. Each call keeps the GIL, so no stream can close under it."""
+        return sum(map(libc.ftell, self._streams)) + int(libc.ftell(self._body.stream))
 
     def abort(self) -> None:
         """libcurl notices at once while bytes flow, and otherwise within a second."""
@@ -257,6 +281,18 @@ class Handle:
     def close(self) -> None:
         handle, self._handle = self._handle, None
         _slow.curl_easy_cleanup(handle)
+        self._head.close()
+        self._body.close()
+
+
+def _fields(heads: bytes) -> dict[str, str]:
+    """Takes the last of the heads that libcurl has checked and passed on, without any trailers."""
+    text, fields = heads.decode("latin-1").replace("\r", ""), dict[str, str]()
+    for line in text[text.rfind("\n\nHTTP/") + 1 :].lstrip().partition("\n\n")[0].split("\n")[1:]:
+        name, _, value = line.partition(":")
+        if (earlier := fields.setdefault(name := name.lower(), value := value.strip())) != value:
+            fields[name] = f"{earlier},{value}"
+    return fields
 
 
 class _PyBuffer(ctypes.Structure):

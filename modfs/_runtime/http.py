@@ -45,9 +45,10 @@ class Client:
         self._routes: dict[Origin, Route] = {}
         self._answered: set[Origin] = set()
 
-    @pool.on_worker
     def exchange(self, request: Request) -> Response:
         """Sends the request once, as it is, and returns a reply of any status."""
+        if pool.current() is None:
+            return pool.call(Client.exchange, self, request)
         origin, target = split_url(request.url)
         lines = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers.items()]
         if UNSENDABLE.search(target) or not all(map(_HEADER_LINE.fullmatch, lines)):

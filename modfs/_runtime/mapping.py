@@ -9,7 +9,7 @@ import queue
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
-from modfs._runtime import pool
+from modfs._runtime import forks, pool
 from modfs._runtime.pool import Priority, Task
 
 _Item = TypeVar("_Item")
@@ -19,23 +19,50 @@ _Result = TypeVar("_Result")
 def in_order(
     function: Callable[[_Item], _Result],
     items: Iterable[_Item],
-    limit: int | Callable[[], int],
+    limit: int | Callable[[], tuple[int, int]],
     priority: Priority = Priority.BULK,
 ) -> Generator[_Result]:
-    """Yields each result in turn, working at most ``limit`` items ahead. It carries on after a fork."""
+    """Yields each result in turn, and carries on after a fork.
+
+    It works at most ``limit`` items ahead. A function gives two limits: on those unfinished, and on all.
+    """
     remaining, ahead = iter(items), collections.deque[tuple[_Item, Task[_Result]]]()
+    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
+    running, generation = set[Task[_Result]](), forks.generation
+
+    def start(item: _Item) -> None:
+        ahead.append((item, task := Task(function, item)))
+        running.add(task)
+        task.when_done(functools.partial(finished.put, None))
+        task.when_done(functools.partial(running.discard, task))  # which runs first
+        task.start(priority)
+
     try:
         while True:
-            wanted = (limit if isinstance(limit, int) else limit()) - len(ahead)
-            for item in itertools.islice(remaining, max(0, wanted)):
-                ahead.append((item, Task(function, item)))
-                ahead[-1][1].start(priority)
-            if not ahead:
+            if generation != forks.generation:  # the unfinished ones stayed behind
+                generation, finished, running, inherited = (
+                    forks.generation,
+                    queue.SimpleQueue(),
+                    set(),
+                    list(ahead),
+                )
+                ahead.clear()
+                for item, task in inherited:
+                    ahead.append((item, task)) if task.done else start(item)
+            at_once, most = (limit, limit) if isinstance(limit, int) else limit()
+            for item in itertools.islice(remaining, max(0, min(at_once - len(running), most - len(ahead)))):
+                start(item)
+            if not ahead and not running:
                 return
-            if ahead[0][1].is_lost:
-                ahead[0] = (ahead[0][0], Task(function, ahead[0][0]).start(priority))
-            ahead[0][1].wait()
-            yield ahead.popleft()[1].result()
+            if not ahead:  # a callback is about to run
+                running.clear()
+            elif ahead[0][1].done or pool.current() or at_once >= most:
+                ahead[0][1].wait()
+                yield ahead.popleft()[1].result()
+            else:
+                finished.get()
+            while finished.qsize() > 1:
+                finished.get()
     finally:
         for _, task in ahead:
             task.cancel()

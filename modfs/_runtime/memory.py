@@ -1,7 +1,7 @@
 """Buffers that bytes are received into.
 
 Fresh memory is faulted in page by page, which costs as much as receiving into it. So large buffers are
-reused once the last view of one is gone, and ask for huge pages.
+reused once the last view of one is gone.
 """
 
 from __future__ import annotations
@@ -15,9 +15,6 @@ import weakref
 from typing import Any
 
 from modfs._model.tuning import TUNING
-
-libc = ctypes.PyDLL(None)  # its calls keep the GIL
-libc.madvise.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 class _Lease(weakref.ref[Any]):
@@ -34,14 +31,6 @@ def address(view: memoryview) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(view))
 
 
-def _prefer_huge_pages(start: int, size: int) -> None:
-    if hasattr(mmap, "MADV_HUGEPAGE"):
-        skipped = -start % mmap.PAGESIZE
-        libc.madvise(
-            start + skipped, max(0, size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE, mmap.MADV_HUGEPAGE
-        )
-
-
 def allocate(size: int) -> memoryview:
     if size < TUNING.slab_bytes:
         return memoryview(bytearray(size))
@@ -54,7 +43,6 @@ def allocate(size: int) -> memoryview:
             _returned.appendleft(lease)
     if slab is None:
         slab = mmap.mmap(-1, rounded, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-        _prefer_huge_pages(address(memoryview(slab)), rounded)
     owner = (ctypes.c_char * rounded).from_buffer(slab)
     lease = _leases[id(slab)] = _Lease(owner, _returned.append)
     lease.slab = slab
@@ -66,7 +54,7 @@ def trim(spare_bytes: int = 0) -> None:
     """Gives unused buffers back to the system."""
     excess = sum(len(lease.slab) for lease in _returned.copy()) - spare_bytes
     with contextlib.suppress(IndexError):
-        while excess > 0:
+        while excess > 0 or len(_returned) > TUNING.spare_buffers:
             excess -= len(_leases.pop(id(_returned.popleft().slab)).slab)
 
 
@@ -77,7 +65,6 @@ def blank_bytes(size: int) -> tuple[bytes, memoryview]:
     except (MemoryError, OverflowError):
         raise OSError(errno.ENOMEM, f"{size} bytes do not fit in memory; read the file in parts") from None
     start = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
-    _prefer_huge_pages(start, size)
     owner: Any = (ctypes.c_char * size).from_address(start)
     owner.data = data
     return data, memoryview(owner).cast("B")

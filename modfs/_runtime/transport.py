@@ -10,7 +10,8 @@ import contextlib
 import errno
 import sys
 import time
-from typing import IO, Any, NamedTuple
+from collections.abc import Callable
+from typing import IO, NamedTuple
 
 from modfs._model.errors import TransientError, malformed
 from modfs._model.ops import Buffer
@@ -108,7 +109,7 @@ class _Connections:
         if not is_sound:
             handle.close()
 
-    def close_idle(self, is_due: Any) -> None:
+    def close_idle(self, is_due: Callable[[Route, float], bool]) -> None:
         with self._lock:
             due = [entry for entry in self._idle if is_due(entry[0], entry[2])]
             self._idle = [entry for entry in self._idle if entry not in due] if due else self._idle
@@ -127,7 +128,7 @@ class _Connections:
                 if not self._busy and not self._idle:
                     self._is_monitored = False
                     return
-            self.close_idle(lambda _, since, now=now: now - since > TUNING.connection_idle_seconds)
+            self.close_idle(lambda _, since: time.monotonic() - since > TUNING.connection_idle_seconds)
 
 
 _connections = _Connections()

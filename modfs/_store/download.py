@@ -7,7 +7,7 @@ import dataclasses
 import errno
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
 from modfs._model.errors import FileChangedError, changed, os_error
@@ -44,21 +44,26 @@ class Downloader:
         self._driver = driver
         self.link = Link()
 
-    @pool.on_worker
     def first(self, path: str, start: int, stop: int) -> Opened:
-        """Fetches a range of whichever version is there."""
-        attempts = self._driver.connection.attempts()
-        for _ in range(TUNING.restarts):
-            with contextlib.suppress(
-                FileChangedError, RangesIgnoredError
-            ):  # between a cut and its resumption
-                return attempts.run(lambda: self._first(path, start, stop, attempts))
+        """Fetches a range of whichever version is there. It runs on a worker."""
+        attempts, restarts = self._driver.connection.attempts(), 0
+        while restarts < TUNING.restarts:
+            pool.check_cancelled()
+            try:
+                return self._first(path, start, stop, attempts)
+            except (FileChangedError, RangesIgnoredError):  # between a cut and its resumption
+                restarts += 1
+            except OSError as error:
+                attempts.pause_or_raise(error)
         raise changed(self._driver.prefix + path, "the file keeps changing while it is read")
 
     def _first(self, path: str, start: int, stop: int, attempts: Attempts) -> Opened:
-        parts: list[bytes] = []
-        with self._ask(path, start, stop - start, None, None, attempts.failures) as download:
-            info = download.info
+        download, parts = self._ask(path, start, stop - start, None, None, attempts.failures), list[bytes]()
+        info, body = download.info, download.body
+        if type(body) is Received and download.span == (0, len(body.data)) == (start, info.size):
+            self._driver.connection.counters.bytes_fetched += len(body.data)
+            return Opened(info, bytes(body.data))  # a small file, which the checked GET vouches for
+        with _closing(download):
             if info.is_dir:
                 raise os_error(errno.EISDIR, self._driver.prefix + path)
             if download.whole:
@@ -75,9 +80,8 @@ class Downloader:
                     raise
                 attempts.pause_or_raise(error)
         if (reached := start + sum(map(len, parts))) < stop:
-            self.fill(
-                path, info, reached, rest := memoryview(bytearray(stop - reached)), bool(attempts.failures)
-            )
+            rest = memoryview(bytearray(stop - reached))
+            self.fill(path, info, reached, rest, may_straggle=attempts.failures > 0)
             parts.append(bytes(rest))
         return Opened(info, b"".join(parts))
 
@@ -89,7 +93,8 @@ class Downloader:
             before, at, download = done, start + done, None
             try:
                 rest = target[done:]
-                with self._ask(path, at, len(rest), info, rest, attempts.failures, may_straggle) as download:
+                download = self._ask(path, at, len(rest), info, rest, attempts.failures, may_straggle)
+                with _closing(download):
                     if download.whole and (at, len(rest)) != (0, download.info.size):
                         raise RangesIgnoredError
                     if not same_version(info, download.info):
@@ -110,7 +115,6 @@ class Downloader:
                 may_straggle = True  # if the second connection is as slow, the link is
                 attempts.pause_or_raise(error)
 
-    @contextlib.contextmanager
     def _ask(
         self,
         path: str,
@@ -120,33 +124,34 @@ class Downloader:
         memory: memoryview | None,
         failures: int,
         may_straggle: bool = False,
-    ) -> Iterator[Download]:
+    ) -> Download:
         """Calls the op once, and tells the link how that went."""
-        driver, link, download = self._driver, self.link, None
+        driver, link = self._driver, self.link
         # The first try is given up early, since a new connection usually cures a stall.
         timeout = min(driver.connection.timeout, link.patience * TUNING.patience_growth ** min(failures, 9))
-        request = ReadRequest(
-            start=start, length=length, version=info.version if info else None, timeout=timeout
-        )
-        is_bulk, began = memory is not None and length >= TUNING.sample_bytes, time.monotonic()
-        busy = link.count_transfers(is_bulk, began)
-        token = destination.set(
-            Destination(request, memory, 0 if may_straggle or failures else link.least_rate)
-        )
+        version = info.version if info else None
+        request = ReadRequest(start=start, length=length, version=version, timeout=timeout)
+        into = Destination(request, memory, 0 if may_straggle or failures else link.least_rate)
+        meter = _Meter(link, is_bulk=memory is not None and length >= TUNING.sample_bytes)
+        token = destination.set(into)
         try:
             download = driver.expect("read", path, driver.once("read", path, path, request), Download)
             driver.checked_info("read", path, download.info)
-            body = download.body
-            waited = body.waited if isinstance(body, Received) else time.monotonic() - began
-            link.replied(waited)
-            yield download
+        except BaseException:
+            meter.stop(0)
+            raise
         finally:
             destination.reset(token)
-            busy = link.count_transfers(-is_bulk, now := time.monotonic()) - busy
-            if download is not None and (close := getattr(download.body, "close", None)):
-                close()
-        size = download.span[1] - start if download.span else min(length, (download.info.size or 0) - start)
-        link.received(size, now - began - waited, busy / max(now - began, 1e-6))
+        body = download.body
+        if isinstance(body, Received):
+            link.replied(waited := body.waited)
+            meter.stop(0 if body.failure else len(body.data), waited)
+            return download
+        link.replied(waited := time.monotonic() - meter.began)
+        if isinstance(body, Buffer):
+            meter.stop(len(body), waited)
+            return download
+        return dataclasses.replace(download, body=_Metered(body, meter, waited))
 
     def _length(self, path: str, download: Download, start: int, stop: int) -> int:
         span = download.span
@@ -183,3 +188,40 @@ class Downloader:
             spool.flush()
             on_failure.pop_all()
         return Opened(dataclasses.replace(download.info, size=spool.tell()), b"", spool)
+
+
+class _Meter:
+    """Times one request for the link's estimates."""
+
+    __slots__ = ("_busy", "_is_bulk", "_link", "began")
+
+    def __init__(self, link: Link, *, is_bulk: bool) -> None:
+        self._link, self._is_bulk, self.began = link, is_bulk, time.monotonic()
+        self._busy = link.count_transfers(is_bulk, self.began)
+
+    def stop(self, size: int, waited: float = 0.0) -> None:
+        if self._is_bulk or size >= TUNING.sample_bytes:
+            busy = self._link.count_transfers(-self._is_bulk, now := time.monotonic()) - self._busy
+            self._link.received(size, now - self.began - waited, busy / max(now - self.began, 1e-6))
+
+
+class _Metered:
+    """A body that is still on its way."""
+
+    def __init__(self, body: Iterable[Buffer], meter: _Meter, waited: float) -> None:
+        self._body, self._meter, self._waited, self._size = body, meter, waited, 0
+
+    def __iter__(self) -> Iterator[Buffer]:
+        for piece in self._body:
+            yield piece
+            self._size += len(piece)
+
+    def close(self) -> None:
+        self._meter.stop(self._size, self._waited)
+        getattr(self._body, "close", int)()
+
+
+def _closing(download: Download) -> contextlib.AbstractContextManager[object]:
+    return (
+        contextlib.closing(download.body) if isinstance(download.body, _Metered) else contextlib.nullcontext()
+    )

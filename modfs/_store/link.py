@@ -68,3 +68,8 @@ class Link:
         one_request = self.latency + self.request_bytes() / self.connection_rate
         seconds = max(TUNING.queue_seconds, TUNING.headroom * one_request)
         return max(2 * TUNING.least_request_bytes, int(self.bandwidth * seconds))
+
+    def window(self) -> int:
+        """What lies further ahead than the link can bring soon is only a larger loss if the reader stops."""
+        allowance = self.allowance()
+        return min(TUNING.window_bytes, max(allowance, min(2 * allowance, TUNING.short_window_bytes)))
