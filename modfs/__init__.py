@@ -35,6 +35,8 @@ if TYPE_CHECKING:
         schemes,
         stat,
         stats,
+        sync,
+        versions,
         walk,
         write_bytes,
         write_text,
@@ -53,8 +55,8 @@ __all__ = [
     "as_fsspec", "cache", "configure", "copy", "copytree", "exists", "gfile", "glob", "glob_escape",
     "invalidate", "isdir", "isfile", "listdir", "local_path", "makedirs", "memory_map", "mkdir", "open",
     "plugin", "read_bytes", "read_many", "read_ranges", "read_text", "register", "remove", "rename",
-    "replace_in_fsspec", "rmdir", "rmtree", "scandir", "schemes", "stat", "stats", "walk", "write_bytes",
-    "write_text",
+    "replace_in_fsspec", "rmdir", "rmtree", "scandir", "schemes", "stat", "stats", "sync", "versions",
+    "walk", "write_bytes", "write_text",
 ]  # fmt: skip
 
 _HOMES = {

@@ -116,6 +116,8 @@ signal.signal(signal.SIGALRM, handler)
 for name in ("data", "out"):
     fs.write_bytes(f"{root}/{name}", DATA)
 REACTIONS = [lambda: interrupt(KeyboardInterrupt), lambda: interrupt(TimeoutError), save]
+if "://" not in root:  # os.path takes any OSError for "no"
+    del REACTIONS[1]
 hits = 0
 for work in (scan, write, several):
     work()

@@ -59,7 +59,7 @@ def steps(fs, chance):
             fs.invalidate(url if roll < 0.095 else None)
             yield "invalidate"
         elif roll < 0.17:
-            data = fs.read_bytes(url)
+            data = fs.read_bytes(url if roll < 0.15 else f"gs://b/{FILES}")
             assert data == content(int.from_bytes(data[:8])), "a whole read mixed versions"
             yield "whole read"
         else:
@@ -81,13 +81,27 @@ def work(fs, operations, seed):
         return sum(pool.map(thread, range(THREADS)), collections.Counter())
 
 
+def damage(request, handle):
+    """Only a whole read can notice a flipped bit, so only the file that is always read whole gets one."""
+    if request.method == "POST" and len(request.body) > 4000:
+        return faults.flip_sent_bit(request, handle)
+    return faults.flip_bit(request, handle) if request.path.endswith(f"/{FILES}") else handle(request)
+
+
 def prepare(server, seed):
     """Seeds the files and turns the faults on. Returns the plugin's options."""
     options = {"gs": {"endpoint": server.url, "anonymous": True}}
-    for index in range(FILES):
+    for index in range(FILES + 1):
         write(modfs.FileSystem(options=options), f"gs://b/{index}", index)
     chance = random.Random(seed)
-    kinds = [faults.cut, faults.reset, faults.lose_reply, *map(faults.status, (429, 500, 503))]
+    kinds = [
+        faults.cut,
+        faults.reset,
+        faults.lose_reply,
+        faults.range_as_200,
+        damage,
+        *map(faults.status, (429, 500, 503)),
+    ]
     server.log = collections.deque(maxlen=1000)
     server.inject(
         lambda request, handle: chance.choice(kinds)(request, handle),

@@ -98,7 +98,8 @@ def test_sync(run, store, tmp_path):
     assert store.keys() == ["t/a", "t/d/c"]
     (tmp_path / "a").write_text("odd")
     os.utime(tmp_path / "a", (1, 1))
-    assert (sync(), sync("--checksum")) == ([], [("copy", "a")])
+    assert (sync("--exclude", "a"), sync("--include", "d"), sync()) == ([], [], [("copy", "a")])
+    assert sync("--checksum") == []
 
 
 def test_sync_deletes_nothing_after_a_failure_or_above_its_source(run, store, tmp_path):

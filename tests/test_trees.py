@@ -9,7 +9,7 @@ import pytest
 import modfs
 from modfs._files import copying
 from modfs_conformance._servers import faults
-from modfs_plugins.s3 import changes, uploads
+from modfs_plugins.s3 import changes
 from support import MIB, is_download, is_listing, noise
 
 
@@ -27,8 +27,7 @@ def test_copies_and_moves_stay_on_the_server(cloud):
 
 
 def test_a_huge_s3_object_is_copied_in_parts(minio, monkeypatch):
-    monkeypatch.setattr(uploads, "COPY_PART_SIZE", 10 * MIB)
-    monkeypatch.setattr(changes, "COPY_PART_SIZE", MIB)
+    monkeypatch.setattr(changes, "COPY_PART_SIZE", 5 * MIB)
     minio.fs.copy(minio.seeded("f", noise(21 * MIB), "gzip"), minio.url("g"))
     assert sum("x-amz-copy-source-range" in request.headers for request in minio.server.log) == 3
     assert (minio.fs.read_bytes(minio.url("g")), minio.fs.stat(minio.url("g")).content_encoding) == (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -12,13 +13,15 @@ from typing import Any, Self
 
 from modfs._api.engine import Engine
 from modfs._bulk import many, tree, tree_copy
+from modfs._bulk import sync as mirroring
 from modfs._bulk.glob import escape, glob
 from modfs._files import copying
 from modfs._files.modes import Unset, condition, open_place
 from modfs._files.ranges import read_bytes, read_ranges
+from modfs._files.readers import naming
 from modfs._files.sink import check_request
 from modfs._model import urls
-from modfs._model.errors import ABSENT, FileChangedError
+from modfs._model.errors import ABSENT, FileChangedError, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, Plugin, WriteRequest
 from modfs._model.settings import Options, Prefetch, load
@@ -91,6 +94,8 @@ class FileSystem:
         if_version: str | Unset = Unset.UNSET,
         content_type: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
+        version_id: str | None = None,
     ) -> Any:
         """Opens a file as the builtin does. Text is UTF-8 unless told otherwise.
 
@@ -99,8 +104,8 @@ class FileSystem:
         """
         locate = self._engine.locate
         return open_place(
-            locate, locate(url), mode, buffering, (encoding, errors, newline),
-            compression, condition(if_version), content_type, metadata,
+            locate, locate(url).at_version(version_id), mode, buffering, (encoding, errors, newline),
+            compression, condition(if_version), content_type, metadata, properties,
         )  # fmt: skip
 
     @contextlib.contextmanager
@@ -129,9 +134,11 @@ class FileSystem:
 
     # Reading
 
-    def read_bytes(self, url: Url, start: int = 0, length: int | None = None) -> bytes:
+    def read_bytes(
+        self, url: Url, start: int = 0, length: int | None = None, *, version_id: str | None = None
+    ) -> bytes:
         """Reads the stored bytes. A negative start counts from the end, and past the end is empty."""
-        return read_bytes(self._engine.locate(url), start, length)
+        return read_bytes(self._engine.locate(url).at_version(version_id), start, length)
 
     def read_text(
         self,
@@ -145,7 +152,10 @@ class FileSystem:
         """Reads a whole file as text."""
 
         def read() -> str:
-            with self.open(url, "r", -1, encoding, errors, newline, compression=compression) as file:
+            with (
+                self.open(url, "r", -1, encoding, errors, newline, compression=compression) as file,
+                naming(str(file.name)),
+            ):
                 return str(file.read())
 
         for _ in range(TUNING.restarts):
@@ -177,9 +187,15 @@ class FileSystem:
         if_version: str | Unset = Unset.UNSET,
         content_type: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
     ) -> Info:
         """Replaces or creates a file, all at once."""
-        request = WriteRequest(if_version=condition(if_version), content_type=content_type, metadata=metadata)
+        request = WriteRequest(
+            if_version=condition(if_version),
+            content_type=content_type,
+            metadata=metadata,
+            properties=properties,
+        )
         return copying.write_bytes(self._engine.locate(url), data, request)
 
     def write_text(
@@ -194,11 +210,13 @@ class FileSystem:
         if_version: str | Unset = Unset.UNSET,
         content_type: str | None = None,
         metadata: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
     ) -> Info:
         """Replaces or creates a text file, all at once."""
         with self.open(
             url, "w", -1, encoding, errors, newline,
             compression=compression, if_version=if_version, content_type=content_type, metadata=metadata,
+            properties=properties,
         ) as file:  # fmt: skip
             file.write(text)
         info: Info = file.info
@@ -206,10 +224,18 @@ class FileSystem:
 
     # Metadata and listing
 
-    def stat(self, url: Url) -> Info:
+    def stat(self, url: Url, *, version_id: str | None = None) -> Info:
         """Describes a file or a directory."""
-        place = self._engine.locate(url)
+        place = self._engine.locate(url).at_version(version_id)
         return place.describe(place.backend.names.stat(place.path))
+
+    def versions(self, url: Url) -> list[Info]:
+        """Describes the versions of a file that its store keeps, newest first."""
+        backend, path = place = self._engine.locate(url)
+        backend.names.check_file_name(path)
+        if not (found := backend.driver.call("versions", path)):
+            raise os_error(errno.ENOENT, place.url)
+        return [place.describe(backend.driver.checked_info("versions", path, info)) for info in found]
 
     def exists(self, url: Url) -> bool:
         """Is False only for true absence: a refusal or a failure raises."""
@@ -275,9 +301,18 @@ class FileSystem:
         """Deletes a directory and all in it. It follows no link, and refuses a bucket."""
         tree.rmtree(self._engine.locate, self._engine.locate(url))
 
-    def copy(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
+    def copy(
+        self,
+        src: Url,
+        dst: Url,
+        *,
+        overwrite: bool = True,
+        properties: Mapping[str, str] | None = None,
+        version_id: str | None = None,
+    ) -> None:
         """Copies one file as it is stored: on the server within a store, and streamed otherwise."""
-        copying.copy(self._engine.locate(src), self._engine.locate(dst), overwrite=overwrite)
+        source, target = self._engine.locate(src).at_version(version_id), self._engine.locate(dst)
+        copying.copy(source, target, WriteRequest(exclusive=not overwrite, properties=properties))
 
     def copytree(
         self,
@@ -287,22 +322,46 @@ class FileSystem:
         overwrite: bool = True,
         progress: Callable[[Info], object] | None = None,
         executor: Executor | None = None,
+        properties: Mapping[str, str] | None = None,
     ) -> None:
         """Copies what is in ``src`` into ``dst``, concurrently. TreeError lists what failed.
 
         ``progress`` is called in this thread with the Info of each source file once it is copied.
         """
         source, target = self._engine.locate(src), self._engine.locate(dst)
-        tree_copy.check_copy(source, target)
+        tree_copy.check_copy(
+            source, target, request := WriteRequest(exclusive=not overwrite, properties=properties)
+        )
         plan = tree_copy.plan(source)
         tree_copy.copy_plan(
-            self._engine.locate,
-            source,
-            target,
-            plan,
-            overwrite=overwrite,
-            progress=progress,
-            executor=executor,
+            self._engine.locate, source, target, plan, request, progress=progress, executor=executor
+        )
+
+    def sync(
+        self,
+        src: Url,
+        dst: Url,
+        *,
+        delete: bool = False,
+        checksum: bool = False,
+        include: Iterable[str] = (),
+        exclude: Iterable[str] = (),
+        dry_run: bool = False,
+        progress: Callable[[Info], object] | None = None,
+        executor: Executor | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> mirroring.SyncResult:
+        """Copies what is missing or differs into ``dst``. Returns what it copied, deleted and skipped.
+
+        Files of one size are compared by stored checksums. Where there are none, one that is clearly older
+        than its copy is skipped, unless ``checksum`` has both read. It deletes only after every copy.
+        """
+        options = mirroring.Options(
+            delete=delete, checksum=checksum, include=include, exclude=exclude, dry_run=dry_run,
+            request=WriteRequest(properties=properties), executor=executor, progress=progress,
+        )  # fmt: skip
+        return mirroring.sync(
+            self._engine.locate, self._engine.locate(src), self._engine.locate(dst), options
         )
 
     def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:

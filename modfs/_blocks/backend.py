@@ -9,6 +9,7 @@ from modfs._blocks.guesses import GuessQueue
 from modfs._blocks.ram import RamTier
 from modfs._model.info import Info, located
 from modfs._model.settings import Settings
+from modfs._model.urls import VersionedPath
 from modfs._store.connection import Connection
 from modfs._store.store import Store
 
@@ -43,6 +44,16 @@ class Place(NamedTuple):
     @property
     def url(self) -> str:
         return self.backend.prefix + self.path
+
+    def at_version(self, version_id: str | None) -> Place:
+        if version_id is None:
+            return self
+        if not isinstance(version_id, str) or not version_id:
+            raise ValueError(f"version_id takes the str in Info.version_id, not {version_id!r}")
+        self.backend.driver.require("versions", self.path)
+        path = VersionedPath(self.path)
+        path.version_id = version_id
+        return Place(self.backend, path)
 
     def describe(self, info: Info) -> Info:
         return located(info, self.backend.prefix + self.path)

@@ -89,6 +89,11 @@ class DiskEntry:
             self._cache.safely(self._segments.write, at, memoryview(data)[at - start : upto - start])
             at = upto
 
+    def purge(self) -> None:
+        for number in range(-(-self._segments.size // SEGMENT)):
+            with contextlib.suppress(OSError):
+                os.unlink(self._cache.folder.segment_path(self._segments.name, number))
+
     def _read(self, start: int, target: memoryview) -> int:
         got = self._cache.safely(self._segments.read_into, start, target) or 0
         self._cache.counters.disk_bytes_read += got

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import itertools
 from collections.abc import Iterable, Iterator
 
-from modfs._blocks.backend import Locate, Place
+from modfs._blocks.backend import Backend, Locate, Place
 from modfs._model.errors import ABSENT, label, os_error, tree_error
 from modfs._model.info import Info, located
 from modfs._model.tuning import TUNING
@@ -125,10 +126,23 @@ def _delete(locate: Locate, tree: Place, paths: Iterable[str], failures: Failure
         failures.update((prefix + path, error) for path, error in failed.items())
 
 
+def _sweep(backend: Backend, directory: str, failures: Failures) -> None:
+    """Deletes a directory's marker, and the emptied directories that some flat stores keep with no marker."""
+    with contextlib.suppress(*ABSENT, PermissionError):
+        for name in [name for name, info in backend.names.children(directory) if info.is_dir]:
+            _sweep(backend, directory + name, failures)
+    if directory:
+        failures.update(
+            (backend.prefix + path, error) for path, error in backend.delete_many([directory]).items()
+        )
+
+
 def remove_folders(locate: Locate, tree: Place, names: list[str], failures: Failures) -> None:
     backend, root = tree.backend, as_directory(tree.path)
     if backend.is_flat:
-        _delete(locate, tree, [root + name for name in names if root + name], failures)
+        _delete(locate, tree, [root + name for name in names if name], failures)
+        if "" in names and not failures:
+            _sweep(backend, root, failures)
         return
     for name in sorted(names, key=len, reverse=True):
         try:

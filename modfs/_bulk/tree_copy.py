@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import itertools
 import os
@@ -14,8 +15,11 @@ from typing import NamedTuple
 from modfs._blocks.backend import Locate, Place
 from modfs._bulk.tree import Failures, remove_folders, require_directory, require_removable
 from modfs._files import copying
+from modfs._files.copying import Copied
+from modfs._files.sink import check_request
 from modfs._model.errors import FileChangedError, os_error, tree_error
 from modfs._model.info import Info
+from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory, is_plain_relative
 from modfs._runtime import mapping
@@ -30,8 +34,11 @@ class Plan(NamedTuple):
 
     def parents(self) -> set[str]:
         """The folders that hold something, which on a flat store need no marker."""
-        names = [name for name, _ in self.files] + self.folders
-        return {name[: at + 1] for name in names for at, char in enumerate(name[:-1]) if char == "/"}
+        found: set[str] = set()
+        for name in (*(name for name, _ in self.files), *self.folders):
+            while (name := name[: name.rfind("/", 0, -1) + 1]) and name not in found:
+                found.add(name)
+        return found
 
     def directories(self) -> set[str]:
         return self.parents().union(self.folders)
@@ -51,54 +58,68 @@ def is_inside(inner: Place, outer: Place) -> bool:
     return paths[0].startswith(paths[1])
 
 
-def check_copy(source: Place, target: Place) -> None:
+def check_copy(source: Place, target: Place, request: WriteRequest) -> None:
     require_directory(source)
     target.backend.driver.require("create", target.path)
+    check_request(
+        target._replace(path=as_directory(target.path) + "file"),
+        dataclasses.replace(request, exclusive=False),
+    )
     if is_inside(target, source):
         raise os_error(errno.EINVAL, target.url, "cannot copy or move a directory into itself")
 
 
-def _copy_task(locate: Locate, source_url: str, target_url: str, listed: Info, overwrite: bool) -> Info:
-    """Runs on a thread, or on a worker of the caller's executor."""
-    source, target = locate(source_url), locate(target_url)
-    # A listing may lack the attributes that a copy has to keep.
-    complete = listed.metadata is not None or not source.backend.traits.attributes
-    info = listed if complete and listed.size is not None else copying.file_info(source)
+class Job(NamedTuple):
+    source: str
+    target: str
+    listed: Info
+    replaces_link: bool = False
+
+
+def _copy_task(locate: Locate, job: Job, request: WriteRequest) -> Copied:
+    """Runs on a worker of the pool, or of the caller's executor."""
+    source, target = locate(job.source), locate(job.target)
+    # Another's copy op may count on all that a stat gives.
+    is_enough = (
+        job.listed.metadata is not None
+        or not source.backend.traits.attributes
+        or source.backend.traits.properties
+    )
+    info = job.listed if is_enough and job.listed.size is not None else copying.file_info(source)
     if source.backend.is_native and info.version is None:
-        raise os_error(errno.EINVAL, source_url, "it is a pipe, a socket or a device")
-    return source.describe(copying.copy_file(source, target, info, overwrite=overwrite))
+        raise os_error(errno.EINVAL, job.source, "it is a pipe, a socket or a device")
+
+    def put(place: Place) -> Copied:
+        return copying.copy_file(source, place, info, request)
+
+    copied = copying.replace_link(target, put) if job.replaces_link and not request.exclusive else put(target)
+    return copied._replace(source=source.describe(copied.source))
 
 
-_Outcomes = Generator[tuple[str, Info | BaseException]]
+Outcomes = Generator[tuple[Job, Copied | BaseException]]
 
 
-def _copy_here(
-    locate: Locate, source: Place, target: Place, files: list[Entry], overwrite: bool
-) -> _Outcomes:
-    sources, targets = as_directory(source.url), as_directory(target.url)
-    small = [entry for entry in files if (entry[1].size or 0) < TUNING.large_file_bytes]
-    large = [entry for entry in files if (entry[1].size or 0) >= TUNING.large_file_bytes]
-    at_once = max(TUNING.uncached_at_once, source.backend.concurrency, target.backend.concurrency)
-
-    def copy(entry: Entry) -> Info:
-        return _copy_task(locate, sources + entry[0], targets + entry[0], entry[1], overwrite)
-
-    for entries, limit in ((small, at_once), (large, TUNING.large_files_at_once)):
-        for (name, _), done in mapping.as_completed(copy, entries, limit):
-            yield name, done.error or done.value
+def copy_here(locate: Locate, jobs: list[Job], request: WriteRequest) -> Outcomes:
+    small = [job for job in jobs if (job.listed.size or 0) < TUNING.large_file_bytes]
+    large = [job for job in jobs if (job.listed.size or 0) >= TUNING.large_file_bytes]
+    at_once = max(
+        [
+            TUNING.uncached_at_once,
+            *(locate(url).backend.concurrency for job in jobs[:1] for url in (job.source, job.target)),
+        ]
+    )
+    for chosen, limit in ((small, at_once), (large, TUNING.large_files_at_once)):
+        for job, done in mapping.as_completed(lambda job: _copy_task(locate, job, request), chosen, limit):
+            yield job, done.error or done.value
 
 
-def _copy_on(
-    executor: Executor, locate: Locate, source: Place, target: Place, files: list[Entry], overwrite: bool
-) -> _Outcomes:
-    sources, targets = _portable_url(source), _portable_url(target)
-    finished: queue.SimpleQueue[Future[Info]] = queue.SimpleQueue()
-    remaining, running = iter(files), dict[Future[Info], str]()
+def _copy_on(executor: Executor, locate: Locate, jobs: list[Job], request: WriteRequest) -> Outcomes:
+    finished: queue.SimpleQueue[Future[Copied]] = queue.SimpleQueue()
+    remaining, running = iter(jobs), dict[Future[Copied], Job]()
     try:
         while True:
-            for name, info in itertools.islice(remaining, TUNING.executor_tasks - len(running)):
-                future = executor.submit(_copy_task, locate, sources + name, targets + name, info, overwrite)
-                running[future] = name
+            for job in itertools.islice(remaining, TUNING.executor_tasks - len(running)):
+                running[future := executor.submit(_copy_task, locate, job, request)] = job
                 future.add_done_callback(finished.put)
             if not running:
                 return
@@ -114,36 +135,51 @@ def _portable_url(place: Place) -> str:
     return as_directory(place.url if place.backend.prefix else os.path.abspath(place.path))
 
 
-def _prepare_target(target: Place, tree: Plan, failures: Failures) -> list[Entry]:
-    """Makes the directories, and returns the files that may be copied."""
+def _prepare_flat(target: Place, tree: Plan, failures: Failures) -> None:
     backend, root = target.backend, as_directory(target.path)
-    if backend.is_flat:
-        with contextlib.suppress(PermissionError):
-            if backend.names.is_file(target.path):
-                raise os_error(errno.EEXIST, target.url, "a file has the directory's name")
-        empty = [root + name for name in set(tree.folders) - tree.parents()] if any(tree) else [root]
-        for marker, done in mapping.as_completed(
-            backend.put_marker, filter(None, empty), TUNING.files_at_once
-        ):
-            if isinstance(error := done.error, Exception):
-                failures[backend.prefix + marker] = error
-        return tree.files
+    with contextlib.suppress(PermissionError):
+        if backend.names.is_file(target.path):
+            raise os_error(errno.EEXIST, target.url, "a file has the directory's name")
+    empty = [root + name for name in set(tree.folders) - tree.parents()] if any(tree) else [root]
+    for marker, done in mapping.as_completed(backend.put_marker, filter(None, empty), TUNING.files_at_once):
+        if isinstance(done.error, Exception):
+            failures[backend.prefix + marker] = done.error
+
+
+def _prepare_real(target: Place, tree: Plan, failures: Failures, replaces_links: bool) -> dict[str, bool]:
+    """Makes the directories. Returns the files that may be copied, and whether a link has each one's name."""
+    backend, root = target.backend, as_directory(target.path)
     backend.names.makedirs(target.path)
-    inside, made = as_directory(backend.real_path(target.path)), {""}
-    allowed = []
-    for name, info in [*((folder, None) for folder in tree.folders), *tree.files]:
+    inside, allowed = as_directory(backend.real_path(target.path)), {}
+    folders: dict[str, bool | Exception] = {"": False}  # whether each is new, and so holds no link
+    for name in (*sorted(tree.directories()), *(name for name, _ in tree.files)):
+        state = folders[name[: name.rfind("/", 0, -1) + 1]]
         try:
-            if not is_plain_relative(name):
+            if not is_plain_relative(name[name.rfind("/", 0, -1) + 1 :]):
                 raise os_error(errno.EINVAL, target.url, f"a file system has no place for the name {name!r}")
-            if not as_directory(backend.real_path(root + name)).startswith(inside):
+            if isinstance(state, Exception):
+                raise state
+            is_link = not state and backend.is_link(root + name)
+            if is_link and replaces_links and name.endswith("/"):
+                raise os_error(
+                    errno.EEXIST, target.url, f"a link has the name of {name!r}; delete replaces it"
+                )
+            if (
+                is_link
+                and not replaces_links
+                and not as_directory(backend.real_path(root + name)).startswith(inside)
+            ):
                 raise os_error(errno.EINVAL, target.url, f"a link leads {name!r} out of the target folder")
-            if (folder := name.rpartition("/")[0]) not in made:
-                backend.names.makedirs(root + folder)
-                made.add(folder)
-            if info is not None:
-                allowed.append((name, info))
+            if name.endswith("/"):
+                folders[name] = bool(state) or not backend.names.is_dir(root + name)
+                backend.names.makedirs(root + name)
+            else:
+                allowed[name] = is_link
         except (OSError, ValueError) as error:
-            failures[backend.prefix + root + name] = error
+            if name.endswith("/"):
+                folders[name] = error
+            if not name.endswith("/") or name in tree.folders:
+                failures[backend.prefix + root + name] = error
     return allowed
 
 
@@ -152,22 +188,37 @@ def copy_plan(
     source: Place,
     target: Place,
     tree: Plan,
+    request: WriteRequest,
     *,
-    overwrite: bool,
     progress: Callable[[Info], object] | None = None,
     executor: Executor | None = None,
-) -> dict[str, Info]:
+    renamed: Callable[[str], str] = str,
+    replaces_links: bool = False,
+) -> dict[str, Copied]:
     """Copies all that can be, and then raises TreeError if anything could not. Returns what it copied."""
     failures, copied = Failures(), {}
     if is_inside(source, target):
         outer, inner = (as_directory(place.backend.real_path(place.path)) for place in (target, source))
         if any((outer + name).startswith(inner) for name, _ in tree.files):
             raise os_error(errno.EINVAL, target.url, "the copy would write into its own source")
-    files = _prepare_target(target, tree, failures)
-    work = (locate, source, target, files, overwrite)
-    outcomes = _copy_on(executor, *work) if executor else _copy_here(*work)
+    arriving = Plan([(renamed(name), info) for name, info in tree.files], list(map(renamed, tree.folders)))
+    if target.backend.is_flat:
+        _prepare_flat(target, arriving, failures)
+        links = {name: False for name, _ in arriving.files}
+    else:
+        links = _prepare_real(target, arriving, failures, replaces_links)
+    sources, targets = (
+        _portable_url(place) if executor else as_directory(place.url) for place in (source, target)
+    )
+    jobs = [
+        Job(sources + name, targets + new, info, links[new])
+        for (name, info), (new, _) in zip(tree.files, arriving.files, strict=True)
+        if new in links
+    ]
+    outcomes = _copy_on(executor, locate, jobs, request) if executor else copy_here(locate, jobs, request)
     try:
-        for name, outcome in outcomes:
+        for job, outcome in outcomes:
+            name = job.source[len(sources) :]
             if isinstance(outcome, Exception):
                 failures[as_directory(source.url) + name] = outcome
             elif isinstance(outcome, BaseException):
@@ -175,7 +226,7 @@ def copy_plan(
             else:
                 copied[name] = outcome
                 if progress:
-                    progress(outcome)
+                    progress(outcome.source)
     finally:
         outcomes.close()
         if executor:  # its workers may be other processes
@@ -197,35 +248,40 @@ def rename(locate: Locate, source: Place, target: Place, *, overwrite: bool) -> 
         _rename_directory(locate, source, target, info, overwrite)
         return
     copying.refuse_self_copy(source, target)
-    copying.check_target(target, overwrite=overwrite)
+    copying.check_target(target, request := WriteRequest(exclusive=not overwrite))
     with contextlib.suppress(FileChangedError):  # the copy below moves on to the new version
         if copying.rename_natively(source, target, info, overwrite=overwrite):
             return
-    copying.delete_copied(source, copying.copy_file(source, target, info, overwrite=overwrite))
+    job = Job(source.url, target.url, info, target.backend.is_link(target.path))
+    copying.delete_copied(source, target, _copy_task(locate, job, request))
 
 
 def _rename_directory(locate: Locate, source: Place, target: Place, info: Info, overwrite: bool) -> None:
     require_removable(source)
-    check_copy(source, target)
+    check_copy(source, target, request := WriteRequest(exclusive=not overwrite))
     if not source.backend.is_flat and copying.rename_natively(source, target, info, overwrite=overwrite):
         return
     with contextlib.suppress(FileNotFoundError):
         existing = target.backend.fresh_stat(target.path)
         if not overwrite or not existing.is_dir:
             raise os_error(errno.ENOTDIR if overwrite else errno.EEXIST, target.url)
+        if target.backend.is_link(target.path):
+            raise os_error(errno.ENOTDIR, target.url, "it is a symbolic link")
         if next(target.backend.names.children(target.path), None):
             raise os_error(errno.ENOTEMPTY, target.url)
     tree = plan(source)
     # What lies behind a link is copied, but only the link is deleted.
     owned = plan(source, follow_links=False) if source.backend.driver.has("is_link") else tree
-    copied = copy_plan(locate, source, target, tree, overwrite=overwrite)
+    copied = copy_plan(locate, source, target, tree, request)
     copied.update(
-        (name[:-1], Info()) for name in tree.folders if source.backend.is_link(source.path + "/" + name)
+        (name[:-1], Copied(Info(), True))
+        for name in tree.folders
+        if source.backend.is_link(source.path + "/" + name)
     )
     base, failures = as_directory(source.url), Failures()
 
     def delete(name: str) -> None:
-        copying.delete_copied(locate(base + name), copied[name])
+        copying.delete_copied(locate(base + name), locate(as_directory(target.url) + name), copied[name])
 
     for name, done in mapping.as_completed(
         delete, (name for name, _ in owned.files if name in copied), TUNING.files_at_once

@@ -10,17 +10,14 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 
 from modfs._blocks.backend import Place
-from modfs._bulk import tree, tree_copy
+from modfs._bulk import sync as mirroring
+from modfs._bulk import tree_copy
 from modfs._cli.console import Console
 from modfs._files import copying
 from modfs._model.errors import os_error
-from modfs._model.info import Info
+from modfs._model.ops import WriteRequest
 from modfs._model.tuning import MIB
-from modfs._model.urls import as_directory, base_name, redact
-from modfs._runtime import mapping
-
-# Stores keep whole seconds and clocks differ, so times this close decide nothing.
-_CLOCK_SLACK = 2.0
+from modfs._model.urls import as_directory, name_of, redact
 
 
 @contextlib.contextmanager
@@ -59,23 +56,23 @@ def _pairs(console: Console) -> list[tuple[str, str]]:
         return [(sources[0], target)]
     if "-" in sources:
         raise ValueError("standard input has no name, so the target must be a file")
-    names = [base_name(redact(source).removesuffix("?***")) for source in sources]
+    names = [name_of(source) for source in sources]
     if len(set(names)) < len(names):
         raise ValueError("two sources have the same name, so one would replace the other")
     targets = [as_directory(target) + ("" if name in (".", "..") else name) for name in names]
     return list(zip(sources, targets, strict=True))
 
 
-def _copy_tree(
-    console: Console, source: Place, target: Place, plan: tree_copy.Plan, *, overwrite: bool
-) -> None:
+def _copy_tree(console: Console, source: Place, target: Place, request: WriteRequest) -> None:
+    tree_copy.check_copy(source, target, request)
+    plan = tree_copy.plan(source)
     with (
         _executor(console.args.dask) as executor,
         console.progress(sum(info.size or 0 for _, info in plan.files)) as bar,
     ):
         tree_copy.copy_plan(
-            console.fs._engine.locate, source, target, plan,
-            overwrite=overwrite, progress=lambda info: bar.update(info.size or 0), executor=executor,
+            console.fs._engine.locate, source, target, plan, request,
+            progress=lambda info: bar.update(info.size or 0), executor=executor,
         )  # fmt: skip
 
 
@@ -92,10 +89,9 @@ def cp(console: Console) -> None:
         places, info = (fs._engine.locate(source), fs._engine.locate(target)), fs.stat(source)
         if not info.is_dir:
             with console.progress(info.size) as bar:
-                copying.copy(*places, overwrite=overwrite, on_bytes=bar.update)
+                copying.copy(*places, WriteRequest(exclusive=not overwrite), bar.update)
         elif console.args.recursive:
-            tree_copy.check_copy(*places)
-            _copy_tree(console, *places, tree_copy.plan(places[0]), overwrite=overwrite)
+            _copy_tree(console, *places, WriteRequest(exclusive=not overwrite))
         else:
             raise os_error(errno.EISDIR, source, "is a directory; use -r")
         _report(console, "copy", source, target)
@@ -130,62 +126,17 @@ def mkdir(console: Console) -> None:
         _report(console, "mkdir", None, url)
 
 
-def _has_changed(console: Console, source: str, target: str, new: Info, old: Info | None) -> bool:
-    if old is None or new.size != old.size:
-        return True
-    if new.mtime and old.mtime and abs(new.mtime - old.mtime) > _CLOCK_SLACK and not console.args.checksum:
-        return new.mtime > old.mtime
-    with console.fs.open(source, "rb") as first, console.fs.open(target, "rb") as second:
-        while (piece := first.read(MIB)) == second.read(MIB):
-            if not piece:
-                return False
-    return True
-
-
-def _behind_links(wanted: tree_copy.Plan, source: Place, target: Place) -> set[str]:
-    """The names in the target where links, on either side, really keep the source's files."""
-    root, names = as_directory(target.backend.real_path(target.path)), []
-    for place in (target, source) if copying.is_same_store(source, target) else (target,):
-        for name in (*(name for name, _ in wanted.files), *wanted.folders):
-            real = place.backend.real_path(as_directory(place.path) + name) + "/" * name.endswith("/")
-            if real.startswith(root):
-                names.append(real[len(root) :])
-    return tree_copy.Plan([], names).directories()
-
-
 def sync(console: Console) -> None:
-    args, fs = console.args, console.fs
-    source, target = fs._engine.locate(args.source), fs._engine.locate(args.target)
-    tree_copy.check_copy(source, target)
-    if args.delete and tree_copy.is_inside(source, target):
-        raise os_error(errno.EINVAL, target.url, "--delete would delete the source, which lies inside it")
-    wanted = tree_copy.plan(source)
-    is_there = fs.isdir(as_directory(args.target))
-    present = tree_copy.plan(target, follow_links=False) if is_there else tree_copy.Plan([], [])
-    sources, targets, known = as_directory(source.url), as_directory(target.url), dict(present.files)
-
-    def is_due(entry: tuple[str, Info]) -> bool:
-        name, info = entry
-        return _has_changed(console, sources + name, targets + name, info, known.get(name))
-
-    due = [
-        entry
-        for entry, changed in zip(wanted.files, mapping.in_order(is_due, wanted.files, 16), strict=True)
-        if changed
-    ]
-    folders = sorted(set(wanted.folders) - present.directories())
-    if not args.dry_run and (due or folders or not is_there):
-        _copy_tree(console, source, target, tree_copy.Plan(due, folders), overwrite=True)
-    for name, _ in sorted(due, key=lambda entry: entry[0]):
+    args, locate = console.args, console.fs._engine.locate
+    with _executor(args.dask) as executor, console.progress(None) as bar:
+        options = mirroring.Options(
+            delete=args.delete, checksum=args.checksum, include=args.include, exclude=args.exclude,
+            dry_run=args.dry_run, request=WriteRequest(), executor=executor,
+            progress=lambda info: bar.update(info.size or 0), on_total=bar.reset,
+        )  # fmt: skip
+        done = mirroring.sync(locate, source := locate(args.source), target := locate(args.target), options)
+    sources, targets = as_directory(source.url), as_directory(target.url)
+    for name in done.copied:
         _report(console, "copy", sources + name, targets + name, aloud=True)
-    if args.delete:  # only now, when every copy has succeeded
-        kept = {name for name, _ in wanted.files} | wanted.directories()
-        if target.backend.driver.has("is_link"):
-            kept |= _behind_links(wanted, source, target)
-        # A link to a directory is listed as a file, and the source's files may have gone through it.
-        files = sorted(name for name in known if name not in kept and name + "/" not in kept)
-        folders = sorted(set(present.folders) - kept)
-        if not args.dry_run:
-            tree.delete_names(fs._engine.locate, target, files, folders)
-        for name in files + folders:
-            _report(console, "delete", None, targets + name, aloud=True)
+    for name in done.deleted:
+        _report(console, "delete", None, targets + name, aloud=True)

@@ -87,12 +87,16 @@ def _add_file_commands(commands: Any) -> None:
         commands, "sync", changing.sync, "copy what is missing or changed from one directory into another",
         ("--dry-run", "only say what would be done"),
         ("--delete", "also delete what the source lacks"),
-        ("--checksum", "compare the bytes of all files of equal size, and not their times"),
+        ("--checksum", "where a store has no checksums, compare the bytes and never go by times"),
     )  # fmt: skip
     for parser in (cat, stat, du, rm, mkdir):
         parser.add_argument("urls", nargs="+", metavar="URL")
     for parser in (cp, mv):
         parser.add_argument("sources", nargs="+", metavar="SOURCE")
+    for flag, verb in (("--include", "take only"), ("--exclude", "leave alone")):
+        sync.add_argument(
+            flag, action="append", default=[], metavar="PATTERN", help=f"{verb} the names that match"
+        )
     sync.add_argument("source", metavar="SOURCE")
     for parser in (cp, mv, sync):
         parser.add_argument("target", metavar="TARGET")

@@ -29,7 +29,17 @@ _DERIVED_FROM = {
     "append": ("create", "conditional_write"),
     "delete_many": ("delete",),
 }
-_NOT_FEATURES = ("is_link", "real_path", "start_read", "start_commit", "warm_up", "close", "after_fork")
+_NOT_FEATURES = (
+    "is_link",
+    "real_path",
+    "start_read",
+    "start_commit",
+    "warm_up",
+    "close",
+    "after_fork",
+    "versions",
+    "stat_version",
+)
 _TEMPLATES = {"pyproject.toml": "pyproject", "{module}.py": "plugin", "test_conformance.py": "test"}
 
 

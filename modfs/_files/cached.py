@@ -50,6 +50,10 @@ class CachedSnapshot(Snapshot):
         self._ram.seed(self._file, start, data)
         self._last_block = start // self._ram.block_size  # it has been counted as a miss
 
+    def discard(self) -> None:
+        super().discard()
+        pool.call(self._ram.drop, self._file, 0, self.size)
+
     def expect_no_more(self) -> None:
         self._is_guessing = False
 
@@ -110,6 +114,10 @@ class CachedSnapshot(Snapshot):
             wanted, advice = self._policy.on_miss(start, stop, slack, has_cursor)
         elif self._is_guessing:
             wanted, advice = range(start, stop), self._policy.on_first_read(start, stop, has_cursor)
+        if len(self._ram.handles) * 4 * self._ram.block_size > max(
+            self._ram.budget, TUNING.request_bytes
+        ):  # so crowded that the rest would not last
+            wanted = range(start, min(self.size, stop + slack))
         self._last_block = (stop - 1) // self._ram.block_size
         return self._fetched(wanted, start, stop, advice)
 

@@ -9,7 +9,7 @@ import zlib
 from typing import IO, Any, Protocol, cast
 
 from modfs._model.errors import unsupported
-from modfs._model.urls import redact
+from modfs._model.urls import name_of
 
 _MODULES = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma"}
 _MODULES["zstd"] = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
@@ -17,6 +17,9 @@ _SUFFIXES = {"gz": "gzip", "tgz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd
 _ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd"}
 # Other values, such as "utf-8" and "aws-chunked", are common slips that change no byte.
 _UNSUPPORTED_ENCODINGS = ("br", "deflate", "compress")
+
+
+DECODING_ERRORS = ("BadGzipFile", "EOFError", "LZMAError", "ZstdError", "error")  # the last is zlib's
 
 
 class Compressor(Protocol):
@@ -34,7 +37,7 @@ def _module(codec: str) -> Any:
 
 def named_codec(compression: str | None, url: str) -> str | None:
     if compression == "infer":
-        compression = _SUFFIXES.get(redact(url).removesuffix("?***").rpartition(".")[2].lower())
+        compression = _SUFFIXES.get(name_of(url).rpartition(".")[2].lower())
     if compression is not None:
         if compression not in _MODULES:
             raise ValueError(f"compression must be 'infer' or one of {list(_MODULES)}, not {compression!r}")

@@ -7,20 +7,31 @@ import dataclasses
 import errno
 import io
 import mmap
+import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from modfs._blocks.backend import Place
 from modfs._files import readers
 from modfs._files.remote import RemoteFile
 from modfs._files.sink import Sink, check_request
+from modfs._files.verifying import MismatchError
+from modfs._model.checksums import Checksum
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, CopyRequest, WriteRequest
 from modfs._model.tuning import TUNING
-from modfs._model.urls import redact
+from modfs._model.urls import redact, version_id_of
+
+_CONTENT_HEADERS = ("cache_control", "content_disposition", "content_language")
+OnBytes = Callable[[int], object] | None
+
+
+class Copied(NamedTuple):
+    source: Info
+    is_proved: bool  # that the target holds it whole
 
 
 def write_bytes(place: Place, data: Any, request: WriteRequest) -> Info:
@@ -30,25 +41,20 @@ def write_bytes(place: Place, data: Any, request: WriteRequest) -> Info:
         raise TypeError(f"write_bytes takes bytes, not {type(data).__name__}; see write_text") from None
 
     def write() -> Info:
-        with Sink(place, request) as sink:
+        with Sink(place, dataclasses.replace(request, size=view.nbytes)) as sink:
             sink.write(view)
             return sink.commit()
 
     return place.backend.run(write)
 
 
-def _open_stored(place: Place, version: str | None) -> io.RawIOBase:
-    if place.backend.is_native:
-        return readers.open_file(place, "r", version)[0]
-    return RemoteFile.open(place, version)
-
-
 def memory_map(place: Place) -> memoryview:
     with contextlib.ExitStack() as stack:
-        file: Any = stack.enter_context(_open_stored(place, None))
-        if not place.backend.is_native:
-            source, file = file, stack.enter_context(tempfile.TemporaryFile())
-            file.writelines(source.stream())
+        if place.backend.is_native:
+            file: Any = stack.enter_context(readers.open_file(place, "r", None)[0])
+        else:
+            file = stack.enter_context(tempfile.TemporaryFile())
+            file.writelines(stack.enter_context(RemoteFile.open(place)).stream())
             file.flush()
         if not file.seek(0, io.SEEK_END):
             return memoryview(b"")  # the system cannot map nothing
@@ -70,14 +76,14 @@ def is_same_store(source: Place, target: Place) -> bool:
 
 
 def refuse_self_copy(source: Place, target: Place) -> None:
-    if source.backend.connection.scheme == target.backend.connection.scheme and (
-        source.backend.real_path(source.path) == target.backend.real_path(target.path)
-    ):
+    if source.backend.connection.scheme != target.backend.connection.scheme or version_id_of(source.path):
+        return
+    if source.backend.real_path(source.path) == target.backend.real_path(target.path):
         raise os_error(errno.EINVAL, target.url, f"{redact(source.url)!r} is this same file")
 
 
-def check_target(target: Place, *, overwrite: bool) -> None:
-    check_request(target, WriteRequest(exclusive=not overwrite))
+def check_target(target: Place, request: WriteRequest) -> None:
+    check_request(target, request)
     # A flat store would put a file beside the directory, and nobody who copies means that.
     if target.backend.is_flat:
         with contextlib.suppress(PermissionError):
@@ -92,40 +98,61 @@ def file_info(place: Place) -> Info:
     return info
 
 
-def copy(
-    source: Place, target: Place, *, overwrite: bool, on_bytes: Callable[[int], object] | None = None
-) -> None:
+def copy(source: Place, target: Place, request: WriteRequest, on_bytes: OnBytes = None) -> None:
     info = file_info(source)
     refuse_self_copy(source, target)
-    check_target(target, overwrite=overwrite)
-    copy_file(source, target, info, overwrite=overwrite, on_bytes=on_bytes)
+    check_target(target, request)
+    copy_file(source, target, info, request, on_bytes)
 
 
 def copy_file(
-    source: Place,
-    target: Place,
-    info: Info,
-    *,
-    overwrite: bool,
-    on_bytes: Callable[[int], object] | None = None,
-) -> Info:
-    """Copies the version in ``info``, or a newer one if that is gone. Returns the one that it copied."""
+    source: Place, target: Place, info: Info, request: WriteRequest, on_bytes: OnBytes = None
+) -> Copied:
+    """Copies the version in ``info``, or a newer one if that is gone. The request has what is to change."""
+    mismatches = 0
     for _ in range(TUNING.restarts):
         try:
-            if not _on_server("copy", source, target, CopyRequest(source=info, exclusive=not overwrite)):
-                _stream(source, target, info, overwrite, on_bytes)
-            elif on_bytes:
+            if not _on_server("copy", source, target, info, request):
+                return Copied(_stream(source, target, info, request, on_bytes), is_proved=True)
+            if on_bytes:
                 on_bytes(info.size or 0)
-            return info
+            return Copied(info, is_proved=False)
         except FileChangedError:
             info = file_info(source)
+        except MismatchError:
+            if (mismatches := mismatches + 1) == TUNING.checksum_tries:
+                raise
     raise changed(source.url, "the file keeps changing while it is copied")
 
 
-def _on_server(op: str, source: Place, target: Place, request: CopyRequest) -> bool:
+def replace_link(target: Place, put: Callable[[Place], Copied]) -> Copied:
+    """Has ``put`` make the file that takes a link's place. What the link leads to is left alone."""
+    backend = target.backend
+    if not backend.driver.has("rename"):
+        backend.delete(target.path)
+        return put(target)
+    copied = put(staged := beside(target))
+    rename_natively(staged, target, Info(), overwrite=True)
+    return copied
+
+
+def beside(place: Place) -> Place:
+    folder, slash, _ = place.path.rstrip("/").rpartition("/")
+    return place._replace(path=f"{folder}{slash}.modfs-{os.urandom(8).hex()}.tmp")
+
+
+def _on_server(op: str, source: Place, target: Place, info: Info, wanted: WriteRequest) -> bool:
     backend = target.backend
     if not is_same_store(source, target) or not backend.driver.has(op):
         return False
+    if wanted.content_type is not None or wanted.metadata is not None:
+        return False
+    request = CopyRequest(
+        source=info,
+        exclusive=wanted.exclusive,
+        properties=backend.properties_for(None, wanted.properties) if op == "copy" else None,
+        version_id=version_id_of(source.path),
+    )
 
     def attempt() -> None:
         with backend.changing(*((target.path,) if op == "copy" else (source.path, target.path))):
@@ -135,8 +162,8 @@ def _on_server(op: str, source: Place, target: Place, request: CopyRequest) -> b
         backend.run(backend.connection.retry, attempt)
     except io.UnsupportedOperation:
         return False
-    except OSError as error:
-        if isinstance(error, FileNotFoundError) and not source.backend.is_link(source.path):
+    except FileNotFoundError:
+        if not source.backend.is_link(source.path):
             source.backend.fresh_stat(
                 source.path
             )  # raises with the right URL if the source is what is missing
@@ -144,47 +171,97 @@ def _on_server(op: str, source: Place, target: Place, request: CopyRequest) -> b
     return True
 
 
-def _pieces(reader: io.RawIOBase) -> Iterator[Buffer]:
-    return (
-        reader.stream()
-        if isinstance(reader, RemoteFile)
-        else iter(lambda: reader.read(TUNING.piece_bytes), b"")
-    )
-
-
-def _stream(
-    source: Place, target: Place, info: Info, overwrite: bool, on_bytes: Callable[[int], object] | None
-) -> None:
-    request = WriteRequest(exclusive=not overwrite)
-    if target.backend.traits.attributes:
-        request = WriteRequest(
-            exclusive=not overwrite,
-            content_type=info.content_type,
-            content_encoding=info.content_encoding,
-            metadata=info.metadata,
+def _stream(source: Place, target: Place, info: Info, request: WriteRequest, on_bytes: OnBytes) -> Info:
+    with contextlib.ExitStack() as stack:
+        if source.backend.is_native:
+            raw, opened = readers.open_file(source, "r", None)
+            pieces = _steady_pieces(source, stack.enter_context(raw), opened)
+        else:
+            reader = stack.enter_context(RemoteFile.open(source, info.version, is_all_wanted=True))
+            pieces, opened = reader.stream(info), reader.info
+        if opened.version != info.version or (info.metadata is None and opened.metadata is not None):
+            info = opened  # a listing may lack the attributes that a download has
+        needs_more = (
+            info.metadata is None and source.backend.traits.attributes and target.backend.traits.attributes
         )
-    with _open_stored(source, info.version) as reader:
-        if isinstance(reader, RemoteFile) and reader.content_encoding() == "identity":
-            request = dataclasses.replace(request, content_encoding=None)  # the store inflated it
-        elif info.content_encoding and not target.backend.traits.attributes:
-            message = f"{redact(target.url)} cannot record that its bytes are {info.content_encoding}-encoded"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
-        with Sink(target, request) as sink:
-            for piece in _pieces(reader):
-                sink.write(piece)
-                if on_bytes:
-                    on_bytes(len(piece))
-            sink.commit()
+        if needs_more and (info := file_info(source)).version != opened.version:
+            raise changed(source.url, "the file changed while it was being copied")
+        # "identity" says that the store has inflated it.
+        encoding = None if opened.content_encoding == "identity" else info.content_encoding
+        sink = stack.enter_context(Sink(target, _carried(source, target, info, encoding, request)))
+        for piece in pieces:
+            sink.write(piece)
+            if on_bytes:
+                on_bytes(len(piece))
+        sink.commit()
+    return info
+
+
+def _carried(
+    source: Place, target: Place, info: Info, encoding: str | None, wanted: WriteRequest
+) -> WriteRequest:
+    """A class or a key means nothing to another store."""
+    ours, theirs = source.backend.connection, target.backend.connection
+    is_one_store = (ours.scheme, ours.ops.store_id) == (theirs.scheme, theirs.ops.store_id)
+    kept = {
+        name: value for name, value in info.properties.items() if is_one_store or name in _CONTENT_HEADERS
+    }
+    request = dataclasses.replace(
+        wanted, size=info.size, properties=target.backend.properties_for(kept, wanted.properties)
+    )
+    if target.backend.traits.attributes:
+        metadata = info.metadata if wanted.metadata is None else wanted.metadata
+        content_type = wanted.content_type or info.content_type
+        return dataclasses.replace(
+            request, content_type=content_type, content_encoding=encoding, metadata=metadata
+        )
+    if encoding:
+        message = f"{redact(target.url)} cannot record that its bytes are {encoding}-encoded"
+        warnings.warn(message, RuntimeWarning, stacklevel=6)
+    return request
+
+
+def _steady_pieces(source: Place, file: io.FileIO, info: Info) -> Iterator[Buffer]:
+    """Yields a local file, and fails at its end if it was edited meanwhile. Growth does no harm."""
+
+    def read(checksum: Checksum) -> Iterator[bytes]:
+        left = info.size or None  # pipes, and files such as those in /proc, tell no size
+        while left != 0 and (piece := file.read(min(left or TUNING.piece_bytes, TUNING.piece_bytes))):
+            checksum.update(piece)
+            left = left and left - len(piece)
+            yield piece
+
+    before = os.fstat(file.fileno())
+    yield from read(sent := Checksum("crc32c"))
+    after = os.fstat(file.fileno())
+    if info.size and (before.st_ctime_ns, info.size) != (after.st_ctime_ns, after.st_size):
+        file.seek(0)
+        if (
+            sum(map(len, read(again := Checksum("crc32c")))) != info.size
+            or again.hexdigest() != sent.hexdigest()
+        ):
+            raise changed(source.url, "the file changed while it was being copied")
 
 
 def rename_natively(source: Place, target: Place, info: Info, *, overwrite: bool) -> bool:
-    done = _on_server("rename", source, target, CopyRequest(source=info, exclusive=not overwrite))
+    done = _on_server("rename", source, target, info, WriteRequest(exclusive=not overwrite))
     if done and info.is_dir:
         source.backend.forget_tree(source.path, everywhere=True)
     return done
 
 
-def delete_copied(source: Place, copied: Info) -> None:
-    """Deletes the source of a move, unless it is no longer what was copied."""
+def delete_copied(source: Place, target: Place, copied: Copied) -> None:
+    """Deletes the source of a move, unless it is no longer what was copied, or its copy is not whole."""
+    info = copied.source
+    if not copied.is_proved:
+        with contextlib.suppress(PermissionError):  # whoever may not look has the store's word
+            found = target.backend.fresh_stat(target.path)
+            shared = found.checksums.keys() & info.checksums.keys()
+            if found.size != info.size or any(
+                found.checksums[kind] != info.checksums[kind] for kind in shared
+            ):
+                raise os_error(
+                    errno.EIO, source.url, f"it is kept, as its copy {redact(target.url)!r} differs"
+                )
     with contextlib.suppress(FileNotFoundError):
-        source.backend.delete(source.path, None if source.backend.is_link(source.path) else copied.version)
+        source.backend.delete(source.path, None if source.backend.is_link(source.path) else info.version)

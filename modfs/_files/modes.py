@@ -11,6 +11,7 @@ from modfs._blocks.backend import Place
 from modfs._files import readers
 from modfs._files.writers import open_updater, open_writer
 from modfs._model.ops import WriteRequest
+from modfs._model.urls import version_id_of
 
 
 class Unset(enum.Enum):
@@ -50,6 +51,7 @@ def open_place(
     version: str | None,
     content_type: str | None,
     metadata: Mapping[str, str] | None,
+    properties: Mapping[str, str] | None,
 ) -> Any:
     if mode not in _MODES:
         raise ValueError(
@@ -59,15 +61,21 @@ def open_place(
     if binary and text != (None, None, None):
         raise ValueError("binary mode takes no encoding, errors or newline")
     as_text = None if binary else _text_options(buffering, *text)
-    if (kind == "r" or updating) and (content_type is not None or metadata is not None):
-        raise ValueError(f"content_type and metadata are for modes w, x and a, not {mode!r}")
+    if (kind == "r" or updating) and (content_type is not None or metadata is not None or properties):
+        raise ValueError(f"content_type, metadata and properties are for modes w, x and a, not {mode!r}")
+    if version_id_of(place.path) and (kind != "r" or updating):
+        raise ValueError("an old version can only be read")
     if updating:
         if compression or version:
             raise ValueError("mode '+' takes no compression or if_version")
         return open_updater(place, kind, buffering, as_text)
     if kind != "r":
         request = WriteRequest(
-            exclusive=kind == "x", if_version=version, content_type=content_type, metadata=metadata
+            exclusive=kind == "x",
+            if_version=version,
+            content_type=content_type,
+            metadata=metadata,
+            properties=properties,
         )
         return open_writer(place, kind, buffering, as_text, compression, request)
     if place.backend.is_native:

@@ -8,6 +8,7 @@ from modfs._blocks.backend import Place
 from modfs._blocks.ram import Fill
 from modfs._files.cached import CachedSnapshot, identity
 from modfs._files.snapshot import Snapshot, SpooledSnapshot
+from modfs._files.verifying import is_intact
 from modfs._model.info import Info
 from modfs._runtime import pool
 from modfs._store.metadata import Known
@@ -22,6 +23,7 @@ def snapshot_of(place: Place, info: Info, head: tuple[int, bytes] = (0, b"")) ->
     """Stacks the tiers on the store. ``head`` is bytes that have come already, with their offset."""
     backend, path = place
     fill: Fill = functools.partial(backend.downloader.fill, path, info)
+    entry = None
     if backend.disk and info.version is not None:
         entry = backend.disk.entry(_disk_identity(place), info.version, info.size or 0, fill)
         entry.keep(*head)
@@ -30,6 +32,8 @@ def snapshot_of(place: Place, info: Info, head: tuple[int, bytes] = (0, b"")) ->
         snapshot: Snapshot = CachedSnapshot(place, info, fill)
     else:
         snapshot = Snapshot(place, info, fill)
+    if entry:
+        snapshot.purge = entry.purge
     if head[1]:
         snapshot.seed(*head)
     return snapshot
@@ -68,10 +72,20 @@ def look(
         known = entries.get_or_compute(path, fetch)
         if not mine and not _is_enough(known):
             entries.delete(path)
-            fetch()
+            known = fetch()
+        if mine and isinstance(mine[0], bytes):
+            return _kept_if_intact(place, known.info, mine[0])
         return mine[0] if mine else snapshot_of(place, known.info)
     except FileNotFoundError as error:  # out here, as a stat may share the look and wants the plain answer
         raise backend.names.explain_absence(path, error) from None
+
+
+def _kept_if_intact(place: Place, info: Info, data: bytes) -> Snapshot | bytes:
+    if not is_intact(place, info, data):
+        return snapshot_of(place, info)
+    if place.backend.uses_ram and info.version is not None:
+        place.backend.ram.seed(place.backend.ram.entry(*identity(place, info)), 0, data)
+    return data
 
 
 def _fetch(place: Place, start: int, stop: int, may_be_bytes: bool) -> tuple[Info, Snapshot | bytes]:
@@ -91,6 +105,4 @@ def _fetch(place: Place, start: int, stop: int, may_be_bytes: bool) -> tuple[Inf
         return info, SpooledSnapshot(place, info, spool)
     if not may_be_bytes or len(data) != info.size:
         return info, snapshot_of(place, info, (start, data))
-    if backend.uses_ram and info.version is not None:
-        backend.ram.seed(backend.ram.entry(*identity(place, info)), 0, data)
     return info, data

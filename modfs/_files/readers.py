@@ -11,11 +11,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, SupportsIndex
 
 from modfs._blocks.backend import Place
-from modfs._files.compression import decompressing, encoding_codec, named_codec
+from modfs._files.compression import DECODING_ERRORS, decompressing, encoding_codec, named_codec
 from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._model.errors import changed
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
+from modfs._model.urls import version_id_of
 
 
 class Text(NamedTuple):
@@ -31,6 +32,7 @@ class Recipe(NamedTuple):
     url: str
     codecs: tuple[str, ...]
     text: Text | None
+    version_id: str | None = None
 
 
 @contextlib.contextmanager
@@ -83,8 +85,37 @@ class Reader(_Handle, io.BufferedReader):
         return data
 
 
+@contextlib.contextmanager
+def naming(url: str) -> Iterator[None]:
+    """Puts the file's name in the errors of decoders, which keep their types."""
+    try:
+        yield
+    except Exception as error:
+        _name_in(error, url)
+        raise
+
+
+def _name_in(error: BaseException | None, url: str) -> None:
+    if url in str(error):
+        return
+    if isinstance(error, UnicodeDecodeError):
+        error.reason += f", in {url}"
+    elif error is not None and type(error).__name__ in DECODING_ERRORS:
+        error.args = (f"{error}, in {url}",)
+
+
 class TextReader(_Handle, io.TextIOWrapper):
     mode = "r"
+
+    def read(self, size: int | None = -1) -> str:
+        with naming(self.name):
+            return super().read(size)
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        # Here, as a readline in Python would slow every line.
+        if isinstance(error, UnicodeDecodeError) and ", in " not in error.reason:
+            _name_in(error, self.name)
+        self.close()
 
 
 class _Decoded(io.RawIOBase):
@@ -99,7 +130,7 @@ class _Decoded(io.RawIOBase):
         self._lock = threading.Lock()
 
     def _read(self, start: int, length: int, read: Callable[[int], bytes]) -> bytes:
-        with self._lock:
+        with self._lock, naming(self.name):
             known, self._stream_position = self._stream_position, -1  # unknown, should this fail
             if known < 0:
                 self._stream.seek(0)  # a decompressor that has failed may have lost input
@@ -162,7 +193,7 @@ def _layered(
 
 
 def _resume(recipe: Recipe, info: Info, position: int) -> Any:
-    raw = RemoteFile.resume(recipe.locate(recipe.url), info)
+    raw = RemoteFile.resume(recipe.locate(recipe.url).at_version(recipe.version_id), info)
     handle = _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, recipe.text, recipe)
     if position:
         handle.seek(position)
@@ -189,7 +220,7 @@ def open_remote(
                 codecs = []
             elif (undo := encoding_codec(encoding, place.url)) and undo != named:
                 codecs.insert(0, undo)
-        recipe = Recipe(locate, place.url, tuple(codecs), text)
+        recipe = Recipe(locate, place.url, tuple(codecs), text, version_id_of(place.path))
         return _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, text, recipe)
     except BaseException:
         raw.close()

@@ -13,6 +13,8 @@ from modfs._blocks.backend import Place
 from modfs._files.cached import CachedSnapshot
 from modfs._files.opening import take_snapshot
 from modfs._files.snapshot import Snapshot
+from modfs._files.verifying import is_intact, mismatch, with_checksums
+from modfs._model.checksums import Checksum, quickest
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
@@ -65,10 +67,16 @@ class RemoteFile(io.RawIOBase):
 
     @classmethod
     def open(
-        cls, place: Place, if_version: str | None = None, first: tuple[int, int] | None = None
+        cls,
+        place: Place,
+        if_version: str | None = None,
+        first: tuple[int, int] | None = None,
+        *,
+        is_all_wanted: bool = False,
     ) -> RemoteFile:
         """``first`` is the range that a one-off read is about to ask for."""
-        snapshot = take_snapshot(place, *(first or (0, _head_bytes(place))), fresh=if_version is not None)
+        head = first or (0, TUNING.first_read_bytes if is_all_wanted else _head_bytes(place))
+        snapshot = take_snapshot(place, *head, fresh=if_version is not None)
         if first is None and isinstance(snapshot, CachedSnapshot):
             snapshot.head = (0, b"")  # the cache has it, inside the budget
         file = cls.over(snapshot)
@@ -176,7 +184,13 @@ class RemoteFile(io.RawIOBase):
 
         def read(snapshot: Snapshot) -> bytes:
             first, stop = clamp(start, length, snapshot.size)
-            return snapshot.read(first, stop) if first < stop else b""
+            if (first, stop) != (0, snapshot.size) or not stop:
+                return snapshot.read(first, stop) if first < stop else b""
+            for _ in range(TUNING.checksum_tries):
+                if is_intact(self._place, snapshot.info, data := snapshot.read(0, stop)):
+                    return data
+                snapshot.discard()
+            raise mismatch(self._place)
 
         data = self.use(read, start, length)
         self._counters.bytes_read += len(data)
@@ -228,8 +242,28 @@ class RemoteFile(io.RawIOBase):
         self._counters.bytes_read += size
         return size
 
-    def stream(self) -> Iterator[Buffer]:
-        """Yields the whole file, pinned, with all of it known to be wanted."""
+    def stream(self, known: Info | None = None) -> Iterator[Buffer]:
+        """Yields the whole file, and fails at its end if that does not match its checksum.
+
+        ``known`` is from a stat or a listing of this version.
+        """
+        info = self._pin()
+        if (info.size or 0) <= TUNING.first_read_bytes:
+            yield self.read_at(0, None)
+            return
+        if known is None or not known.checksums or not same_version(known, info):
+            known = with_checksums(self._place, info)
+        kind = quickest(known.checksums)
+        checksum = Checksum(kind) if kind else None
+        for piece in self._all_pieces():
+            if checksum:
+                checksum.update(piece)
+            yield piece
+        if kind and checksum and checksum.hexdigest() != known.checksums[kind]:
+            self.use(lambda snapshot: snapshot.discard())
+            raise mismatch(self._place)
+
+    def _all_pieces(self) -> Iterator[Buffer]:
         done = 0
         for _ in range(TUNING.restarts):
             snapshot = self.use(lambda current: current)

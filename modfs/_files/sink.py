@@ -17,7 +17,7 @@ from modfs._files import compression
 from modfs._files.remote import RemoteFile
 from modfs._model.errors import FileChangedError, changed, duplicate, os_error, unsupported
 from modfs._model.info import Info
-from modfs._model.ops import AppendRequest, WriteRequest
+from modfs._model.ops import PROPERTIES, AppendRequest, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
@@ -42,6 +42,16 @@ def check_request(place: Place, request: WriteRequest) -> None:
         raise unsupported(place.url, f"{scheme}:// cannot make a write depend on a version")
     if request.metadata is not None and not isinstance(request.metadata, Mapping):
         raise TypeError(f"metadata must map str to str, not be a {type(request.metadata).__name__}")
+    if request.properties is not None and not isinstance(request.properties, Mapping):
+        raise TypeError(f"properties must map str to str, not be a {type(request.properties).__name__}")
+    properties = {**backend.connection.properties, **(request.properties or {})}
+    for name, value in properties.items():
+        if name not in PROPERTIES:
+            raise ValueError(f"unknown property {name!r}; there are {', '.join(PROPERTIES)}")
+        if name not in traits.properties:
+            raise unsupported(place.url, f"{scheme}:// cannot store the property {name!r}")
+        if not isinstance(value, str) or not value or not value.isprintable():
+            raise ValueError(f"the property {name!r} takes one line of text, not {value!r}")
     texts = [text for pair in (request.metadata or {}).items() for text in pair]
     texts += [text for text in (request.content_type, request.content_encoding) if text is not None]
     for text in texts:
@@ -115,11 +125,12 @@ class Sink(Finalized, io.RawIOBase):
         if decodes:
             self._codec = self._codec or compression.encoding_codec(base.content_encoding, self._place.url)
         self._published, self._position = base, base.size or 0
-        self._is_dirty = request.content_type is not None or request.metadata is not None
+        self._is_dirty = bool(request.content_type or request.properties) or request.metadata is not None
         self._request = dataclasses.replace(
             request,
             content_type=request.content_type or base.content_type,
             content_encoding=base.content_encoding,
+            properties=backend.properties_for(base.properties, request.properties),
             metadata=base.metadata if request.metadata is None else request.metadata,
         )
 
@@ -144,10 +155,12 @@ class Sink(Finalized, io.RawIOBase):
             with contextlib.suppress(io.UnsupportedOperation):
                 self._upload = backend.start_upload("append", path, AppendRequest(**vars(request), base=base))
                 return self._upload
+        if backend.driver.has("append") and backend.traits.properties:  # so that it can keep what Info lacks
+            request = AppendRequest(**vars(request), base=base)
         upload = self._upload = backend.start_upload("create", path, request)
         if base.size:
-            with RemoteFile.open(self._place, base.version) as old:
-                for piece in old.stream():
+            with RemoteFile.open(self._place, base.version, is_all_wanted=True) as old:
+                for piece in old.stream(base):
                     upload.write(piece)
         return upload
 
@@ -233,6 +246,9 @@ class Sink(Finalized, io.RawIOBase):
             except FileExistsError as error:
                 if not self._creates_for_append:
                     raise
+                if getattr(error, "is_in_doubt", False):  # "changed" would invite appending it twice
+                    reason = "a commit got no reply, and another writer has followed it"
+                    raise os_error(errno.EIO, self._place.url, reason) from error
                 reason = "another writer created the file first"
                 raise FileChangedError(errno.ESTALE, reason, self.name) from error
             self._upload, self._is_dirty = None, False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from modfs._blocks.backend import Place
@@ -21,6 +21,7 @@ class Snapshot:
         self.place, self.info, self.size, self._fill = place, info, info.size or 0, fill
         self.head: tuple[int, bytes] = (0, b"")  # what the first request brought
         self._reached = 0
+        self.purge: Callable[[], object] = int  # deletes the file from the tiers below
 
     def seed(self, start: int, data: bytes) -> None:
         self.head = (start, data)
@@ -84,6 +85,11 @@ class Snapshot:
             TUNING.large_files_at_once,
         )
 
+    def discard(self) -> None:
+        """Forgets all that was fetched, as some of it is wrong."""
+        self.head = (0, b"")
+        pool.call(self.purge)
+
     def expect_no_more(self) -> None:
         """The caller has named all that it wants, so guessing would be waste."""
 
@@ -101,6 +107,9 @@ class SpooledSnapshot(Snapshot):
         if self.size <= TUNING.piece_bytes:
             spool.seek(0)
             self.head = (0, spool.read())
+
+    def discard(self) -> None:
+        pass  # there is nothing else to read
 
     def close(self) -> None:
         self._spool.close()

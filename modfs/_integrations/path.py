@@ -14,9 +14,12 @@ from modfs._api.default import default
 from modfs._api.filesystem import FileSystem
 from modfs._bulk.glob import escape
 from modfs._model import urls
+from modfs._model.errors import PluginError
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.urls import LOCAL_SCHEME, Url
+
+_HOSTED = ("gs", "s3", "http", "https")  # known without connecting
 
 
 class _Stat(Info):
@@ -45,7 +48,7 @@ class Path:
             if segment.startswith("/") and not urls.split(text)[0]:
                 text = segment
             elif segment.startswith("/"):
-                text = urls.as_directory(Path(text).anchor) + segment[1:]
+                text = urls.as_directory(Path(text, filesystem=filesystem).anchor) + segment[1:]
             else:
                 text = (
                     segment
@@ -98,7 +101,15 @@ class Path:
         start = f"{scheme}://" if scheme else ""
         if scheme in ("", LOCAL_SCHEME):
             return start + "/" * path.startswith("/")
-        return start + urls.as_directory(path.partition("/")[0]) if scheme != "mem" else start
+        return start + urls.as_directory(path.partition("/")[0]) if self._has_host(scheme) else start
+
+    def _has_host(self, scheme: str) -> bool:
+        engine = self._fs._engine
+        if scheme in _HOSTED or scheme not in engine.registry.schemes():
+            return True
+        with contextlib.suppress(OSError, ValueError, PluginError):  # such as the want of a bucket
+            return engine.locate(f"{scheme}://any").backend.traits.buckets
+        return True
 
     @property
     def _names(self) -> list[str]:
@@ -152,13 +163,13 @@ class Path:
         return self.with_name(self.stem + suffix)
 
     def is_relative_to(self, other: Url) -> bool:
-        base = Path(other)
+        base = self._at(other)
         return self.anchor == base.anchor and self.parts[: len(base.parts)] == base.parts
 
     def relative_to(self, other: Url) -> Self:
         if not self.is_relative_to(other):
             raise ValueError(f"{self!r} is not under {Path(other)!r}")
-        return self._at("/".join(self.parts[len(Path(other).parts) :]) or ".")
+        return self._at("/".join(self.parts[len(self._at(other).parts) :]) or ".")
 
     def match(self, pattern: str) -> bool:
         """Matches from the right, one segment at a time."""

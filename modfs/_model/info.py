@@ -5,7 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from modfs._model.urls import base_name, redact
+from modfs._model.urls import name_of, redact
+
+
+class _Nothing(dict[str, str]):
+    """The default that all Infos share, and that those from older pickles fall back on."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return 0
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return dict, ()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -23,13 +33,24 @@ class Info:
     content_type: str | None = None
     content_encoding: str | None = None
     metadata: Mapping[str, str] | None = field(default=None, hash=False)
+    #: In hex, by kind: only those known to cover the whole stored object.
+    checksums: Mapping[str, str] = field(default=_Nothing(), compare=False)
+    #: Those that the store reports, of the ones that a write takes.
+    properties: Mapping[str, str] = field(default=_Nothing(), compare=False)
+    #: Names this version for good, where the store keeps old ones.
+    version_id: str | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         shown = {**vars(self), "url": redact(self.url)}
-        known = (f"{name}={value!r}" for name, value in shown.items() if value is not None)
+        known = (
+            f"{name}={value!r}"
+            for name, value in shown.items()
+            if value is not None and (value or name not in _MAPPINGS)
+        )
         return f"Info({', '.join(known)})"
 
 
+_MAPPINGS = ("checksums", "properties")
 DIRECTORY = Info(is_dir=True, size=0)
 
 
@@ -39,9 +60,10 @@ def located(info: Info, url: str, name: str | None = None) -> Info:
     fields = vars(result)
     fields.update(vars(info))
     fields["url"] = url
-    fields["name"] = base_name(redact(url).removesuffix("?***")) if name is None else name
+    fields["name"] = name_of(url) if name is None else name
     if info.is_dir:
         fields["size"] = 0
     if info.metadata is not None:
         fields["metadata"] = dict(info.metadata)
+    fields["checksums"], fields["properties"] = dict(info.checksums), dict(info.properties)
     return result

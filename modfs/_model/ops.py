@@ -12,6 +12,10 @@ from typing import Any, Protocol, TypeVar
 from modfs._model.info import Info
 
 API_VERSION = 1
+PROPERTIES = (
+    "cache_control", "content_disposition", "content_language", "storage_class", "kms_key",
+    "encryption", "acl",
+)  # fmt: skip
 
 Buffer = bytes | bytearray | memoryview
 _Result = TypeVar("_Result")
@@ -30,6 +34,8 @@ class ReadRequest:
     length: int
     version: str | None = None
     timeout: float = 30.0
+    #: An old version to read. It is set only for a plugin that has the op ``versions``.
+    version_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +91,10 @@ class WriteRequest:
     content_type: str | None = None
     content_encoding: str | None = None
     metadata: Mapping[str, str] | None = None
+    #: Only those that the Traits name.
+    properties: Mapping[str, str] | None = None
+    #: A hint: how many bytes are likely to be written.
+    size: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,6 +110,10 @@ class CopyRequest:
 
     source: Info
     exclusive: bool = False
+    #: To set in place of the source's own. Only those that the Traits name.
+    properties: Mapping[str, str] | None = None
+    #: An old version to copy, as in ReadRequest.
+    version_id: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,6 +194,10 @@ class Traits:
     atomic_commit: bool = True
     #: False for a store as fast as RAM, which then skips the caches.
     cacheable: bool = True
+    #: ``stat`` may report checksums that ``read`` and ``list`` leave out.
+    checksums: bool = False
+    #: The names of the properties that writes and copies heed.
+    properties: tuple[str, ...] = ()
 
 
 Listing = Iterable[Info] | Page
@@ -217,6 +235,9 @@ class Ops:
     start_read: Callable[[str, ReadRequest], Pending[Download] | None] | None = None
     start_commit: Callable[[Any], Pending[Info] | None] | None = None  # of an Upload from ``create``
     warm_up: Callable[[str, int], object] | None = None
+    # History: all the versions of a file, newest first, and one of them by its id
+    versions: Callable[[str], Sequence[Info]] | None = None
+    stat_version: Callable[[str, str], Info] | None = None
     # Life cycle
     close: Callable[[], object] | None = None
     after_fork: Callable[[], object] | None = None

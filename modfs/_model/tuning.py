@@ -32,6 +32,7 @@ class Tuning:
     longest_pause_seconds: float = 5.0
     unreachable_tries: int = 6  # an address that has never answered is more often wrong than down
     restarts: int = 10  # of a read or a copy whose file keeps changing
+    checksum_tries: int = 3  # a third mismatch is hardly the link's
     first_patience_seconds: float = 4.0  # of silence before a read is sent again, on an unknown link
     least_patience_seconds: float = 2.0  # and on one known to be quick
     patience_factor: float = 4.0  # times the slowest recent reply
@@ -113,6 +114,7 @@ class Tuning:
     large_files_at_once: int = 4
     uncached_at_once: int = 8  # for local files, where threads add little
     executor_tasks: int = 1024  # handed to a caller's executor at a time
+    clock_slack_seconds: float = 2.0  # stores keep whole seconds and clocks differ, so less decides nothing
     listing_batch: int = 1000  # entries that a worker takes from a plugin's iterator
     delete_batch: int = 1000  # the most that S3 takes
 

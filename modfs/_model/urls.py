@@ -12,9 +12,11 @@ MAX_URL_LENGTH = 32_768
 SCHEME = re.compile(r"[a-z][a-z0-9+._-]*", re.ASCII | re.IGNORECASE)
 
 _COLLAPSED = re.compile(r"([a-z][a-z0-9+.-]+):/(?!/)", re.ASCII | re.IGNORECASE)
-_USER_INFO = re.compile(r"(?<=://)[^/?#]*:[^/?#]*@")
+# A URL begins the text, or follows a "::" of fsspec's. Any other is part of a key, and no secret.
+_USER_INFO = re.compile(r"((?:^|::)[\w+.-]+://)[^/?#]*:[^/?#]*@")
 _WEB_SECRETS = re.compile(
-    r"(https?:/+)([^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@)?([^?#]*)(.*)", re.IGNORECASE | re.DOTALL
+    r"((?:^|(?<=::))https?:/+)([^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@)?([^?#]*)(.*)",
+    re.IGNORECASE | re.DOTALL,
 )
 
 
@@ -61,7 +63,7 @@ def redact(url: str) -> str:
         return url
     if web := _WEB_SECRETS.search(url):
         return f"{url[: web.start()]}{web[1]}{'***@' if web[2] else ''}{web[3]}{'?***' if web[4] else ''}"
-    return _USER_INFO.sub("***@", url, count=1)
+    return _USER_INFO.sub(r"\1***@", url)
 
 
 def as_directory(path: str) -> str:
@@ -71,6 +73,30 @@ def as_directory(path: str) -> str:
 
 def base_name(path: str) -> str:
     return path.removesuffix("/").rpartition("/")[2]
+
+
+def name_of(url: str) -> str:
+    """The last segment, without the query of a web address."""
+    return base_name(redact(url).removesuffix("?***") if _WEB_SECRETS.match(url) else url)
+
+
+class VersionedPath(str):
+    """The path of one version of a file. The caches take it for another file, and all else for the path."""
+
+    version_id: str
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, other) is True and version_id_of(other) == self.version_id
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash((str.__hash__(self), self.version_id))
+
+
+def version_id_of(path: object) -> str | None:
+    return path.version_id if isinstance(path, VersionedPath) else None
 
 
 def is_plain_relative(name: str) -> bool:

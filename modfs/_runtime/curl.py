@@ -12,7 +12,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import os
-from ctypes import c_char_p, c_int, c_int64, c_long, c_size_t, c_uint64, c_void_p
+from ctypes import c_char_p, c_int, c_int64, c_long, c_size_t, c_uint, c_uint64, c_void_p
 from typing import IO, Any, NamedTuple
 
 from modfs._model.errors import PluginError
@@ -60,7 +60,7 @@ def _load() -> tuple[Any, Any]:
     return quick, slow
 
 
-_NO_ATEXIT, _PARTIAL_CHAIN, _UNBUFFERED = 0x80000, 0x80000, 2
+_NO_ATEXIT, _PARTIAL_CHAIN, _UNBUFFERED, _COPY = 0x80000, 0x80000, 2, 1
 _quick, _slow = _load()
 libc = ctypes.PyDLL(None)
 
@@ -123,6 +123,10 @@ class Outcome(NamedTuple):
     waited: float  # seconds from the request to its reply
 
 
+class _Blob(ctypes.Structure):
+    _fields_ = (("data", c_char_p), ("len", c_size_t), ("flags", c_uint))
+
+
 class _Growing:
     """A C stream into memory that grows."""
 
@@ -152,7 +156,9 @@ _growing: set[_Growing] = set()
 class Handle:
     """One connection, for one thread at a time. Others may call ``progress`` and ``abort``."""
 
-    def __init__(self, proxy: str, no_proxy: str, trust: Trust | None) -> None:
+    def __init__(
+        self, proxy: str, no_proxy: str, trust: Trust | None, certificate: tuple[bytes, bytes] | None
+    ) -> None:
         store = None if trust is None else _certificates(trust, os.getpid())
         self._handle = _quick.curl_easy_init()
         if not self._handle:
@@ -191,6 +197,8 @@ class Handle:
             fixed |= dict.fromkeys((pycurl.CAINFO, pycurl.PROXY_CAINFO))
             fixed |= dict.fromkeys((pycurl.CAPATH, pycurl.PROXY_CAPATH), os.devnull.encode())
             fixed |= {_SSL_CTX_FUNCTION: _use_certificates, _SSL_CTX_DATA: c_void_p(store)}
+        for option, pem in zip((pycurl.SSLCERT_BLOB, pycurl.SSLKEY_BLOB), certificate or (), strict=False):
+            fixed[option] = ctypes.byref(_Blob(pem, len(pem), _COPY))
         self._set(fixed)
 
     def _set(self, options: dict[int, Any]) -> None:

@@ -40,7 +40,16 @@ class Request:
 class Client:
     """A store's client overrides ``exchange`` to sign its requests, and ``error`` to explain refusals."""
 
-    def __init__(self, context: Context, *, ca_bundle: str | None = None, use_proxy: bool = True) -> None:
+    def __init__(
+        self,
+        context: Context,
+        *,
+        ca_bundle: str | None = None,
+        certificate: tuple[bytes, bytes] | None = None,
+        use_proxy: bool = True,
+    ) -> None:
+        """``ca_bundle`` adds to the trusted CAs. ``certificate`` is the client's, with its key, in PEM."""
+        self._certificate = certificate
         self.context, self._ca_bundle, self._use_proxy = context, ca_bundle, use_proxy
         self._routes: dict[Origin, Route] = {}
         self._answered: set[Origin] = set()
@@ -56,7 +65,9 @@ class Client:
         if request.method not in ("GET", "HEAD"):
             lines.append("Expect:")  # or libcurl would spend a round trip on asking whether to send the body
         if (route := self._routes.get(origin)) is None:
-            route = self._routes[origin] = find_route(origin, self._ca_bundle, self._use_proxy)
+            route = self._routes[origin] = find_route(origin, self._ca_bundle, self._use_proxy)._replace(
+                certificate=self._certificate
+            )
         url = f"{'https' if origin.is_tls else 'http'}://{origin.authority}{target}"
         sink, limits = self._receiver(request)
         outcome, failure = transport.send(
@@ -112,7 +123,7 @@ class Client:
         ranged = Request("GET", url, {**plain.headers, "Range": wanted}, b"", request.timeout, into)
         response = self.send(ranged, accept=(416,))
         if response.status == 416 and request.start:  # which seldom says the size or the version
-            first = self.read(url, ReadRequest(start=0, length=1, timeout=request.timeout), describe, headers)
+            first = self.read(url, dataclasses.replace(request, start=0, length=1), describe, headers)
             if not first.whole and (first.info.size or 0) > request.start:
                 raise FileChangedError(errno.ESTALE, "the file changed size while it was being read")
             return first if first.whole else Download(info=first.info, body=b"")

@@ -33,6 +33,7 @@ class Route(NamedTuple):
     proxy: str
     no_proxy: str
     trust: Trust | None
+    certificate: tuple[bytes, bytes] | None = None
 
 
 @functools.lru_cache(maxsize=256)

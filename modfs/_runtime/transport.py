@@ -89,7 +89,11 @@ class _Connections:
         with self._lock:
             idle = self._idle
             at = next((at for at in range(len(idle) - 1, -1, -1) if idle[at][0] == route), None)
-            handle = Handle(route.proxy, route.no_proxy, route.trust) if at is None else idle.pop(at)[1]
+            handle = (
+                Handle(route.proxy, route.no_proxy, route.trust, route.certificate)
+                if at is None
+                else idle.pop(at)[1]
+            )
             if at is None and idle and len(idle) + len(self._busy) >= pool.size():
                 surplus = idle.pop(0)[1]
             watch = self._busy[handle] = _Watch(handle, limits)

@@ -23,6 +23,7 @@ _log = logging.getLogger("modfs")
 SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id"))
 _NEEDS = {"mkdir": "rmdir", "rmdir": "mkdir", "list_recursive": "list", "delete_many": "delete"}
 _NEEDS |= {"append": "create", "is_link": "real_path", "real_path": "is_link", "start_commit": "create"}
+_NEEDS |= {"versions": "stat_version", "stat_version": "versions"}
 
 # A child keeps its parent's ops alive, as their finalizers could hang up the parent's connections.
 _inherited: list[Ops] = []
@@ -49,7 +50,19 @@ def check_ops(scheme: str, ops: object) -> Ops:
     return ops
 
 
+def split_options(plugin: Plugin, options: Mapping[str, Any]) -> tuple[Mapping[str, str], Mapping[str, Any]]:
+    """Returns the default properties, which are the core's business, and the plugin's own options."""
+    if "properties" not in options or (
+        callable(plugin.ops) and "properties" in inspect.signature(plugin.ops).parameters
+    ):
+        return {}, options
+    if not isinstance(options["properties"], Mapping):
+        raise ValueError("the option properties must map a property's name to its value")
+    return options["properties"], {name: value for name, value in options.items() if name != "properties"}
+
+
 def check_options(plugin: Plugin, options: Mapping[str, Any]) -> None:
+    options = split_options(plugin, options)[1]
     parameters = [] if isinstance(plugin.ops, Ops) else [*inspect.signature(plugin.ops).parameters.values()]
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
@@ -64,6 +77,7 @@ class Connection:
 
     def __init__(self, plugin: Plugin, options: Mapping[str, Any], timeout: float, counters: Counters):
         check_options(plugin, options)
+        self.properties, options = split_options(plugin, options)
         self.scheme, self.timeout, self.counters = plugin.scheme, timeout, counters
         self.records_requests = self.has_answered = False
         self._plugin, self._options = plugin, options
@@ -118,4 +132,4 @@ class Connection:
     def count_request(self, description: str) -> None:
         self.counters.requests += 1
         if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("%s", redact(description))
+            _log.debug("%s", " ".join(map(redact, description.split(" "))))

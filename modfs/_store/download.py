@@ -14,6 +14,7 @@ from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, Download, ReadRequest
 from modfs._model.tuning import TUNING
+from modfs._model.urls import version_id_of
 from modfs._runtime import pool
 from modfs._runtime.placement import Destination, Received, destination
 from modfs._store.driver import Driver
@@ -41,12 +42,12 @@ def same_version(old: Info, new: Info) -> bool:
 
 class Downloader:
     def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+        self.driver = driver
         self.link = Link()
 
     def first(self, path: str, start: int, stop: int) -> Opened:
         """Fetches a range of whichever version is there. It runs on a worker."""
-        attempts, restarts = self._driver.connection.attempts(), 0
+        attempts, restarts = self.driver.connection.attempts(), 0
         while restarts < TUNING.restarts:
             pool.check_cancelled()
             try:
@@ -55,21 +56,21 @@ class Downloader:
                 restarts += 1
             except OSError as error:
                 attempts.pause_or_raise(error)
-        raise changed(self._driver.prefix + path, "the file keeps changing while it is read")
+        raise changed(self.driver.prefix + path, "the file keeps changing while it is read")
 
     def _first(self, path: str, start: int, stop: int, attempts: Attempts) -> Opened:
         download, parts = self._ask(path, start, stop - start, None, None, attempts.failures), list[bytes]()
         info, body = download.info, download.body
         if type(body) is Received and download.span == (0, len(body.data)) == (start, info.size):
-            self._driver.connection.counters.bytes_fetched += len(body.data)
+            self.driver.connection.counters.bytes_fetched += len(body.data)
             return Opened(info, bytes(body.data))  # a small file, which the checked GET vouches for
         with _closing(download):
             if info.is_dir:
-                raise os_error(errno.EISDIR, self._driver.prefix + path)
+                raise os_error(errno.EISDIR, self.driver.prefix + path)
             if download.whole:
                 return self._spool(path, download)
             if info.size is None:
-                raise self._driver.fault("read", path, "gave a range with no size for the file")
+                raise self.driver.fault("read", path, "gave a range with no size for the file")
             stop = max(start, min(stop, info.size))
             try:
                 parts.extend(
@@ -88,7 +89,7 @@ class Downloader:
     @pool.on_worker
     def fill(self, path: str, info: Info, start: int, target: memoryview, may_straggle: bool = False) -> None:
         """Fetches a range of the version that ``info`` describes. After an error, trust none of it."""
-        attempts, done = self._driver.connection.attempts(), 0
+        attempts, done = self.driver.connection.attempts(), 0
         while done < len(target):
             before, at, download = done, start + done, None
             try:
@@ -99,7 +100,7 @@ class Downloader:
                         raise RangesIgnoredError
                     if not same_version(info, download.info):
                         reason = "the file changed while it was being read; open it again"
-                        raise changed(self._driver.prefix + path, reason)
+                        raise changed(self.driver.prefix + path, reason)
                     is_in_place = (
                         isinstance(download.body, Received) and type(download.body.data) is memoryview
                     )
@@ -126,11 +127,13 @@ class Downloader:
         may_straggle: bool = False,
     ) -> Download:
         """Calls the op once, and tells the link how that went."""
-        driver, link = self._driver, self.link
+        driver, link = self.driver, self.link
         # The first try is given up early, since a new connection usually cures a stall.
         timeout = min(driver.connection.timeout, link.patience * TUNING.patience_growth ** min(failures, 9))
         version = info.version if info else None
-        request = ReadRequest(start=start, length=length, version=version, timeout=timeout)
+        request = ReadRequest(
+            start=start, length=length, version=version, timeout=timeout, version_id=version_id_of(path)
+        )
         into = Destination(request, memory, 0 if may_straggle or failures else link.least_rate)
         meter = _Meter(link, is_bulk=memory is not None and length >= TUNING.sample_bytes)
         token = destination.set(into)
@@ -156,11 +159,11 @@ class Downloader:
     def _length(self, path: str, download: Download, start: int, stop: int) -> int:
         span = download.span
         if span is not None and not span[0] == start < span[1] <= stop:
-            raise self._driver.fault("read", path, f"gave the span {span} when asked for {(start, stop)}")
+            raise self.driver.fault("read", path, f"gave the span {span} when asked for {(start, stop)}")
         return (stop if span is None else span[1]) - start
 
     def _body(self, path: str, download: Download, expected: int | None) -> Iterator[Buffer]:
-        driver, body, size = self._driver, download.body, 0
+        driver, body, size = self.driver, download.body, 0
         pieces = driver.guarded("read", path, iter, [body] if isinstance(body, Buffer) else body)
         while (piece := driver.guarded("read", path, next, pieces, pieces)) is not pieces:
             if not isinstance(piece, Buffer):
@@ -176,7 +179,7 @@ class Downloader:
 
     def _spool(self, path: str, download: Download) -> Opened:
         reason = f"the store serves no ranges, and the file is over {TUNING.spool_bytes} bytes"
-        too_large = os_error(errno.EFBIG, self._driver.prefix + path, reason)
+        too_large = os_error(errno.EFBIG, self.driver.prefix + path, reason)
         if (download.info.size or 0) > TUNING.spool_bytes:
             raise too_large
         with contextlib.ExitStack() as on_failure:

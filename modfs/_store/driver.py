@@ -12,7 +12,7 @@ from modfs._model.errors import PluginError, label, os_error, unsupported
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.ops import ListRequest, Page
 from modfs._model.tuning import TUNING
-from modfs._model.urls import redact
+from modfs._model.urls import redact, version_id_of
 from modfs._runtime import pool
 from modfs._store.connection import Connection
 
@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 Entry = tuple[str, Info]
 
 _ABILITIES = {"list": "cannot list directories", "create": "is read-only", "delete": "cannot delete"}
+_ABILITIES["versions"] = "keeps no old versions"
 
 
 class Driver:
@@ -95,6 +96,8 @@ class Driver:
         return info
 
     def stat(self, path: str) -> Info:
+        if (version_id := version_id_of(path)) is not None:
+            return self.checked_info("stat_version", path, self.call("stat_version", path, version_id))
         return self.checked_info("stat", path, self.call("stat", path))
 
     def entries(

@@ -100,7 +100,8 @@ class RealDirectories(Namespace):
         if self._driver.has("list_recursive") and not self._driver.has("is_link"):
             yield from self._driver.entries("list_recursive", root)
             return
-        pending: list[tuple[str, tuple[str, ...]]] = [("", (self.real_path(root or "."),))]
+        # With each folder: where the links on the way to it lie, and its own real path.
+        pending: list[tuple[str, tuple[str, ...]]] = [("", (as_directory(self.real_path(root or ".")),))]
         while pending:
             folder, ancestors = pending.pop()
             # Whole, so that the caller may delete what it is given.
@@ -110,10 +111,11 @@ class RealDirectories(Namespace):
                     if not follow_links:
                         yield child.removesuffix("/"), Info()
                         continue
-                    if (real := self.real_path(root + child)) not in ancestors:  # else it never ends
+                    real = as_directory(self.real_path(root + child))
+                    if not any(each.startswith(real) for each in ancestors):  # else it never ends
                         pending.append((child, (*ancestors, real)))
                 elif info.is_dir:
-                    pending.append((child, (*ancestors, as_directory(ancestors[-1]) + name[:-1])))
+                    pending.append((child, (*ancestors[:-1], ancestors[-1] + name)))
                 yield child, info
 
     def mkdir(self, path: str) -> None:

@@ -9,10 +9,11 @@ import errno
 from collections.abc import Callable
 from typing import TypeVar
 
+from modfs._model.checksums import Checksum
 from modfs._model.errors import BusyError, FileChangedError
 from modfs._model.info import Info
 from modfs._model.ops import Context, Upload, WriteRequest
-from modfs._model.tuning import GIB, TUNING
+from modfs._model.tuning import GIB, MIB, TUNING
 from modfs._runtime import memory
 from modfs._runtime.pool import Priority, Task
 
@@ -50,7 +51,9 @@ def publish_once(
                     errno.EIO, "a commit got no reply, and another writer has followed it"
                 ) from error
             if isinstance(error, FileChangedError) and request.exclusive:
-                raise FileExistsError(errno.EEXIST, "File exists") from None
+                exists = FileExistsError(errno.EEXIST, "File exists")
+                vars(exists)["is_in_doubt"] = in_doubt
+                raise exists from None
             if isinstance(error, FileChangedError) and request.if_version is not None:
                 reason = f"the file is no longer at version {request.if_version!r}"
                 raise FileChangedError(errno.ESTALE, reason) from None
@@ -67,8 +70,16 @@ class PartUpload(Upload):
 
     __module__ = "modfs.plugin.http"
 
-    def __init__(self, context: Context, part_size: int) -> None:
-        self.context, self._first_size = context, part_size
+    def __init__(
+        self, context: Context, part_size: int, request: WriteRequest, *, may_grow: bool = True
+    ) -> None:
+        """Parts are equal if the size is known, or without ``may_grow``. Otherwise they grow."""
+        # With a tenth to spare, as the size is only a hint.
+        needed = -(-(request.size or 0) * 11 // 10 // MAX_PARTS // MIB) * MIB
+        self.context, self.part_size = context, min(_MAX_PART_SIZE, max(part_size, needed))
+        self._may_grow, self._added = may_grow and request.size is None, 0
+        #: Of the bytes written so far.
+        self.crc32c = Checksum("crc32c")
         #: ``begin`` may clear it, and parts then go one at a time.
         self.is_parallel = True
         #: The bytes written so far.
@@ -100,10 +111,14 @@ class PartUpload(Upload):
     def _number(self) -> int:
         return len(self._receipts) + len(self._in_flight) + 1
 
+    def _next_size(self) -> int:
+        return size_of_part(self.part_size, self._added + 1) if self._may_grow else self.part_size
+
     def write(self, data: memoryview) -> None:
         self.size += len(data)
+        self.crc32c.update(data)
         while data:
-            size = size_of_part(self._first_size, self._number)
+            size = self._next_size()
             if self._filled == size:  # only now is it clear that the full part is not the last
                 self._send_buffer(is_last=False)
                 continue
@@ -120,6 +135,7 @@ class PartUpload(Upload):
         offset, data = self._offset, memoryview(self._buffer)[: self._filled]
         self.add_part(lambda number: self.put_part(number, offset, data, is_last))
         self._offset, self._buffer, self._filled = offset + len(data), bytearray(), 0
+        self._added += 1
 
     def add_part(self, put: Callable[[int], str]) -> None:
         """Runs ``put(number)`` in the background, once there is room."""
@@ -128,7 +144,7 @@ class PartUpload(Upload):
             self._has_begun = True
         if self._number > MAX_PARTS and self.is_parallel:
             raise OSError(errno.EFBIG, f"the file needs over {MAX_PARTS} parts; raise the part_size option")
-        fitting = TUNING.upload_bytes // size_of_part(self._first_size, self._number + 1)
+        fitting = TUNING.upload_bytes // self._next_size()
         limit = max(1, min(TUNING.upload_parts, fitting)) if self.is_parallel else 1
         while self._in_flight and (len(self._in_flight) >= limit or self._in_flight[0].done):
             self._collect()

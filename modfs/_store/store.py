@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 
 from modfs._model.errors import ABSENT, label
@@ -94,7 +95,24 @@ class Store:
                 self.forget(path)
 
     def start_upload(self, op: str, path: str, request: WriteRequest) -> CheckedUpload:
-        return CheckedUpload(self.driver, op, path, request, self.forget)
+        if self.connection.properties:
+            request = dataclasses.replace(request, properties=self.properties_for(None, request.properties))
+        return CheckedUpload(self.downloader, op, path, request, self.forget)
+
+    def properties_for(
+        self, kept: Mapping[str, str] | None, given: Mapping[str, str] | None
+    ) -> Mapping[str, str] | None:
+        """A call's own beat the scheme's, which beat those that the object had."""
+        merged = {name: value for name, value in (kept or {}).items() if name in self.traits.properties}
+        for layer in (self.connection.properties, given or {}):
+            if "kms_key" in layer or layer.get("encryption", merged.get("encryption")) != merged.get(
+                "encryption"
+            ):
+                merged = {
+                    name: value for name, value in merged.items() if name not in ("kms_key", "encryption")
+                }
+            merged |= layer
+        return merged or None
 
     def put_marker(self, directory: str) -> None:
         self.start_upload("create", directory, WriteRequest()).commit()

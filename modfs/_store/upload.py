@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 import logging
@@ -15,7 +16,7 @@ from modfs._model.ops import Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import pool
-from modfs._store.driver import Driver
+from modfs._store.download import Downloader
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
@@ -24,9 +25,17 @@ aborts: set[pool.Task[None]] = set()  # those under way, which exit waits for
 
 class CheckedUpload:
     def __init__(
-        self, driver: Driver, op: str, path: str, request: WriteRequest, forget: Callable[[str], object]
+        self,
+        downloader: Downloader,
+        op: str,
+        path: str,
+        request: WriteRequest,
+        forget: Callable[[str], object],
     ) -> None:
+        driver, self._downloader = downloader.driver, downloader
         self._driver, self._path, self._forget = driver, path, forget
+        self._base_size = (getattr(request, "base", None) or Info()).size if op == "append" else 0
+        self._written, self._first_bytes = 0, b""
         self._upload = driver.expect(op, path, driver.call(op, path, request), Upload)  # type: ignore[type-abstract]
         self.file, self.in_place = self._upload.file, self._upload.in_place
         self._turn = threading.RLock()  # an interrupted caller's abort must wait for the step that it left
@@ -38,6 +47,9 @@ class CheckedUpload:
 
     def _write(self, data: memoryview) -> None:
         self._in_turn(self._upload.write, data)
+        if not self._written:
+            self._first_bytes = bytes(data[: TUNING.entry_bytes])
+        self._written += len(data)
 
     def _in_turn(self, step: Callable[..., _Result], *args: object) -> _Result:
         with self._turn:
@@ -58,12 +70,29 @@ class CheckedUpload:
         except (FileExistsError, FileChangedError) as conflict:
             if not attempts.failures:
                 raise
+            if isinstance(conflict, FileExistsError) and self._is_anothers():
+                vars(conflict)["is_in_doubt"] = True  # ours may yet have come first
+                raise
             reason = "a commit got no reply and its repeat met a conflict, so it may have succeeded"
             raise os_error(errno.EIO, driver.prefix + path, reason) from conflict
         finally:
             self._forget(path)  # even after a failure, which may have taken effect
         driver.count("commit", path)
-        return driver.checked_info("create", path, info)
+        size = driver.checked_info("create", path, info).size
+        if (
+            self.file is None
+            and self._base_size is not None
+            and size not in (None, self._base_size + self._written)
+        ):
+            reason = f"the store has {size} bytes where {self._base_size + self._written} were written"
+            raise os_error(errno.EIO, driver.prefix + path, reason)
+        return info
+
+    def _is_anothers(self) -> bool:
+        with contextlib.suppress(OSError):
+            info, data, _ = self._downloader.first(self._path, 0, max(1, len(self._first_bytes)))
+            return (info.size, data) != (self._written, self._first_bytes)
+        return False
 
     def abort(self, *, wait: bool = True) -> None:
         """Waits only briefly, and not at all after an interruption. The clean-up goes on behind."""

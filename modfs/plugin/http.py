@@ -1,5 +1,6 @@
 """For a plugin whose store speaks HTTP."""
 
+from modfs._model.checksums import Checksum
 from modfs._model.errors import BusyError, RefusedError, malformed
 from modfs._runtime.http import Client, Request
 from modfs._runtime.replies import Response, expecting
@@ -7,6 +8,6 @@ from modfs._runtime.routes import split_url
 from modfs._store.parts import PartUpload, publish_once
 
 __all__ = [
-    "BusyError", "Client", "PartUpload", "RefusedError", "Request", "Response", "expecting", "malformed",
-    "publish_once", "split_url",
+    "BusyError", "Checksum", "Client", "PartUpload", "RefusedError", "Request", "Response", "expecting",
+    "malformed", "publish_once", "split_url",
 ]  # fmt: skip

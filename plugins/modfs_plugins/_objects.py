@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import errno
-import hashlib
 import os
 import re
 from collections.abc import Sequence
 from xml.sax.saxutils import escape
 
 from modfs.plugin import FileChangedError, WriteRequest
-from modfs.plugin.http import Response, malformed
+from modfs.plugin.http import Checksum, Response, malformed
 
 MIB = 1 << 20
 MIN_PART_SIZE = 5 * MIB
 WRITE_ID = "modfs-write-id"
+CONTENT_HEADERS = {
+    "cache_control": "cache-control",
+    "content_disposition": "content-disposition",
+    "content_language": "content-language",
+}
+_DIGEST_SIZES = {"crc32c": 4, "crc32": 4, "crc64nvme": 8, "md5": 16, "sha1": 20, "sha256": 32}
 HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 is_url_safe = re.compile(r"[A-Za-z0-9/._~-]*").fullmatch  # ten times as quick as quote
 
@@ -26,18 +32,37 @@ def check_part_size(part_size: object) -> int:
     return part_size
 
 
-def md5_header(data: bytes | memoryview) -> str:
-    return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
+def checksum_header(kind: str, data: bytes | memoryview) -> str:
+    return to_base64(Checksum(kind, data).hexdigest())
 
 
-def completion_xml(etags: Sequence[str]) -> bytes:
+def to_base64(digits: str) -> str:
+    return base64.b64encode(bytes.fromhex(digits)).decode()
+
+
+def checksums(**in_base64: str | None) -> dict[str, str]:
+    """Leaves out what has the wrong length, such as a checksum of the parts' checksums, with its "-N"."""
+    found = {}
+    for kind, text in in_base64.items():
+        with contextlib.suppress(ValueError):
+            if text and len(digest := base64.b64decode(text, validate=True)) == _DIGEST_SIZES[kind]:
+                found[kind] = digest.hex()
+    return found
+
+
+def completion_xml(receipts: Sequence[str]) -> bytes:
     parts = (
-        f"<Part><PartNumber>{n}</PartNumber><ETag>{escape(e)}</ETag></Part>" for n, e in enumerate(etags, 1)
+        f"<Part><PartNumber>{number}</PartNumber>{receipt}</Part>"
+        for number, receipt in enumerate(receipts, 1)
     )
     return f"<CompleteMultipartUpload>{''.join(parts)}</CompleteMultipartUpload>".encode()
 
 
-def receipt(response: Response) -> str:
+def element(tag: str, text: str) -> str:
+    return f"<{tag}>{escape(text)}</{tag}>"
+
+
+def etag_of(response: Response) -> str:
     if "etag" not in response.headers:
         raise malformed("no ETag for what was uploaded")
     return response.headers["etag"]

@@ -34,6 +34,10 @@ from modfs.plugin import (
 ALIASES = {"gcs": "gs", "s3a": "s3", "local": "file"}
 
 _MAX_INSTANCES = 8
+# The packages of object stores, which have buckets and no real directories.
+_FLAT = {"adlfs", "s3fs", "gcsfs", "ossfs", "ocifs", "tosfs", "cosfs", "lakefs_spec", "obstore"}
+# fsspec would strip the slash of a "dir/" marker, so this file inside it stands for one.
+_MARKER = ".modfs-folder"
 # Back ends split a URL with urllib, which would cut a name at these. Noncharacters stand in for them.
 _HIDE, _SHOW = str.maketrans("?#", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "?#")
 _VERSION_FIELDS = ("etag", "ETag", "generation", "blob_id", "sha", "md5")
@@ -172,6 +176,46 @@ class _Bridge:
             return f"{getattr(filesystem, 'host', '')}{os.path.normpath('/' + inner.lstrip('/'))}"
 
 
+class _FlatBridge(_Bridge):
+    def stat(self, path: str) -> Info:
+        with _only_files():
+            if (info := super().stat(path)).is_dir:
+                raise FileNotFoundError
+        return info
+
+    def read(self, path: str, request: ReadRequest) -> Download:
+        with _only_files():
+            return super().read(path, request)
+
+    def list(self, directory: str, request: ListRequest) -> list[Info]:
+        try:
+            entries = super().list(directory, request)
+        except (FileNotFoundError, NotADirectoryError):
+            if "/" not in directory.rstrip("/"):
+                raise
+            return []
+        return [Info(name="") if info.name == _MARKER else info for info in entries]
+
+    def create(self, path: str, request: WriteRequest) -> Upload:
+        return _Staged(self, _marked(path), has_parents=False)
+
+    def delete(self, path: str, request: DeleteRequest) -> None:
+        with _only_files():
+            super().delete(_marked(path), request)
+
+
+def _marked(path: str) -> str:
+    return path + _MARKER * path.endswith("/")
+
+
+@contextlib.contextmanager
+def _only_files() -> Iterator[None]:
+    try:
+        yield
+    except (IsADirectoryError, NotADirectoryError):
+        raise FileNotFoundError from None
+
+
 def _is_link(filesystem: Any, path: str) -> bool:
     """``info`` follows a link on some back ends, so ask those that can tell."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -203,8 +247,8 @@ def _stat(filesystem: Any, path: str) -> Info:
 
 
 class _Staged(Upload):
-    def __init__(self, bridge: _Bridge, path: str) -> None:
-        self._bridge, self._path = bridge, path
+    def __init__(self, bridge: _Bridge, path: str, *, has_parents: bool = True) -> None:
+        self._bridge, self._path, self._has_parents = bridge, path, has_parents
         self._spool = tempfile.NamedTemporaryFile(prefix="modfs-")
 
     def write(self, data: memoryview) -> None:
@@ -214,7 +258,7 @@ class _Staged(Upload):
         self._spool.flush()
         with self._bridge.borrow(self._path) as (filesystem, inner):
             parent = inner.rpartition("/")[0]
-            if parent.strip("/") and not filesystem.isdir(parent):
+            if self._has_parents and parent.strip("/") and not filesystem.isdir(parent):
                 _make_directories(filesystem, parent)
             filesystem.put_file(self._spool.name, inner)
             filesystem.invalidate_cache()
@@ -230,9 +274,17 @@ def _connect(scheme: str, context: Context, /, **options: Any) -> Ops:
     import fsspec
 
     try:
-        bridge = _Bridge(scheme, fsspec.get_filesystem_class(scheme), options)
+        found = fsspec.get_filesystem_class(scheme)
     except ImportError as error:
         raise PluginError(f"{scheme}:// comes through fsspec, which says: {error}") from error
+    is_flat = any(base.__module__.partition(".")[0] in _FLAT for base in found.__mro__)
+    bridge = (_FlatBridge if is_flat else _Bridge)(scheme, found, options)
+    if is_flat:
+        traits = Traits(buckets=True, atomic_commit=False)
+        return Ops(
+            stat=bridge.stat, read=bridge.read, list=bridge.list, create=bridge.create, delete=bridge.delete,
+            close=bridge.close, traits=traits,
+        )  # fmt: skip
     return Ops(
         stat=bridge.stat,
         read=bridge.read,

@@ -28,9 +28,22 @@ from modfs.plugin import (
     WriteRequest,
 )
 
-_PAGE = 1000
+_PAGE, _OLD_BYTES, _OLD_VERSIONS = 1000, 16 << 20, 1000
 _TRAITS = Traits(
-    versions=True, exclusive_create=True, conditional_write=True, attributes=True, cacheable=False
+    versions=True,
+    exclusive_create=True,
+    conditional_write=True,
+    attributes=True,
+    cacheable=False,
+    properties=(
+        "cache_control",
+        "content_disposition",
+        "content_language",
+        "storage_class",
+        "kms_key",
+        "encryption",
+        "acl",
+    ),
 )
 
 # One lock for all stores, held across a fork, so that a child gets each of them whole.
@@ -51,19 +64,36 @@ class _Store:
     def __init__(self) -> None:
         self._files: dict[str, tuple[Info, bytes]] = {}
         self._keys: list[str] = []
+        self._old: dict[tuple[str, str | None], tuple[Info, bytes]] = {}  # the longest replaced first
+        self._old_bytes = 0
 
-    def _get(self, key: str, version: str | None = None) -> tuple[Info, bytes]:
-        if (file := self._files.get(key)) is None:
+    def _get(self, key: str, version: str | None = None, version_id: str | None = None) -> tuple[Info, bytes]:
+        file = self._files.get(key)
+        if version_id is not None and (file is None or file[0].version_id != version_id):
+            file = self._old.get((key, version_id))
+        if file is None:
             raise FileNotFoundError
         if version not in (None, file[0].version):
             raise FileChangedError(errno.ESTALE, f"the file is no longer at version {version!r}")
         return file
 
-    def stat(self, key: str) -> Info:
-        return self._get(key)[0]
+    def _retire(self, key: str) -> None:
+        if (file := self._files.get(key)) and len(file[1]) <= _OLD_BYTES:
+            self._old[key, file[0].version_id] = file
+            self._old_bytes += len(file[1])
+        while self._old_bytes > _OLD_BYTES or len(self._old) > _OLD_VERSIONS:
+            self._old_bytes -= len(self._old.pop(next(iter(self._old)))[1])
+
+    def stat(self, key: str, version_id: str | None = None) -> Info:
+        return self._get(key, None, version_id)[0]
+
+    def versions(self, key: str) -> list[Info]:
+        with _lock:
+            old = [info for (other, _), (info, _) in reversed(self._old.items()) if other == key]
+            return [self._files[key][0], *old] if key in self._files else old
 
     def read(self, key: str, request: ReadRequest) -> Download:
-        info, data = self._get(key)
+        info, data = self._get(key, None, request.version_id)
         return Download(info=info, body=memoryview(data)[request.start : request.start + request.length])
 
     def listing(self, recursive: bool, directory: str, request: ListRequest) -> Page:
@@ -88,7 +118,9 @@ class _Store:
         info = Info(
             size=len(data),
             mtime=time.time(),
-            version=os.urandom(8).hex(),
+            version=(version := os.urandom(8).hex()),
+            version_id=version,
+            properties=dict(request.properties or {}),
             content_type=request.content_type,
             content_encoding=request.content_encoding,
             metadata=dict(request.metadata or {}),
@@ -103,6 +135,7 @@ class _Store:
                 )
             if not old:
                 bisect.insort(self._keys, key)
+            self._retire(key)
             self._files[key] = (info, data)
         return info
 
@@ -112,15 +145,17 @@ class _Store:
     def delete(self, key: str, request: DeleteRequest) -> None:
         with _lock:
             self._get(key, request.if_version)
+            self._retire(key)
             del self._files[key], self._keys[bisect.bisect_left(self._keys, key)]
 
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
-        info, data = self._get(source, request.source.version)
+        info, data = self._get(source, request.source.version, request.version_id)
         same = WriteRequest(
             exclusive=request.exclusive,
             content_type=info.content_type,
             content_encoding=info.content_encoding,
             metadata=info.metadata,
+            properties={**info.properties, **(request.properties or {})},
         )
         self.put(target, same, data)
 
@@ -145,6 +180,8 @@ def connect(context: Context, *, private: bool = False) -> Ops:
         delete=store.delete,
         copy=store.copy,
         rename=store.rename,
+        versions=store.versions,
+        stat_version=store.stat,
         after_fork=lambda: None,  # the child keeps its copy of the files
         traits=_TRAITS,
     )

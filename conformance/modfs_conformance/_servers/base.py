@@ -172,7 +172,9 @@ class _Handler(BaseHTTPRequestHandler):
         framing = (
             {"Content-Length": str(len(reply.body))} if reply.has_length else {"Transfer-Encoding": "chunked"}
         )
-        for name, value in {**framing, **reply.headers}.items():
+        for name, value in {
+            name.title(): text for name, text in (*framing.items(), *reply.headers.items())
+        }.items():
             self.send_header(name, value)
         self.end_headers()
         for piece in () if self.command == "HEAD" else [reply.body] if reply.pieces is None else reply.pieces:
@@ -184,4 +186,4 @@ class _Handler(BaseHTTPRequestHandler):
             if not reply.has_length:
                 self.wfile.write(b"0\r\n\r\n")
 
-    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _serve
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = do_CONNECT = _serve

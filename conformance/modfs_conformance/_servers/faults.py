@@ -76,3 +76,25 @@ def ignore_range(request: Request, handle: Handle) -> Reply:
     return handle(
         dataclasses.replace(request, headers={k: v for k, v in request.headers.items() if k != "range"})
     )
+
+
+def flip_bit(request: Request, handle: Handle) -> Reply:
+    """Damages the reply's body, as a bad link or proxy would."""
+    reply = handle(request)
+    return dataclasses.replace(reply, body=_flipped(reply.body))
+
+
+def flip_sent_bit(request: Request, handle: Handle) -> Reply:
+    return handle(dataclasses.replace(request, body=_flipped(request.body)))
+
+
+def _flipped(body: bytes | memoryview) -> bytes:
+    data = bytearray(body)
+    if data:
+        data[len(data) // 2] ^= 1
+    return bytes(data)
+
+
+def range_as_200(request: Request, handle: Handle) -> Reply:
+    reply = handle(request)
+    return dataclasses.replace(reply, status=200) if reply.status == 206 else reply

@@ -12,7 +12,14 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from modfs_conformance._servers.base import LoopbackServer, Reply, Request, ranged_reply
-from modfs_conformance._servers.gcs_store import ApiError, Blob, Bucket, attributes_of, json_reply
+from modfs_conformance._servers.gcs_store import (
+    ApiError,
+    Blob,
+    Bucket,
+    attributes_of,
+    json_reply,
+    placement_of,
+)
 from modfs_conformance._servers.gcs_uploads import Uploads
 
 _JSON_PATH = re.compile(
@@ -58,6 +65,8 @@ class GcsServer(LoopbackServer):
 
     def _route(self, request: Request) -> Reply:
         query = request.query
+        if match := re.fullmatch(r"/storage/v1/b/([^/]+)/(storageLayout|folders)/?(.*)", request.path):
+            return _folders(request, self._bucket(match[1], request), match[2], unquote(match[3]))
         if not (match := _JSON_PATH.fullmatch(request.path)):
             bucket_name, _, name = request.path[1:].partition("/")
             if "uploads" not in query and "uploadId" not in query:
@@ -93,7 +102,9 @@ class GcsServer(LoopbackServer):
             for s in body["sourceObjects"]
         )
         condition = request.query.get("ifGenerationMatch")
-        return json_reply(bucket.put(name, data, attributes_of(body["destination"]), condition).resource)
+        return json_reply(
+            bucket.put(name, data, body["destination"] | placement_of(request.query), condition).resource
+        )
 
     def _transfer(
         self, request: Request, verb: str, bucket: Bucket, name: str, other_bucket: str, other_name: str
@@ -108,7 +119,12 @@ class GcsServer(LoopbackServer):
         if verb == "rewriteTo" and done < size:
             return json_reply({**progress, "rewriteToken": str(done)})
         # Attributes in the request replace the source's.
-        attributes = attributes_of(json.loads(request.body or "{}")) or attributes_of(blob.resource)
+        given = json.loads(request.body or "{}")
+        attributes = (given or attributes_of(blob.resource)) | placement_of(query)
+        if verb == "moveTo":
+            attributes |= {
+                name: value.partition("/cryptoKeyV")[0] for name, value in placement_of(blob.resource).items()
+            }
         resource = target.put(other_name, blob.data, attributes, query.get("ifGenerationMatch")).resource
         if verb == "moveTo":
             bucket.delete(name)
@@ -132,6 +148,22 @@ class GcsServer(LoopbackServer):
                 f"Content-Length: {len(reply.body)}\r\n\r\n{bytes(reply.body).decode()}\r\n"
             )
         return Reply(200, {"Content-Type": "multipart/mixed; boundary=batch"}, f"{body}--batch--".encode())
+
+
+def _folders(request: Request, bucket: Bucket, call: str, name: str) -> Reply:
+    if call == "storageLayout":
+        return json_reply({"hierarchicalNamespace": {"enabled": bucket.folders is not None}})
+    if bucket.folders is None:
+        raise ApiError(409, "The bucket does not support hierarchical namespace.")
+    if request.method == "GET":
+        prefix = request.query.get("prefix", "")
+        return json_reply(
+            {"items": [{"name": each} for each in sorted(bucket.folders) if each.startswith(prefix)]}
+        )
+    if any(other != name and other.startswith(name) for other in (*bucket.folders, *bucket.names)):
+        raise ApiError(409, "The folder is not empty.")
+    bucket.folders.discard(name)
+    return Reply(204)
 
 
 def _download(request: Request, blob: Blob) -> Reply:

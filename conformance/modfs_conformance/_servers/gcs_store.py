@@ -7,6 +7,7 @@ import bisect
 import hashlib
 import itertools
 import json
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +18,15 @@ import google_crc32c
 
 from modfs_conformance._servers.base import Reply
 
-_ATTRIBUTES = ("contentType", "contentEncoding", "cacheControl", "metadata")
+_ATTRIBUTES = (
+    "contentType",
+    "contentEncoding",
+    "cacheControl",
+    "contentDisposition",
+    "contentLanguage",
+    "metadata",
+)
+_PLACEMENT = ("storageClass", "kmsKeyName", "predefinedAcl")  # which a rewrite does not carry over
 _generations = itertools.count(time.time_ns() // 1000)
 
 
@@ -52,6 +61,8 @@ class Bucket:
     requester_pays: bool = False
     blobs: dict[str, Blob] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
+    old: dict[tuple[str, str], Blob] | None = None  # if set, the bucket keeps replaced versions
+    folders: set[str] | None = None  # if set, the bucket is hierarchical
 
     def check(self, name: str, wanted: str | int | None) -> None:
         blob = self.blobs.get(name)
@@ -59,10 +70,11 @@ class Bucket:
             raise ApiError(412, "At least one of the pre-conditions you specified did not hold.")
 
     def get(self, name: str, generation: str | int | None = None, condition: str | int | None = None) -> Blob:
-        blob = self.blobs.get(name)
+        blob = (self.old or {}).get((name, str(generation))) or self.blobs.get(name)
         if blob is None or (generation is not None and str(generation) != blob.resource["generation"]):
             raise ApiError(404, f"No such object: {self.name}/{name}")
-        self.check(name, condition)
+        if condition is not None and str(condition) != blob.resource["generation"]:
+            raise ApiError(412, "At least one of the pre-conditions you specified did not hold.")
         return blob
 
     def put(self, name: str, data: bytes, given: Mapping[str, Any], condition: str | None = None) -> Blob:
@@ -86,13 +98,26 @@ class Bucket:
             "updated": stamp,
             "timeCreated": stamp,
             **attributes_of(given),
+            **placement_of(given),
         }
+        if "kmsKeyName" in resource:
+            if "/cryptoKeyVersions/" in resource["kmsKeyName"]:
+                raise ApiError(400, "A write names a key, and not a version of it.")
+            resource["kmsKeyName"] += "/cryptoKeyVersions/1"
+        if self.folders is not None:
+            self.folders |= {name[: at + 1] for at, char in enumerate(name) if char == "/"}
+        self._retire(name)
         if name not in self.blobs:
             bisect.insort(self.names, name)
         blob = self.blobs[name] = Blob(data, resource, now)
         return blob
 
+    def _retire(self, name: str) -> None:
+        if self.old is not None and (blob := self.blobs.get(name)):
+            self.old[name, blob.resource["generation"]] = blob
+
     def delete(self, name: str) -> None:
+        self._retire(name)
         del self.blobs[name], self.names[bisect.bisect_left(self.names, name)]
 
     def page(self, query: Mapping[str, str], page_size: int) -> dict[str, Any]:
@@ -117,11 +142,23 @@ class Bucket:
             else:
                 page.setdefault("items", []).append(self.blobs[name].resource)
                 at += 1
+        if query.get("versions") == "true" and "pageToken" not in query:
+            old = [blob.resource for (name, _), blob in (self.old or {}).items() if name.startswith(prefix)]
+            page["items"] = old + page.get("items", [])
         return page
 
 
 def attributes_of(resource: Mapping[str, Any]) -> dict[str, Any]:
     return {name: resource[name] for name in _ATTRIBUTES if resource.get(name)}
+
+
+def placement_of(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Takes a resource or a query."""
+    plain = {
+        re.sub(r"^destination(.)", lambda match: match[1].lower(), name): value
+        for name, value in given.items()
+    }
+    return {name: plain[name] for name in _PLACEMENT if plain.get(name)}
 
 
 def check_name(name: str) -> None:

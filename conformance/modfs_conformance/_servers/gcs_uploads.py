@@ -11,8 +11,26 @@ from typing import Any
 from xml.etree import ElementTree
 
 from modfs_conformance._servers.base import Reply, Request
-from modfs_conformance._servers.gcs_store import ApiError, Blob, Bucket, check_name, json_reply, md5
+from modfs_conformance._servers.gcs_store import (
+    ApiError,
+    Blob,
+    Bucket,
+    check_name,
+    crc32c,
+    json_reply,
+    md5,
+    placement_of,
+)
 
+_HEADERS = {
+    "contentEncoding": "content-encoding",
+    "cacheControl": "cache-control",
+    "contentDisposition": "content-disposition",
+    "contentLanguage": "content-language",
+    "storageClass": "x-goog-storage-class",
+    "kmsKeyName": "x-goog-encryption-kms-key-name",
+    "predefinedAcl": "x-goog-acl",
+}
 _QUANTUM, _MIN_PART = 256 << 10, 5 << 20
 
 
@@ -58,7 +76,7 @@ class Uploads:
                 "name": query.get("name"),
                 "contentType": request.headers.get("x-upload-content-type"),
             }
-            resource |= json.loads(request.body or "{}")
+            resource |= json.loads(request.body or "{}") | placement_of(query)
             bucket.check(str(resource["name"]), condition)
             token = self._begin(_Session(bucket, resource, condition))
             return Reply(
@@ -69,7 +87,9 @@ class Uploads:
         else:
             resource, data = _split_related(request)
         return json_reply(
-            bucket.put(resource.get("name") or query["name"], data, resource, condition).resource
+            bucket.put(
+                resource.get("name") or query["name"], data, resource | placement_of(query), condition
+            ).resource
         )
 
     def _resume(self, request: Request, token: str) -> Reply:
@@ -109,7 +129,7 @@ class Uploads:
             resource = {
                 "name": name,
                 "contentType": headers.get("content-type"),
-                "contentEncoding": headers.get("content-encoding"),
+                **{field: headers.get(header) for field, header in _HEADERS.items()},
                 "metadata": {
                     key[12:]: value for key, value in headers.items() if key.startswith("x-goog-meta-")
                 },
@@ -118,10 +138,13 @@ class Uploads:
             return _xml("InitiateMultipartUploadResult", f"<UploadId>{token}</UploadId>")
         session = self._find(query.get("uploadId", ""))
         if request.method == "PUT":
-            if "content-md5" in headers and headers["content-md5"] != md5(request.body):
+            crc = f"crc32c={crc32c(request.body)}"
+            if headers.get("x-goog-hash", crc) != crc or (
+                "content-md5" in headers and headers["content-md5"] != md5(request.body)
+            ):
                 raise ApiError(400, "BadDigest")
             session.parts[int(query["partNumber"])] = request.body
-            return Reply(200, {"ETag": _etag(request.body), "x-goog-hash": f"md5={md5(request.body)}"})
+            return Reply(200, {"ETag": _etag(request.body), "x-goog-hash": crc})
         if request.method == "DELETE":
             del self._sessions[query["uploadId"]]
             return Reply(204)

@@ -7,7 +7,21 @@ from typing import Any
 
 from modfs.plugin import Context, Ops, Plugin, Traits
 
-_TRAITS = Traits(versions=True, exclusive_create=True, conditional_write=True, attributes=True, buckets=True)
+_TRAITS = Traits(
+    versions=True,
+    exclusive_create=True,
+    conditional_write=True,
+    attributes=True,
+    buckets=True,
+    properties=(
+        "cache_control",
+        "content_disposition",
+        "content_language",
+        "storage_class",
+        "kms_key",
+        "acl",
+    ),
+)
 
 
 def connect(
@@ -25,13 +39,15 @@ def connect(
     from modfs_plugins.gcs.auth import Identity
     from modfs_plugins.gcs.changes import Changes
     from modfs_plugins.gcs.objects import Objects
+    from modfs_plugins.gcs.service import find_service
 
     if sum(map(bool, (credentials, key_file, anonymous))) > 1:
         raise ValueError("give gs:// only one of the options credentials, key_file and anonymous")
     emulator = os.environ.get("STORAGE_EMULATOR_HOST")
     anonymous = anonymous or bool(emulator and not (endpoint or credentials or key_file))
-    identity = Identity(context, credentials, key_file, anonymous)
-    api = Api(context, endpoint or emulator or "https://storage.googleapis.com", identity, user_project)
+    service = find_service(endpoint or emulator)
+    identity = Identity(context, credentials, key_file, anonymous, service)
+    api = Api(context, service, identity, user_project)
     objects = Objects(api)
     changes = Changes(api, objects, check_part_size(part_size))
     return Ops(
@@ -45,6 +61,8 @@ def connect(
         delete_many=changes.delete_many,
         copy=changes.copy,
         rename=changes.rename,
+        versions=objects.versions,
+        stat_version=objects.stat,
         close=api.close,
         after_fork=identity.after_fork,
         traits=_TRAITS,

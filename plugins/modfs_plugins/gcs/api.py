@@ -6,12 +6,12 @@ import dataclasses
 import errno
 import json
 import re
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
 from modfs.plugin import Context
 from modfs.plugin.http import (
+    BusyError,
     Client,
     Request,
     Response,
@@ -22,6 +22,7 @@ from modfs_plugins._objects import (
     is_url_safe,
 )
 from modfs_plugins.gcs.auth import Identity
+from modfs_plugins.gcs.service import Service
 
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,221}")
 
@@ -60,12 +61,14 @@ def _message(body: bytes) -> str:
 
 
 class Api(Client):
-    def __init__(self, context: Context, endpoint: str, identity: Identity, user_project: str | None) -> None:
-        super().__init__(context)
+    def __init__(
+        self, context: Context, service: Service, identity: Identity, user_project: str | None
+    ) -> None:
+        super().__init__(context, certificate=service.certificate)
+        endpoint = service.endpoint
         self.endpoint = (endpoint if "://" in endpoint else "http://" + endpoint).rstrip("/")
         self._origin = split_url(self.endpoint)[0]
         self._identity, self.user_project = identity, user_project
-        self._client: Any = None
 
     def url(self, path: str, **query: object) -> str:
         given = {name: value for name, value in query.items() if value is not None}
@@ -89,6 +92,13 @@ class Api(Client):
 
     def error(self, request: Request, response: Response) -> OSError:
         detail = _message(response.body)
+        if (
+            response.status == 400
+            and request.body
+            and re.search(r"(?i)crc32c|checksum|BadDigest", detail)
+            and "upload_id=" not in request.url
+        ):
+            return BusyError(errno.EBADMSG, f"the upload was damaged on its way: {detail}")
         if response.status == 404 and re.search(r"bucket does not exist|NoSuchBucket", detail):
             return FileNotFoundError(errno.ENOENT, "No such bucket")
         if response.status in (401, 403):
@@ -96,49 +106,3 @@ class Api(Client):
         if response.status == 400 and "requester pays" in detail.lower():
             return PermissionError(errno.EACCES, "the bucket is requester-pays; set the user_project option")
         return response.error(detail)
-
-    @property
-    def client(self) -> Any:
-        """Google's client, for the rarer calls. It is slow to import, so it waits until one is made."""
-        if self._client is None:
-            self._client = self._new_client()
-        return self._client
-
-    def _new_client(self) -> Any:
-        from google.auth.credentials import AnonymousCredentials
-        from google.cloud import storage
-
-        client = storage.Client(
-            project=None,
-            credentials=AnonymousCredentials(),
-            client_options={"api_endpoint": self.endpoint},
-            _http=_Session(self),
-        )
-        # Otherwise it asks for each bucket's metadata, on a thread of its own.
-        client._bucket_metadata_cache = None
-        return client
-
-    def blob(self, path: str) -> Any:
-        bucket, name = split_path(path)
-        return self.client.bucket(bucket, user_project=self.user_project).blob(name)
-
-
-class _Session:
-    """Stands in for the client's requests.Session."""
-
-    is_mtls = False
-
-    def __init__(self, api: Api) -> None:
-        self._api = api
-
-    def request(self, method: str, url: str, headers: Mapping[str, str], data: Any = None, **_: Any) -> Any:
-        import requests
-
-        headers = {name: value for name, value in headers.items() if name.lower() != "accept-encoding"}
-        reply = self._api.send(
-            Request(method, url, headers, data.encode() if isinstance(data, str) else data or b"")
-        )
-        response = requests.Response()
-        response.status_code, response._content = reply.status, reply.body
-        response.headers.update(reply.headers)
-        return response

@@ -16,6 +16,7 @@ from modfs.plugin.http import (
     Client,
     Request,
 )
+from modfs_plugins.gcs.service import Service
 
 _SCOPES = ("https://www.googleapis.com/auth/devstorage.full_control",)
 _PROBE_SECONDS = 1.0
@@ -50,16 +51,24 @@ def _is_google_hardware() -> bool:
 
 class Identity:
     def __init__(
-        self, context: Context, credentials: Any, key_file: str | os.PathLike[str] | None, anonymous: bool
+        self,
+        context: Context,
+        credentials: Any,
+        key_file: str | os.PathLike[str] | None,
+        anonymous: bool,
+        service: Service,
     ) -> None:
         if credentials is not None and not hasattr(credentials, "refresh"):
             raise ValueError(
                 "the credentials option takes a google-auth Credentials; for a path use key_file"
             )
-        self._given, self._key_file = credentials, key_file
+        self._given, self._key_file, self._universe = credentials, key_file, service.universe
         self._is_resolved, self._credentials = anonymous, None
         self.name = "an anonymous caller"
-        self._transport, self._direct = Client(context), Client(context, use_proxy=False)
+        self._transport, self._direct = (
+            Client(context, certificate=service.certificate),
+            Client(context, use_proxy=False),
+        )
         self.after_fork()
 
     def after_fork(self) -> None:
@@ -87,9 +96,9 @@ class Identity:
                 return None
             self.name = getattr(self._given, "service_account_email", None) or "the credentials given"
             # A copy, so that no fetched token ends up in the options, which are pickled.
-            return google.auth.credentials.with_scopes_if_required(copy.copy(self._given), _SCOPES)
+            return self._fitted(copy.copy(self._given))
         if path := self._key_file or _default_file():
-            return self._from_file(os.fspath(path))
+            return self._fitted(self._from_file(os.fspath(path)))
         if self._is_on_google_cloud():
             from google.auth import compute_engine
 
@@ -97,6 +106,23 @@ class Identity:
             return compute_engine.Credentials()
         self.name = "an anonymous caller, as no credentials were found; set GOOGLE_APPLICATION_CREDENTIALS"
         return None
+
+    def _fitted(self, credentials: Any) -> Any:
+        """A login of gcloud's has its scopes, and Google refuses to refresh it with any other."""
+        from google.auth.credentials import with_scopes_if_required
+
+        # On Google's machines, asking would be a request.
+        universe = (
+            getattr(credentials, "universe_domain", self._universe)
+            if "compute_engine" not in type(credentials).__module__
+            else self._universe
+        )
+        if self._universe not in (None, universe):
+            reason = (
+                f"the credentials are for {universe}, not {self._universe}; set GOOGLE_CLOUD_UNIVERSE_DOMAIN"
+            )
+            raise PermissionError(errno.EACCES, reason)
+        return with_scopes_if_required(credentials, _SCOPES)
 
     def _from_file(self, path: str) -> Any:
         import warnings
@@ -107,7 +133,7 @@ class Identity:
             with warnings.catch_warnings():
                 # The warning is for files from strangers, and this one is the user's own.
                 warnings.simplefilter("ignore", DeprecationWarning)
-                credentials = google.auth.load_credentials_from_file(path, _SCOPES, request=self._send)[0]
+                credentials = google.auth.load_credentials_from_file(path, request=self._send)[0]
         except Exception as error:
             if isinstance(error, TransientError | ConnectionError | TimeoutError):
                 raise

@@ -7,10 +7,10 @@ import errno
 import functools
 import io
 import itertools
+import json
 import logging
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 from urllib.parse import quote
 
 from modfs.plugin import (
@@ -28,9 +28,16 @@ from modfs.plugin.http import (
     expecting,
     publish_once,
 )
-from modfs_plugins.gcs.api import Api, object_path, split_path
+from modfs_plugins.gcs.api import Api, document, object_path, split_path
 from modfs_plugins.gcs.objects import Objects, checked
-from modfs_plugins.gcs.uploads import GcsUpload, generation_condition, resource_for, write_id
+from modfs_plugins.gcs.uploads import (
+    JSON,
+    GcsUpload,
+    generation_condition,
+    parameters,
+    resource_for,
+    write_id,
+)
 
 _BATCH = 100
 _log = logging.getLogger("modfs")
@@ -39,6 +46,7 @@ _log = logging.getLogger("modfs")
 class Changes:
     def __init__(self, api: Api, objects: Objects, part_size: int) -> None:
         self.api, self.objects, self._part_size = api, objects, part_size
+        self._is_hierarchical: dict[str, bool] = {}
 
     def create(self, path: str, request: WriteRequest) -> GcsUpload:
         return GcsUpload(self.api, self.objects, path, request, self._part_size)
@@ -48,31 +56,56 @@ class Changes:
 
     def delete(self, path: str, request: DeleteRequest) -> None:
         url = self.api.url("/storage/v1" + object_path(path), ifGenerationMatch=request.if_version)
-        self.api.send(Request("DELETE", url))
+        try:
+            self.api.send(Request("DELETE", url))
+        except FileNotFoundError:
+            if not (path.endswith("/") and self._delete_folders(path)):
+                raise
+        else:
+            if path.endswith("/"):
+                self._delete_folders(path)
+
+    def _delete_folders(self, directory: str) -> bool:
+        """In a hierarchical bucket, folders outlive their objects. Those that hold something refuse to go."""
+        bucket, prefix = split_path(directory)
+        base, names, token = f"/storage/v1/b/{bucket}", list[str](), None
+        if bucket not in self._is_hierarchical:
+            try:
+                layout = document(
+                    self.api.send(Request("GET", self.api.url(f"{base}/storageLayout", prefix=prefix)))
+                )
+            except (RefusedError, FileNotFoundError, PermissionError):
+                layout = {}
+            self._is_hierarchical[bucket] = bool((layout.get("hierarchicalNamespace") or {}).get("enabled"))
+        while self._is_hierarchical[bucket]:
+            page = document(
+                self.api.send(Request("GET", self.api.url(f"{base}/folders", prefix=prefix, pageToken=token)))
+            )
+            with expecting("list of folders"):
+                names += [item["name"] for item in page.get("items", ()) if item["name"].startswith(prefix)]
+            if not (token := page.get("nextPageToken")):
+                break
+        for name in sorted(names, reverse=True):
+            self.api.send(
+                Request("DELETE", self.api.url(f"{base}/folders/{quote(name, safe='')}")), accept=(404, 409)
+            )
+        return bool(names)
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
-        batches = [paths[at : at + _BATCH] for at in range(0, len(paths), _BATCH)]
-        client, context = self.api.client, self.api.context
-        retried = (
-            functools.partial(context.retry, functools.partial(self._delete_batch, client, b))
-            for b in batches
-        )
-        return dict(itertools.chain(*[future.result() for future in list(map(context.submit, retried))]))
+        from modfs_plugins.gcs import batch  # which is slow to import
 
-    def _delete_batch(self, client: Any, paths: Sequence[str]) -> list[tuple[str, OSError]]:
-        batch = client.batch(raise_exception=False)
-        payer = {"userProject": self.api.user_project} if self.api.user_project else None
-        for path in paths:
-            batch.api_request(method="DELETE", path=object_path(path), query_params=payer)
-        try:
-            statuses = [response.status_code for response in batch.finish(raise_exception=False)]
-        except (RefusedError, FileNotFoundError, ValueError):  # no batches here, so go one by one
-            statuses = [501] * len(paths)
-        failed = ((path, status) for path, status in zip(paths, statuses, strict=True) if status >= 300)
-        return [
-            (path, OSError(errno.ENOENT if status == 404 else errno.EIO, f"HTTP {status}"))
-            for path, status in failed
-        ]
+        context = self.api.context
+        calls = (
+            functools.partial(batch.delete, self.api, paths[at : at + _BATCH])
+            for at in range(0, len(paths), _BATCH)
+        )
+        futures = [context.submit(functools.partial(context.retry, call)) for call in calls]
+        statuses = zip(paths, itertools.chain(*[future.result() for future in futures]), strict=True)
+        return {
+            path: OSError(errno.ENOENT if status == 404 else errno.EIO, f"HTTP {status}")
+            for path, status in statuses
+            if status >= 300
+        }
 
     def _settle(
         self, source: str, request: CopyRequest, send: Callable[[], object], landed: Callable[[], object]
@@ -86,29 +119,43 @@ class Changes:
             raise
 
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
-        token = None
+        info, given, token = request.source, request.properties or {}, None
+        properties = {**info.properties, **given}
+        # A rewrite keeps either all of the source's fields but its class and its key, or none of them.
+        same = WriteRequest(
+            content_type=info.content_type, content_encoding=info.content_encoding,
+            metadata=info.metadata, properties=properties,
+        )  # fmt: skip
+        body = json.dumps(resource_for(same)).encode()
+        query = {
+            "sourceGeneration" if request.version_id else "ifSourceGenerationMatch": info.version,
+            "ifGenerationMatch": 0 if request.exclusive else None,
+            **parameters(properties, ("destinationKmsKeyName", "destinationPredefinedAcl")),
+        }
 
         def rewrite() -> bool:
             nonlocal token
             while True:
+                url = self.api.url(
+                    f"/storage/v1{object_path(source)}/rewriteTo{object_path(target)}",
+                    **query,
+                    rewriteToken=token,
+                )
+                reply = document(self.api.send(Request("POST", url, JSON, body)))
                 with expecting("reply to a rewrite"):
-                    token = destination.rewrite(
-                        origin,
-                        token=token,
-                        if_generation_match=0 if request.exclusive else None,
-                        if_source_generation_match=int(request.source.version or 0),
-                        retry=None,
-                    )[0]
-                if token is None:
-                    return True
+                    if reply["done"]:
+                        return True
+                    token = reply["rewriteToken"]
 
         def landed() -> bool | None:
             if not request.exclusive:  # repeating it does no harm
                 return None
-            ends = [self.objects.resource(path) for path in (source, target)]
-            return len({(end.get("size"), end.get("crc32c")) for end in ends}) == 1 or None
+            found = self.objects.stat(target)
+            return (found.size, found.checksums.get("crc32c")) == (
+                info.size,
+                info.checksums.get("crc32c"),
+            ) or None
 
-        origin, destination = self.api.blob(source), self.api.blob(target)
         self._settle(source, request, rewrite, landed)
 
     def rename(self, source: str, target: str, request: CopyRequest) -> None:
@@ -140,7 +187,10 @@ class _Append(Upload):
     def __init__(self, changes: Changes, path: str, request: AppendRequest) -> None:
         self._changes, self._path, self._request = changes, path, request
         self._tail_path = f"{path.rpartition('/')[0]}/.modfs-{os.urandom(8).hex()}.tmp"
-        self._tail = changes.create(self._tail_path, WriteRequest())
+        # Compose wants one class, and the new bytes are no less secret than the old.
+        kept = {**(request.properties or {}), **(request.base.properties if request.base else {})}
+        alike: dict[str, str] = {name: kept[name] for name in ("storage_class", "kms_key") if name in kept}
+        self._tail = changes.create(self._tail_path, WriteRequest(properties=alike))
 
     def write(self, data: memoryview) -> None:
         self._tail.write(data)
@@ -150,17 +200,16 @@ class _Append(Upload):
         resource, generation = resource_for(self._request), generation_condition(self._request)
 
         def compose() -> Info:
-            joined = api.blob(self._path)
-            joined.content_type, joined.metadata = resource["contentType"], resource["metadata"]
-            if "contentEncoding" in resource:
-                joined.content_encoding = resource["contentEncoding"]
-            sources = [api.blob(self._path), api.blob(self._tail_path)]
+            sources = [{"name": split_path(path)[1]} for path in (self._path, self._tail_path)]
+            query = parameters(self._request.properties, ("kmsKeyName", "destinationPredefinedAcl"))
+            url = api.url(
+                f"/storage/v1{object_path(self._path)}/compose", ifGenerationMatch=generation, **query
+            )
+            body = json.dumps({"sourceObjects": sources, "destination": resource}).encode()
             try:
-                with expecting("reply to a compose"):
-                    joined.compose(sources, if_generation_match=generation, retry=None)
+                return checked(document(api.send(Request("POST", url, JSON, body))))
             except FileNotFoundError:
                 raise FileChangedError from None
-            return checked(joined._properties)
 
         def landed() -> Info | None:
             found = objects.resource(self._path)

@@ -15,32 +15,60 @@ from modfs.plugin.http import (
     expecting,
 )
 from modfs_plugins._objects import (
+    CONTENT_HEADERS,
     WRITE_ID,
+    checksums,
 )
 from modfs_plugins.gcs.api import Api, document, object_path, split_path
 
-_LIST_FIELDS = (
-    "nextPageToken,prefixes,items(name,size,generation,updated,contentType,contentEncoding,metadata)"
-)
+PROPERTIES = {
+    "cache_control": "cacheControl",
+    "content_disposition": "contentDisposition",
+    "content_language": "contentLanguage",
+    "storage_class": "storageClass",
+    "kms_key": "kmsKeyName",
+}
+_FIELDS = "name,size,generation,updated,contentType,contentEncoding,metadata,crc32c,md5Hash"
+_LIST_FIELDS = f"nextPageToken,prefixes,items({_FIELDS},{','.join(PROPERTIES.values())})"
+_HEADERS = {**CONTENT_HEADERS, "storage_class": "x-goog-storage-class"}
 
 
 def describe(resource: Mapping[str, Any], name: str = "") -> Info:
     """Raises KeyError and the like for a broken resource."""
     metadata, encoding = resource.get("metadata") or {}, resource.get("contentEncoding")
+    properties = {name: resource[field] for name, field in PROPERTIES.items() if field in resource}
+    if "kms_key" in properties:  # a write names the key, and not its version
+        properties["kms_key"] = properties["kms_key"].partition("/cryptoKeyVersions/")[0]
     return Info(
         name=name,
-        size=int(resource["size"]),
+        size=int(resource.get("size", 0)),
         mtime=datetime.fromisoformat(resource["updated"]).timestamp() if "updated" in resource else None,
         version=str(resource["generation"]),
         content_type=resource.get("contentType"),
         content_encoding=None if encoding in (None, "", "identity") else encoding,
         metadata={key: value for key, value in metadata.items() if key != WRITE_ID} if metadata else {},
+        checksums=checksums(crc32c=resource.get("crc32c"), md5=resource.get("md5Hash")),
+        properties=properties,
+        version_id=str(resource["generation"]),
     )
 
 
 def checked(resource: Mapping[str, Any]) -> Info:
     with expecting("object description"):
         return describe(resource)
+
+
+def hashes(response: Response) -> dict[str, str]:
+    found = dict(
+        item.strip().partition("=")[::2] for item in response.headers.get("x-goog-hash", "").split(",")
+    )
+    return checksums(crc32c=found.get("crc32c"), md5=found.get("md5"))
+
+
+def _generation(version_id: str | None) -> int | None:
+    if version_id is not None and not (version_id.isascii() and version_id.isdigit()):
+        raise ValueError(f"a version_id on GCS is a generation, not {version_id!r}")
+    return None if version_id is None else int(version_id)
 
 
 def _from_headers(response: Response, size: int | None) -> Info:
@@ -54,6 +82,9 @@ def _from_headers(response: Response, size: int | None) -> Info:
         version=headers.get("x-goog-generation"),
         content_type=headers.get("content-type"),
         content_encoding=encoding,
+        checksums={} if encoding == "identity" else hashes(response),
+        properties={name: headers[header] for name, header in _HEADERS.items() if header in headers},
+        version_id=headers.get("x-goog-generation"),
     )
 
 
@@ -61,26 +92,41 @@ class Objects:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    def resource(self, path: str) -> dict[str, Any]:
-        return document(self._api.send(Request("GET", self._api.url("/storage/v1" + object_path(path)))))
+    def resource(self, path: str, version_id: str | None = None) -> dict[str, Any]:
+        url = self._api.url("/storage/v1" + object_path(path), generation=_generation(version_id))
+        return document(self._api.send(Request("GET", url)))
 
-    def stat(self, path: str) -> Info:
-        return checked(self.resource(path))
+    def stat(self, path: str, version_id: str | None = None) -> Info:
+        return checked(self.resource(path, version_id))
+
+    def versions(self, path: str) -> list[Info]:
+        (bucket, name), found, token = split_path(path), [], None
+        while True:
+            query = {"prefix": name, "endOffset": name + "\x01", "versions": "true", "pageToken": token}
+            page = document(
+                self._api.send(Request("GET", self._api.url(f"/storage/v1/b/{bucket}/o", **query)))
+            )
+            with expecting("list of versions"):
+                found += [describe(item) for item in page.get("items", ()) if item["name"] == name]
+            if not (token := page.get("nextPageToken")):
+                return sorted(found, key=lambda info: int(info.version or 0), reverse=True)
 
     def read(self, path: str, request: ReadRequest) -> Download:
         url = f"{self._api.endpoint}/download/storage/v1{object_path(path)}?alt=media"
         if request.version is not None:
             url += f"&ifGenerationMatch={int(request.version)}"
+        if request.version_id is not None:
+            url += f"&generation={_generation(request.version_id)}"
         # Without "gzip", GCS inflates an object that is stored so, and ignores the range.
         download = self._api.read(url, request, _from_headers, {"Accept-Encoding": "gzip"})
         if download.info.version is not None:
             return download
         # Some emulators name no generation. If it is the same before and after, it is the body's.
-        info = self.stat(path)
+        info = self.stat(path, request.version_id)
         if request.version is None:
             return self.read(path, dataclasses.replace(request, version=info.version))
         if download.info.size != info.size and info.content_encoding == "gzip":
-            inflated = dataclasses.replace(info, size=None, content_encoding="identity")
+            inflated = dataclasses.replace(info, size=None, content_encoding="identity", checksums={})
             return Download(info=inflated, body=download.body, whole=True)
         return dataclasses.replace(download, info=info)
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import errno
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
-import google_crc32c
-
 from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
 from modfs.plugin.http import (
+    Checksum,
     PartUpload,
     RefusedError,
     Request,
@@ -24,19 +22,37 @@ from modfs.plugin.http import (
     publish_once,
 )
 from modfs_plugins._objects import (
+    CONTENT_HEADERS,
     HEADER_NAME,
     WRITE_ID,
     completion_xml,
     conflict,
+    element,
+    etag_of,
     marked_metadata,
-    md5_header,
-    receipt,
+    to_base64,
 )
 from modfs_plugins.gcs.api import Api, document, split_path
-from modfs_plugins.gcs.objects import Objects, checked
+from modfs_plugins.gcs.objects import PROPERTIES, Objects, checked, hashes
 
-_CHECKSUM_PIECE = 256 << 10
-_JSON = {"Content-Type": "application/json; charset=UTF-8"}
+JSON = {"Content-Type": "application/json; charset=UTF-8"}
+
+
+_IN_RESOURCE = (*CONTENT_HEADERS, "storage_class")
+_HEADERS = {
+    **CONTENT_HEADERS,
+    "storage_class": "x-goog-storage-class",
+    "kms_key": "x-goog-encryption-kms-key-name",
+}
+
+
+def parameters(
+    properties: Mapping[str, str] | None, names: tuple[str, str] = ("kmsKeyName", "predefinedAcl")
+) -> dict[str, str]:
+    """The properties that go in the query. The JSON API spells the ACL "public-read" as "publicRead"."""
+    given = properties or {}
+    acl = re.sub(r"-(\w)", lambda match: match[1].upper(), given.get("acl", ""))
+    return {name: value for name, value in zip(names, (given.get("kms_key"), acl), strict=True) if value}
 
 
 def resource_for(request: WriteRequest) -> dict[str, Any]:
@@ -44,6 +60,11 @@ def resource_for(request: WriteRequest) -> dict[str, Any]:
         "contentType": request.content_type or "application/octet-stream",
         "contentEncoding": request.content_encoding,
         "metadata": marked_metadata(request),
+        **{
+            PROPERTIES[name]: value
+            for name, value in (request.properties or {}).items()
+            if name in _IN_RESOURCE
+        },
     }
     return {name: value for name, value in fields.items() if value}
 
@@ -68,38 +89,37 @@ def _uploaded(response: Response) -> Info:
 
 class GcsUpload(PartUpload):
     def __init__(self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int) -> None:
-        super().__init__(api.context, part_size)
+        super().__init__(api.context, part_size, request)
         self._api, self._objects, self._path, self._request = api, objects, path, request
         self._bucket, self._name = split_path(path)
         if self._name.startswith(".well-known/acme-challenge/"):
             raise ValueError("GCS forbids names under .well-known/acme-challenge/")
         self._resource = {"name": self._name, **resource_for(request)}
         self._condition = generation_condition(request)
-        self._crc = 0
         self._session = ""
         self._result: Info | None = None
 
-    def write(self, data: memoryview) -> None:
-        for at in range(0, len(data), _CHECKSUM_PIECE):  # the library takes only bytes
-            self._crc = google_crc32c.extend(self._crc, bytes(data[at : at + _CHECKSUM_PIECE]))
-        super().write(data)
-
     @property
     def _checksum(self) -> str:
-        return base64.b64encode(self._crc.to_bytes(4, "big")).decode()
+        return to_base64(self.crc32c.hexdigest())
 
     def _upload_url(self, kind: str) -> str:
         path = f"/upload/storage/v1/b/{self._bucket}/o"
-        return self._api.url(path, uploadType=kind, ifGenerationMatch=self._condition)
+        return self._api.url(
+            path, uploadType=kind, ifGenerationMatch=self._condition, **parameters(self._request.properties)
+        )
 
     def _landed(self) -> Info | None:
         found = self._objects.resource(self._path)
-        info, wanted = checked(found), self._resource
-        is_mine = found.get("crc32c") == self._checksum and all(
-            (found.get(name) or None) == wanted.get(name)
-            for name in ("metadata", "contentType", "contentEncoding")
+        if self._condition is not None:  # others may have added to the metadata since
+            return checked(found) if write_id(found) == write_id(self._resource) else None
+        is_mine = found.get("crc32c") == self._checksum and not parameters(self._request.properties)
+        fields = {*self._resource, "metadata", "contentEncoding"}
+        return (
+            checked(found)
+            if is_mine and all((found.get(f) or None) == self._resource.get(f) for f in fields)
+            else None
         )
-        return info if is_mine else None
 
     def put_whole(self, data: memoryview) -> Info:
         boundary = os.urandom(16).hex()
@@ -139,6 +159,10 @@ class GcsUpload(PartUpload):
         url = self._api.url(f"/{self._bucket}/{quote(self._name, safe='')}")
         headers = {f"x-goog-meta-{key}": value for key, value in self._resource.get("metadata", {}).items()}
         headers["Content-Type"] = self._resource["contentType"]
+        for name, value in (self._request.properties or {}).items():
+            headers[_HEADERS.get(name, "x-goog-acl")] = (
+                re.sub("[A-Z]", lambda c: f"-{c[0].lower()}", value) if name == "acl" else value
+            )
         if self._request.content_encoding:
             headers["Content-Encoding"] = self._request.content_encoding
         try:
@@ -151,7 +175,7 @@ class GcsUpload(PartUpload):
 
     def _begin_session(self) -> str:
         response = self._api.send(
-            Request("POST", self._upload_url("resumable"), _JSON, json.dumps(self._resource).encode())
+            Request("POST", self._upload_url("resumable"), JSON, json.dumps(self._resource).encode())
         )
         if "location" not in response.headers:
             raise malformed("no URL for the upload session")
@@ -161,8 +185,17 @@ class GcsUpload(PartUpload):
         if not self.is_parallel:
             self._put_chunk(offset, data, is_last)
             return ""
-        url, headers = f"{self._session}&partNumber={number}", {"Content-MD5": md5_header(data)}
-        return self.context.retry(lambda: receipt(self._api.send(Request("PUT", url, headers, data))))
+        crc = Checksum("crc32c", data).hexdigest()
+        request = Request(
+            "PUT", f"{self._session}&partNumber={number}", {"X-Goog-Hash": f"crc32c={to_base64(crc)}"}, data
+        )
+
+        def put() -> str:
+            if hashes(response := self._api.send(request)).get("crc32c", crc) != crc:
+                raise TransientError(errno.EIO, "the store received other bytes than were sent")
+            return element("ETag", etag_of(response))
+
+        return self.context.retry(put)
 
     def _put_chunk(self, offset: int, data: memoryview, is_last: bool) -> None:
         stop = offset + len(data)
@@ -212,9 +245,15 @@ class GcsUpload(PartUpload):
             response = self._api.send(Request("POST", self._session, headers, completion_xml(receipts)))
             if response.xml().tag == "Error":
                 raise TransientError(errno.EIO, "the server failed while it joined the parts")
+            if hashes(response).get("crc32c", self.crc32c.hexdigest()) != self.crc32c.hexdigest():
+                raise OSError(errno.EBADMSG, "the store has joined the parts into other bytes than were sent")
+            generation = response.headers.get("x-goog-generation") or self._objects.stat(self._path).version
             return Info(
                 size=self.size,
-                version=response.headers.get("x-goog-generation") or self._objects.stat(self._path).version,
+                checksums={"crc32c": self.crc32c.hexdigest()},
+                properties=self._request.properties or {},
+                version_id=generation,
+                version=generation,
                 content_type=self._resource["contentType"],
                 content_encoding=self._request.content_encoding,
                 metadata=self._resource.get("metadata", {}),

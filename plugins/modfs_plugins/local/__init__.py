@@ -105,8 +105,10 @@ def _copy(source: str, target: str, request: CopyRequest) -> None:
         permissions = os.fstat(file.fileno()).st_mode & 0o777
         upload = uploads.create(target, WriteRequest(exclusive=request.exclusive), permissions)
         on_failure.callback(upload.abort)
-        while piece := file.read(_COPY_PIECE):
+        while file.tell() <= (info.size or _COPY_PIECE) and (piece := file.read(_COPY_PIECE)):
             upload.write(memoryview(piece))
+        if describe(os.fstat(file.fileno())).version != info.version:
+            raise io.UnsupportedOperation("the core can tell growth from an edit")
         upload.commit()
 
 

@@ -189,7 +189,9 @@ def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
         old = os.stat(path)
     except FileNotFoundError:
         os.stat(os.path.dirname(path) or ".")  # realpath would let "missing/../f" through
-        return Staged(os.path.realpath(path), request, None, mode)
+        is_link = os.path.islink(path)  # realpath takes a call for each level
+        whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        return Staged(os.path.realpath(path) if is_link else whole, request, None, mode)
     if not stat.S_ISREG(old.st_mode) or _names_a_descriptor(path):
         if request.if_version is not None:
             raise io.UnsupportedOperation("if_version needs a file that can be replaced")

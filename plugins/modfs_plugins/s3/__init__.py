@@ -4,7 +4,23 @@ from __future__ import annotations
 
 from modfs.plugin import Context, Ops, Plugin, PluginError, Traits
 
-_TRAITS = Traits(versions=True, exclusive_create=True, conditional_write=True, attributes=True, buckets=True)
+_TRAITS = Traits(
+    versions=True,
+    exclusive_create=True,
+    conditional_write=True,
+    attributes=True,
+    buckets=True,
+    checksums=True,
+    properties=(
+        "cache_control",
+        "content_disposition",
+        "content_language",
+        "storage_class",
+        "kms_key",
+        "encryption",
+        "acl",
+    ),
+)
 
 
 def connect(
@@ -21,6 +37,7 @@ def connect(
     addressing_style: str | None = None,
     forbidden_is_missing: bool = False,
     part_size: int = 8 << 20,
+    ca_bundle: str | None = None,
 ) -> Ops:
     try:
         from modfs_plugins.s3.account import Account
@@ -37,7 +54,7 @@ def connect(
         raise ValueError("give s3:// either anonymous or keys, not both")
     keys = (access_key_id, secret_access_key, session_token) if access_key_id and secret_access_key else None
     account = Account(endpoint, region, profile, keys, anonymous, addressing_style)
-    api = Api(context, account, requester_pays)
+    api = Api(context, account, requester_pays, ca_bundle or account.ca_bundle)
     objects = Objects(api, forbidden_is_missing)
     changes = Changes(api, objects, check_part_size(part_size))
     return Ops(
@@ -50,6 +67,8 @@ def connect(
         delete=changes.delete,
         delete_many=changes.delete_many,
         copy=changes.copy,
+        versions=objects.versions,
+        stat_version=objects.stat,
         close=api.close,
         after_fork=account.after_fork,
         traits=_TRAITS,

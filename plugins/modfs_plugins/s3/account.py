@@ -15,6 +15,7 @@ import botocore.config
 import botocore.credentials
 import botocore.exceptions
 import botocore.loaders
+import botocore.parsers
 import botocore.session
 
 from modfs.plugin import TransientError
@@ -27,6 +28,7 @@ _PASSING = (
     botocore.exceptions.HTTPClientError,
     botocore.exceptions.MetadataRetrievalError,
 )
+_UNREADABLE = (botocore.parsers.ResponseParserError, RuntimeError, KeyError)
 _NO_CREDENTIALS = "no AWS credentials were found; set AWS_PROFILE or keys, or the option anonymous=True"
 
 
@@ -41,6 +43,29 @@ def _signing_key(secret: str, scope: str) -> hmac.HMAC:
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
     return hmac.new(key, digestmod="sha256")
+
+
+def _credentials_error(error: Exception) -> OSError:
+    """Names the service that failed, lest the object or its store get the blame."""
+    details, reply = getattr(error, "kwargs", {}), getattr(error, "response", None)
+    status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) if isinstance(reply, dict) else 0
+    source = getattr(error, "operation_name", None) or str(details.get("endpoint_url", "")).partition("?")[0]
+    start = "the store was not asked, as fetching AWS credentials failed" + (
+        f" at {source}" if source else ""
+    )
+    is_container = details.get("provider") == "container-role"
+    if isinstance(error, _PASSING) or is_container or status >= 500 or "Throttl" in str(error):
+        return TransientError(errno.EIO, f"{start}: {type(error).__name__}")
+    is_quoting = isinstance(error, botocore.parsers.ResponseParserError)  # a reply, which may hold secrets
+    return PermissionError(errno.EACCES, f"{start}: {'its reply is unreadable' if is_quoting else error}")
+
+
+class _Resolved(Exception):
+    """Carries the URL that botocore was about to call."""
+
+
+def _stop_with_the_url(params: dict[str, Any], **_: object) -> None:
+    raise _Resolved(params["url"])
 
 
 class Address(NamedTuple):
@@ -64,11 +89,14 @@ class Account:
         self._addresses: dict[str, Address] = {}
         self._clients: dict[str, Any] = {}
         self._lock = threading.RLock()
+        self.clock_offset = 0.0
         try:
             self._config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=style)
             self._region = region or self._session().get_config_variable("region") or "us-east-1"
             self.ca_bundle: str | None = self._session().get_config_variable("ca_bundle")
-            self.endpoint: str = self._client(self._region).meta.endpoint_url
+            meta = self._client(self._region).meta
+            self.endpoint: str = meta.endpoint_url
+            self.sends_crcs = getattr(meta.config, "request_checksum_calculation", None) != "when_required"
         except botocore.exceptions.BotoCoreError as error:
             raise ValueError(f"the AWS configuration is wrong: {error}") from None
 
@@ -89,6 +117,7 @@ class Account:
             self._clients[region] = session.create_client(
                 "s3", region, endpoint_url=self._endpoint, config=self._config
             )
+            self._clients[region].meta.events.register("before-call.s3", _stop_with_the_url)
         return self._clients[region]
 
     def address(self, bucket: str, region: str | None = None) -> Address:
@@ -99,12 +128,12 @@ class Account:
         region = region or self._region
         with self._lock:
             try:
-                url = self._client(region).generate_presigned_url(
-                    "get_object", {"Bucket": bucket, "Key": "k"}
-                )
+                self._client(region).get_object(Bucket=bucket, Key="k")
+            except _Resolved as resolved:
+                known = self._addresses[bucket] = Address(resolved.args[0].removesuffix("k"), region)
             except botocore.exceptions.BotoCoreError as error:
-                raise ValueError(f"malformed URL: {bucket!r} is not an S3 bucket name") from error
-        known = self._addresses[bucket] = Address(url.partition("?")[0].removesuffix("k"), region)
+                raise ValueError(f"malformed URL: {bucket!r} is not an S3 bucket name ({error})") from error
+        assert known is not None
         return known
 
     @property
@@ -134,13 +163,8 @@ class Account:
             if credentials is None:
                 raise PermissionError(errno.EACCES, _NO_CREDENTIALS)
             return credentials.get_frozen_credentials()
-        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError, RuntimeError) as error:
-            is_container = getattr(error, "kwargs", {}).get("provider") == "container-role"
-            if isinstance(error, _PASSING) or is_container or "Throttl" in str(error):
-                raise TransientError(
-                    errno.EIO, f"cannot fetch AWS credentials: {type(error).__name__}"
-                ) from None
-            raise PermissionError(errno.EACCES, f"the AWS credentials are unusable: {error}") from None
+        except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError, *_UNREADABLE) as error:
+            raise _credentials_error(error) from None
 
     def sign(self, method: str, url: str, headers: dict[str, str], region: str) -> None:
         """Adds a Signature Version 4. The URL is in canonical form already, with its query sorted.
@@ -149,9 +173,12 @@ class Account:
         """
         if self._anonymous:
             return
-        credentials, stamp = self._frozen(), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        credentials, stamp = (
+            self._frozen(),
+            time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + self.clock_offset)),
+        )
         headers["x-amz-date"] = stamp
-        headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"  # the signed Content-MD5 covers a body
+        headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"  # a signed checksum covers a body
         if credentials.token:
             headers["x-amz-security-token"] = credentials.token
         origin, target = split_url(url)

@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import io
 import re
+import time
 from collections.abc import Mapping
-from urllib.parse import quote
+from email.utils import parsedate_to_datetime
+from urllib.parse import quote, urljoin
 from xml.etree.ElementTree import Element
 
 from modfs.plugin import Context, TransientError
@@ -16,6 +19,9 @@ from modfs.plugin.http import (
     Client,
     Request,
     Response,
+    expecting,
+    malformed,
+    split_url,
 )
 from modfs_plugins._objects import (
     is_url_safe,
@@ -23,7 +29,16 @@ from modfs_plugins._objects import (
 from modfs_plugins.s3.account import Account
 
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
-_PASSING = ("RequestTimeout", "SlowDown", "InternalError", "OperationAborted", "BadDigest")
+_PASSING = (
+    "RequestTimeout",
+    "SlowDown",
+    "InternalError",
+    "OperationAborted",
+    "BadDigest",
+    "XAmzContentChecksumMismatch",
+)
+_HEAD_CODES = {400: "ExpiredToken", 403: "RequestTimeTooSkewed"}
+_AWS, _SKEW_SECONDS = (".amazonaws.com", ".amazonaws.com.cn"), 300
 _REGION = re.compile(r"[a-z0-9-]{1,40}")
 
 
@@ -55,33 +70,88 @@ def _error_document(response: Response) -> Element:
 
 
 class Api(Client):
-    def __init__(self, context: Context, account: Account, requester_pays: bool) -> None:
-        super().__init__(context, ca_bundle=account.ca_bundle)
+    def __init__(
+        self, context: Context, account: Account, requester_pays: bool, ca_bundle: str | None
+    ) -> None:
+        super().__init__(context, ca_bundle=ca_bundle)
         self._account = account
         self._always = {"x-amz-request-payer": "requester"} if requester_pays else {}
+        host = split_url(account.endpoint)[0].host
+        self._is_aws = host.endswith(_AWS)
+        self.needs_equal_parts = host.endswith(".r2.cloudflarestorage.com")
+        #: Cleared once the store refuses a CRC, and set once it has echoed one, and so checks them.
+        self.sends_crcs, self.checks_crcs = account.sends_crcs, False
+        self._wants_quotes: dict[str, bool] = {}  # around the ETag in If-Match, by method
 
     def exchange(self, request: Request) -> Response:
+        """Some stores, such as Ceph, never match a quoted ETag on a write. A look tells if that is why."""
+        method, etag = request.method, request.headers.get("If-Match")
+        if etag is None or self._is_aws or method == "GET" or self._wants_quotes.get(method):
+            return self._routed(request)
+        bare = dataclasses.replace(request, headers={**request.headers, "If-Match": etag.strip('"')})
+        if method in self._wants_quotes:
+            return self._routed(bare)
+        if (response := self._routed(request)).status < 300:
+            self._wants_quotes[method] = True
+        elif response.status == 412:
+            head = self._routed(Request("HEAD", request.url.partition("?")[0]))
+            if (
+                head.headers.get("etag", "").strip('"') == etag.strip('"')
+                and (response := self._routed(bare)).status < 300
+            ):
+                self._wants_quotes[method] = False
+        return response
+
+    def _routed(self, request: Request) -> Response:
+        """Tries once more for each thing that a refusal teaches."""
         bucket, _, tail = request.url.partition("/")
-        address, may_move, may_renew = self._account.address(bucket), True, True
+        address, learnt = self._account.address(bucket), set[str]()
+        url, is_signed = address.url + tail, True
         while True:
-            url, headers = address.url + tail, {**request.headers, **self._always}
-            self._account.sign(request.method, url, headers, address.region)
+            headers = {**request.headers, **self._always}
+            if is_signed:
+                self._account.sign(request.method, url, headers, address.region)
             response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
-            if response.status < 300 or response.status == 416:
+            if response.status < 300 or response.status in (404, 412, 416):
                 return response
             error = _error_document(response)
             region = response.headers.get("x-amz-bucket-region") or error.findtext("Region") or address.region
-            # A HEAD's 400 has no body to say that the token has expired.
-            expired = error.findtext("Code") in _EXPIRED or (request.method, response.status) == ("HEAD", 400)
-            if may_move and region != address.region and _REGION.fullmatch(region):
-                address, may_move = self._account.address(bucket, region), False
-            elif may_renew and expired and self._account.expire():
-                may_renew = False
+            # The refusal of a HEAD has no body to say why.
+            code = error.findtext("Code") or (request.method == "HEAD" and _HEAD_CODES.get(response.status))
+            if "region" not in learnt and region != address.region and _REGION.fullmatch(region):
+                learnt.add("region")
+                address = self._account.address(bucket, region)
+                url = address.url + tail
+            elif "host" not in learnt and response.status == 307 and "location" in response.headers:
+                learnt.add("host")
+                url, is_signed = self._redirected(url, response.headers["location"])
+            elif "token" not in learnt and code in _EXPIRED and self._account.expire():
+                learnt.add("token")
+            elif "clock" not in learnt and code == "RequestTimeTooSkewed" and self._set_clock(response):
+                learnt.add("clock")
             else:
                 return response
 
-    def document(self, request: Request) -> Element:
-        root = (response := self.send(request)).xml()
+    def _redirected(self, url: str, location: str) -> tuple[str, bool]:
+        """Only the host changes. The request is signed again only within AWS, or for the same origin."""
+        old, rest = split_url(url)
+        with expecting("redirect"):
+            new = split_url(urljoin(url, location))[0]
+        if old.is_tls and not new.is_tls:
+            raise malformed("a redirect from https to http")
+        is_home = new == old or (self._is_aws and new.host.endswith(_AWS))
+        return f"{'https' if new.is_tls else 'http'}://{new.authority}{rest}", is_home
+
+    def _set_clock(self, response: Response) -> bool:
+        with contextlib.suppress(KeyError, ValueError, OverflowError):
+            offset = parsedate_to_datetime(response.headers["date"]).timestamp() - time.time()
+            if abs(offset) > _SKEW_SECONDS or self._account.clock_offset:
+                self._account.clock_offset = offset * (abs(offset) > _SKEW_SECONDS)
+                return True
+        return False
+
+    def document(self, request: Request, response: Response | None = None) -> Element:
+        root = (response := response or self.send(request)).xml()
         if root.tag == "Error":  # a slow call fails inside its 200
             statuses = {"PreconditionFailed": 412, "AccessDenied": 403, "NoSuchUpload": 404, "NoSuchKey": 404}
             response.status = statuses.get(root.findtext("Code") or "", 500)
@@ -95,6 +165,12 @@ class Api(Client):
         detail = ": ".join(filter(None, (code, error.findtext("Message"))))
         if code == "NoSuchBucket":
             return FileNotFoundError(errno.ENOENT, "No such bucket")
+        if (
+            status == 501
+            and request.method != "DELETE"
+            and {"If-Match", "If-None-Match"} & request.headers.keys()
+        ):
+            return io.UnsupportedOperation(errno.ENOTSUP, "this store has no conditional writes (HTTP 501)")
         if code == "ConditionalRequestConflict":
             return RaceError(errno.EIO, detail)
         if code in _PASSING and status < 500:

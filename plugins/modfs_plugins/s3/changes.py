@@ -7,7 +7,7 @@ import errno
 import io
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from xml.sax.saxutils import escape
 
 from modfs.plugin import (
@@ -15,6 +15,8 @@ from modfs.plugin import (
     CopyRequest,
     DeleteRequest,
     FileChangedError,
+    Info,
+    ReadRequest,
     WriteRequest,
 )
 from modfs.plugin.http import (
@@ -22,53 +24,124 @@ from modfs.plugin.http import (
     Request,
 )
 from modfs_plugins._objects import (
-    MIN_PART_SIZE,
-    md5_header,
+    CONTENT_HEADERS,
+    MIB,
+    checksum_header,
+    conflict,
 )
 from modfs_plugins.s3.api import Api, split_path, target
-from modfs_plugins.s3.objects import Objects, quoted
-from modfs_plugins.s3.uploads import COPY_PART_SIZE, S3Upload, copy_source_headers
+from modfs_plugins.s3.objects import Objects, describe, quoted
+from modfs_plugins.s3.uploads import S3Upload, copy_source_headers, property_headers
 
 _NOT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$")
+
+
+COPY_PART_SIZE = 256 * MIB
+_MAX_COPIED_PARTS = 5000  # leaves room for what is appended
+_ALSO_KEPT = ("expires", "x-amz-website-redirect-location")
+
+
+def _overridden(kept: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    stale = ("kms_key", "encryption") if "kms_key" in given or given.get("encryption") == "AES256" else ()
+    return {**{name: value for name, value in kept.items() if name not in stale}, **given}
+
+
+@contextlib.contextmanager
+def _aborting(upload: S3Upload) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        upload.abort()
+        raise
 
 
 class Changes:
     def __init__(self, api: Api, objects: Objects, part_size: int) -> None:
         self._api, self._objects, self._part_size = api, objects, part_size
+        self._encrypted: set[str] = set()  # buckets in which an ETag was seen to be no MD5
+
+    def _kept(self, path: str, version_id: str | None = None) -> tuple[Info, dict[str, str]]:
+        """Returns an object's Info, and the headers for what it has beyond that."""
+        head = self._objects.head(path, version_id)
+        kept = {name: head.headers[name] for name in _ALSO_KEPT if name in head.headers}
+        if tags := self._objects.tags(path, version_id, head):
+            kept["x-amz-tagging"] = tags
+        return describe(head, head.length), kept
 
     def create(self, path: str, request: WriteRequest) -> S3Upload:
-        return S3Upload(self._api, self._objects, path, request, self._part_size)
+        """With an AppendRequest, the core sends the old bytes again."""
+        try:
+            kept = self._kept(path)[1] if isinstance(request, AppendRequest) else None
+        except FileNotFoundError:
+            raise conflict(request) from None
+        return S3Upload(self._api, self._objects, path, request, self._part_size, kept)
 
     def append(self, path: str, request: AppendRequest) -> S3Upload:
-        if request.base is None or (request.base.size or 0) < MIN_PART_SIZE:
-            raise io.UnsupportedOperation("the object is too small to be a part")
-        upload = self.create(path, request)
-        try:
-            upload.copy_from(path, request.base)
-        except BaseException:
-            upload.abort()
-            raise
+        """Some stores want parts of one size, so the old object's last bytes come down and go up again."""
+        if (base := request.base) is None or (size := base.size or 0) < self._part_size:
+            raise io.UnsupportedOperation("the object is smaller than a part")
+        part_size = max(self._part_size, -(-size // _MAX_COPIED_PARTS // MIB) * MIB)
+        upload = S3Upload(
+            self._api, self._objects, path, request, part_size, self._kept(path)[1], has_copies=True
+        )
+        with _aborting(upload):
+            upload.copy_from(copy_source_headers(path, base, None), size, at := size - size % part_size)
+            while at < size:
+                wanted = ReadRequest(
+                    start=at, length=size - at, version=base.version, timeout=self._api.context.timeout
+                )
+                download = self._objects.read(path, wanted)
+                if (
+                    download.info.version != base.version
+                    or not download.span
+                    or isinstance(download.body, bytes)
+                ):
+                    raise conflict(request)
+                upload.write(data := memoryview(b"".join(download.body)))  # type: ignore[arg-type]
+                at += len(data)
         return upload
 
     def copy(self, source: str, destination: str, request: CopyRequest) -> None:
-        info = request.source
-        if not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE:
-            self._api.document(Request("PUT", target(destination), copy_source_headers(source, info)))
+        info, bucket = request.source, split_path(source)[0]
+        origin, given = copy_source_headers(source, info, request.version_id), dict(request.properties or {})
+        is_plain = not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE
+        is_plain &= given.keys().isdisjoint(CONTENT_HEADERS)
+        if is_plain and info.metadata is None:
+            # A listing does not show a KMS key. Under one, an ETag is no MD5, so a copy's differs.
+            if bucket not in self._encrypted and len(info.version or "") == 32:
+                if self._copy_plainly(destination, origin, info, given) == info.version:
+                    return
+                self._encrypted.add(bucket)
+            info = self._objects.stat(source)
+        if is_plain:
+            self._copy_plainly(destination, origin, info, given)
             return
         # Compatible stores ignore a condition on a plain copy, but heed it on completion.
+        info, kept = self._kept(source, request.version_id)
+        if info.version != request.source.version:
+            raise FileChangedError
         same = WriteRequest(
             exclusive=request.exclusive,
             content_type=info.content_type,
             content_encoding=info.content_encoding,
             metadata=info.metadata,
+            properties=_overridden(info.properties, given),
+            size=(size := info.size or 0),
         )
-        upload = self.create(destination, same)
-        try:
-            upload.copy_from(source, info)
+        upload = S3Upload(
+            self._api, self._objects, destination, same, COPY_PART_SIZE, kept, has_copies=size > 0
+        )
+        with _aborting(upload):
+            upload.copy_from(origin, size, size)
             upload.commit()
-        except BaseException:
-            upload.abort()
-            raise
+
+    def _copy_plainly(
+        self, destination: str, origin: dict[str, str], info: Info, given: dict[str, str]
+    ) -> str:
+        """S3 carries over the content headers, the metadata and the tags, but not the class or the key."""
+        kept = {name: value for name, value in info.properties.items() if name not in CONTENT_HEADERS}
+        request = Request("PUT", target(destination), origin | property_headers(_overridden(kept, given)))
+        return self._api.document(request).findtext("ETag", "").strip('"')
 
     def delete(self, path: str, request: DeleteRequest) -> None:
         # S3 deletes a missing key without complaint, and some stores ignore If-Match here.
@@ -80,7 +153,7 @@ class Changes:
         try:
             self._api.send(Request("DELETE", target(path), condition))
         except RefusedError as error:
-            if not condition or error.status != 501:
+            if not condition or error.status not in (400, 501):
                 raise
             self._api.send(Request("DELETE", target(path)))
 
@@ -96,7 +169,7 @@ class Changes:
             keys = [key for _, key in pairs]
             objects = "".join(f"<Object><Key>{escape(key)}</Key></Object>" for key in keys)
             body = f"<Delete><Quiet>true</Quiet>{objects}</Delete>".encode()
-            headers = {"Content-MD5": md5_header(body), "Content-Type": "application/xml"}
+            headers = {"Content-MD5": checksum_header("md5", body), "Content-Type": "application/xml"}
             try:
                 root = self._api.document(Request("POST", target(bucket, {"delete": ""}), headers, body))
                 failed = [error.findtext("Key", "") for error in root.iterfind("Error")]

@@ -6,9 +6,10 @@ import errno
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
-from urllib.parse import unquote_plus
+from urllib.parse import quote, unquote_plus, urlencode
+from xml.etree.ElementTree import Element
 
-from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest
+from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest, TransientError
 from modfs.plugin.http import (
     Request,
     Response,
@@ -16,12 +17,23 @@ from modfs.plugin.http import (
     malformed,
 )
 from modfs_plugins._objects import (
+    CONTENT_HEADERS,
     WRITE_ID,
+    checksums,
 )
-from modfs_plugins.s3.api import Api, target
+from modfs_plugins.s3.api import Api, split_path, target
 
 _Result = TypeVar("_Result")
 META = "x-amz-meta-"
+PROPERTIES = {
+    **CONTENT_HEADERS,
+    "storage_class": "x-amz-storage-class",
+    "encryption": "x-amz-server-side-encryption",
+    "kms_key": "x-amz-server-side-encryption-aws-kms-key-id",
+    "acl": "x-amz-acl",
+}
+_CHECKSUMS = {kind: f"x-amz-checksum-{kind}" for kind in ("crc32c", "crc64nvme", "crc32", "sha256", "sha1")}
+_WITH_CHECKSUMS = {"x-amz-checksum-mode": "ENABLED"}
 _HINT = "S3 also says so of a missing key to whoever lacks s3:ListBucket; see the option forbidden_is_missing"
 
 
@@ -31,9 +43,15 @@ def quoted(version: str) -> str:
 
 def describe(response: Response, size: int | None) -> Info:
     headers = response.headers
-    etag = headers.get("etag", "")
+    etag, version_id = headers.get("etag", ""), headers.get("x-amz-version-id")
     metadata = {name[len(META) :]: value for name, value in headers.items() if name.startswith(META)}
     metadata.pop(WRITE_ID, None)
+    stored = {kind: headers[name] for kind, name in _CHECKSUMS.items() if name in headers}
+    # With a range, a checksum may be that of one part.
+    is_whole = (
+        headers.get("content-length") == str(size) and headers.get("x-amz-checksum-type") != "COMPOSITE"
+    )
+    is_joined = "-" in etag and headers.get("x-amz-checksum-type") != "FULL_OBJECT"
     return Info(
         size=size,
         mtime=response.mtime,
@@ -41,6 +59,21 @@ def describe(response: Response, size: int | None) -> Info:
         content_type=headers.get("content-type"),
         content_encoding=response.content_encoding,
         metadata=metadata,
+        checksums=checksums(**stored) if stored and is_whole and not is_joined else {},
+        properties={name: headers[header] for name, header in PROPERTIES.items() if header in headers},
+        version_id=version_id,
+    )
+
+
+def _listed(item: Element, name: str) -> Info:
+    storage_class = item.findtext("StorageClass")
+    return Info(
+        name=name,
+        size=int(item.findtext("Size", "")),
+        mtime=datetime.fromisoformat(item.findtext("LastModified", "")).timestamp(),
+        version=item.findtext("ETag", "").strip('"') or None,
+        properties={"storage_class": storage_class} if storage_class and storage_class != "STANDARD" else {},
+        version_id=item.findtext("VersionId"),
     )
 
 
@@ -59,16 +92,51 @@ class Objects:
                 raise FileNotFoundError(errno.ENOENT, "No such file, or no permission (HTTP 403)") from None
             raise PermissionError(errno.EACCES, f"{reason}. {_HINT}") from None
 
-    def head(self, path: str) -> Response:
-        return self._getting("HEAD", lambda: self._api.send(Request("HEAD", target(path))))
+    def head(self, path: str, version_id: str | None = None) -> Response:
+        request = Request(
+            "HEAD", target(path, {"versionId": version_id} if version_id else None), _WITH_CHECKSUMS
+        )
+        return self._getting("HEAD", lambda: self._api.send(request))
 
-    def stat(self, path: str) -> Info:
-        response = self.head(path)
+    def stat(self, path: str, version_id: str | None = None) -> Info:
+        response = self.head(path, version_id)
         return describe(response, response.length)
 
     def read(self, path: str, request: ReadRequest) -> Download:
-        pin = {} if request.version is None else {"If-Match": quoted(request.version)}
-        return self._getting("GET", lambda: self._api.read(target(path), request, describe, pin))
+        headers = _WITH_CHECKSUMS if request.version is None else {"If-Match": quoted(request.version)}
+        url = target(path, {"versionId": request.version_id} if request.version_id else None)
+        return self._getting("GET", lambda: self._api.read(url, request, describe, headers))
+
+    def tags(self, path: str, version_id: str | None, head: Response) -> str:
+        """As a write takes them. Not every store counts them in a HEAD, or has them, or lets a reader see."""
+        try:
+            root = self._api.document(Request("GET", target(path, {"tagging": "", "versionId": version_id})))
+        except OSError as error:
+            if isinstance(error, TransientError | ConnectionError | TimeoutError):
+                raise
+            if head.headers.get("x-amz-tagging-count", "0") != "0":
+                raise PermissionError(errno.EACCES, f"its tags would be lost: {error.strerror}") from None
+            return ""
+        return urlencode(
+            [(tag.findtext("Key", ""), tag.findtext("Value", "")) for tag in root.iter("Tag")],
+            quote_via=quote,
+        )
+
+    def versions(self, path: str) -> list[Info]:
+        bucket, key = split_path(path)
+        found, query = [], {"versions": "", "encoding-type": "url", "prefix": key}
+        while True:
+            root = self._api.document(Request("GET", target(bucket, query)))
+            decode = unquote_plus if root.findtext("EncodingType") == "url" else str
+            with expecting("list of versions"):
+                found += [
+                    _listed(item, "")
+                    for item in root.iterfind("Version")
+                    if decode(item.findtext("Key", "")) == key
+                ]
+            if root.findtext("IsTruncated") != "true" or decode(root.findtext("NextKeyMarker", "")) != key:
+                return found
+            query |= {"key-marker": key, "version-id-marker": root.findtext("NextVersionIdMarker", "")}
 
     def list_level(self, directory: str, request: ListRequest) -> Page:
         return self._list(directory, request, "/")
@@ -98,15 +166,7 @@ class Objects:
             return name[len(prefix) :]
 
         with expecting("listing"):
-            entries = [
-                Info(
-                    name=relative(item.findtext("Key")),
-                    size=int(item.findtext("Size", "")),
-                    mtime=datetime.fromisoformat(item.findtext("LastModified", "")).timestamp(),
-                    version=item.findtext("ETag", "").strip('"') or None,
-                )
-                for item in root.iterfind("Contents")
-            ]
+            entries = [_listed(item, relative(item.findtext("Key"))) for item in root.iterfind("Contents")]
             folders = (relative(item.findtext("Prefix")) for item in root.iterfind("CommonPrefixes"))
             entries += [Info(name=name, is_dir=bool(name)) for name in folders]
         token = root.findtext("NextContinuationToken")

@@ -2,70 +2,75 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
+import errno
 import functools
-import hashlib
+import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from urllib.parse import quote
 
-from modfs.plugin import FileChangedError, Info, WriteRequest
+from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
 from modfs.plugin.http import (
+    Checksum,
     PartUpload,
+    RefusedError,
     Request,
+    Response,
     malformed,
     publish_once,
 )
 from modfs_plugins._objects import (
     HEADER_NAME,
-    MIB,
     WRITE_ID,
+    checksum_header,
     completion_xml,
     conflict,
+    element,
+    etag_of,
     marked_metadata,
-    md5_header,
-    receipt,
+    to_base64,
 )
 from modfs_plugins.s3.api import Api, RaceError, split_path, target
-from modfs_plugins.s3.objects import META, Objects, describe, quoted
+from modfs_plugins.s3.objects import META, PROPERTIES, Objects, describe, quoted
 
-COPY_PART_SIZE = 256 * MIB
-_MAX_COPIED_PARTS = 5000  # leaves room for what is appended
-
-
-def copy_source_headers(source: str, info: Info) -> dict[str, str]:
-    return {"x-amz-copy-source": quote(source), "x-amz-copy-source-if-match": quoted(info.version or "")}
+_CRC, _COPY_RANGE = "x-amz-checksum-crc32c", "x-amz-copy-source-range"
+_WHOLE_CRC = {"x-amz-checksum-algorithm": "CRC32C", "x-amz-checksum-type": "FULL_OBJECT"}
 
 
-def _attribute_headers(request: WriteRequest) -> dict[str, str]:
-    headers = {"Content-Type": request.content_type or "application/octet-stream"}
+def copy_source_headers(source: str, info: Info, version_id: str | None) -> dict[str, str]:
+    name = quote(source) + (f"?versionId={quote(version_id, safe='')}" if version_id else "")
+    return {"x-amz-copy-source": name, "x-amz-copy-source-if-match": quoted(info.version or "")}
+
+
+def property_headers(properties: Mapping[str, str] | None) -> dict[str, str]:
+    implied = {"encryption": "aws:kms"} if properties and "kms_key" in properties else {}
+    return {PROPERTIES[name]: value for name, value in {**implied, **(properties or {})}.items()}
+
+
+def attribute_headers(request: WriteRequest) -> dict[str, str]:
+    headers = {"content-type": request.content_type or "application/octet-stream"}
     if request.content_encoding:
-        headers["Content-Encoding"] = request.content_encoding
+        headers["content-encoding"] = request.content_encoding
     for key, value in marked_metadata(request).items():
         if not HEADER_NAME.fullmatch(key) or not value.isascii():
             raise ValueError(f"S3 keeps metadata in headers, so {key!r} and its value must be plain ASCII")
         headers[META + key.lower()] = value
-    return headers
-
-
-def _described(size: int, attributes: dict[str, str], etag: str) -> Info:
-    metadata = {name[len(META) :]: value for name, value in attributes.items() if name.startswith(META)}
-    metadata.pop(WRITE_ID, None)
-    return Info(
-        size=size,
-        version=etag.strip('"'),
-        content_type=attributes["Content-Type"],
-        content_encoding=attributes.get("Content-Encoding"),
-        metadata=metadata,
-    )
+    return headers | property_headers(request.properties)
 
 
 class S3Upload(PartUpload):
-    def __init__(self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int) -> None:
-        super().__init__(api.context, part_size)
+    """``kept`` are more headers for the object. With ``has_copies``, not all of its bytes pass by here."""
+
+    def __init__(
+        self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int,
+        kept: Mapping[str, str] | None = None, *, has_copies: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__(api.context, part_size, request, may_grow=not api.needs_equal_parts)
         split_path(path)
         self._api, self._objects, self._path, self._request = api, objects, path, request
-        self._attributes = _attribute_headers(request)
+        self._attributes = {**(kept or {}), **attribute_headers(request)}
+        self._has_copies, self._has_part_crcs, self._has_whole_crc = has_copies, False, False
         self._condition = {"If-None-Match": "*"} if request.exclusive else {}
         if request.if_version is not None:
             if not re.fullmatch(r"[!#-~]+", request.if_version):
@@ -73,19 +78,25 @@ class S3Upload(PartUpload):
             self._condition = {"If-Match": quoted(request.if_version)}
         self._session: dict[str, object] = {}
 
-    def _landed(self, etag: str | None) -> str | None:
+    def _described(self, etag: str, version_id: str | None) -> Info:
+        info = describe(Response(200, {**self._attributes, "etag": etag}, b""), self.size)
+        known = {} if self._has_copies else {"crc32c": self.crc32c.hexdigest()}
+        return dataclasses.replace(info, checksums=known, version_id=version_id)
+
+    def _landed(self, expected_etag: Callable[[], str | None]) -> Info | None:
         response = self._objects.head(self._path)
-        found = describe(response, None)
+        found, mine = describe(response, response.length), self._described("", None)
         if self._condition:
             is_mine = response.headers.get(META + WRITE_ID) == self._attributes[META + WRITE_ID]
         else:
-            mine = _described(self.size, self._attributes, etag or "")
-            same_attributes = (found.content_type, found.metadata) == (mine.content_type, mine.metadata)
-            is_mine = found.version == etag and same_attributes
-        return found.version if is_mine else None
+            has_my_crc = any(found.checksums.get(kind) == value for kind, value in mine.checksums.items())
+            is_mine = (has_my_crc or found.version == expected_etag()) and "acl" not in mine.properties
+            is_mine &= (found.content_type, found.metadata) == (mine.content_type, mine.metadata)
+            is_mine &= mine.properties.items() <= found.properties.items()
+        return found if is_mine else None
 
-    def _publish(self, send: Callable[[], str], expected_etag: Callable[[], str | None]) -> Info:
-        def attempt() -> str:
+    def _publish(self, send: Callable[[], Info], expected_etag: Callable[[], str | None]) -> Info:
+        def attempt() -> Info:
             try:
                 return send()
             except FileNotFoundError as error:
@@ -93,76 +104,98 @@ class S3Upload(PartUpload):
                     raise
                 raise FileChangedError from error
 
-        etag = publish_once(
-            self.context,
-            attempt,
-            lambda: self._landed(expected_etag()),
-            self._request,
-        )
-        return _described(self.size, self._attributes, etag)
+        return publish_once(self.context, attempt, lambda: self._landed(expected_etag), self._request)
+
+    def _send_with(self, request: Request, crc_headers: Mapping[str, str]) -> Response:
+        """A store that refuses the headers of CRCs gets none from then on."""
+        api = self._api
+        if api.sends_crcs and crc_headers:
+            try:
+                return api.send(dataclasses.replace(request, headers={**request.headers, **crc_headers}))
+            except (RefusedError, io.UnsupportedOperation) as error:
+                is_named = "checksum" in str(error).lower() or "HTTP 501" in str(error)
+                if api.checks_crcs or not is_named:
+                    raise
+            response = api.send(request)
+            api.sends_crcs = False
+            return response
+        return api.send(request)
+
+    def _put(self, url: str, headers: Mapping[str, str], data: memoryview, crc: str | None) -> Response:
+        """Any store checks an MD5, which takes ten times as long. So that goes until a CRC is echoed."""
+        if not (crc and self._api.checks_crcs):
+            headers = {**headers, "Content-MD5": checksum_header("md5", data)}
+        response = self._send_with(Request("PUT", url, headers, data), {_CRC: crc} if crc else {})
+        if crc and _CRC in response.headers:
+            if response.headers[_CRC] != crc:
+                raise TransientError(errno.EIO, "the store received other bytes than were sent")
+            self._api.checks_crcs = True
+        return response
 
     def put_whole(self, data: memoryview) -> Info:
-        headers = {**self._attributes, **self._condition, "Content-MD5": md5_header(data)}
-        return self._publish(
-            lambda: receipt(self._api.send(Request("PUT", target(self._path), headers, data))),
-            lambda: hashlib.md5(data, usedforsecurity=False).hexdigest(),
-        )
+        def send() -> Info:
+            headers, crc = {**self._attributes, **self._condition}, to_base64(self.crc32c.hexdigest())
+            response = self._put(target(self._path), headers, data, crc)
+            return self._described(etag_of(response), response.headers.get("x-amz-version-id"))
+
+        return self._publish(send, lambda: Checksum("md5", data).hexdigest())
 
     def begin(self) -> None:
-        root = self.context.retry(
-            lambda: self._api.document(Request("POST", target(self._path, {"uploads": ""}), self._attributes))
+        request = Request("POST", target(self._path, {"uploads": ""}), self._attributes)
+        response = self.context.retry(
+            lambda: self._send_with(request, {} if self._has_copies else _WHOLE_CRC)
         )
-        if not (upload_id := root.findtext("UploadId")):
+        if not (upload_id := response.xml().findtext("UploadId")):
             raise malformed("no UploadId")
         self._session = {"uploadId": upload_id}
-
-    def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
-        query, headers = {**self._session, "partNumber": number}, {"Content-MD5": md5_header(data)}
-        return self.context.retry(
-            lambda: receipt(self._api.send(Request("PUT", target(self._path, query), headers, data)))
+        self._has_part_crcs = self._api.sends_crcs and not self._has_copies
+        self._has_whole_crc = (
+            self._has_part_crcs and response.headers.get("x-amz-checksum-type") == "FULL_OBJECT"
         )
 
-    def copy_from(self, source: str, info: Info) -> None:
-        """Adds a whole object as parts of equal size, so that none is below the minimum."""
-        size = info.size or 0
-        count = min(_MAX_COPIED_PARTS, -(-size // COPY_PART_SIZE))
-        for index in range(count):
-            headers = copy_source_headers(source, info)
-            if count > 1:
-                headers["x-amz-copy-source-range"] = (
-                    f"bytes={size * index // count}-{size * (index + 1) // count - 1}"
-                )
-            self.add_part(functools.partial(self._copy_part, headers))
-        self.size += size
+    def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
+        url = target(self._path, {**self._session, "partNumber": number})
+        crc = checksum_header("crc32c", data) if self._has_part_crcs else None
+        response = self.context.retry(lambda: self._put(url, {}, data, crc))
+        return element("ETag", etag_of(response)) + (
+            element("ChecksumCRC32C", crc) if crc and _CRC in response.headers else ""
+        )
 
-    def _copy_part(self, headers: dict[str, str], number: int) -> str:
-        query = {**self._session, "partNumber": number}
-        return self.context.retry(
-            lambda: self._api.document(Request("PUT", target(self._path, query), headers))
-        ).findtext("ETag", "")
+    def copy_from(self, source: Mapping[str, str], size: int, stop: int) -> None:
+        """Adds an object's bytes up to ``stop``, in parts of the size that later ones will have."""
+        for start in range(0, stop, self.part_size):
+            span = f"bytes={start}-{min(stop, start + self.part_size) - 1}"
+            is_all = stop == size <= self.part_size
+            self.add_part(
+                functools.partial(self._copy_part, source if is_all else {**source, _COPY_RANGE: span})
+            )
+        self.size += stop
+
+    def _copy_part(self, headers: Mapping[str, str], number: int) -> str:
+        request = Request("PUT", target(self._path, {**self._session, "partNumber": number}), headers)
+        return element("ETag", self.context.retry(lambda: self._api.document(request)).findtext("ETag", ""))
 
     def finish(self, receipts: list[str]) -> Info:
-        def send() -> str:
+        def send() -> Info:
             version = self._request.if_version
             # Some stores ignore If-Match on this call, and a look first catches all but a close race.
             if version is not None and self._objects.stat(self._path).version != version:
                 raise FileChangedError
             headers = {**self._condition, "Content-Type": "application/xml"}
+            if self._has_whole_crc:
+                headers |= {_CRC: to_base64(self.crc32c.hexdigest()), "x-amz-checksum-type": "FULL_OBJECT"}
+            request = Request("POST", target(self._path, self._session), headers, completion_xml(receipts))
             try:
-                root = self._api.document(
-                    Request("POST", target(self._path, self._session), headers, completion_xml(receipts))
-                )
+                root = self._api.document(request, response := self._api.send(request))
             except RaceError:  # S3 wants the whole upload again, and its bytes are gone
                 raise FileChangedError from None
             if not (etag := root.findtext("ETag")):
                 raise malformed("no ETag for the finished upload")
-            return etag
+            return self._described(etag, response.headers.get("x-amz-version-id"))
 
-        def expected_etag() -> str | None:
-            with contextlib.suppress(ValueError):
-                digests = b"".join(bytes.fromhex(etag.strip('"')) for etag in receipts)
-                return f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(receipts)}"
-            return None
+        def expected_etag() -> str:
+            digests = bytes.fromhex("".join(re.findall(r'<ETag>"?([0-9a-f]{32})', "".join(receipts))))
+            return f"{Checksum('md5', digests).hexdigest()}-{len(receipts)}"
 
         return self._publish(send, expected_etag)
 
