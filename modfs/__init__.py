@@ -5,7 +5,7 @@ import os as _os
 # Names load on first use, which keeps the import itself at a millisecond or two.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from modfs import cache, gfile, plugin
+    from modfs import aio, cache, gfile, plugin
     from modfs._api.default import (
         configure,
         copy,
@@ -52,7 +52,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "FileChangedError", "FileSystem", "Info", "Path", "PluginError", "TreeError", "UnknownSchemeError",
-    "as_fsspec", "cache", "configure", "copy", "copytree", "exists", "gfile", "glob", "glob_escape",
+    "aio", "as_fsspec", "cache", "configure", "copy", "copytree", "exists", "gfile", "glob", "glob_escape",
     "invalidate", "isdir", "isfile", "listdir", "local_path", "makedirs", "memory_map", "mkdir", "open",
     "plugin", "read_bytes", "read_many", "read_ranges", "read_text", "register", "remove", "rename",
     "replace_in_fsspec", "rmdir", "rmtree", "scandir", "schemes", "stat", "stats", "sync", "versions",
@@ -74,7 +74,7 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'modfs' has no attribute {name!r}")
     import_module("modfs._runtime.forks")  # first, so that its hook covers the rest
-    if name in ("cache", "gfile", "plugin"):
+    if name in ("aio", "cache", "gfile", "plugin"):
         return import_module(f"modfs.{name}")
     value = globals()[name] = getattr(import_module(f"modfs.{_HOMES.get(name, '_api.default')}"), name)
     return value

@@ -9,6 +9,7 @@ _HOMES = {
     "Unset": "modfs._files.modes",
     "_unpickle": "modfs._api.engine",
     "_rebuild": "modfs._integrations.fsspec",
+    "_share": "modfs._integrations.fsspec_files",
     "_Stat": "modfs._integrations.path",
     **dict.fromkeys(("Recipe", "Text", "_resume"), "modfs._files.readers"),
     **dict.fromkeys(("BusyError", "RefusedError"), "modfs._model.errors"),

@@ -151,7 +151,12 @@ def get_registered_schemes() -> list[str]:
 
 
 class GFile:
-    """Opens on first use. Writes go to the end, and ``flush()`` publishes them."""
+    """Opens on first use. Writes go to the end, and ``flush()`` or a read publishes them.
+
+    A read after ``close()`` opens it again.
+    """
+
+    _is_dirty = False
 
     def __init__(self, name: _Path, mode: str = "r") -> None:
         kind = mode.replace("b", "", 1)
@@ -182,8 +187,13 @@ class GFile:
         return "r" in self._mode or "+" in self._mode
 
     def _reading(self) -> _t.Any:
+        if self._is_dirty and self._can_read:
+            self.flush()
         if self._reader is None:
-            self._check(self._can_read, "reading")
+            if not self._can_read:
+                self._check(False, "reading")
+            if "r" not in self._mode and not self._is_closed and not exists(self._url):
+                self._writing().sync()
             self._reader = _default().open(self._url, "rb")
             self._reader.seek(self._position)
         return self._reader
@@ -227,6 +237,7 @@ class GFile:
 
     def write(self, file_content: str | bytes) -> None:
         self._writing().write(file_content.encode() if isinstance(file_content, str) else file_content)
+        self._is_dirty = True
 
     def seek(self, offset: int | None = None, whence: int = 0, position: int | None = None) -> None:
         if (offset is None) == (position is None):
@@ -248,6 +259,7 @@ class GFile:
     def flush(self) -> None:
         if self._writer is not None:
             self._writer.sync()
+            self._is_dirty = False
             self._close_reader()  # it is on the version from before
 
     def _close_reader(self) -> None:
@@ -269,6 +281,7 @@ class GFile:
         finally:
             writer, self._writer, self._is_closed = self._writer, None, True
             self._close_reader()
+            self._position, self._is_dirty = 0, False
         if writer is not None:
             writer.__exit__(kind, *details)
 

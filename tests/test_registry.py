@@ -171,8 +171,8 @@ def test_a_commit_in_doubt_is_not_called_a_conflict(pauses):
     fs = with_ops(
         create=lambda *_: BufferedUpload(failing_once(conflict)), traits=Traits(exclusive_create=True)
     )
-    with pytest.raises(OSError, match="may have succeeded"):
-        fs.open("toy://f", "x").close()
+    with pytest.raises(OSError, match="may have succeeded"), fs.open("toy://f", "xb") as file:
+        file.write(DATA)  # which is what the store holds
 
 
 def test_import_is_light_and_plugins_are_lazy():
@@ -190,4 +190,8 @@ def test_import_is_light_and_plugins_are_lazy():
 
 def test_public_names_resolve_and_functions_are_methods():
     functions = {name for name in modfs.__all__ if type(getattr(modfs, name)).__name__ == "function"}
-    assert {name for name in vars(modfs.FileSystem) if name[0] != "_"} ^ functions == {"close", "configure"}
+    assert {name for name in vars(modfs.FileSystem) if name[0] != "_"} ^ functions == {
+        "aio",
+        "close",
+        "configure",
+    }

@@ -29,7 +29,7 @@ def test_copies_and_moves_stay_on_the_server(cloud):
 def test_a_huge_s3_object_is_copied_in_parts(minio, monkeypatch):
     monkeypatch.setattr(changes, "COPY_PART_SIZE", 5 * MIB)
     minio.fs.copy(minio.seeded("f", noise(21 * MIB), "gzip"), minio.url("g"))
-    assert sum("x-amz-copy-source-range" in request.headers for request in minio.server.log) == 3
+    assert sum("x-amz-copy-source-range" in request.headers for request in minio.server.log) == 5
     assert (minio.fs.read_bytes(minio.url("g")), minio.fs.stat(minio.url("g")).content_encoding) == (
         noise(21 * MIB),
         "gzip",
@@ -107,6 +107,7 @@ def test_a_tree_never_lands_outside_its_target(gs, tmp_path):
         gs.fs.copytree(gs.url("s"), tmp_path / "t")
     assert (len(caught.value.failures), os.listdir(tmp_path)) == (4, ["t"])
     assert {p.name: p.is_dir() for p in (tmp_path / "t").iterdir()} == {
+        "a": 1,
         "fine": 0,
         "empty": 0,
         "marker": 1,

@@ -41,7 +41,7 @@ def test_a_small_file_is_one_request(cloud):
 def test_parts_go_in_parallel_whatever_the_writes(cloud):
     barrier, sizes = threading.Barrier(3, timeout=30), []
     cloud.server.inject(
-        lambda r, handle: (sizes.append(len(r.body)), barrier.wait(), handle(r))[2], when=is_part, times=3
+        lambda r, handle: (sizes.append(len(r.body)), barrier.wait(), handle(r))[2], when=lambda request: is_part(request) and request.body, times=3
     )
     with cloud.fs.open(cloud.url("f"), "wb") as file:
         for start, stop in ((0, 1), (1, 999_999), (999_999, None)):
@@ -60,7 +60,8 @@ def test_parts_grow_past_the_part_limit():
 
 def test_grown_parts_keep_the_bytes(gs, tune):
     tune(parts_per_doubling=1)
-    gs.filesystem({"part_size": 5 * MIB}).write_bytes(gs.url("f"), LARGE)
+    with gs.filesystem({"part_size": 5 * MIB}).open(gs.url("f"), "wb") as file:  # its size is unknown
+        file.write(LARGE)
     assert sorted(int(r.headers["content-length"]) for r in gs.server.log if is_part(r)) == [
         2 * MIB,
         5 * MIB,
@@ -184,10 +185,11 @@ def test_a_lost_reply_to_a_delete_or_a_move(cloud, pauses):
     assert (cloud.keys(), cloud.server.heal()) == ([], 0)
 
 
-def test_an_append_does_not_download(cloud):
-    with cloud.fs.open(cloud.seeded("f", LARGE), "ab") as file:
+def test_an_append_downloads_less_than_a_part(cloud):
+    with cloud.filesystem({"part_size": 5 * MIB}).open(cloud.seeded("f", LARGE), "ab") as file:
         file.write(b"tail")
-    assert not any(map(is_download, cloud.server.log))
+    ranges = [request.headers["range"] for request in cloud.server.log if is_download(request)]
+    assert ranges == ([] if cloud.url("f").startswith("gs") else [f"bytes={15 * MIB}-{len(LARGE) - 1}"])
     assert (cloud.fs.read_bytes(cloud.url("f")), file.info.size) == (LARGE + b"tail", len(LARGE) + 4)
 
 

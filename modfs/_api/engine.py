@@ -124,6 +124,12 @@ class Engine:
                 stack.callback(connection.close)
 
 
+def find_engine(token: str) -> Engine:
+    if (engine := _by_token.get(token)) is None:
+        raise ValueError("that FileSystem is not in this process; pickle it, in place of JSON")
+    return engine
+
+
 def _unpickle(token: str, settings: Settings, plugins: dict[str, Plugin]) -> Engine:
     engine = _by_token.get(token)
     if engine is None:

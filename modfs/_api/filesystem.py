@@ -14,7 +14,7 @@ from typing import Any, Self
 from modfs._api.engine import Engine
 from modfs._bulk import many, tree, tree_copy
 from modfs._bulk import sync as mirroring
-from modfs._bulk.glob import escape, glob
+from modfs._bulk.glob import escape, matches
 from modfs._files import copying
 from modfs._files.modes import Unset, condition, open_place
 from modfs._files.ranges import read_bytes, read_ranges
@@ -78,6 +78,13 @@ class FileSystem:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+    @property
+    def aio(self) -> Any:
+        """The same methods for asyncio, on the same caches."""
+        from modfs._api.awaitable import Aio
+
+        return Aio(lambda: self)
 
     # Files
 
@@ -270,7 +277,7 @@ class FileSystem:
 
     def glob(self, pattern: Url) -> list[str]:
         """Returns the sorted matches, as ``glob.glob(recursive=True, include_hidden=True)`` finds them."""
-        return glob(self._engine.locate, self._engine.locate(pattern))
+        return sorted(matches(self._engine.locate, self._engine.locate(pattern)))
 
     def glob_escape(self, url: Url) -> str:
         """Returns the pattern that matches just this name."""
@@ -367,7 +374,10 @@ class FileSystem:
     def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
         """Moves a file or a directory. It deletes nothing that was not copied."""
         tree_copy.rename(
-            self._engine.locate, self._engine.locate(src), self._engine.locate(dst), overwrite=overwrite
+            self._engine.locate,
+            self._engine.locate(src),
+            self._engine.locate(dst),
+            WriteRequest(exclusive=not overwrite),
         )
 
     # Control
@@ -392,9 +402,9 @@ class FileSystem:
         """Returns an fsspec file system that works through this one, for pyarrow, DuckDB and others."""
         return _fsspec_adapter()(filesystem=self)
 
-    def replace_in_fsspec(self, *schemes: str) -> None:
+    def replace_in_fsspec(self, *schemes: str, mimic: bool = False) -> None:
         """Makes fsspec serve these schemes' plain URLs through this FileSystem, in this process."""
-        _fsspec_adapter().stand_in_for(schemes, self)
+        _fsspec_adapter().stand_in_for(schemes, self, mimic)
 
     def close(self) -> None:
         """Frees the cache and the connections. A later call connects again."""

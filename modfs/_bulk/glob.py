@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from modfs._blocks.backend import Backend, Locate, Place
 from modfs._bulk.tree import child_url
 from modfs._model.errors import ABSENT
+from modfs._model.info import DIRECTORY, Info
 from modfs._model.urls import as_directory
 from modfs._runtime import mapping
 from modfs._store.driver import Entry
@@ -38,7 +39,8 @@ def _matcher(segment: str) -> Callable[[str], object]:
     return re.compile(fnmatch.translate(segment)).match
 
 
-def glob(locate: Locate, pattern: Place) -> list[str]:
+def matches(locate: Locate, pattern: Place, *, names_only: bool = True) -> dict[str, Info]:
+    """Returns each matching URL with what its listing said, in no order."""
     backend = pattern.backend
     segments = pattern.path.split("/")
     if len(segments) > MAX_SEGMENTS or len(_MAGIC.findall(_ESCAPED.sub("", pattern.path))) > MAX_WILDCARDS:
@@ -48,7 +50,7 @@ def glob(locate: Locate, pattern: Place) -> list[str]:
     only_directories = len(segments) > 1 and not segments[-1]
     if only_directories:
         segments.pop()
-    search = _Search(locate, backend.prefix, only_directories)
+    search = _Search(locate, backend.prefix, only_directories, names_only)
     directories = [""]
     for index, segment in enumerate(segments):
         literal, is_literal = _literal_start(segment)
@@ -66,7 +68,7 @@ def glob(locate: Locate, pattern: Place) -> list[str]:
         directories = [path for paths in _each(step, directories, backend) for path in paths]
         if segment == "**":
             break
-    return sorted({backend.prefix + path for path in directories if path})
+    return {backend.prefix + path: search.files.get(path, DIRECTORY) for path in directories if path}
 
 
 def _each(step: Callable[[str], list[str]], directories: list[str], backend: Backend) -> Iterator[list[str]]:
@@ -76,7 +78,8 @@ def _each(step: Callable[[str], list[str]], directories: list[str], backend: Bac
 
 
 class _Search:
-    def __init__(self, locate: Locate, prefix: str, only_directories: bool) -> None:
+    def __init__(self, locate: Locate, prefix: str, only_directories: bool, names_only: bool) -> None:
+        self.files, self.names_only = dict[str, Info](), names_only
         self._locate, self._prefix, self.only_directories = locate, prefix, only_directories
 
     def locate(self, path: str) -> Place:
@@ -87,8 +90,9 @@ class _Search:
         path += "/" * self.only_directories
         backend, located = self.locate(path)
         try:
-            backend.names.stat(located)
+            self.files[path] = backend.names.stat(located)
         except ABSENT:
+            self.files[path] = Info()
             return [path] if not self.only_directories and backend.is_link(located) else []
         return [path]
 
@@ -111,10 +115,11 @@ class _Level:
     def matches(self, directory: str) -> list[str]:
         search = self._search
         backend, path = search.locate(directory)
-        entries = search.listed(backend.names.children(path, self._literal, names_only=True))
-        names = [name for name, _ in entries if name and self._match(name.removesuffix("/"))]
+        entries = search.listed(backend.names.children(path, self._literal, names_only=search.names_only))
+        names = {name: info for name, info in entries if name and self._match(name.removesuffix("/"))}
         if not self._is_last or search.only_directories:
             return [directory + name for name in names if name.endswith("/")]
+        search.files.update((directory + name, info) for name, info in names.items() if not info.is_dir)
         return [search.result(directory, name) for name in names]
 
 
@@ -142,7 +147,7 @@ class _Deep:
         backend, path = search.locate(directory)
         states, found = {"": self._closure({0})}, []
         ends_deep = self._matchers[-1] is None
-        for name, _ in search.listed(backend.names.descendants(path, names_only=True)):
+        for name, info in search.listed(backend.names.descendants(path, names_only=search.names_only)):
             *folders, file = name.split("/")
             parent = ""
             for folder in folders:
@@ -159,6 +164,7 @@ class _Deep:
                 before = states[parent]
                 if end - 1 in before and (ends_deep or end in self._advance(before, file)):
                     found.append(directory + name)
+                    search.files[directory + name] = info
         if end in states[""] and directory and backend.names.is_dir(as_directory(path)):
             found.append(directory)
         return found

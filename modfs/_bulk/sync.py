@@ -111,16 +111,23 @@ def _is_equal(source: Place, new: Info, target: Place, old: Info, *, may_trust_t
     return _digest(source, "sha256") == _digest(target, "sha256")
 
 
-def _behind_links(wanted: Plan, source: Place, target: Place) -> set[str]:
-    """The names in the target where the source's links really keep its files."""
+def _behind_links(wanted: Plan, source: Place, target: Place) -> dict[str, str]:
+    """The names in the target that the source's links lead to or through, each with one that needs it."""
     if not copying.is_same_store(source, target) or not source.backend.driver.has("is_link"):
-        return set()
-    root, names = as_directory(target.backend.real_path(target.path)), []
+        return {}
+    root, needed = as_directory(target.backend.real_path(target.path)), dict[str, str]()
     for name in (*(name for name, _ in wanted.files), *wanted.folders):
-        real = source.backend.real_path(as_directory(source.path) + name) + "/" * name.endswith("/")
-        if real.startswith(root):
-            names.append(real[len(root) :])
-    return Plan([], names).directories()
+        path, steps = as_directory(source.path) + name.rstrip("/"), list[str]()
+        while source.backend.connection.scheme == LOCAL_SCHEME and os.path.islink(path) and len(steps) < 40:
+            folder, last = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
+            steps.append(path := os.path.join(os.path.realpath(folder), last))
+        for step in (*steps, source.backend.real_path(path) + "/" * name.endswith("/")):
+            if (
+                step.startswith(root)
+                and needed.get(step[len(root) :], step[len(root) :]) == step[len(root) :]
+            ):
+                needed[step[len(root) :]] = name
+    return needed
 
 
 def sync(locate: Locate, source: Place, target: Place, options: Options) -> SyncResult:
@@ -154,13 +161,14 @@ def sync(locate: Locate, source: Place, target: Place, options: Options) -> Sync
     verdicts = mapping.in_order(is_due, wanted.files, TUNING.requests_per_read)
     due = [entry for entry, verdict in zip(wanted.files, verdicts, strict=True) if verdict]
     copied, doomed = {name for name, _ in due}, list[str]()
+    needed = _behind_links(everything, source, target) if is_there else {}
+    if clash := next((name for name in sorted(copied) if needed.get(name, name) != name), None):
+        reason = f"the source's {needed[clash]!r} is a link to it, so replacing it would lose that file"
+        raise os_error(errno.EINVAL, targets + clash, reason)
     if options.delete:
-        kept = (
-            {name for name, _ in everything.files}
-            | everything.directories()
-            | _behind_links(everything, source, target)
-        )
-        kept |= Plan([(name, Info()) for name in known if not is_chosen(name)], []).parents()
+        spared = [name for name in (*known, *present.folders) if not is_chosen(name)]
+        kept = {name for name, _ in everything.files} | everything.directories()
+        kept |= Plan([], [*needed, *spared]).directories()
         doomed = sorted(name for name in (*known, *present.folders) if name not in kept and is_chosen(name))
     if not options.dry_run:
         options.on_total(sum(info.size or 0 for _, info in due))
@@ -202,8 +210,10 @@ def _apply(
         files = [name for name in doomed if not name.endswith("/")]
         tree.delete_names(locate, target, files, [name for name in doomed if name.endswith("/")])
         for name in list(staged):
-            ends = (root._replace(path=(root.path + each).removesuffix("/")) for each in (staged[name], name))
-            tree_copy.rename(locate, *ends, overwrite=True)
+            old, new = (
+                root._replace(path=(root.path + each).removesuffix("/")) for each in (staged[name], name)
+            )
+            tree_copy.rename(locate, old, new, WriteRequest())
             del staged[name]
     finally:
         for name in staged.values():  # the source still has all of it

@@ -18,7 +18,7 @@ from modfs._files import copying
 from modfs._files.copying import Copied
 from modfs._files.sink import check_request
 from modfs._model.errors import FileChangedError, os_error, tree_error
-from modfs._model.info import Info
+from modfs._model.info import MARKER_WITH_DATA, Info
 from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory, is_plain_relative
@@ -45,7 +45,10 @@ class Plan(NamedTuple):
 
 
 def plan(place: Place, *, follow_links: bool = True) -> Plan:
-    entries = list(place.backend.names.descendants(place.path, follow_links=follow_links))
+    return _planned(list(place.backend.names.descendants(place.path, follow_links=follow_links)))
+
+
+def _planned(entries: list[Entry]) -> Plan:
     return Plan(
         [entry for entry in entries if not entry[1].is_dir], [n for n, info in entries if info.is_dir]
     )
@@ -74,6 +77,7 @@ class Job(NamedTuple):
     target: str
     listed: Info
     replaces_link: bool = False
+    request: WriteRequest | None = None  # in place of the one for all
 
 
 def _copy_task(locate: Locate, job: Job, request: WriteRequest) -> Copied:
@@ -90,7 +94,7 @@ def _copy_task(locate: Locate, job: Job, request: WriteRequest) -> Copied:
         raise os_error(errno.EINVAL, job.source, "it is a pipe, a socket or a device")
 
     def put(place: Place) -> Copied:
-        return copying.copy_file(source, place, info, request)
+        return copying.copy_file(source, place, info, job.request or request)
 
     copied = copying.replace_link(target, put) if job.replaces_link and not request.exclusive else put(target)
     return copied._replace(source=source.describe(copied.source))
@@ -236,8 +240,9 @@ def copy_plan(
     return copied
 
 
-def rename(locate: Locate, source: Place, target: Place, *, overwrite: bool) -> None:
+def rename(locate: Locate, source: Place, target: Place, request: WriteRequest) -> None:
     source.backend.driver.require("delete", source.path)
+    overwrite, is_plain = not request.exclusive, request == WriteRequest(exclusive=request.exclusive)
     is_link = source.backend.is_link(source.path)
     if is_link and copying.is_same_store(source, target):
         copying.refuse_self_copy(source, target)
@@ -245,20 +250,23 @@ def rename(locate: Locate, source: Place, target: Place, *, overwrite: bool) -> 
             return
     info = source.backend.fresh_stat(source.path)
     if info.is_dir:
-        _rename_directory(locate, source, target, info, overwrite)
+        _rename_directory(locate, source, target, info, request)
         return
     copying.refuse_self_copy(source, target)
-    copying.check_target(target, request := WriteRequest(exclusive=not overwrite))
+    copying.check_target(target, request)
     with contextlib.suppress(FileChangedError):  # the copy below moves on to the new version
-        if copying.rename_natively(source, target, info, overwrite=overwrite):
+        if is_plain and copying.rename_natively(source, target, info, overwrite=overwrite):
             return
     job = Job(source.url, target.url, info, target.backend.is_link(target.path))
     copying.delete_copied(source, target, _copy_task(locate, job, request))
 
 
-def _rename_directory(locate: Locate, source: Place, target: Place, info: Info, overwrite: bool) -> None:
+def _rename_directory(
+    locate: Locate, source: Place, target: Place, info: Info, request: WriteRequest
+) -> None:
+    overwrite = not request.exclusive
     require_removable(source)
-    check_copy(source, target, request := WriteRequest(exclusive=not overwrite))
+    check_copy(source, target, request)
     if not source.backend.is_flat and copying.rename_natively(source, target, info, overwrite=overwrite):
         return
     with contextlib.suppress(FileNotFoundError):
@@ -269,7 +277,11 @@ def _rename_directory(locate: Locate, source: Place, target: Place, info: Info, 
             raise os_error(errno.ENOTDIR, target.url, "it is a symbolic link")
         if next(target.backend.names.children(target.path), None):
             raise os_error(errno.ENOTEMPTY, target.url)
-    tree = plan(source)
+    entries = list(source.backend.names.descendants(source.path))
+    if odd := [name for name, info in entries if info is MARKER_WITH_DATA]:
+        reason = "a key that ends in a slash holds data, which a rename would lose"
+        raise os_error(errno.EINVAL, as_directory(source.url) + odd[0], reason)
+    tree = _planned(entries)
     # What lies behind a link is copied, but only the link is deleted.
     owned = plan(source, follow_links=False) if source.backend.driver.has("is_link") else tree
     copied = copy_plan(locate, source, target, tree, request)

@@ -186,4 +186,5 @@ def _slices(extents: list[Extent], start: int, stop: int) -> tuple[list[Buffer],
         if first < end:
             pieces.append(extent.data[first:end])
             is_news |= extent.unread != 0 and extent.mark_read(first, end)
+            start = extent.start + end  # one that was evicted meanwhile may overlap its successor
     return pieces, is_news

@@ -98,8 +98,10 @@ def file_info(place: Place) -> Info:
     return info
 
 
-def copy(source: Place, target: Place, request: WriteRequest, on_bytes: OnBytes = None) -> None:
-    info = file_info(source)
+def copy(
+    source: Place, target: Place, request: WriteRequest, on_bytes: OnBytes = None, info: Info | None = None
+) -> None:
+    info = info or file_info(source)
     refuse_self_copy(source, target)
     check_target(target, request)
     copy_file(source, target, info, request, on_bytes)
@@ -145,7 +147,7 @@ def _on_server(op: str, source: Place, target: Place, info: Info, wanted: WriteR
     backend = target.backend
     if not is_same_store(source, target) or not backend.driver.has(op):
         return False
-    if wanted.content_type is not None or wanted.metadata is not None:
+    if any((wanted.content_type, wanted.content_encoding, wanted.metadata, wanted.if_version)):
         return False
     request = CopyRequest(
         source=info,
@@ -211,7 +213,7 @@ def _carried(
     )
     if target.backend.traits.attributes:
         metadata = info.metadata if wanted.metadata is None else wanted.metadata
-        content_type = wanted.content_type or info.content_type
+        content_type, encoding = wanted.content_type or info.content_type, wanted.content_encoding or encoding
         return dataclasses.replace(
             request, content_type=content_type, content_encoding=encoding, metadata=metadata
         )

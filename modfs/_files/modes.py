@@ -60,7 +60,7 @@ def open_place(
     kind, binary, updating = _MODES[mode]
     if binary and text != (None, None, None):
         raise ValueError("binary mode takes no encoding, errors or newline")
-    as_text = None if binary else _text_options(buffering, *text)
+    as_text = None if binary else text_options(buffering, *text)
     if (kind == "r" or updating) and (content_type is not None or metadata is not None or properties):
         raise ValueError(f"content_type, metadata and properties are for modes w, x and a, not {mode!r}")
     if version_id_of(place.path) and (kind != "r" or updating):
@@ -83,7 +83,7 @@ def open_place(
     return readers.open_remote(locate, place, as_text, compression, version)
 
 
-def _text_options(
+def text_options(
     buffering: int, encoding: str | None, errors: str | None, newline: str | None
 ) -> readers.Text:
     """Checks these before anything is opened, let alone truncated."""

@@ -102,13 +102,19 @@ def _drop_unfinished() -> None:
 
 
 def open_writer(
-    place: Place, mode: str, buffering: int, text: Text | None, compression: str | None, request: WriteRequest
+    place: Place,
+    mode: str,
+    buffering: int,
+    text: Text | None,
+    compression: str | None,
+    request: WriteRequest,
+    kind: type[Writer] = Writer,
 ) -> Any:
     codec = named_codec(compression, place.url)
     sink = Sink(place, request, mode, codec, decodes=bool(text or compression))
     try:
         with position_known(sink):
-            handle: Any = Writer(
+            handle: Any = kind(
                 sink, buffering if buffering > 1 else TUNING.writer_buffer_bytes if buffering else 1
             )
         handle._sink = sink

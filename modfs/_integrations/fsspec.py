@@ -1,8 +1,4 @@
-"""modfs as an fsspec file system.
-
-A path is ``gs/bucket/key``, which is what ``modfs://gs/bucket/key`` leaves, or a whole URL, or an
-absolute local path. Names come back spelled as they went in, which pyarrow insists on.
-"""
+"""modfs as an fsspec file system. Its blocking methods do the work, and each async one awaits its twin."""
 
 from __future__ import annotations
 
@@ -10,316 +6,264 @@ import contextlib
 import errno
 import functools
 import io
+import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
 import fsspec
-from fsspec.utils import isfilelike, stringify_path, tokenize
+from fsspec.asyn import get_loop
+from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.core import get_compression
+from fsspec.utils import isfilelike, tokenize
 
+from modfs._api.awaitable import AsyncFile, on_pool
 from modfs._api.default import default
+from modfs._api.engine import find_engine
 from modfs._api.filesystem import FileSystem
-from modfs._bulk.glob import has_magic
-from modfs._files.readers import Reader
+from modfs._blocks.backend import Place
+from modfs._bulk import tree_copy
+from modfs._files import copying
+from modfs._files.compression import CODECS
+from modfs._files.modes import text_options
+from modfs._files.writers import open_writer
 from modfs._integrations import storage_options
+from modfs._integrations.fsspec_bulk import Bulk
+from modfs._integrations.fsspec_files import FsspecWriter, RangeFile, SharedReader
 from modfs._model import urls
-from modfs._model.errors import ABSENT, os_error
-from modfs._model.info import DIRECTORY, Info
-from modfs._model.tuning import TUNING
+from modfs._model.errors import os_error, unsupported
+from modfs._model.ops import WriteRequest
 from modfs._model.urls import LOCAL_SCHEME
-from modfs._runtime import mapping
+
+_AWAITED = (
+    "cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path", "find", "get",
+    "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "pipe", "pipe_file",
+    "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
+)  # fmt: skip
 
 
-class _SizedReader(Reader):
-    @property
-    def size(self) -> int | None:
-        return self.info.size
-
-
-def _details(name: str, info: Info) -> dict[str, Any]:
-    kind = "directory" if info.is_dir else "file"
-    size = 0 if info.is_dir else info.size
-    return {"name": name, "size": size, "type": kind, "mtime": info.mtime, "version": info.version}
-
-
-def _outcome(action: Callable[[], Any]) -> Any:
-    try:
-        return action()
-    except Exception as error:
-        return error
-
-
-class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
-    protocol: Any = "modfs"
-    cachable = False
-    _scheme = ""  # set in the classes that stand in for one scheme, whose paths leave it out
+class ModfsFileSystem(Bulk):
+    cachable = mirror_sync_methods = False
     _base: FileSystem | None = None
 
-    def __init__(self, filesystem: FileSystem | None = None, **options: Any) -> None:
-        super().__init__()
-        self._filesystem = filesystem or self._base
-        self._configured: set[FileSystem] = set()
-        options = storage_options.without_generic(options)
-        self._options = storage_options.respelled(options) if self._scheme else options
+    def __init__(self, filesystem: FileSystem | str | None = None, **options: Any) -> None:
+        fsspec.AbstractFileSystem.__init__(self)  # the async base would start a loop, which a fork breaks
+        self.asynchronous, self.batch_size = bool(options.get("asynchronous")), None
+        if isinstance(filesystem, str):  # from to_json
+            engine, filesystem = find_engine(filesystem), FileSystem.__new__(FileSystem)
+            filesystem._engine = engine
+        self._filesystem, self._configured = filesystem or self._base, {}
+        self._made = deque(maxlen=1000)
+        dropped = storage_options.GENERIC | ({"block_size"} if self._mimic else set())
+        self._options = {name: value for name, value in options.items() if name not in dropped}
+
+    @property
+    def loop(self) -> Any:
+        return get_loop()
 
     @property
     def _fs_token(self) -> str:
-        token = self._filesystem._engine.token if self._filesystem else None
-        return str(tokenize(self._scheme, token, self._options))
+        token = (self._filesystem or default())._engine.token
+        return str(tokenize(self._scheme, self._mimic, token, self._options))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ModfsFileSystem) and self._fs_token == other._fs_token
+
+    def __hash__(self) -> int:
+        return hash(self._scheme)  # which, unlike the token, outlasts configure()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With its FileSystem, so that a worker has the same settings.
-        return _rebuild, (self._scheme, self._filesystem or default(), self._options)
+        options = {**self._options, "asynchronous": self.asynchronous}
+        return _rebuild, (self._scheme, self._filesystem or default(), options, self._mimic)
 
-    @classmethod
-    def _strip_protocol(cls, path: Any) -> Any:
-        if isinstance(path, list):
-            return [cls._strip_protocol(each) for each in path]
-        path = getattr(path, "_modfs_url", None) or stringify_path(path)
-        for protocol in [cls.protocol] if isinstance(cls.protocol, str) else cls.protocol:
-            path = path.removeprefix(f"{protocol}://")
-        return path if path.endswith("://") else path.rstrip("/") or path[:1]
+    def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
+        """zarr makes its async copy this way. A FileSystem goes as a token, valid within the process."""
+        twin = type(self)(
+            **{**self.storage_options, "filesystem": self._filesystem and self._filesystem._engine.token}
+        )
+        return fsspec.AbstractFileSystem.to_dict(twin, include_password=include_password)  # type: ignore[no-any-return]
 
-    def _resolve(self, path: Any) -> tuple[FileSystem, str]:
-        url = self._strip_protocol(path)
-        if self._scheme:
-            url = os.path.abspath(url) if self._scheme == LOCAL_SCHEME else url
-            url = f"{self._scheme}://{url}"
-        elif not url.startswith("/") and not url.partition("/")[0].endswith(":"):
-            scheme, _, rest = url.partition("/")
-            url = f"{scheme}://{'/' * (scheme == LOCAL_SCHEME)}{rest}"
-        base = self._filesystem or default()
-        if self._options:
-            base = storage_options.configured(base, urls.split(url)[0] or LOCAL_SCHEME, self._options)
-            self._configured.add(base)
-        return base, url
-
-    def _is_flat(self, path: str) -> bool:
-        filesystem, url = self._resolve(path)
-        return filesystem._engine.locate(url).backend.is_flat
-
-    def _for_writing(self, path: str) -> tuple[FileSystem, str]:
-        filesystem, url = self._resolve(path)
-        if filesystem._engine.locate(url).backend.driver.has("mkdir"):
-            parent = url.rpartition("/")[0]
-            if parent and not parent.endswith(("://", ":/")):
-                filesystem.makedirs(parent)
-        return filesystem, url
+    def to_json(self, *, include_password: bool = True) -> str:
+        return json.dumps(self.to_dict(include_password=include_password))
 
     @staticmethod
-    def stand_in_for(schemes: Sequence[str], base: FileSystem | None) -> None:
-        replace(schemes, base)
+    def stand_in_for(schemes: Sequence[str], base: FileSystem | None, mimic: bool) -> None:
+        registry = (base or default())._engine.registry
+        if not schemes:
+            raise ValueError("name the schemes to replace, as in replace_in_fsspec('gs', 's3')")
+        for scheme in map(registry.canonical, schemes):
+            if scheme not in registry.schemes():  # the bridge would call fsspec, which would call the bridge
+                known = ", ".join(registry.schemes())
+                raise ValueError(f"modfs has no plugin of its own for {scheme!r}; it has {known}")
+        for scheme in map(registry.canonical, schemes):
+            others = (
+                name for name in fsspec.available_protocols() if scheme == registry.canonical(name) != name
+            )
+            stand_in = _stand_in(names := (scheme, *others), base, mimic)
+            for name in names:
+                fsspec.register_implementation(name, stand_in, clobber=True)
 
-    # Looking
-
-    def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
+    def _place(self, path: str) -> Place:
         filesystem, url = self._resolve(path)
-        try:
-            return _details(self._strip_protocol(path), filesystem.stat(url))
-        except NotADirectoryError:
-            raise os_error(errno.ENOENT, url) from None
+        return filesystem._engine.locate(url)
 
-    def exists(self, path: str, **kwargs: Any) -> bool:
-        return FileSystem.exists(*self._resolve(path))
+    def _for_writing(self, path: str) -> Place:
+        backend, inner = place = self._place(path)
+        if backend.driver.has("mkdir") and (parent := inner.rpartition("/")[0]):
+            backend.names.makedirs(parent)
+        return place
 
-    def isfile(self, path: str) -> bool:
-        return FileSystem.isfile(*self._resolve(path))
+    # Handles
 
-    def isdir(self, path: str) -> bool:
-        return FileSystem.isdir(*self._resolve(path))
-
-    def modified(self, path: str) -> datetime:
-        if (mtime := self.info(path)["mtime"]) is None:
-            raise NotImplementedError("this store gives no time for it")
-        return datetime.fromtimestamp(mtime, UTC)
-
-    def ls(self, path: str, detail: bool = True, **kwargs: Any) -> list[Any]:
-        base = urls.as_directory(self._strip_protocol(path))
-        try:
-            entries = [
-                _details(base + info.name, info)
-                for info in FileSystem.scandir(*self._resolve(path))
-                if info.name
-            ]
-        except NotADirectoryError:
-            entries = [self.info(path)]
-        entries.sort(key=lambda entry: entry["name"])
-        return entries if detail else [entry["name"] for entry in entries]
-
-    def find(
+    def open(
         self,
         path: str,
-        maxdepth: int | None = None,
-        withdirs: bool = False,
-        detail: bool = False,
+        mode: str = "rb",
+        block_size: int | None = None,
+        cache_options: Any = None,
+        compression: str | None = None,
         **kwargs: Any,
     ) -> Any:
-        if maxdepth is not None:
-            return super().find(path, maxdepth, withdirs, detail, on_error=_raise_unless_absent)
-        path = self._strip_protocol(path)
-        filesystem, url = self._resolve(path)
-        backend, inner = filesystem._engine.locate(url)
-        base, found = urls.as_directory(path), {}
-        try:
-            for name, info in backend.names.descendants(inner):
-                if not info.is_dir:
-                    found[base + name] = info
-                while withdirs and (name := name.rpartition("/")[0]):
-                    found.setdefault(base + name, DIRECTORY)
-            if withdirs:
-                found[path] = DIRECTORY
-        except (NotADirectoryError, io.UnsupportedOperation):
-            found = {path: filesystem.stat(url)} if filesystem.isfile(url) else {}
-        except FileNotFoundError:
-            if found:
-                raise
-        return {name: _details(name, found[name]) for name in sorted(found)} if detail else sorted(found)
+        kwargs.pop("cache_type", None)
+        codec, kind = get_compression(self._strip_protocol(path), compression), mode.strip("bt")
+        is_layered = codec is not None or "b" not in mode
+        if (
+            is_layered
+            and kind in ("w", "x", "a")
+            and codec in (None, *CODECS)
+            and kwargs.get("autocommit", not self._intrans)
+        ):
+            # fsspec's own layers would publish after an exception, or never close the file.
+            text = [kwargs.pop(name, None) for name in ("encoding", "errors", "newline")]
+            kwargs.pop("autocommit", None)
+            return self._writer(
+                path,
+                kind,
+                kwargs,
+                None if "b" in mode else text_options(-1, text[0] or "locale", *text[1:]),
+                codec,
+            )
+        return super().open(path, mode, block_size, cache_options, compression, **kwargs)
 
-    def walk(
-        self,
-        path: str,
-        maxdepth: int | None = None,
-        topdown: bool = True,
-        on_error: Any = "omit",
-        **kwargs: Any,
+    def _writer(
+        self, path: str, kind: str, arguments: dict[str, Any], text: Any = None, codec: str | None = None
     ) -> Any:
-        """fsspec would turn any failure into a shorter listing."""
-        return super().walk(
-            path, maxdepth, topdown, _raise_unless_absent if on_error == "omit" else on_error, **kwargs
-        )
-
-    def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        if maxdepth is not None and ("**" in path or maxdepth < 1):
-            return super().glob(path, maxdepth, **kwargs)
-        pattern = self._strip_protocol(path)
-        filesystem, url = self._resolve(pattern)
-        shared = len(os.path.commonprefix([url[::-1], pattern[::-1]]))  # noqa: RUF071
-        cut, spelling = len(url) - shared, pattern[: len(pattern) - shared]
-        matches = filesystem.glob(url + "/" * str(path).endswith("/"))
-        names = sorted({self._strip_protocol(spelling + match[cut:]) for match in matches})
-        if not kwargs.get("detail"):
-            return names
-        return dict(zip(names, mapping.in_order(self.info, names, TUNING.files_at_once), strict=True))
-
-    def invalidate_cache(self, path: str | None = None) -> None:
-        if path:
-            FileSystem.invalidate(*self._resolve(path))
-        else:
-            for filesystem in {self._filesystem or default(), *self._configured}:
-                filesystem.invalidate()
-
-    # Reading
-
-    def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> Any:
-        if not autocommit and "r" not in mode:
-            raise io.UnsupportedOperation("modfs does not take part in fsspec transactions")
-        filesystem, url = self._resolve(path) if "r" in mode else self._for_writing(path)
-        if "x" in mode and filesystem.isfile(url):  # fsspec wants this at open; close still enforces it
-            raise os_error(errno.EEXIST, url)
-        attributes = {name: kwargs[name] for name in ("content_type", "metadata") if kwargs.get(name)}
-        file = filesystem.open(url, mode, **attributes)
-        if type(file) is Reader:
-            file.__class__ = _SizedReader  # asking for the size pins the version, so do not ask yet
-        elif mode == "rb":
-            file.size = file.info.size
+        request = self._write_request(arguments, exclusive=kind == "x")
+        place = self._for_writing(path)
+        if kind == "x" and place.backend.names.is_file(place.path):  # fsspec wants this at open
+            raise os_error(errno.EEXIST, place.url)
+        file = open_writer(place, kind, -1, text, codec, request, FsspecWriter)
         file.path, file.fs = path, self
         return file
 
+    def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> Any:
+        if "+" not in mode and "r" not in mode:
+            file = self._writer(path, mode.strip("b"), kwargs)
+            file.is_deferred = not autocommit
+            if not autocommit and file.raw.in_place:
+                file.abort()
+                raise unsupported(file.name, "it is written in place, so it cannot be part of a transaction")
+            return file
+        if "+" in mode and not autocommit:
+            raise unsupported(path, "mode '+' cannot be part of a transaction")
+        filesystem, url, version_id = self._resolve_version(path, kwargs)
+        file = filesystem.open(
+            url if "r" in mode else self._for_writing(path).url, mode, version_id=version_id
+        )
+        if mode == "rb" and kwargs.get("cache_type") == "none":
+            return RangeFile(self, path, file, kwargs.get("block_size"))
+        if mode == "rb" and file.seekable():
+            file = SharedReader.adopt(file)
+        file.path, file.fs = path, self
+        return file
+
+    async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncFile:
+        return await AsyncFile(lambda: self.open(path, mode, **kwargs))
+
+    # One file
+
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
-        filesystem, url = self._resolve(path)
+        filesystem, url, version_id = self._resolve_version(path, kwargs)
         start = start or 0
         if end is None or min(start, end) >= 0:
-            return filesystem.read_bytes(url, start, None if end is None else max(0, end - start))
-        with filesystem.open(url, "rb") as file:
+            length = None if end is None else max(0, end - start)
+            return filesystem.read_bytes(url, start, length, version_id=version_id)
+        with filesystem.open(url, "rb", version_id=version_id) as file:
             first, stop, _ = slice(start, end).indices(file.info.size)
             return bytes(file.read_at(first, max(0, stop - first)))
 
-    def cat_ranges(
-        self,
-        paths: Sequence[str],
-        starts: Any,
-        ends: Any,
-        max_gap: int | None = None,
-        on_error: str = "return",
-        **kwargs: Any,
-    ) -> list[Any]:
-        starts, ends = (
-            each if isinstance(each, Iterable) else [each] * len(paths) for each in (starts, ends)
-        )
-        jobs: dict[tuple[str, int], list[tuple[int, Any, Any]]] = {}
-        for index, (path, start, end) in enumerate(zip(paths, starts, ends, strict=True)):
-            # One job for the plain ranges of a file, which can then be merged.
-            is_plain = end is None or min(start or 0, end) >= 0
-            jobs.setdefault((path, -1 if is_plain else index), []).append((index, start or 0, end))
-
-        def read(key: tuple[str, int]) -> list[bytes]:
-            if key[1] >= 0:
-                return [self.cat_file(key[0], *jobs[key][0][1:])]
-            ranges = [(start, None if end is None else max(0, end - start)) for _, start, end in jobs[key]]
-            return FileSystem.read_ranges(*self._resolve(key[0]), ranges)
-
-        results: list[Any] = [None] * len(paths)
-        outcomes = mapping.in_order(lambda key: _outcome(lambda: read(key)), list(jobs), TUNING.files_at_once)
-        for job, outcome in zip(jobs.values(), outcomes, strict=True):
-            if isinstance(outcome, Exception) and on_error != "return":
-                raise outcome
-            for at, (index, _, _) in enumerate(job):
-                results[index] = outcome if isinstance(outcome, Exception) else outcome[at]
-        return results
-
-    def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
-        if not isinstance(path, list) and not recursive and not has_magic(str(path)):
-            return self.cat_file(path, **kwargs)
-        paths = self.expand_path(path, recursive=recursive)
-        if not isinstance(path, list) and paths == [self._strip_protocol(path)]:
-            return self.cat_file(paths[0], **kwargs)
-        contents = self.cat_ranges(paths, kwargs.get("start"), kwargs.get("end"))
-        found = {}
-        for name, content in zip(paths, contents, strict=True):
-            if isinstance(content, Exception):
-                if on_error == "omit" or (recursive and isinstance(content, IsADirectoryError)):
-                    continue
-                if on_error == "raise":
-                    raise content
-            found[name] = content
-        return found
+    def _copy_one(
+        self, source: Place, target: Callable[[], Place], request: WriteRequest, callback: Any
+    ) -> bool:
+        """Says whether the source was a file."""
+        if (info := source.backend.fresh_stat(source.path)).is_dir:
+            return False
+        (callback := callback or DEFAULT_CALLBACK).set_size(info.size)
+        copying.copy(source, target(), request, callback.relative_update, info)
+        return True
 
     def get_file(
         self, rpath: str, lpath: Any, callback: Any = None, outfile: Any = None, **kwargs: Any
     ) -> None:
+        filesystem, url, version_id = self._resolve_version(rpath, kwargs)
         if outfile is not None or isfilelike(lpath):
-            super().get_file(rpath, lpath, outfile=outfile, **kwargs)
+            super().get_file(rpath, lpath, callback or DEFAULT_CALLBACK, outfile, **kwargs)
             return
-        filesystem, url = self._resolve(rpath)
-        target = os.path.abspath(lpath)
-        if filesystem.isdir(url):
-            os.makedirs(target, exist_ok=True)
-            return
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        filesystem.copy(url, target)
+        locate, path = filesystem._engine.locate, os.path.abspath(lpath)
 
-    # Changing
+        def target() -> Place:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            return locate(path)
+
+        if not self._copy_one(locate(url).at_version(version_id), target, WriteRequest(), callback):
+            os.makedirs(path, exist_ok=True)
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
-        with self._open(path, "xb" if mode == "create" else "wb", **kwargs) as file:
-            file.write(value)
+        if self._intrans:
+            with self.open(path, "xb" if mode == "create" else "wb", **kwargs) as file:
+                file.write(value)
+        else:
+            request = self._write_request(kwargs, exclusive=mode == "create")
+            copying.write_bytes(self._for_writing(path), value, request)
 
     def put_file(
         self, lpath: Any, rpath: str, callback: Any = None, mode: str = "overwrite", **kwargs: Any
     ) -> None:
-        if os.path.isdir(lpath):
+        request = self._write_request(kwargs, exclusive=mode == "create")
+        if self._place(rpath).backend.traits.attributes:
+            request = self._for_upload(os.fspath(lpath), request)
+        source = self._resolve(rpath)[0]._engine.locate(os.path.abspath(lpath))
+        if not self._copy_one(source, lambda: self._for_writing(rpath), request, callback):
             self.makedirs(rpath, exist_ok=True)
-            return
-        filesystem, url = self._for_writing(rpath)
-        filesystem.copy(os.path.abspath(lpath), url, overwrite=mode != "create")
 
     def cp_file(self, path1: str, path2: str, **kwargs: Any) -> None:
-        if self.isdir(path1):
+        version: dict[str, Any] = {
+            name: kwargs.pop(name) for name in ("version_id", "generation") if name in kwargs
+        }
+        _, url, version_id = self._resolve_version(path1, version)
+        source, callback = (
+            self._resolve(path2)[0]._engine.locate(url).at_version(version_id),
+            kwargs.pop("callback", None),
+        )
+        if not self._copy_one(
+            source, lambda: self._for_writing(path2), self._write_request(kwargs), callback
+        ):
             self.makedirs(path2, exist_ok=True)
-            return
-        filesystem, target = self._for_writing(path2)
-        filesystem.copy(self._resolve(path1)[1], target)
+
+    def touch(self, path: str, truncate: bool = True, **kwargs: Any) -> None:
+        if str(path).endswith("/"):
+            self._write_request(kwargs)
+            filesystem, url = self._resolve(path)
+            filesystem.makedirs(url + "/")
+        else:
+            super().touch(path, truncate, **kwargs)
+
+    def rm_file(self, path: str, **kwargs: Any) -> None:
+        self._write_request(kwargs)
+        with contextlib.suppress(*[FileNotFoundError] * (self._mimic and self._scheme == "s3")):
+            FileSystem.remove(*self._resolve(path))
 
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
@@ -331,96 +275,80 @@ class ModfsFileSystem(fsspec.AbstractFileSystem):  # type: ignore[misc]
         if isinstance(path2, list):
             pairs = list(zip(path1, path2, strict=True))
         else:
-            is_many = isinstance(path1, list) or has_magic(str(path1))
+            is_many = isinstance(path1, list) or self._as_pattern(self._strip_protocol(path1)) is not None
             sources = self.expand_path(path1) if is_many else [self._strip_protocol(path1)]
             into = is_many or str(path2).endswith("/") or self.isdir(path2)
             folder = urls.as_directory(self._strip_protocol(path2))
             pairs = [(source, folder + urls.base_name(source) if into else path2) for source in sources]
             if len({target for _, target in pairs}) < len(pairs):
                 raise ValueError("two of the files to move have the same name")
+        request = self._write_request(kwargs)
         for source, target in pairs:
-            filesystem, url = self._for_writing(target)
-            filesystem.rename(self._resolve(source)[1], url)
+            locate = self._resolve(target)[0]._engine.locate
+            tree_copy.rename(locate, locate(self._resolve(source)[1]), self._for_writing(target), request)
+
+    # Directories
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
-        if not self._is_flat(path):  # there, a directory comes with its first file
-            if create_parents:
-                self._for_writing(path)
-            FileSystem.mkdir(*self._resolve(path))
+        backend, inner = place = self._place(path)
+        if backend.names.is_protected(inner) and backend.is_flat:
+            if not backend.names.is_dir(inner):
+                raise unsupported(place.url, "modfs never creates a bucket")
+        elif backend.is_flat:  # there, a directory comes with its first file
+            self._made.append(self._strip_protocol(path))
+        else:
+            self._for_writing(path) if create_parents else None
+            backend.names.mkdir(inner)
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
         if not exist_ok:
             self.mkdir(path)
-        elif not self._is_flat(path):
+        elif not self._place(path).backend.is_flat:
             FileSystem.makedirs(*self._resolve(path))
 
     def rmdir(self, path: str) -> None:
-        with contextlib.suppress(*[FileNotFoundError] * self._is_flat(path)):
+        self._write_request({})
+        while self._strip_protocol(path) in self._made:
+            self._made.remove(self._strip_protocol(path))
+        with contextlib.suppress(*[FileNotFoundError] * self._place(path).backend.is_flat):
             FileSystem.rmdir(*self._resolve(path))
 
-    def rm_file(self, path: str) -> None:
-        FileSystem.remove(*self._resolve(path))
+    async def _walk(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> AsyncIterator[Any]:
+        steps = self.walk(path, maxdepth, **kwargs)
+        while step := await on_pool(next, steps, None):
+            yield step
 
-    def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None) -> None:
-        if maxdepth is not None:
-            paths = [name for name in self.expand_path(path, recursive, maxdepth) if self.isfile(name)]
-        else:
-            paths = self.expand_path(path) if path else []
-
-        def remove(name: str) -> None:
-            try:
-                self.rm_file(name)
-            except IsADirectoryError:
-                (FileSystem.rmtree if recursive else FileSystem.rmdir)(*self._resolve(name))
-            except ABSENT:
-                if len(paths) == 1:  # among many, it may have gone with its directory
-                    raise
-
-        for _ in mapping.in_order(remove, paths, 1 if recursive else TUNING.files_at_once):
-            pass
+    async def _mv_file(self, path1: str, path2: str) -> None:
+        await on_pool(self.mv, path1, path2)
 
 
-def _raise_unless_absent(error: OSError) -> None:
-    if not isinstance(error, ABSENT):
-        raise error
+def _awaiting(name: str) -> Callable[..., Any]:
+    async def method(self: ModfsFileSystem, *args: Any, **kwargs: Any) -> Any:
+        return await on_pool(getattr(self, name), *args, **kwargs)
+
+    method.__name__ = f"_{name}"
+    return method
 
 
-def _stand_in(names: tuple[str, ...], base: FileSystem | None) -> type[ModfsFileSystem]:
-    members = {
-        "protocol": names,
-        "_scheme": names[0],
-        "_base": base,
-        "root_marker": "/" * (names[0] == LOCAL_SCHEME),
-    }
+for _name in _AWAITED:
+    setattr(ModfsFileSystem, f"_{_name}", _awaiting(_name))
+
+
+def _stand_in(names: tuple[str, ...], base: FileSystem | None, mimic: bool) -> type[ModfsFileSystem]:
+    members = {"protocol": names, "_scheme": names[0], "_base": base, "_mimic": mimic}
+    members["root_marker"] = "/" * (names[0] == LOCAL_SCHEME)
     return type(f"Modfs{names[0].title()}FileSystem", (ModfsFileSystem,), members)
 
 
 @functools.cache
-def _class_for(scheme: str) -> type[ModfsFileSystem]:
-    return _stand_in((scheme,), None) if scheme else ModfsFileSystem
+def _class_for(scheme: str, mimic: bool) -> type[ModfsFileSystem]:
+    return _stand_in((scheme,), None, mimic) if scheme else ModfsFileSystem
 
 
-def _rebuild(scheme: str, filesystem: FileSystem, options: dict[str, Any]) -> ModfsFileSystem:
-    return _class_for(scheme)(filesystem, **options)
+def _rebuild(
+    scheme: str, filesystem: FileSystem, options: dict[str, Any], mimic: bool = False
+) -> ModfsFileSystem:
+    return _class_for(scheme, mimic)(filesystem=filesystem, **options)
 
 
 _rebuild.__module__ = "modfs._pickles"
-
-
-def replace(schemes: Sequence[str], base: FileSystem | None) -> None:
-    registry = (base or default())._engine.registry
-    if not schemes:
-        raise ValueError("name the schemes to replace, as in replace_in_fsspec('gs', 's3')")
-    for scheme in map(registry.canonical, schemes):
-        if scheme not in registry.schemes():  # the bridge would call fsspec, which would call the bridge
-            raise ValueError(
-                f"modfs has no plugin of its own for {scheme!r}; it has {', '.join(registry.schemes())}"
-            )
-    for scheme in map(registry.canonical, schemes):
-        names = (
-            scheme,
-            *(name for name in fsspec.available_protocols() if scheme == registry.canonical(name) != name),
-        )
-        stand_in = _stand_in(names, base)
-        for name in names:
-            fsspec.register_implementation(name, stand_in, clobber=True)

@@ -6,15 +6,17 @@ import contextlib
 import fnmatch
 import functools
 import os
+import pathlib
 import stat
-from collections.abc import Iterator
+import urllib.parse
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from modfs._api.default import default
 from modfs._api.filesystem import FileSystem
 from modfs._bulk.glob import escape
 from modfs._model import urls
-from modfs._model.errors import PluginError
+from modfs._model.errors import PluginError, unsupported
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.urls import LOCAL_SCHEME, Url
@@ -33,6 +35,16 @@ class _Stat(Info):
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Info) and vars(self) == vars(other)
+
+
+def _only_locally(name: str) -> Callable[..., Any]:
+    """On a store, the answer to each "is" is no, and the rest is unsupported."""
+
+    def method(self: Path, *args: Any, **kwargs: Any) -> Any:
+        is_moot = name.startswith("is_") and not self._is_local
+        return False if is_moot else getattr(self._local(name), name)(*args, **kwargs)
+
+    return method
 
 
 @functools.total_ordering
@@ -92,7 +104,55 @@ class Path:
     def __truediv__(self, segment: Url) -> Self:
         return self._at(self, segment)
 
+    def __rtruediv__(self, start: Url) -> Self:
+        return self._at(start, self)
+
+    def __bytes__(self) -> bytes:
+        return os.fsencode(self._modfs_url)
+
+    def _local(self, action: str) -> pathlib.Path:
+        if not self._is_local:
+            raise unsupported(self._modfs_url, f"only a local path has {action}")
+        return pathlib.Path(self)
+
+    @property
+    def _is_local(self) -> bool:
+        return urls.split(self._modfs_url)[0] in ("", LOCAL_SCHEME)
+
+    @classmethod
+    def cwd(cls) -> Self:
+        return cls(os.getcwd())
+
+    @classmethod
+    def home(cls) -> Self:
+        return cls(pathlib.Path.home())
+
+    @classmethod
+    def from_uri(cls, uri: str) -> Self:
+        """Undoes ``as_uri``."""
+        if not urls.split(uri)[0]:
+            raise ValueError(f"{uri!r} is no URI")
+        return cls(urllib.parse.unquote(urls.split(uri)[1]) if uri.startswith("file:") else uri)
+
+    def as_uri(self) -> str:
+        """A local path is percent-encoded, as in pathlib. Any other is a URL already."""
+        return self._local("").as_uri() if self._is_local else self._modfs_url
+
+    def with_segments(self, *segments: Url) -> Self:
+        return self._at(*segments)
+
+    def expanduser(self) -> Self:
+        return self._at(os.path.expanduser(self._modfs_url))
+
     # Parts of the name
+
+    @property
+    def drive(self) -> str:
+        return self.anchor.removesuffix(self.root)
+
+    @property
+    def root(self) -> str:
+        return "/" if self.anchor.endswith("/") and not self.anchor.endswith("://") else ""
 
     @property
     def anchor(self) -> str:
@@ -166,7 +226,10 @@ class Path:
         base = self._at(other)
         return self.anchor == base.anchor and self.parts[: len(base.parts)] == base.parts
 
-    def relative_to(self, other: Url) -> Self:
+    def relative_to(self, other: Url, *, walk_up: bool = False) -> Self:
+        for up, base in enumerate((start := self._at(other), *start.parents) if walk_up else ()):
+            if self.is_relative_to(base):
+                return self._at("/".join([".."] * up + list(self.parts[len(base.parts) :])) or ".")
         if not self.is_relative_to(other):
             raise ValueError(f"{self!r} is not under {Path(other)!r}")
         return self._at("/".join(self.parts[len(self._at(other).parts) :]) or ".")
@@ -178,13 +241,27 @@ class Path:
             return False
         return all(map(fnmatch.fnmatchcase, reversed(self.parts), reversed(wanted.parts)))
 
+    def full_match(self, pattern: str) -> bool:
+        """Matches the whole path. ``**`` stands for any number of segments."""
+        reached = {0}
+        for part in self._at(pattern).parts:
+            if part == "**":
+                reached = set(range(min(reached, default=len(self.parts) + 1), len(self.parts) + 1))
+            else:
+                reached = {
+                    at + 1 for at in reached if self.parts[at:] and fnmatch.fnmatchcase(self.parts[at], part)
+                }
+        return len(self.parts) in reached
+
     def is_absolute(self) -> bool:
         return bool(self.anchor)
 
     def absolute(self) -> Self:
         return self if self.anchor else self._at(os.getcwd(), *self._names)
 
-    def resolve(self) -> Self:
+    def resolve(self, strict: bool = False) -> Self:
+        if strict:
+            self.stat()
         return self if "://" in self.anchor else self._at(os.path.realpath(self))
 
     def as_posix(self) -> str:
@@ -192,11 +269,36 @@ class Path:
 
     # Looking
 
-    def stat(self) -> Info:
+    def stat(self, *, follow_symlinks: bool = True) -> Info:
+        if not follow_symlinks and self._is_local and self.is_symlink():
+            return _Stat(url=self._modfs_url, name=self.name, mtime=os.lstat(self).st_mtime)
         return _Stat(**vars(self._fs.stat(self)))
 
-    def exists(self) -> bool:
-        return self._fs.exists(self)
+    def lstat(self) -> Info:
+        return self.stat(follow_symlinks=False)
+
+    def is_symlink(self) -> bool:
+        backend, path = self._fs._engine.locate(self)
+        return backend.is_link(path)
+
+    def samefile(self, other: Url) -> bool:
+        ours, theirs = self.resolve(strict=True), self._at(other).resolve(strict=True)
+        return os.path.samefile(ours, theirs) if ours._is_local and theirs._is_local else ours == theirs
+
+    def readlink(self) -> Self:
+        return self._at(self._local("links").readlink())
+
+    is_mount, is_socket, is_fifo = (
+        _only_locally("is_mount"),
+        _only_locally("is_socket"),
+        _only_locally("is_fifo"),
+    )
+    is_block_device, is_char_device = _only_locally("is_block_device"), _only_locally("is_char_device")
+    chmod, owner, group = _only_locally("chmod"), _only_locally("owner"), _only_locally("group")
+    symlink_to, hardlink_to = _only_locally("symlink_to"), _only_locally("hardlink_to")
+
+    def exists(self, *, follow_symlinks: bool = True) -> bool:
+        return self._fs.exists(self) or (not follow_symlinks and self.is_symlink())
 
     def is_file(self) -> bool:
         return self._fs.isfile(self)
@@ -213,8 +315,9 @@ class Path:
     def rglob(self, pattern: str) -> Iterator[Self]:
         return self.glob("**/" + pattern)
 
-    def walk(self) -> Iterator[tuple[Self, list[str], list[str]]]:
-        return ((self._at(folder), folders, files) for folder, folders, files in self._fs.walk(self))
+    def walk(self, top_down: bool = True) -> Iterator[tuple[Self, list[str], list[str]]]:
+        steps = ((self._at(folder), folders, files) for folder, folders, files in self._fs.walk(self))
+        return steps if top_down else reversed(list(steps))
 
     # Reading and writing
 
@@ -241,21 +344,23 @@ class Path:
 
     # Changing
 
-    def touch(self, exist_ok: bool = True) -> None:
+    def touch(self, exist_ok: bool = True, *, mode: int | None = None) -> None:
         """Never empties a file, and moves the time only of a local one."""
         try:
-            self._fs.open(self, "xb").close()
+            self._fs.open(self, "xb").close() if mode is None else self._local("modes").touch(
+                mode, exist_ok=False
+            )
         except FileExistsError:
             if not exist_ok:
                 raise
             with contextlib.suppress(TypeError):
                 os.utime(self)
 
-    def mkdir(self, *, parents: bool = False, exist_ok: bool = False) -> None:
+    def mkdir(self, mode: int = 0o777, *, parents: bool = False, exist_ok: bool = False) -> None:
         if parents and self._names:
             self._fs.makedirs(self.parent)
         try:
-            self._fs.mkdir(self)
+            self._fs.mkdir(self) if mode == 0o777 else self._local("modes").mkdir(mode)
         except FileExistsError:
             if not exist_ok or not self.is_dir():
                 raise
@@ -274,7 +379,13 @@ class Path:
         self._fs.rename(self, target)
         return self._at(target)
 
-    replace = rename
+    replace = move = rename
+
+    def move_into(self, folder: Url) -> Self:
+        return self.move(self._at(folder, self.name))
+
+    def copy_into(self, folder: Url) -> Self:
+        return self.copy(self._at(folder, self.name))
 
     def copy(self, target: Url) -> Self:
         (self._fs.copytree if self.is_dir() else self._fs.copy)(self, target)

@@ -14,11 +14,14 @@ def as_fsspec(filesystem: FileSystem | None = None) -> Any:
     return ModfsFileSystem(filesystem=filesystem)
 
 
-def replace_in_fsspec(*schemes: str) -> None:
-    """Makes fsspec serve these schemes' plain URLs through the default FileSystem, in this process."""
-    from modfs._integrations.fsspec import replace
+def replace_in_fsspec(*schemes: str, mimic: bool = False) -> None:
+    """Makes fsspec serve these schemes' plain URLs through the default FileSystem, in this process.
 
-    replace(schemes, None)
+    With ``mimic``, the defaults are those of s3fs and gcsfs.
+    """
+    from modfs._integrations.fsspec import ModfsFileSystem
+
+    ModfsFileSystem.stand_in_for(schemes, None, mimic)
 
 
 as_fsspec.__module__ = replace_in_fsspec.__module__ = "modfs"

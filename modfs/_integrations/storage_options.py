@@ -1,34 +1,114 @@
-"""Turns fsspec's ``storage_options`` into a FileSystem, the same one for the same options."""
+"""Translates the ``storage_options`` and the per-call arguments of s3fs, gcsfs and fsspec's HTTP class."""
 
 from __future__ import annotations
 
+import io
 from collections.abc import Mapping
 from typing import Any
 
 from modfs._api.filesystem import FileSystem
+from modfs._model.ops import PROPERTIES, WriteRequest
 from modfs._model.settings import SCALAR_NAMES
 from modfs._runtime import pool
 from modfs._store.expiring import ExpiringLRUCache
 
 # fsspec and its users pass these to any file system.
-_GENERIC = {"asynchronous", "loop", "auto_mkdir", "use_listings_cache", "listings_expiry_time", "max_paths"}
-# As gcsfs and s3fs spell them. pandas adds "anon" by itself after a refusal.
+GENERIC = {
+    "asynchronous",
+    "loop",
+    "auto_mkdir",
+    "use_listings_cache",
+    "listings_expiry_time",
+    "max_paths",
+    "batch_size",
+}
+# Others' tuning, which has no effect here. docs/fsspec.md lists these.
+_TUNING = {
+    "default_block_size", "default_fill_cache", "default_cache_type", "cache_regions", "max_concurrency",
+    "fixed_upload_size", "local_expiry_check", "use_ssl", "consistency", "cache_timeout", "secure_serialize",
+    "check_connection", "requests_timeout", "default_location", "cache_type", "cache_options", "simple_links",
+    "same_scheme", "max_pool_connections", "retries", "connect_timeout", "read_timeout", "tcp_keepalive",
+    "user_agent", "user_agent_extra", "trust_env", "chunksize", "fill_cache", "size", "refresh", "batch_size",
+    "block_size",
+}  # fmt: skip
 _SPELLINGS = {
     "anon": "anonymous",
     "endpoint_url": "endpoint",
-    "key": "access_key_id",
-    "secret": "secret_access_key",
+    **dict.fromkeys(("key", "username", "aws_access_key_id"), "access_key_id"),
+    **dict.fromkeys(("secret", "password", "aws_secret_access_key"), "secret_access_key"),
+    **dict.fromkeys(("token", "aws_session_token"), "session_token"),
+    "region_name": "region",
+    "profile_name": "profile",
 }
+_ARGUMENTS = {
+    "ContentType": "content_type",
+    "ContentEncoding": "content_encoding",
+    "Metadata": "metadata",
+    "CacheControl": "cache_control",
+    "ContentDisposition": "content_disposition",
+    "ContentLanguage": "content_language",
+    "StorageClass": "storage_class",
+    "ServerSideEncryption": "encryption",
+    **dict.fromkeys(("SSEKMSKeyId", "kms_key_name"), "kms_key"),
+    "ACL": "acl",
+    **dict.fromkeys(("VersionId", "generation"), "version_id"),
+    **dict.fromkeys(("IfMatch", "if_generation_match"), "if_version"),
+}
+_NESTED_OPTIONS = ("client_kwargs", "config_kwargs", "session_kwargs", "s3")
+_NESTED_ARGUMENTS = ("s3_additional_kwargs", "fixed_key_metadata", "properties")
+# These are for the adapter itself.
+_OWN = ("s3_additional_kwargs", "version_aware", "access")
 
 # fsspec makes an instance for each thread, and they should share one cache.
 _made: ExpiringLRUCache[str, FileSystem] = ExpiringLRUCache(float("inf"), 16)
 
 
-def without_generic(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in _GENERIC}
+def _flattened(given: Mapping[str, Any], nested: tuple[str, ...]) -> dict[str, Any]:
+    inner = (
+        {k: v for name in nested for k, v in _flattened(given.get(name) or {}, nested).items()}
+        if given
+        else {}
+    )
+    return inner | {name: value for name, value in given.items() if name not in nested and value is not None}
 
 
-def respelled(options: Mapping[str, Any]) -> dict[str, Any]:
+def _google_identity(token: Any) -> dict[str, Any]:
+    if isinstance(token, Mapping):
+        import google.auth
+
+        return {"credentials": google.auth.load_credentials_from_dict(dict(token))[0]}
+    if not isinstance(token, str):
+        return {"credentials": token}
+    if token in ("browser", "cache"):
+        raise ValueError(f"modfs has no token={token!r}; log in with gcloud, or give a key file")
+    if token.startswith("ya29."):
+        from google.oauth2.credentials import Credentials
+
+        return {"credentials": Credentials(token)}
+    return {"anon": {"anonymous": True}, "google_default": {}, "cloud": {}}.get(token, {"key_file": token})
+
+
+def _plugin_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """What is left untranslated goes on to the plugin, which refuses it by name."""
+    if scheme not in ("gs", "s3", "http", "https"):
+        return dict(given)
+    options = {
+        k: v for k, v in _flattened(given, _NESTED_OPTIONS).items() if k not in (*_TUNING, *_OWN, "timeout")
+    }
+    if scheme == "gs":
+        project, payer = options.pop("project", None), options.pop("requester_pays", False)
+        if payer is True and not project:
+            raise ValueError("requester_pays needs the project to bill")
+        options |= {"user_project": project if payer is True else payer} if payer else {}
+        options |= _google_identity(options.pop("token")) if "token" in options else {}
+    if scheme == "s3":
+        if (verify := options.pop("verify", True)) is False:
+            raise ValueError("modfs always verifies certificates; give verify the path of your CA bundle")
+        options |= {} if verify is True else {"ca_bundle": str(verify)}
+        if type(signature := options.pop("signature_version", "s3v4")).__name__ == "UNSIGNED":
+            options["anonymous"] = True
+        elif signature not in ("s3v4", "v4"):
+            raise ValueError(f"modfs has no signature_version {signature!r}")
     return {_SPELLINGS.get(name, name): value for name, value in options.items()}
 
 
@@ -37,11 +117,18 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
     engine = base._engine
 
     def make() -> FileSystem:
-        settings = {name: given.get(name, getattr(engine.settings, name)) for name in SCALAR_NAMES}
+        changed = {name: given[name] for name in SCALAR_NAMES if given.get(name) is not None}
+        if changed.get("block_size") == 0:  # which is how fsspec's users ask for a stream
+            del changed["block_size"]
+        rest = {name: value for name, value in given.items() if name not in (*SCALAR_NAMES, "options")}
+        extra = _plugin_options(engine.registry.canonical(scheme), rest)
+        if not (changed or extra or given.get("options")):
+            return base
         options = {**engine.settings.options, **given.get("options", {})}
-        if extra := {name: value for name, value in given.items() if name not in (*SCALAR_NAMES, "options")}:
+        if extra:
             inherited = options.pop(f"{scheme}://", {})
             options[scheme] = {**inherited, **options.get(scheme, {}), **extra}
+        settings = {name: getattr(engine.settings, name) for name in SCALAR_NAMES} | changed
         filesystem = FileSystem(**settings, options=options)
         for plugin in engine.registry.registered.values():
             filesystem.register(plugin, replace=True)
@@ -49,3 +136,34 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
 
     key = repr((engine.token, scheme, sorted(given.items())))
     return _made._peek(key) or pool.call(_made.get_or_compute, key, make)
+
+
+def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:
+    flat = _flattened(given, _NESTED_ARGUMENTS).items()
+    return {_ARGUMENTS.get(k, k): v for k, v in flat if k not in _TUNING and v is not False and v != ""}
+
+
+def version_in(arguments: Mapping[str, Any]) -> str | None:
+    """For a read. Libraries pass all sorts here, but each name in capitals is one of S3's, and may matter."""
+    found = _arguments(arguments) if arguments else {}
+    if refused := [name for name in found if name[0].isupper() or name in ("requester_pays", "if_version")]:
+        raise ValueError(f"modfs cannot honour the argument {refused[0]!r} on a read")
+    return str(found["version_id"]) if "version_id" in found else None
+
+
+def write_request(
+    options: Mapping[str, Any], arguments: Mapping[str, Any], *, exclusive: bool
+) -> WriteRequest:
+    if options.get("access") == "read_only":
+        raise io.UnsupportedOperation("this file system was made with access='read_only'")
+    found = _arguments(options.get("s3_additional_kwargs") or {}) | _arguments(arguments)
+    version = str(found.pop("if_version", "")).strip('"') or None
+    fields = {
+        name: found.pop(name) for name in ("content_type", "content_encoding", "metadata") if name in found
+    }
+    if refused := sorted(found.keys() - PROPERTIES):
+        raise ValueError(f"modfs cannot honour the argument {refused[0]!r} on a write")
+    fields = {name: value for name, value in fields.items() if value}
+    if version == "0":  # as GCS has it
+        exclusive, version = True, None
+    return WriteRequest(exclusive=exclusive, if_version=version, properties=found or None, **fields)

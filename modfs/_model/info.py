@@ -18,7 +18,10 @@ class _Nothing(dict[str, str]):
         return dict, ()
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+_NOTHING = _Nothing()
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, init=False)
 class Info:
     """What a back end does not know is ``None``. ``mtime`` is in seconds since the epoch."""
 
@@ -34,11 +37,25 @@ class Info:
     content_encoding: str | None = None
     metadata: Mapping[str, str] | None = field(default=None, hash=False)
     #: In hex, by kind: only those known to cover the whole stored object.
-    checksums: Mapping[str, str] = field(default=_Nothing(), compare=False)
+    checksums: Mapping[str, str] = field(default=_NOTHING, compare=False)
     #: Those that the store reports, of the ones that a write takes.
-    properties: Mapping[str, str] = field(default=_Nothing(), compare=False)
+    properties: Mapping[str, str] = field(default=_NOTHING, compare=False)
     #: Names this version for good, where the store keeps old ones.
     version_id: str | None = field(default=None, compare=False)
+
+    # By hand, as a frozen dataclass's own takes four times as long, and this runs for each listed key.
+    def __init__(
+        self, *, url: str = "", name: str = "", is_dir: bool = False, size: int | None = None,
+        mtime: float | None = None, version: str | None = None, content_type: str | None = None,
+        content_encoding: str | None = None, metadata: Mapping[str, str] | None = None,
+        checksums: Mapping[str, str] = _NOTHING, properties: Mapping[str, str] = _NOTHING,
+        version_id: str | None = None,
+    ) -> None:  # fmt: skip
+        vars(self).update(
+            url=url, name=name, is_dir=is_dir, size=size, mtime=mtime, version=version,
+            content_type=content_type, content_encoding=content_encoding, metadata=metadata,
+            checksums=checksums, properties=properties, version_id=version_id,
+        )  # fmt: skip
 
     def __repr__(self) -> str:
         shown = {**vars(self), "url": redact(self.url)}
@@ -52,6 +69,7 @@ class Info:
 
 _MAPPINGS = ("checksums", "properties")
 DIRECTORY = Info(is_dir=True, size=0)
+MARKER_WITH_DATA = Info(is_dir=True, size=0)  # told by identity: a key that ends in a slash and is not empty
 
 
 def located(info: Info, url: str, name: str | None = None) -> Info:

@@ -14,7 +14,7 @@ from modfs._model.info import Info
 API_VERSION = 1
 PROPERTIES = (
     "cache_control", "content_disposition", "content_language", "storage_class", "kms_key",
-    "encryption", "acl",
+    "encryption", "acl", "custom_time",
 )  # fmt: skip
 
 Buffer = bytes | bytearray | memoryview

@@ -116,6 +116,8 @@ class Tuning:
     executor_tasks: int = 1024  # handed to a caller's executor at a time
     clock_slack_seconds: float = 2.0  # stores keep whole seconds and clocks differ, so less decides nothing
     listing_batch: int = 1000  # entries that a worker takes from a plugin's iterator
+    keys_per_listing: int = 200  # in a folder, on average, for which a request of its own pays
+    keys_ahead: int = 5000  # of each folder that is listed ahead of its reader
     delete_batch: int = 1000  # the most that S3 takes
 
     # Uploads

@@ -49,14 +49,14 @@ def in_order(
                 ahead.clear()
                 for item, task in inherited:
                     ahead.append((item, task)) if task.done else start(item)
+            if not ahead:  # a callback may be yet to run
+                running.clear()
             at_once, most = (limit, limit) if isinstance(limit, int) else limit()
             for item in itertools.islice(remaining, max(0, min(at_once - len(running), most - len(ahead)))):
                 start(item)
-            if not ahead and not running:
+            if not ahead:
                 return
-            if not ahead:  # a callback is about to run
-                running.clear()
-            elif ahead[0][1].done or pool.current() or at_once >= most:
+            if ahead[0][1].done or pool.current() or at_once >= most:
                 ahead[0][1].wait()
                 yield ahead.popleft()[1].result()
             else:

@@ -137,15 +137,19 @@ class Task(Generic[_Result]):
         import asyncio
 
         loop = asyncio.get_running_loop()
-        finished = asyncio.Event()
+        finished = loop.create_future()
+
+        def finish() -> None:
+            if not finished.done():
+                finished.set_result(None)
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(finished.set)
+                loop.call_soon_threadsafe(finish)
 
         self.when_done(wake)
         try:
-            yield from finished.wait().__await__()
+            yield from finished
         except BaseException:
             self.cancel()
             raise

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from modfs._model.errors import PluginError, label, os_error, unsupported
-from modfs._model.info import DIRECTORY, Info
+from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, Info
 from modfs._model.ops import ListRequest, Page
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact, version_id_of
@@ -103,7 +103,22 @@ class Driver:
     def entries(
         self, op: str, directory: str, prefix: str = "", limit: int | None = None, names_only: bool = False
     ) -> Iterator[Entry]:
-        """Yields what a listing op gives, page after page."""
+        for entries, _ in self.pages(op, directory, prefix, limit, names_only):
+            yield from entries
+
+    def _named(self, op: str, directory: str, prefix: str, infos: Iterable[Info]) -> Iterator[Entry]:
+        for info in infos:
+            name = self.checked_info(op, directory, info).name
+            if info.is_dir and not name.endswith("/"):
+                name += "/"
+            if name.startswith(prefix):
+                is_marker = name.endswith("/") and not info.is_dir
+                yield name, (MARKER_WITH_DATA if info.size else DIRECTORY) if is_marker else info
+
+    def pages(
+        self, op: str, directory: str, prefix: str = "", limit: int | None = None, names_only: bool = False
+    ) -> Iterator[tuple[Iterable[Entry], bool]]:
+        """Yields what a listing op gives, page after page, and whether more follow."""
         token: str | None = None
         seen: set[str] = set()
         while True:
@@ -111,12 +126,7 @@ class Driver:
             infos, token = self.run(
                 self.connection.retry, functools.partial(self._page, op, directory, request)
             )
-            for info in infos:
-                name = self.checked_info(op, directory, info).name
-                if info.is_dir and not name.endswith("/"):
-                    name += "/"
-                if name.startswith(prefix):
-                    yield name, DIRECTORY if name.endswith("/") and not info.is_dir else info
+            yield self._named(op, directory, prefix, infos), bool(token)
             if not token:
                 return
             if token in seen:

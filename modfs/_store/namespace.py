@@ -10,6 +10,7 @@ from modfs._model.errors import ABSENT, os_error
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.urls import as_directory
 from modfs._store.driver import Driver, Entry
+from modfs._store.listing import all_keys, rolled_up
 
 
 class Namespace:
@@ -63,6 +64,24 @@ class Namespace:
     ) -> Iterator[Entry]:
         """Yields all levels. A flat store's directories appear only where they have a marker."""
         yield from self.children(path)
+
+    def down_to(
+        self, path: str, depth: int | None, prefix: str = "", *, names_only: bool = False
+    ) -> Iterator[Entry]:
+        """Yields so many levels, or all, of the names that start with the prefix."""
+        if depth is None and not prefix:
+            yield from self.descendants(path, names_only=names_only)
+            return
+        first, slash, rest = prefix.partition("/")
+        for name, info in self.children(path, first + slash, names_only=names_only):
+            if not rest:
+                yield name, info
+            if info.is_dir and depth != 1:
+                with contextlib.suppress(FileNotFoundError):  # deleted since
+                    below = self.down_to(
+                        as_directory(path) + name, depth and depth - 1, rest, names_only=names_only
+                    )
+                    yield from ((name + inner, found) for inner, found in below)
 
     def mkdir(self, path: str) -> None:
         self._driver.require("mkdir", path)
@@ -217,22 +236,22 @@ class FlatDirectories(Namespace):
             raise self._not_a_directory(path)
 
     def children(self, path: str, prefix: str = "", *, names_only: bool = False) -> Iterator[Entry]:
-        entries = _rolled_up(self._driver.entries("list", as_directory(path), prefix))
+        entries = rolled_up(self._driver.entries("list", as_directory(path), prefix, names_only=names_only))
         return entries if prefix else self._or_missing(path, entries)
 
     def descendants(
         self, path: str, *, follow_links: bool = True, names_only: bool = False
     ) -> Iterator[Entry]:
-        return self._or_missing(path, self.keys_under(as_directory(path)))
+        return self._or_missing(path, self.keys_under(as_directory(path), names_only))
 
-    def keys_under(self, directory: str) -> Iterator[Entry]:
+    def keys_under(self, directory: str, names_only: bool) -> Iterator[Entry]:
         if self._driver.has("list_recursive"):
-            yield from self._driver.entries("list_recursive", directory)
+            yield from all_keys(self._driver, directory, names_only)
             return
         pending = [""]
         while pending:
             folder = pending.pop()
-            for name, info in _rolled_up(self._driver.entries("list", directory + folder)):
+            for name, info in rolled_up(self._driver.entries("list", directory + folder)):
                 if info.is_dir:
                     pending.append(folder + name)
                 else:
@@ -288,15 +307,3 @@ class FlatDirectories(Namespace):
 def bare(path: str) -> str:
     """Drops the trailing slashes of a real path, but not the root's."""
     return path.rstrip("/") or path[:1]
-
-
-def _rolled_up(entries: Iterator[Entry]) -> Iterator[Entry]:
-    """Lets a simple plugin list every key under a directory, and makes one level of that."""
-    seen: set[str] = set()
-    for entry in entries:
-        folder, slash, _ = entry[0].partition("/")
-        if not slash:
-            yield entry
-        elif folder not in seen:
-            seen.add(folder)
-            yield folder + "/", DIRECTORY

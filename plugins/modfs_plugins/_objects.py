@@ -7,7 +7,7 @@ import contextlib
 import errno
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from xml.sax.saxutils import escape
 
 from modfs.plugin import FileChangedError, WriteRequest
@@ -80,3 +80,10 @@ def conflict(request: WriteRequest) -> OSError:
     if request.exclusive:
         return FileExistsError(errno.EEXIST, "File exists")
     return FileChangedError(errno.ESTALE, f"the file is no longer at version {request.if_version!r}")
+
+
+def carried(properties: Mapping[str, str], source: str, target: str) -> dict[str, str]:
+    """What a copy inherits. Another bucket has its own class and key, and may be out of this key's reach."""
+    is_near = source.partition("/")[0] == target.partition("/")[0]
+    placed = () if is_near else ("storage_class", "encryption", "kms_key")
+    return {name: value for name, value in properties.items() if name not in placed}

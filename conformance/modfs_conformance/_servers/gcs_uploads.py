@@ -139,7 +139,7 @@ class Uploads:
         session = self._find(query.get("uploadId", ""))
         if request.method == "PUT":
             crc = f"crc32c={crc32c(request.body)}"
-            if headers.get("x-goog-hash", crc) != crc or (
+            if headers.get("x-goog-hash", crc) not in (crc, f"md5={md5(request.body)}") or (
                 "content-md5" in headers and headers["content-md5"] != md5(request.body)
             ):
                 raise ApiError(400, "BadDigest")

@@ -20,6 +20,7 @@ _TRAITS = Traits(
         "storage_class",
         "kms_key",
         "acl",
+        "custom_time",
     ),
 )
 

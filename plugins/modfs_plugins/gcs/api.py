@@ -66,7 +66,11 @@ class Api(Client):
     ) -> None:
         super().__init__(context, certificate=service.certificate)
         endpoint = service.endpoint
-        self.endpoint = (endpoint if "://" in endpoint else "http://" + endpoint).rstrip("/")
+        is_google = endpoint.partition("/")[0].partition(":")[0].endswith(".googleapis.com")
+        assumed = (
+            "" if "://" in endpoint else "https://" if is_google else "http://"
+        )  # as emulators are named
+        self.endpoint = (assumed + endpoint).rstrip("/")
         self._origin = split_url(self.endpoint)[0]
         self._identity, self.user_project = identity, user_project
 

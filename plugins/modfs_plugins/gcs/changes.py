@@ -28,6 +28,7 @@ from modfs.plugin.http import (
     expecting,
     publish_once,
 )
+from modfs_plugins._objects import carried
 from modfs_plugins.gcs.api import Api, document, object_path, split_path
 from modfs_plugins.gcs.objects import Objects, checked
 from modfs_plugins.gcs.uploads import (
@@ -120,7 +121,7 @@ class Changes:
 
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
         info, given, token = request.source, request.properties or {}, None
-        properties = {**info.properties, **given}
+        properties = {**carried(info.properties, source, target), **given}
         # A rewrite keeps either all of the source's fields but its class and its key, or none of them.
         same = WriteRequest(
             content_type=info.content_type, content_encoding=info.content_encoding,

@@ -25,11 +25,13 @@ PROPERTIES = {
     "cache_control": "cacheControl",
     "content_disposition": "contentDisposition",
     "content_language": "contentLanguage",
+    "custom_time": "customTime",
     "storage_class": "storageClass",
     "kms_key": "kmsKeyName",
 }
 _FIELDS = "name,size,generation,updated,contentType,contentEncoding,metadata,crc32c,md5Hash"
 _LIST_FIELDS = f"nextPageToken,prefixes,items({_FIELDS},{','.join(PROPERTIES.values())})"
+_BRIEF_FIELDS = "nextPageToken,prefixes,items(name,size,generation)"
 _HEADERS = {**CONTENT_HEADERS, "storage_class": "x-goog-storage-class"}
 
 
@@ -51,6 +53,10 @@ def describe(resource: Mapping[str, Any], name: str = "") -> Info:
         properties=properties,
         version_id=str(resource["generation"]),
     )
+
+
+def _briefly(resource: Mapping[str, Any], name: str) -> Info:
+    return Info(name=name, size=int(resource.get("size", 0)), version=str(resource["generation"]))
 
 
 def checked(resource: Mapping[str, Any]) -> Info:
@@ -144,7 +150,7 @@ class Objects:
             delimiter=delimiter,
             maxResults=request.limit,
             pageToken=request.token,
-            fields=_LIST_FIELDS,
+            fields=_BRIEF_FIELDS if request.names_only else _LIST_FIELDS,
         )
         try:
             page = document(self._api.send(Request("GET", url)))
@@ -154,7 +160,9 @@ class Objects:
         with expecting("listing"):
             # Filtered again, because emulators are lax about prefixes.
             items = (item for item in page.get("items", ()) if item["name"].startswith(prefix))
-            entries = [describe(item, item["name"][cut:]) for item in items]
+            entries = [
+                (_briefly if request.names_only else describe)(item, item["name"][cut:]) for item in items
+            ]
             folders = (name[cut:] for name in page.get("prefixes", ()) if name.startswith(prefix))
             entries += [Info(name=name, is_dir=True) for name in folders if name]
             entries.sort(key=lambda info: info.name)

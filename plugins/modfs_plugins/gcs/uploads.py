@@ -38,7 +38,7 @@ from modfs_plugins.gcs.objects import PROPERTIES, Objects, checked, hashes
 JSON = {"Content-Type": "application/json; charset=UTF-8"}
 
 
-_IN_RESOURCE = (*CONTENT_HEADERS, "storage_class")
+_IN_RESOURCE = (*CONTENT_HEADERS, "storage_class", "custom_time")
 _HEADERS = {
     **CONTENT_HEADERS,
     "storage_class": "x-goog-storage-class",

@@ -37,6 +37,7 @@ _PASSING = (
     "BadDigest",
     "XAmzContentChecksumMismatch",
 )
+CHECKSUM_MODE = "x-amz-checksum-mode"
 _HEAD_CODES = {400: "ExpiredToken", 403: "RequestTimeTooSkewed"}
 _AWS, _SKEW_SECONDS = (".amazonaws.com", ".amazonaws.com.cn"), 300
 _REGION = re.compile(r"[a-z0-9-]{1,40}")
@@ -80,7 +81,8 @@ class Api(Client):
         self._is_aws = host.endswith(_AWS)
         self.needs_equal_parts = host.endswith(".r2.cloudflarestorage.com")
         #: Cleared once the store refuses a CRC, and set once it has echoed one, and so checks them.
-        self.sends_crcs, self.checks_crcs = account.sends_crcs, False
+        self.sends_crcs = account.sends_crcs and not self.needs_equal_parts  # R2 takes no CRC beside an MD5
+        self.checks_crcs, self.joins_crcs, self._shows_checksums = self._is_aws, True, True
         self._wants_quotes: dict[str, bool] = {}  # around the ETag in If-Match, by method
 
     def exchange(self, request: Request) -> Response:
@@ -109,15 +111,22 @@ class Api(Client):
         url, is_signed = address.url + tail, True
         while True:
             headers = {**request.headers, **self._always}
+            if "mode" in learnt or not self._shows_checksums:
+                headers.pop(CHECKSUM_MODE, None)
             if is_signed:
                 self._account.sign(request.method, url, headers, address.region)
             response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
             if response.status < 300 or response.status in (404, 412, 416):
+                self._shows_checksums &= "mode" not in learnt
                 return response
             error = _error_document(response)
             region = response.headers.get("x-amz-bucket-region") or error.findtext("Region") or address.region
             # The refusal of a HEAD has no body to say why.
             code = error.findtext("Code") or (request.method == "HEAD" and _HEAD_CODES.get(response.status))
+            is_lost = code == "IllegalLocationConstraintException" or response.status == 301
+            if is_lost and tail and region == address.region:  # the bucket itself names its region
+                asked = super().exchange(Request("HEAD", address.url))
+                region = asked.headers.get("x-amz-bucket-region", region)
             if "region" not in learnt and region != address.region and _REGION.fullmatch(region):
                 learnt.add("region")
                 address = self._account.address(bucket, region)
@@ -129,6 +138,8 @@ class Api(Client):
                 learnt.add("token")
             elif "clock" not in learnt and code == "RequestTimeTooSkewed" and self._set_clock(response):
                 learnt.add("clock")
+            elif response.status in (400, 501) and CHECKSUM_MODE in headers and not self._is_aws:
+                learnt.add("mode")
             else:
                 return response
 

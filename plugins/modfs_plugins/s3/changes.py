@@ -26,6 +26,7 @@ from modfs.plugin.http import (
 from modfs_plugins._objects import (
     CONTENT_HEADERS,
     MIB,
+    carried,
     checksum_header,
     conflict,
 )
@@ -106,15 +107,15 @@ class Changes:
         origin, given = copy_source_headers(source, info, request.version_id), dict(request.properties or {})
         is_plain = not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE
         is_plain &= given.keys().isdisjoint(CONTENT_HEADERS)
-        if is_plain and info.metadata is None:
+        if is_plain and info.metadata is None and bucket == split_path(destination)[0]:
             # A listing does not show a KMS key. Under one, an ETag is no MD5, so a copy's differs.
             if bucket not in self._encrypted and len(info.version or "") == 32:
-                if self._copy_plainly(destination, origin, info, given) == info.version:
+                if self._copy_plainly(source, destination, origin, info, given) == info.version:
                     return
                 self._encrypted.add(bucket)
             info = self._objects.stat(source)
         if is_plain:
-            self._copy_plainly(destination, origin, info, given)
+            self._copy_plainly(source, destination, origin, info, given)
             return
         # Compatible stores ignore a condition on a plain copy, but heed it on completion.
         info, kept = self._kept(source, request.version_id)
@@ -125,7 +126,7 @@ class Changes:
             content_type=info.content_type,
             content_encoding=info.content_encoding,
             metadata=info.metadata,
-            properties=_overridden(info.properties, given),
+            properties=_overridden(carried(info.properties, source, destination), given),
             size=(size := info.size or 0),
         )
         upload = S3Upload(
@@ -136,10 +137,11 @@ class Changes:
             upload.commit()
 
     def _copy_plainly(
-        self, destination: str, origin: dict[str, str], info: Info, given: dict[str, str]
+        self, source: str, destination: str, origin: dict[str, str], info: Info, given: dict[str, str]
     ) -> str:
         """S3 carries over the content headers, the metadata and the tags, but not the class or the key."""
         kept = {name: value for name, value in info.properties.items() if name not in CONTENT_HEADERS}
+        kept = carried(kept, source, destination)
         request = Request("PUT", target(destination), origin | property_headers(_overridden(kept, given)))
         return self._api.document(request).findtext("ETag", "").strip('"')
 

@@ -21,7 +21,7 @@ from modfs_plugins._objects import (
     WRITE_ID,
     checksums,
 )
-from modfs_plugins.s3.api import Api, split_path, target
+from modfs_plugins.s3.api import CHECKSUM_MODE, Api, split_path, target
 
 _Result = TypeVar("_Result")
 META = "x-amz-meta-"
@@ -33,7 +33,7 @@ PROPERTIES = {
     "acl": "x-amz-acl",
 }
 _CHECKSUMS = {kind: f"x-amz-checksum-{kind}" for kind in ("crc32c", "crc64nvme", "crc32", "sha256", "sha1")}
-_WITH_CHECKSUMS = {"x-amz-checksum-mode": "ENABLED"}
+_WITH_CHECKSUMS = {CHECKSUM_MODE: "ENABLED"}
 _HINT = "S3 also says so of a missing key to whoever lacks s3:ListBucket; see the option forbidden_is_missing"
 
 
@@ -160,7 +160,7 @@ class Objects:
         is_encoded = root.findtext("EncodingType") == "url"
 
         def relative(key: str | None) -> str:
-            name = unquote_plus(key or "") if is_encoded else key
+            name = unquote_plus(key) if is_encoded and key and ("%" in key or "+" in key) else key
             if not name or not name.startswith(prefix):
                 raise ValueError(name)
             return name[len(prefix) :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import errno
 import functools
@@ -70,7 +71,7 @@ class S3Upload(PartUpload):
         split_path(path)
         self._api, self._objects, self._path, self._request = api, objects, path, request
         self._attributes = {**(kept or {}), **attribute_headers(request)}
-        self._has_copies, self._has_part_crcs, self._has_whole_crc = has_copies, False, False
+        self._has_copies, self._has_crcs = has_copies, False
         self._condition = {"If-None-Match": "*"} if request.exclusive else {}
         if request.if_version is not None:
             if not re.fullmatch(r"[!#-~]+", request.if_version):
@@ -142,20 +143,30 @@ class S3Upload(PartUpload):
 
     def begin(self) -> None:
         request = Request("POST", target(self._path, {"uploads": ""}), self._attributes)
-        response = self.context.retry(
-            lambda: self._send_with(request, {} if self._has_copies else _WHOLE_CRC)
-        )
+        wish = _WHOLE_CRC if self._api.joins_crcs and not self._has_copies else {}
+        response = self.context.retry(lambda: self._send_with(request, wish))
         if not (upload_id := response.xml().findtext("UploadId")):
             raise malformed("no UploadId")
         self._session = {"uploadId": upload_id}
-        self._has_part_crcs = self._api.sends_crcs and not self._has_copies
-        self._has_whole_crc = (
-            self._has_part_crcs and response.headers.get("x-amz-checksum-type") == "FULL_OBJECT"
-        )
+        self._has_crcs = bool(wish and self._api.sends_crcs)
+        if self._has_crcs and not self._is_heeded(response):
+            self._api.joins_crcs = False
+            with contextlib.suppress(OSError):
+                self._api.send(Request("DELETE", target(self._path, self._session)))
+            self.begin()
+
+    def _is_heeded(self, begun: Response) -> bool:
+        """moto agrees to a CRC32C and records another sum, so no read would pass. An empty part tells."""
+        if begun.headers.get("x-amz-checksum-type") != "FULL_OBJECT":
+            return False
+        if not self._api.checks_crcs:
+            with contextlib.suppress(RefusedError):
+                self.put_part(1, 0, memoryview(b""), False)
+        return self._api.checks_crcs
 
     def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
         url = target(self._path, {**self._session, "partNumber": number})
-        crc = checksum_header("crc32c", data) if self._has_part_crcs else None
+        crc = checksum_header("crc32c", data) if self._has_crcs else None
         response = self.context.retry(lambda: self._put(url, {}, data, crc))
         return element("ETag", etag_of(response)) + (
             element("ChecksumCRC32C", crc) if crc and _CRC in response.headers else ""
@@ -182,7 +193,7 @@ class S3Upload(PartUpload):
             if version is not None and self._objects.stat(self._path).version != version:
                 raise FileChangedError
             headers = {**self._condition, "Content-Type": "application/xml"}
-            if self._has_whole_crc:
+            if self._has_crcs:
                 headers |= {_CRC: to_base64(self.crc32c.hexdigest()), "x-amz-checksum-type": "FULL_OBJECT"}
             request = Request("POST", target(self._path, self._session), headers, completion_xml(receipts))
             try:

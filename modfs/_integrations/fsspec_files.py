@@ -1,0 +1,171 @@
+"""The file objects that fsspec's users get."""
+
+from __future__ import annotations
+
+import functools
+import io
+import sys
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from fsspec.core import OpenFile
+from fsspec.spec import AbstractBufferedFile
+
+from modfs._files.readers import Reader, pread
+from modfs._files.writers import Writer
+from modfs._model.tuning import TUNING
+
+
+def _from_the_cursor(method: Callable[..., Any]) -> Callable[..., Any]:
+    def wrapper(self: SharedReader, *args: Any) -> Any:
+        return self._at(self._own_seek(), method, *args)
+
+    return wrapper
+
+
+class SharedReader(Reader):
+    """Threads may share it, each with a seek and then a read, as DuckDB's do.
+
+    A read starts where its own thread has just sought. With no such seek, it starts at the shared cursor.
+    """
+
+    _cursor: int | None = None  # where a seek or a read has put the cursor, if the buffer has yet to hear
+    _seeker, _is_busy = 0, False
+    _seeks: dict[int, int]
+    _turn: threading.RLock
+
+    @classmethod
+    def adopt(cls, file: Any) -> Any:
+        if type(file) is Reader:
+            file.__class__ = cls
+        else:  # a local file, in the builtin class
+            raw, source = file.detach(), file
+            file = cls(raw, io.DEFAULT_BUFFER_SIZE)
+            file._source, file.read_at = source, functools.partial(pread, raw)
+        file._seeks, file._turn = {}, threading.RLock()
+        return file
+
+    @property
+    def size(self) -> int | None:
+        """Asking pins the version."""
+        return self.info.size
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence != io.SEEK_SET or offset < 0 or self.closed:
+            offset = self._at(self._seeks.get(threading.get_ident()), io.BufferedReader.seek, offset, whence)
+        self._seeker = threading.get_ident()
+        self._cursor = self._seeks[threading.get_ident()] = offset
+        return offset
+
+    def tell(self) -> int:
+        position = self._seeks.get(threading.get_ident(), self._cursor)
+        return super().tell() if position is None or self.closed else position
+
+    def _own_seek(self) -> int | None:
+        if (position := self._seeks.pop(threading.get_ident(), None)) is None and self._seeks:
+            self._seeks.pop(self._seeker, None)  # the handle was handed over, and that seek was for this read
+        return position
+
+    def _at(self, position: int | None, method: Callable[..., Any], *args: Any) -> Any:
+        with self._turn:
+            try:
+                self._is_busy, position, self._cursor = (
+                    True,
+                    self._cursor if position is None else position,
+                    None,
+                )
+                if position is not None:
+                    super().seek(position)
+                return method(self, *args)
+            finally:
+                self._is_busy = False
+
+    def read(self, size: int | None = -1) -> bytes:
+        if (position := self._own_seek()) is not None and self._is_busy:  # so as not to wait for the other
+            data = self.read_at(position, None if size is None or size < 0 else size)
+            self._cursor = position + len(data)
+            return data
+        return self._at(position, io.BufferedReader.read, size)  # type: ignore[no-any-return]
+
+    read1 = _from_the_cursor(io.BufferedReader.read1)
+    readinto = _from_the_cursor(io.BufferedReader.readinto)
+    readinto1 = _from_the_cursor(io.BufferedReader.readinto1)
+    readline = _from_the_cursor(io.BufferedReader.readline)
+    peek = _from_the_cursor(io.BufferedReader.peek)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return _share, (_Pickled(super().__reduce_ex__(protocol)),)
+
+
+class _Pickled:
+    def __init__(self, recipe: tuple[Any, ...]) -> None:
+        self._recipe = recipe
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._recipe
+
+
+def _share(file: Reader) -> Any:
+    return SharedReader.adopt(file)
+
+
+_share.__module__ = "modfs._pickles"
+
+
+class RangeFile(AbstractBufferedFile):  # type: ignore[misc]
+    """For fsspec's ``blockcache::``, which puts a cache of its own into the file."""
+
+    def __init__(self, fs: Any, path: str, file: Any, block_size: int | None) -> None:
+        self._file = file
+        super().__init__(
+            fs, path, block_size=block_size or TUNING.piece_bytes, cache_type="none", size=file.info.size
+        )
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        return self._file.read_at(start, end - start)  # type: ignore[no-any-return]
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+
+
+def _is_leaving_on_an_error() -> bool:
+    """fsspec's OpenFile closes its file whatever has happened. Only the arguments of its exit tell."""
+    frame: FrameType | None = sys._getframe() if sys.exception() else None
+    while frame is not None and frame.f_code is not OpenFile.__exit__.__code__:
+        frame = frame.f_back
+    return frame is not None and (frame.f_locals.get("args") or (None,))[0] is not None
+
+
+class FsspecWriter(Writer):
+    """In a transaction, closing it only ends the writing, and ``commit`` publishes."""
+
+    is_deferred = _is_waiting = False
+
+    @property
+    def closed(self) -> bool:
+        return self._is_waiting or self._sink.closed
+
+    def close(self) -> None:
+        if self.closed:
+            return
+        if _is_leaving_on_an_error() and not self._sink.in_place:
+            self.abort()
+        elif self.is_deferred:
+            self.flush()
+            self._is_waiting = True
+        else:
+            super().close()
+
+    def write(self, data: Any) -> int:
+        if self._is_waiting:
+            raise ValueError("write to closed file")
+        return super().write(data)
+
+    def commit(self) -> None:
+        self._is_waiting = False
+        super().close()
+
+    discard = Writer.abort

@@ -1,0 +1,302 @@
+"""The fsspec adapter's paths, and its looking and listing.
+
+A path is ``gs/bucket/key``, which is what ``modfs://gs/bucket/key`` leaves, or a whole URL, or an
+absolute local path. Names come back spelled as they went in, which pyarrow insists on.
+"""
+
+from __future__ import annotations
+
+import base64
+import errno
+import io
+import os
+from collections import deque
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from fsspec.asyn import AsyncFileSystem
+from fsspec.utils import stringify_path
+
+from modfs._api.default import default
+from modfs._api.filesystem import FileSystem
+from modfs._bulk.glob import escape, has_magic, matches
+from modfs._integrations import storage_options
+from modfs._model import urls
+from modfs._model.errors import ABSENT, os_error
+from modfs._model.info import DIRECTORY, Info
+from modfs._model.ops import WriteRequest
+from modfs._model.urls import LOCAL_SCHEME
+
+_VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
+
+
+def _details(name: str, info: Info, url: str) -> dict[str, Any]:
+    """With the keys of s3fs or of gcsfs too, as far as they are known."""
+    kind, size = ("directory", 0) if info.is_dir else ("file", info.size)
+    details = {"name": name, "size": size, "type": kind, "mtime": info.mtime, "version": info.version}
+    if info.is_dir or not url.startswith(("s3:", "gs:")):
+        return details
+    time, stored = (
+        info.mtime and datetime.fromtimestamp(info.mtime, UTC),
+        info.properties.get("storage_class", "STANDARD"),
+    )
+    if url.startswith("s3:"):
+        more: dict[str, Any] = {
+            "Key": name,
+            "Size": size,
+            "ETag": f'"{info.version}"',
+            "LastModified": time,
+            "StorageClass": stored,
+        }
+        more |= {"ContentType": info.content_type, "VersionId": info.version_id, "Metadata": info.metadata}
+    else:
+        more = {"generation": info.version, "updated": time and time.isoformat(), "storageClass": stored}
+        more |= {
+            "contentType": info.content_type,
+            "contentEncoding": info.content_encoding,
+            "metadata": info.metadata,
+        }
+        for key, digest in (("crc32c", info.checksums.get("crc32c")), ("md5Hash", info.checksums.get("md5"))):
+            more[key] = digest and base64.b64encode(bytes.fromhex(digest)).decode()
+    return details | {key: value for key, value in more.items() if value is not None}
+
+
+def _raise_unless_absent(error: OSError) -> None:
+    if not isinstance(error, ABSENT):
+        raise error
+
+
+class Names(AsyncFileSystem):  # type: ignore[misc]
+    protocol: Any = "modfs"
+    _scheme = ""  # set in the classes that stand in for one scheme, whose paths leave it out
+    _mimic = False
+    _filesystem: FileSystem | None
+    _options: dict[str, Any]
+    _configured: dict[tuple[FileSystem, str], FileSystem]
+    _made: deque[str]  # directories that were asked for and need no marker. DuckDB lists one at once.
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return [cls._strip_protocol(each) for each in path]
+        if type(path) is not str:
+            path = getattr(path, "_modfs_url", None) or stringify_path(path)
+        for protocol in [cls.protocol] if isinstance(cls.protocol, str) else cls.protocol:
+            path = path.removeprefix(f"{protocol}://")
+        if cls._mimic and cls._scheme in _VERSION_MARKS:
+            path = path.lstrip("/")
+        return path if path.endswith("://") else path.rstrip("/") or path[:1]
+
+    def _resolve(self, path: Any) -> tuple[FileSystem, str]:
+        url = self._strip_protocol(path)
+        if self._scheme:
+            url = os.path.abspath(url) if self._scheme == LOCAL_SCHEME else url
+            url = f"{self._scheme}://{url}"
+        elif not url.startswith("/") and not url.partition("/")[0].endswith(":"):
+            scheme, _, rest = url.partition("/")
+            url = f"{scheme}://{'/' * (scheme == LOCAL_SCHEME)}{rest}"
+        base = self._filesystem or default()
+        if not self._options:
+            return base, url
+        if (key := (base, urls.split(url)[0] or LOCAL_SCHEME)) not in self._configured:
+            self._configured[key] = storage_options.configured(*key, self._options)
+        return self._configured[key], url
+
+    def _resolve_version(self, path: Any, arguments: Mapping[str, Any]) -> tuple[FileSystem, str, str | None]:
+        filesystem, url = self._resolve(path)
+        version_id = storage_options.version_in(arguments)
+        if self._options.get("version_aware") and (mark := _VERSION_MARKS.get(url[:2], "\0")) in url:
+            start, _, end = url.rpartition(mark)
+            if mark != "#" or end.isdigit():
+                url, version_id = start, version_id or end
+        return filesystem, url, version_id
+
+    def _write_request(self, arguments: Mapping[str, Any], *, exclusive: bool = False) -> WriteRequest:
+        return storage_options.write_request(self._options, arguments, exclusive=exclusive)
+
+    # Looking
+
+    def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
+        filesystem, url, version_id = self._resolve_version(path, kwargs)
+        if kwargs.get("refresh"):
+            filesystem.invalidate(url)
+        try:
+            return _details(self._strip_protocol(path), filesystem.stat(url, version_id=version_id), url)
+        except NotADirectoryError:
+            raise os_error(errno.ENOENT, url) from None
+
+    def exists(self, path: str, **kwargs: Any) -> bool:
+        try:
+            self.info(path, **kwargs)
+        except FileNotFoundError:
+            return False
+        return True
+
+    def isfile(self, path: str) -> bool:
+        filesystem, url, version_id = self._resolve_version(path, {})
+        return self.exists(path) if version_id else filesystem.isfile(url)
+
+    def isdir(self, path: str) -> bool:
+        return FileSystem.isdir(*self._resolve(path))
+
+    def modified(self, path: str) -> datetime:
+        if (mtime := self.info(path)["mtime"]) is None:
+            raise NotImplementedError("this store gives no time for it")
+        return datetime.fromtimestamp(mtime, UTC)
+
+    def object_version_info(self, path: str) -> list[dict[str, Any]]:
+        filesystem, url = self._resolve(path)
+        return [_details(self._strip_protocol(path), info, url) for info in filesystem.versions(url)]
+
+    def invalidate_cache(self, path: str | None = None) -> None:
+        if path:
+            FileSystem.invalidate(*self._resolve(path))
+        else:
+            for filesystem in {self._filesystem or default(), *self._configured.values()}:
+                filesystem.invalidate()
+
+    # Listing
+
+    def ls(self, path: str, detail: bool | None = None, **kwargs: Any) -> list[Any]:
+        if kwargs.get("versions"):
+            raise ValueError("ls lists no old versions; use object_version_info on a file")
+        base, (filesystem, url) = urls.as_directory(self._strip_protocol(path)), self._resolve(path)
+        try:
+            entries = [_details(base + info.name, info, url) for info in filesystem.scandir(url) if info.name]
+        except NotADirectoryError:
+            entries = [self.info(path)]
+        except FileNotFoundError:
+            if self._strip_protocol(path) not in self._made:
+                raise
+            entries = []
+        entries.sort(key=lambda entry: entry["name"])
+        return (
+            entries
+            if (not self._mimic if detail is None else detail)
+            else [entry["name"] for entry in entries]
+        )
+
+    def _below(
+        self, path: str, maxdepth: int | None, withdirs: bool, prefix: str = "", names_only: bool = False
+    ) -> dict[str, Info]:
+        if maxdepth is not None and maxdepth < 1:
+            raise ValueError("maxdepth must be at least 1")
+        filesystem, url = self._resolve(path)
+        (backend, inner), base, found = filesystem._engine.locate(url), urls.as_directory(path), {}
+        try:
+            for name, info in backend.names.down_to(inner, maxdepth, prefix, names_only=names_only):
+                if not info.is_dir:
+                    found[base + name] = info
+                while withdirs and (name := name.rpartition("/")[0]) and base + name not in found:
+                    found[base + name] = DIRECTORY
+            if withdirs and not prefix:
+                found[path] = DIRECTORY
+        except (NotADirectoryError, io.UnsupportedOperation):
+            found = {path: filesystem.stat(url)} if filesystem.isfile(url) else {}
+        except FileNotFoundError:
+            if found:
+                raise
+        return found
+
+    def find(
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        detail: bool = False,
+        prefix: str = "",
+        **kwargs: Any,
+    ) -> Any:
+        found = self._below(
+            self._strip_protocol(path), maxdepth, bool(withdirs), prefix, names_only=not detail
+        )
+        url = self._resolve(path)[1]
+        return {name: _details(name, found[name], url) for name in sorted(found)} if detail else sorted(found)
+
+    def du(
+        self,
+        path: str,
+        total: bool = True,
+        maxdepth: int | None = None,
+        withdirs: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        found = self._below(self._strip_protocol(path), maxdepth, withdirs)
+        sizes = {name: 0 if info.is_dir else info.size or 0 for name, info in sorted(found.items())}
+        return sum(sizes.values()) if total else sizes
+
+    def walk(
+        self,
+        path: str,
+        maxdepth: int | None = None,
+        topdown: bool = True,
+        on_error: Any = "omit",
+        **kwargs: Any,
+    ) -> Any:
+        """fsspec would turn any failure into a shorter listing."""
+        return super().walk(
+            path, maxdepth, topdown, _raise_unless_absent if on_error == "omit" else on_error, **kwargs
+        )
+
+    def _matches(self, path: Any, maxdepth: int | None, names_only: bool) -> dict[str, Info]:
+        if maxdepth is not None and maxdepth < 1:
+            raise ValueError("maxdepth must be at least 1")
+        pattern = self._strip_protocol(path)
+        filesystem, url = self._resolve(pattern)
+        shared = len(os.path.commonprefix([url[::-1], pattern[::-1]]))  # noqa: RUF071
+        cut, spelling, locate = len(url) - shared, pattern[: len(pattern) - shared], filesystem._engine.locate
+        found = matches(locate, locate(url + "/" * str(path).endswith("/")), names_only=names_only)
+        named = {
+            self._strip_protocol(spelling + match[cut:]): found[match]
+            for match in sorted(found, reverse=True)
+        }
+        deepest = (
+            None
+            if maxdepth is None or "**" not in pattern
+            else pattern.partition("**")[0].count("/") + maxdepth
+        )
+        return {name: named[name] for name in sorted(named) if deepest is None or name.count("/") < deepest}
+
+    def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        found, url = (
+            self._matches(path, maxdepth, names_only=not kwargs.get("detail")),
+            self._resolve(path)[1],
+        )
+        return (
+            {name: _details(name, info, url) for name, info in found.items()}
+            if kwargs.get("detail")
+            else list(found)
+        )
+
+    def _as_pattern(self, path: str) -> str | None:
+        """A name that exists is no pattern, and neither is the part of it that names a directory."""
+        if not has_magic(path) or self._resolve_version(path, {})[2] or self.exists(path):
+            return None
+        folder = path
+        while has_magic(folder := folder.rpartition("/")[0]):
+            if self.isdir(folder):
+                return escape(folder) + path[len(folder) :] if has_magic(path[len(folder) :]) else None
+        return path
+
+    def _expand(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None
+    ) -> dict[str, Info | None]:
+        """Returns the sorted names, each with its Info if a listing gave one."""
+        found: dict[str, Info | None] = {}
+        for given in map(self._strip_protocol, path if isinstance(path, list | tuple | set) else [path]):
+            if (pattern := self._as_pattern(given)) is None:
+                found.update(self._below(given, maxdepth, True) if recursive else {given: None})
+                continue
+            found.update(matched := self._matches(pattern, maxdepth, names_only=False))
+            for name, info in matched.items():
+                if recursive and info.is_dir and maxdepth != 1:
+                    found.update(self._below(name, maxdepth and maxdepth - 1, True))
+        if not found:
+            raise os_error(errno.ENOENT, str(path))
+        return dict(sorted(found.items()))
+
+    def expand_path(
+        self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
+    ) -> list[str]:
+        return list(self._expand(path, recursive, maxdepth))

@@ -1,0 +1,83 @@
+"""modfs under asyncio."""
+
+import asyncio
+import threading
+
+import pytest
+
+import modfs
+from support import MIB, eventually, is_download, is_part, noise, race
+
+
+def test_aio_has_the_functions_of_modfs():
+    functions = {name for name in modfs.aio.__all__ if callable(getattr(modfs, name))}
+    assert functions == set(modfs.aio.__all__) > {"open", "read_bytes", "write_bytes", "glob", "sync"}
+
+
+async def test_a_round_trip(writable):
+    aio, url = writable.fs.aio, writable.url("f")
+    async with aio.open(url, "w") as file:
+        await file.writelines(["one\n", "two\n", "three"])
+    async with aio.open(url) as file:
+        assert await file.readline() == "one\n"
+        assert [line async for line in file] == ["two\n", "three"]
+    async with aio.open(url, "rb") as file:
+        assert (await file.readline(), await file.tell(), await file.read(2)) == (b"one\n", 4, b"tw")
+        assert (await file.seek(-2, 2), await file.read(), await file.read_at(1, 2)) == (11, b"ee", b"ne")
+    assert [info.name async for info in aio.scandir(writable.url(""))] == ["f"]
+    assert await aio.glob(writable.url("*")) == [url]
+    await aio.remove(url)
+    with pytest.raises(FileNotFoundError):
+        await aio.read_bytes(url)
+
+
+async def test_it_shares_the_cache_with_the_blocking_calls(gs):
+    assert gs.fs.read_bytes(url := gs.seeded("f", b"data")) == await gs.fs.aio.read_bytes(url) == b"data"
+    assert len(gs.server.log) == 1
+
+
+async def test_calls_overlap_without_a_thread_each(gs):
+    urls, together = [gs.seeded(f"{n}", b"%d" % n) for n in range(40)], threading.Barrier(40, timeout=30)
+    gs.server.inject(lambda request, handle: (together.wait(), handle(request))[1], times=40)
+    loop, executors = asyncio.get_running_loop(), []
+    loop.run_in_executor = lambda *args: executors.append(args)
+    assert await asyncio.gather(*map(gs.fs.aio.read_bytes, urls)) == [b"%d" % n for n in range(40)]
+    del loop.run_in_executor
+    assert not executors
+
+
+async def test_the_loop_runs_while_a_call_waits(gs):
+    arrived, go_on = threading.Event(), threading.Event()
+    gs.server.inject(lambda r, handle: (arrived.set(), go_on.wait(30), handle(r))[2], when=is_download)
+    reading = asyncio.ensure_future(gs.fs.aio.read_bytes(gs.seeded("f", b"data")))
+    assert await asyncio.to_thread(arrived.wait, 30)
+    assert not reading.done()
+    go_on.set()
+    assert await reading == b"data"
+
+
+def test_several_loops_share_an_instance(gs):
+    url = gs.seeded("f", noise(MIB))
+    aio = gs.fs.aio
+    assert race(4, lambda _: asyncio.run(aio.read_bytes(url))) == [noise(MIB)] * 4
+
+
+@pytest.mark.parametrize("door", ["handle", "write_bytes"])
+async def test_a_cancelled_write_publishes_nothing(gs, door):
+    url, arrived, go_on = gs.seeded("f", b"old"), threading.Event(), threading.Event()
+    gs.server.inject(lambda r, handle: (arrived.set(), go_on.wait(30), handle(r))[2], when=is_part)
+
+    async def write():
+        async with gs.fs.aio.open(url, "wb") as file:
+            await file.write(noise(20 * MIB))
+            await asyncio.Event().wait()
+
+    task = asyncio.ensure_future(write() if door == "handle" else gs.fs.aio.write_bytes(url, noise(20 * MIB)))
+    assert await asyncio.to_thread(arrived.wait, 30)
+    task.cancel()
+    await asyncio.sleep(0)
+    go_on.set()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    await asyncio.to_thread(eventually, lambda: not gs.unfinished())
+    assert gs.filesystem().read_bytes(url) == b"old"
