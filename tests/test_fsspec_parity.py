@@ -57,7 +57,9 @@ def random_call(rng):
         "find": lambda fs, at: fs.find(at(folder), maxdepth=depth, withdirs=has_dirs),
         "glob": lambda fs, at: fs.glob(at(pattern)),
         "du": lambda fs, at: fs.du(at(folder)),
-        "walk": lambda fs, at: sorted((top, sorted(a), sorted(b)) for top, a, b in fs.walk(at(folder)) if a or b),
+        "walk": lambda fs, at: sorted(
+            (top, sorted(a), sorted(b)) for top, a, b in fs.walk(at(folder)) if a or b
+        ),
         "copy": lambda fs, at: name != other and fs.copy(at(name), at(other)),
         "mv": lambda fs, at: name != other and fs.mv(at(name), at(other)),
         "copy tree": lambda fs, at: fs.copy(at("d"), at("copy"), recursive=True),
@@ -86,7 +88,8 @@ def test_random_calls_give_what_s3fs_gives(s3, mimic, seed):
     for step in range(60):
         name, call = random_call(rng)
         assert outcome(call, "ours") == outcome(call, "theirs"), (step, name)
-    ours, theirs = ([k.partition("/")[2] for k in s3.keys() if k.startswith(side)] for side in sides)
+    stored = s3.keys()
+    ours, theirs = ([k.partition("/")[2] for k in stored if k.startswith(side)] for side in sides)
     assert ours == theirs
 
 
@@ -184,7 +187,9 @@ def test_a_folder_comes_down_with_one_request_for_each_file(gs, tmp_path):
     for n in range(30):
         gs.put(f"d/{n % 3}/{n}", b"%d" % n)
     gs.fs.as_fsspec().get(gs.url("d"), f"{tmp_path}/d", recursive=True, callback=(seen := fsspec.Callback()))
-    assert {path.name: path.read_text() for path in tmp_path.glob("d/*/*")} == {f"{n}": f"{n}" for n in range(30)}
+    assert {path.name: path.read_text() for path in tmp_path.glob("d/*/*")} == {
+        f"{n}": f"{n}" for n in range(30)
+    }
     assert sum(map(is_download, gs.server.log)) == 30 > len(gs.server.log) - 8
     assert seen.value == seen.size >= 30
 

@@ -16,6 +16,8 @@ import pytest
 
 import modfs
 from conftest import one_of
+from modfs._blocks.ram import Extent
+from modfs._files.cached import _slices
 from modfs.plugin import BufferedUpload, Download, Info, Ops, Plugin, Traits, TransientError
 from modfs_conformance._servers import faults
 from modfs_plugins.s3 import changes
@@ -343,3 +345,32 @@ def test_a_store_that_cannot_keep_a_property_refuses_it(writable):
         with pytest.raises(io.UnsupportedOperation, match="'encryption'"):
             writable.filesystem({"properties": {"encryption": "AES256"}}).write_bytes(url, b"")
     assert not writable.fs.exists(url)
+
+
+def test_a_rename_refuses_a_marker_that_holds_data(gs):
+    gs.put("d/x/", b"payload"), gs.put("d/f", b"data")
+    with pytest.raises(OSError, match="holds data"):
+        gs.fs.rename(gs.url("d"), gs.url("e"))
+    assert gs.keys() == ["d/f", "d/x/"]
+
+
+def test_extents_that_overlap_give_each_byte_once():
+    extents = [Extent(None, 0, 4, False), Extent(None, 0, 8, False)]
+    extents[0].data, extents[1].data = memoryview(b"0123"), memoryview(b"01234567")
+    assert b"".join(_slices(extents, 1, 7)[0]) == b"123456"
+
+
+def test_another_bucket_keeps_its_own_key_and_class(s3):
+    s3.client.create_bucket(Bucket=(other := s3.bucket + "2"))
+    kept = {"kms_key": "k", "storage_class": "STANDARD_IA", "cache_control": "no-store"}
+    s3.fs.write_bytes(s3.url("f"), b"data", properties=kept)
+    s3.fs.copy(s3.url("f"), f"s3://{other}/f")
+    assert s3.fs.stat(f"s3://{other}/f").properties == {"cache_control": "no-store"}
+
+
+def test_a_store_may_refuse_to_show_checksums(s3):
+    s3.server.inject(
+        faults.status(400), when=lambda request: "x-amz-checksum-mode" in request.headers, times=9
+    )
+    assert (s3.fs.read_bytes(s3.seeded("a", b"a")), s3.fs.read_bytes(s3.seeded("b", b"b"))) == (b"a", b"b")
+    assert len(s3.server.log) == 3

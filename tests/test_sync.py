@@ -131,3 +131,20 @@ def test_filters_spare_names_from_both_copying_and_deleting(mem, tmp_path):
     assert (done.copied, done.deleted, len(seen)) == (["a.txt", "d/b.txt"], ["old/gone.txt"], 2)
     done = modfs.sync(mem.root, tmp_path, delete=True, exclude=["*.log", "cache/*"])
     assert (done, os.listdir(tmp_path / "old")) == (([], [], ["a.txt", "d/b.txt"]), ["kept.log"])
+
+
+def test_sync_never_overwrites_what_a_source_link_leads_to(tmp_path):
+    (source := tmp_path / "s").mkdir(), (target := tmp_path / "t").mkdir()
+    (target / "b").write_text("only copy"), (source / "b").write_text("other")
+    (source / "z").symlink_to(target / "b")
+    with pytest.raises(OSError, match="would lose"):
+        modfs.sync(source, target)
+    assert (source / "z").read_text() == "only copy"
+
+
+def test_delete_spares_a_chain_of_links_and_an_excluded_empty_folder(tmp_path):
+    (source := tmp_path / "s").mkdir(), (target := tmp_path / "t").joinpath("old/.cache").mkdir(parents=True)
+    (tmp_path / "f").write_text("data")
+    (target / "l").symlink_to(tmp_path / "f"), (source / "a").symlink_to(target / "l")
+    assert modfs.sync(source, target, delete=True, exclude=[".cache"]).deleted == []
+    assert (source / "a").read_text() == (target / "a").read_text() == "data"

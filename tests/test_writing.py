@@ -41,7 +41,9 @@ def test_a_small_file_is_one_request(cloud):
 def test_parts_go_in_parallel_whatever_the_writes(cloud):
     barrier, sizes = threading.Barrier(3, timeout=30), []
     cloud.server.inject(
-        lambda r, handle: (sizes.append(len(r.body)), barrier.wait(), handle(r))[2], when=lambda request: is_part(request) and request.body, times=3
+        lambda r, handle: (sizes.append(len(r.body)), barrier.wait(), handle(r))[2],
+        when=lambda request: is_part(request) and request.body,
+        times=3,
     )
     with cloud.fs.open(cloud.url("f"), "wb") as file:
         for start, stop in ((0, 1), (1, 999_999), (999_999, None)):

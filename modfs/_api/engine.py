@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import dataclasses
 import os
 import weakref
 from typing import TYPE_CHECKING, Any
@@ -103,6 +104,11 @@ class Engine:
             new = DiskTier(settings.disk_cache, settings.disk_cache_bytes, self.counters)
             self._disk.setdefault(None, new)
         return self._disk.get(None)
+
+    def stats(self) -> dict[str, int]:
+        counts = {name: round(value) for name, value in dataclasses.asdict(self.counters).items()}
+        counts["wasted_prefetch_bytes"] += self.ram.idle_guesses()
+        return {**counts, "cached_bytes": self.ram.cached_bytes()}
 
     def invalidate(self, url: Url | None) -> None:
         if url is None:

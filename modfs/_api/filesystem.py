@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import errno
 import os
 import tempfile
@@ -255,6 +254,8 @@ class FileSystem:
     def isfile(self, url: Url) -> bool:
         """Says whether there is a file at the URL."""
         backend, path = self._engine.locate(url)
+        if (known := backend.metadata.peek(path)) and not known.info.is_dir:
+            return True
         return backend.names.is_file(path)
 
     def isdir(self, url: Url) -> bool:
@@ -396,7 +397,7 @@ class FileSystem:
 
     def stats(self) -> dict[str, int]:
         """Returns the counts so far. Hits, misses, shared fetches and evictions are in blocks."""
-        return {**dataclasses.asdict(self._engine.counters), "cached_bytes": self._engine.ram.cached_bytes()}
+        return self._engine.stats()
 
     def as_fsspec(self) -> Any:
         """Returns an fsspec file system that works through this one, for pyarrow, DuckDB and others."""

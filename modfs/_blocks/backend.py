@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modfs._blocks.guesses import GuessQueue
 from modfs._blocks.ram import RamTier
@@ -24,6 +24,8 @@ class Backend(Store):
         super().__init__(connection, prefix, settings)
         self.ram, self.guesses = ram, GuessQueue(ram, self.link)
         self.uses_ram = self.is_cached and ram.budget >= ram.block_size
+        self.reads_ahead = self.uses_ram and settings.prefetch is True and settings.metadata_ttl > 0
+        self.ahead: Any = None  # the notes of the read-ahead across files
         self.disk = disk if connection.ops.store_id is not None and self.traits.cacheable else None
 
     def _drop(self, path: str) -> None:

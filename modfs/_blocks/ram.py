@@ -13,7 +13,9 @@ import bisect
 import collections
 import functools
 import operator
+import re
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any
@@ -89,6 +91,13 @@ class Extent:
         self.unread &= ~news
         return news != 0
 
+    def read_spans(self) -> Iterator[range]:
+        read = ~self.unread & (2 << (self.stop - self.start - 1 >> _GRAIN)) - 1
+        for run in re.finditer("1+", f"{read:b}"[::-1]):
+            yield range(
+                self.start + (run.start() << _GRAIN), min(self.stop, self.start + (run.end() << _GRAIN))
+            )
+
     @property
     def wasted(self) -> int:
         is_waste = self.is_guess and self.data is not None
@@ -163,6 +172,12 @@ class RamTier:
         if self._released:
             pool.call(self.tidy)
         return self.used
+
+    def idle_guesses(self) -> int:
+        """The guessed bytes that lie unread in files which nobody has open."""
+        return sum(
+            e.wasted for file in self.files.copy().values() if not file.handles for e in file.extents.copy()
+        )
 
     def tidy(self) -> None:
         with self._lock:
@@ -312,7 +327,9 @@ class RamTier:
     def wait(self, extent: Extent) -> bool:
         """Says whether the extent has arrived. If not, it has to be claimed again."""
         if (task := extent.task) is not None:
+            began = time.monotonic()
             task.wait()
+            self.counters.add_wait(began)
             if extent.data is None:
                 self.give_up([extent])
                 # A guess that failed is no verdict on a read that has yet to ask.

@@ -54,6 +54,20 @@ class CachedSnapshot(Snapshot):
         super().discard()
         pool.call(self._ram.drop, self._file, 0, self.size)
 
+    def guess(self, spans: Iterable[range]) -> list[pool.Task[None]]:
+        """Starts on parts of a file that nobody has opened yet."""
+        ram, file, tasks = self._ram, self._file, list[pool.Task[None]]()
+        for extent in file.extents.copy() if self.head[1] and len(file.handles) == 1 else ():
+            extent.is_guess = True
+        for span in spans:
+            longest = min(max(TUNING.first_read_bytes, len(span) // 4), TUNING.request_bytes)
+            longest += -longest % ram.block_size
+            wanted = range(span.start, min(span.stop, self.size))
+            ram.claim(file, wanted, longest, ram.fetch_with(self._fill, tasks), is_guess=True)
+        for task in tasks:
+            task.start(pool.Priority.GUESS)
+        return tasks
+
     def expect_no_more(self) -> None:
         self._is_guessing = False
 
@@ -111,7 +125,7 @@ class CachedSnapshot(Snapshot):
     def _miss(self, start: int, stop: int, slack: int, *, has_cursor: bool) -> list[Extent]:
         wanted, advice = self._policy.aligned(start, stop), NO_ADVICE
         if self._is_guessing and any(isinstance(part, range) for part in self._file.survey(start, stop)):
-            wanted, advice = self._policy.on_miss(start, stop, slack, has_cursor)
+            wanted, advice = self._policy.on_miss(start, stop, slack, has_cursor, not self.is_one_off)
         elif self._is_guessing:
             wanted, advice = range(start, stop), self._policy.on_first_read(start, stop, has_cursor)
         if len(self._ram.handles) * 4 * self._ram.block_size > max(

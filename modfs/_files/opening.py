@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from modfs._blocks.backend import Place
 from modfs._blocks.ram import Fill
@@ -12,6 +15,22 @@ from modfs._files.verifying import is_intact
 from modfs._model.info import Info
 from modfs._runtime import pool
 from modfs._store.metadata import Known
+
+_Result = TypeVar("_Result")
+
+
+class Abandoned(BaseException):
+    """A guess has failed. As it is no Exception, a reader who shares the look asks the store for itself."""
+
+    @classmethod
+    def instead(cls, function: Callable[..., _Result], *args: object) -> Callable[[], _Result]:
+        def call() -> _Result:
+            try:
+                return function(*args)
+            except Exception:
+                raise cls from None
+
+        return call
 
 
 def _disk_identity(place: Place) -> tuple[str, ...]:
@@ -54,7 +73,12 @@ def take_snapshot(place: Place, start: int, stop: int, *, fresh: bool = False) -
 
 
 def look(
-    place: Place, start: int, stop: int, fresh: bool = False, may_be_bytes: bool = False
+    place: Place,
+    start: int,
+    stop: int,
+    fresh: bool = False,
+    may_be_bytes: bool = False,
+    is_guess: bool = False,
 ) -> Snapshot | bytes:
     """Runs on a worker. With ``may_be_bytes``, a file that comes whole needs no snapshot."""
     backend, path = place
@@ -68,11 +92,14 @@ def look(
 
     if fresh:
         entries.delete(path)
+    began = time.monotonic()
     try:
-        known = entries.get_or_compute(path, fetch)
+        known = entries.get_or_compute(path, Abandoned.instead(fetch) if is_guess else fetch)
         if not mine and not _is_enough(known):
             entries.delete(path)
             known = fetch()
+        if not is_guess:
+            backend.counters.add_wait(began)
         if mine and isinstance(mine[0], bytes):
             return _kept_if_intact(place, known.info, mine[0])
         return mine[0] if mine else snapshot_of(place, known.info)

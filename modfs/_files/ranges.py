@@ -6,6 +6,7 @@ import bisect
 from collections.abc import Iterable
 
 from modfs._blocks.backend import Place
+from modfs._files.ahead import notice
 from modfs._files.opening import look
 from modfs._files.readers import open_file, pread
 from modfs._files.remote import RemoteFile, checked_range, clamp
@@ -33,7 +34,9 @@ def read_bytes(place: Place, start: int, length: int | None) -> bytes:
 
 
 def _read_unseen(place: Place, start: int, length: int | None) -> bytes:
-    found = bytes_or_file(place) if (start, length) == (0, None) else _open_for(place, start, length)
+    if is_whole := (start, length) == (0, None):
+        notice(place, range(TUNING.first_read_bytes))
+    found = bytes_or_file(place) if is_whole else _open_for(place, start, length)
     if isinstance(found, bytes):
         return found
     with found:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from modfs._blocks.backend import Place
+from modfs._files.ahead import notice
 from modfs._files.cached import CachedSnapshot
 from modfs._files.opening import take_snapshot
 from modfs._files.snapshot import Snapshot
@@ -76,9 +77,11 @@ class RemoteFile(io.RawIOBase):
     ) -> RemoteFile:
         """``first`` is the range that a one-off read is about to ask for."""
         head = first or (0, TUNING.first_read_bytes if is_all_wanted else _head_bytes(place))
+        notice(place, range(*first) if first else range(0))
         snapshot = take_snapshot(place, *head, fresh=if_version is not None)
         if first is None and isinstance(snapshot, CachedSnapshot):
             snapshot.head = (0, b"")  # the cache has it, inside the budget
+        snapshot.is_one_off = first is not None
         file = cls.over(snapshot)
         if if_version is not None:
             file._pinned = True

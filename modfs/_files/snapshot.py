@@ -17,6 +17,8 @@ from modfs._runtime import mapping, memory, pool
 class Snapshot:
     """Reads straight from the plugin. All ranges lie inside the file and are not empty."""
 
+    is_one_off = False  # its caller names the bytes that it wants, so the whole file is no good guess
+
     def __init__(self, place: Place, info: Info, fill: Fill) -> None:
         self.place, self.info, self.size, self._fill = place, info, info.size or 0, fill
         self.head: tuple[int, bytes] = (0, b"")  # what the first request brought

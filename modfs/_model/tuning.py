@@ -88,11 +88,21 @@ class Tuning:
     kept_behind_bytes: int = 4 * MIB  # by a scan of a file that is larger than the budget
     idle_stream_reports: int = 64  # by other streams, after which a silent one loses its share
 
+    # Reading ahead across files
+    listed_files: int = 100_000  # whose names are remembered
+    listed_seconds: float = 60.0  # after which so many give way to a new listing
+    series_kinds: int = 16  # extensions that are followed
+    series_least_files: int = 2  # ahead of the reader. It doubles whenever the reader has to wait
+    series_files: int = 64
+    series_credit_bytes: int = MIB  # that may be wasted, and then
+    series_waste_share: float = 0.5  # of what is read
+    series_whole_share: float = 0.75  # of a file, from which the next ones are fetched whole
+
     # Random reads
     huge_file_bytes: int = 64 * MIB  # and over half the budget
     lone_misses: int = 4  # in a huge file, before small reads stop taking whole blocks
     promotion_misses: int = 3  # before the whole file is considered
-    promotion_share: float = 0.5  # of the budget, for files that are fetched whole
+    promotion_share: float = 0.875  # of the budget, for files that are fetched whole
     promotion_eagerness: float = 4.0  # more misses are likely to follow, and the reader works on meanwhile
     row_group_disorder: int = 16  # how far out of step a Parquet reader's threads may be
 

@@ -29,7 +29,9 @@ class Policy:
     def aligned(self, start: int, stop: int) -> range:
         return range(max(0, start - start % self._step), min(self._file.size, stop + -stop % self._step))
 
-    def on_miss(self, start: int, stop: int, slack: int, has_cursor: bool) -> tuple[range, Advice]:
+    def on_miss(
+        self, start: int, stop: int, slack: int, has_cursor: bool, may_promote: bool
+    ) -> tuple[range, Advice]:
         """Returns what to fetch now, and what later. ``slack`` is what a buffer will ask for next."""
         if self._prefetch and not self._parquet:
             self._parquet = ParquetAdvisor.from_cache(self._file.size, self._cached, self._spending)
@@ -37,8 +39,8 @@ class Policy:
         if advice.is_stream or self._parquet:
             return self.aligned(start, end), advice
         wanted = self.aligned(start, end) if self._scattered.wants_blocks(start, end) else range(start, end)
-        if self._prefetch is True:
-            advice = advice._replace(guesses=advice.guesses + self._scattered.missed())
+        if self._prefetch is True and may_promote:
+            advice = advice._replace(guesses=advice.guesses + self._scattered.missed(start))
         return wanted, advice
 
     def on_first_read(self, start: int, stop: int, has_cursor: bool) -> Advice:

@@ -14,6 +14,7 @@ class Scattered:
         self._file, self._step, self._shares, self._link = file, step, shares, link
         self._misses, self._miss_seconds = 0, 0.0
         self._promotion: Guess | None = None
+        self._has_had_a_part = False
         self._lone_misses, self._proof = 0, TUNING.lone_misses
 
     def close(self) -> None:
@@ -34,8 +35,11 @@ class Scattered:
             self._lone_misses, self._proof = 0, 2 * self._proof  # a whole block would have saved a request
         return True
 
-    def missed(self) -> list[Guess]:
-        """Notes a round trip, and returns the whole file once that is the better buy."""
+    def missed(self, position: int) -> list[Guess]:
+        """Notes a round trip, and returns the whole file once that is the better buy.
+
+        Of a file that does not fit it returns a part, once, and the less the larger the file is.
+        """
         self._misses += 1
         self._miss_seconds += self._link.typical_latency() * (2 if self._misses == 1 else 1)  # opening too
         promotion, file = self._promotion, self._file
@@ -43,9 +47,11 @@ class Scattered:
             return []
         if promotion is not None:  # it is done, so more misses mean eviction
             self._misses, self._miss_seconds, self._promotion = 0, 0.0, None
-        if not self._is_worth_it() or not self._shares.admit(file, file.size):
+        size = min(file.size, int(2 * self._shares.budget * TUNING.promotion_share) - file.size)
+        if size <= 0 or self._has_had_a_part or not self._is_worth_it() or not self._shares.admit(file, size):
             return []
-        self._promotion = Guess(0, file.size, self._is_still_worth_it)
+        start, self._has_had_a_part = min(position, file.size - size), size < file.size
+        self._promotion = Guess(start - start % self._step, start + size, self._is_still_worth_it)
         return [self._promotion]
 
     def _is_worth_it(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass
 
 
@@ -19,3 +20,12 @@ class Counters:
     bytes_read: int = 0
     wasted_prefetch_bytes: int = 0
     disk_bytes_read: int = 0
+    # Sums over all threads
+    download_ms: float = 0
+    listing_ms: float = 0
+    stat_ms: float = 0
+    read_wait_ms: float = 0
+
+    def add_wait(self, began: float) -> None:
+        waited = (time.monotonic() - began) * 1000
+        self.read_wait_ms += waited

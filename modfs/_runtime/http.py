@@ -6,6 +6,7 @@ import dataclasses
 import errno
 import re
 import tempfile
+import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO
@@ -70,12 +71,14 @@ class Client:
             )
         url = f"{'https' if origin.is_tls else 'http'}://{origin.authority}{target}"
         sink, limits = self._receiver(request)
+        began = time.monotonic()
         outcome, failure = transport.send(
             route, request.method, url, [line.encode() for line in lines], request.body, sink, limits
         )
         status, body = outcome.status if outcome.status >= 200 else 0, outcome.body
         self.context.record_request(
             f"{request.method} {request.headers.get('Range', '-')} {status or 'no reply'} {url}"
+            f" {(time.monotonic() - began) * 1000:.0f} ms"
         )
         if status:
             self._answered.add(origin)

@@ -138,7 +138,9 @@ class Downloader:
         meter = _Meter(link, is_bulk=memory is not None and length >= TUNING.sample_bytes)
         token = destination.set(into)
         try:
-            download = driver.expect("read", path, driver.once("read", path, path, request), Download)
+            download = driver.expect(
+                "read", path, driver.once("read", path, str.__str__(path), request), Download
+            )
             driver.checked_info("read", path, download.info)
         except BaseException:
             meter.stop(0)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from modfs._model.tuning import TUNING
 from modfs._model.urls import redact, version_id_of
 from modfs._runtime import pool
 from modfs._store.connection import Connection
+from modfs._store.listed import Listed
 
 _Result = TypeVar("_Result")
 
@@ -28,6 +30,7 @@ _ABILITIES["versions"] = "keeps no old versions"
 class Driver:
     def __init__(self, connection: Connection, prefix: str) -> None:
         self.connection, self.prefix = connection, prefix
+        self.listed = Listed()
         self.is_local = connection.ops.open is not None
 
     def run(self, function: Callable[..., _Result], /, *args: Any) -> _Result:
@@ -66,17 +69,25 @@ class Driver:
         action = getattr(self.connection.ops, op)
         if action is None:
             self.require(op, path)
+        began = time.monotonic()
         try:
             result = self.guarded(op, path, action, *args)
             self.connection.has_answered = True
             return result
         finally:
+            spent, counters = (time.monotonic() - began) * 1000, self.connection.counters
+            if op == "read":
+                counters.download_ms += spent
+            elif op == "stat":
+                counters.stat_ms += spent
+            elif op.startswith("list"):
+                counters.listing_ms += spent
             if op not in ("create", "append"):  # an upload counts at its commit
-                self.count(op, path)
+                self.count(op, path, f" {spent:.0f} ms")
 
-    def count(self, op: str, path: str) -> None:
+    def count(self, op: str, path: str, duration: str = "") -> None:
         if not self.connection.records_requests and self.connection.ops.traits.cacheable:
-            self.connection.count_request(f"{op} {self.prefix}{path}")
+            self.connection.count_request(f"{op} {self.prefix}{path}{duration}")
 
     def call(self, op: str, path: str, /, *args: Any) -> Any:
         """Calls ``op(path, *args)`` until it gives an answer."""
@@ -97,7 +108,9 @@ class Driver:
 
     def stat(self, path: str) -> Info:
         if (version_id := version_id_of(path)) is not None:
-            return self.checked_info("stat_version", path, self.call("stat_version", path, version_id))
+            return self.checked_info(
+                "stat_version", path, self.call("stat_version", str.__str__(path), version_id)
+            )
         return self.checked_info("stat", path, self.call("stat", path))
 
     def entries(
@@ -107,8 +120,12 @@ class Driver:
             yield from entries
 
     def _named(self, op: str, directory: str, prefix: str, infos: Iterable[Info]) -> Iterator[Entry]:
+        room = self.listed.room() if self.connection.ops.traits.cacheable and not self.is_local else 0
+        sizes = self.listed.sizes
         for info in infos:
             name = self.checked_info(op, directory, info).name
+            if info.size and not info.is_dir and (room := room - 1) >= 0:
+                sizes[directory + name] = info.size
             if info.is_dir and not name.endswith("/"):
                 name += "/"
             if name.startswith(prefix):

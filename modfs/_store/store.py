@@ -33,6 +33,7 @@ class Store:
         self.is_cached = ops.traits.cacheable and not self.is_native
         self.metadata = MetadataCache(connection.scheme, settings.metadata_ttl if self.is_cached else 0)
         self.concurrency = TUNING.files_at_once if self.is_cached else 1
+        self.stats_asked = 0
         self.names: Namespace
         if ops.mkdir:
             self.names = RealDirectories(self.driver, self._stat)
@@ -43,6 +44,7 @@ class Store:
         self.is_flat = isinstance(self.names, FlatDirectories)
 
     def _stat(self, path: str) -> Info:
+        self.stats_asked += 1
         if (known := self.metadata.peek(path)) and known.from_stat and not known.info.is_dir:
             return known.info
         if not self.is_cached:

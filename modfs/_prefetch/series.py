@@ -1,0 +1,121 @@
+"""Decides which listed files a job will read next, and what of them. It does no I/O."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from modfs._model.tuning import TUNING
+
+Spans = list[range]
+
+
+class Footprint(NamedTuple):
+    """The blocks of a file that were read."""
+
+    spans: Spans
+    size: int
+
+
+def total(spans: Iterable[range]) -> int:
+    return sum(map(len, spans))
+
+
+def merged(spans: Iterable[range]) -> Spans:
+    found: Spans = []
+    for span in sorted(filter(None, spans), key=lambda span: span.start):
+        if found and span.start <= found[-1].stop:
+            found[-1] = range(found[-1].start, max(found[-1].stop, span.stop))
+        else:
+            found.append(span)
+    return found
+
+
+class Series:
+    """Follows the reads of one kind of file, by their places in the listing.
+
+    Guesses are paid from a credit that reading earns. One that is read is refunded and one that is not
+    stays paid, so a job that does not follow the listing wastes only a share of what it needs anyway.
+    """
+
+    def __init__(self, step: int) -> None:
+        self._step, self._credit = step, float(TUNING.series_credit_bytes)
+        self._recent: collections.deque[int] = collections.deque(maxlen=4)
+        self._footprints: collections.deque[Footprint] = collections.deque(maxlen=2)
+        self._stride = self._front = 0
+        self._depth = TUNING.series_least_files
+        self._ahead: dict[int, int] = {}  # the bytes of each guess that the reader has yet to reach
+
+    def renumber(self) -> None:
+        """The listing has changed, and the places with it."""
+        self._recent.clear()
+        self._stride, self._ahead = 0, {}
+
+    def visit(self, index: int) -> int:
+        """Returns the bytes that were guessed of this file."""
+        self._recent.append(index)
+        if index in self._ahead:
+            return self._ahead.pop(index)
+        if stride := self._stride_of(list(self._recent)):
+            following = (max if stride > 0 else min)(list(self._recent)[-2:]) + stride
+            is_a_straggler = 0 <= (self._front - following) * stride <= 2 * TUNING.series_files * stride**2
+            if stride != self._stride or not is_a_straggler:
+                self._stride, self._front, self._ahead = stride, following, {}
+        elif not self._ahead:
+            self._stride = 0
+        return 0
+
+    @staticmethod
+    def _stride_of(recent: list[int]) -> int:
+        if len(recent) == 2 and recent[1] - recent[0] == 1:
+            return 1
+        for run, length in ((recent[-3:], 3), (sorted(recent), 4)):  # threads keep the order only roughly
+            steps = {after - before for before, after in itertools.pairwise(run)}
+            if len(run) == length and len(steps) == 1:
+                return steps.pop()
+        return 0
+
+    def pace(self, *, was_late: bool, was_early: bool) -> None:
+        depth = self._depth * 2 if was_late else self._depth // 2 if was_early else self._depth
+        self._depth = max(TUNING.series_least_files, min(TUNING.series_files, depth))
+
+    def learn(self, footprint: Footprint, guessed: int) -> None:
+        used = total(footprint.spans)
+        earned = min(used, guessed) + used * TUNING.series_waste_share
+        self._credit = min(self._credit + earned, TUNING.window_bytes)
+        self._footprints.append(footprint)
+
+    def guesses(self, sizes: list[int], room: int) -> Iterator[tuple[int, Spans]]:
+        """``room`` is for the bytes of all the guesses that the reader has yet to reach."""
+        if not self._stride or not self._footprints:
+            return
+        latest = self._recent[-1]
+        for index in [i for i in self._ahead if (latest - i) // self._stride > 2 * self._depth]:
+            del self._ahead[index]  # passed over
+        most, room = room, room - sum(self._ahead.values())
+        while len(self._ahead) < self._depth and 0 <= self._front < len(sizes):
+            spans = self._wanted(sizes[self._front], most // 2)
+            if (cost := total(spans)) > min(room, self._credit):
+                return
+            self._ahead[index := self._front] = cost
+            self._front, self._credit, room = index + self._stride, self._credit - cost, room - cost
+            yield index, spans
+
+    def _wanted(self, size: int, most: int) -> Spans:
+        step, wanted = self._step, list[range]()
+        for spans, old_size in self._footprints:
+            if total(spans) >= min(old_size * TUNING.series_whole_share, TUNING.short_window_bytes):
+                return [range(min(size, max(step, most // step * step)))]
+            for span in spans:  # a footer keeps its distance from the end
+                start = max(0, size - len(span)) if span.stop == old_size else span.start
+                wanted.append(
+                    range(start - start % step, size if span.stop == old_size else min(size, span.stop))
+                )
+        wanted = merged(wanted)
+        return [
+            s
+            for s, so_far in zip(wanted, itertools.accumulate(map(len, wanted)), strict=True)
+            if so_far <= most
+        ]
