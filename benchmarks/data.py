@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import json
 import struct
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
@@ -12,15 +14,17 @@ import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import zarr
 
 MIB = 1 << 20
 BIG = 512 * MIB
-DATA = Path(tempfile.gettempdir()) / "modfs-benchmark-data-1"
+DATA = Path(tempfile.gettempdir()) / "modfs-benchmark-data-2"
 
 
 def ensure_data() -> None:
     if not (DATA / "done").exists():
         _make_data(DATA)
+        _make_jobs(DATA)
         _make_events(DATA / "events.parquet")
         (DATA / "done").write_text("done")
 
@@ -70,3 +74,28 @@ def _make_data(folder: Path) -> None:
             leaf.mkdir(parents=True, exist_ok=True)
             for i in range(count):
                 (leaf / f"part-{i}.parquet").write_bytes(b"x")
+
+
+def _make_jobs(folder: Path) -> None:
+    rng = np.random.default_rng(2)
+    for name, shards in (("cube.zarr", None), ("sharded.zarr", (1024, 1024))):
+        array = zarr.create_array(
+            folder / name, shape=(4096, 4096), chunks=(128, 128), shards=shards, dtype="f4", compressors=None
+        )
+        array[:] = rng.random(array.shape, "f4")
+    for part in range(200):
+        leaf = folder / f"table/day={part // 10}"
+        leaf.mkdir(parents=True, exist_ok=True)
+        table = pa.table({f"c{i}": rng.random(8000) for i in range(20)})
+        pq.write_table(table, leaf / f"{part}.parquet", row_group_size=4000, use_dictionary=False)
+    (folder / "shards").mkdir(exist_ok=True)
+    for number in range(32):
+        with tarfile.open(folder / f"shards/{number:03}.tar", "w") as shard:
+            for member in range(40):
+                info = tarfile.TarInfo(f"{member}.jpg")
+                info.size = 100_000
+                shard.addfile(info, io.BytesIO(rng.bytes(info.size)))
+    with h5py.File(folder / "larger.h5", "w") as out:
+        for i in range(60):
+            data = out.create_dataset(f"run{i % 6}/v{i}", data=rng.random((576, 576)), chunks=(64, 64))
+            data.attrs["units"] = f"unit {i}"

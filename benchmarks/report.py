@@ -16,6 +16,7 @@ from pathlib import Path
 import local
 import scale
 from data import MIB
+from jobs import JOBS, WIDE
 from run import Row, Table, measure, median_run, serve
 from workloads import CORE, OTHER, UPLOADED
 
@@ -24,14 +25,14 @@ RUNS = int(os.environ.get("BENCH_RUNS", "5"))
 OURS = ("modfs-gs", "modfs-s3")
 # The fastest of all the peers. `run.py -c ...` shows the others, some of which take minutes.
 BEST_PEER = {
-    **dict.fromkeys(("stream", "stampede"), "gcsfs"),
-    **dict.fromkeys(("records", "scattered", "parquet"), "pyarrow"),
-    **dict.fromkeys(("hdf5", "epochs"), "gcsfs-blocks"),
-    **dict.fromkeys(("many", "glob"), "obstore"),
-    "lines": "s3fs",
+    **dict.fromkeys(("stream", "stampede", "wide_stream", "sql"), "gcsfs"),
+    **dict.fromkeys(("records", "scattered", "parquet", "beside_python", "dataset"), "pyarrow"),
+    **dict.fromkeys(("hdf5", "hdf5_larger", "epochs"), "gcsfs-blocks"),
+    **dict.fromkeys(("many", "glob", "async_many", "zarr_cube", "zarr_shards", "listed", "find"), "obstore"),
+    **dict.fromkeys(("wide_load", "wide_download"), "obstore-ranges"),
+    **dict.fromkeys(("lines", "parse_lines", "tar_shards"), "s3fs"),
     "one_by_one": "google-client",
 }
-ONE_FILE = ("stream", "lines", "records", "scattered", "parquet", "hdf5", "epochs")
 # On the narrow link these take a minute, whichever the client.
 TOO_LONG_FOR_NARROW = ("stream", "hot_set")
 SHORT_SECONDS = 1.9
@@ -68,24 +69,15 @@ def speed_up(peer: Row, ours: Row) -> float:
 
 
 def _beside_the_best(title: str, *, tls: bool) -> Table:
-    with serve(tls) as endpoint:
-        table = {w: side_by_side(w, (BEST_PEER[w], *OURS), endpoint) for w in CORE}
-        by_hand = {w: cell(median_run(w, "download-first", endpoint, 1, 60)) for w in ONE_FILE}
+    table: Table = {}
+    for network, names in (("default", [w for w in CORE | JOBS if w not in WIDE]), ("wide", list(WIDE))):
+        with serve(tls, network) as endpoint:
+            table |= {w: side_by_side(w, (BEST_PEER[w], *OURS), endpoint) for w in names}
     rows = []
     for workload, results in table.items():
-        peer = results[BEST_PEER[workload]]
-        ratios = " / ".join(f"{speed_up(peer, results[name]):.2f}" for name in OURS)
-        rows.append(
-            [
-                workload,
-                BEST_PEER[workload],
-                cell(peer),
-                *(cell(results[name]) for name in OURS),
-                ratios,
-                by_hand.get(workload, ""),
-            ]
-        )
-    show(title, ["Workload", "Best peer", "Its run", *OURS, "Speed-up", "Download first"], rows)
+        ratios = " / ".join(f"{speed_up(results[BEST_PEER[workload]], results[name]):.2f}" for name in OURS)
+        rows.append([workload, BEST_PEER[workload], *map(cell, results.values()), ratios])
+    show(title, ["Workload", "Best peer", "Its run", *OURS, "Speed-up"], rows)
     return table
 
 
@@ -102,7 +94,7 @@ def draw(table: Table) -> None:
     from matplotlib.figure import Figure
 
     rcParams["svg.fonttype"] = "none"
-    figure = Figure((8, 5), layout="constrained")
+    figure = Figure((8, 9), layout="constrained")
     axes = figure.subplots()
     for offset, label, colour in ((-0.2, "best peer", "#aaaaaa"), (0.2, "modfs-gs", "#1f6fb2")):
         seconds = [rows.get(label, rows[BEST_PEER[name]]).get("s", 0) for name, rows in table.items()]

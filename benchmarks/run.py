@@ -30,8 +30,11 @@ import trustme
 
 from clients import CLIENTS, loopback_environment
 from data import DATA, MIB, ensure_data
-from workloads import CORE, UPLOADED, WORKLOADS
+from jobs import JOBS
+from workloads import CORE, UPLOADED
+from workloads import WORKLOADS as SIMPLE
 
+WORKLOADS = SIMPLE | JOBS
 Row = dict[str, Any]
 Table = dict[str, dict[str, Row]]
 
@@ -40,6 +43,7 @@ NETWORKS: dict[str, dict[str, float]] = {
     "far": {"latency": 0.1},
     "near": {"latency": 0.001},
     "narrow": {"total_rate": 10 * MIB},
+    "wide": {"connection_rate": 100 * MIB, "total_rate": 1e12},
 }
 
 

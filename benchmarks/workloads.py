@@ -22,7 +22,7 @@ from clients import Client
 from data import BIG, DATA, MIB
 
 
-def _drain(client: Client, key: str) -> int:
+def drain(client: Client, key: str) -> int:
     digest = 0
     with client.open(key) as f:
         while chunk := f.read(MIB):
@@ -32,7 +32,7 @@ def _drain(client: Client, key: str) -> int:
 
 def stream(client: Client) -> object:
     """512 MiB front to back in reads of 1 MiB."""
-    return _drain(client, "big.bin")
+    return drain(client, "big.bin")
 
 
 def lines(client: Client) -> object:
@@ -63,7 +63,7 @@ def scattered(client: Client) -> object:
 def stampede(client: Client) -> object:
     """16 threads each read the same 64 MiB through a handle of their own."""
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(lambda _: _drain(client, "shared.bin"), range(16)))
+        return list(pool.map(lambda _: drain(client, "shared.bin"), range(16)))
 
 
 def parquet(client: Client) -> object:
@@ -75,8 +75,12 @@ def parquet(client: Client) -> object:
 
 def hdf5(client: Client) -> object:
     """Walks 60 datasets with h5py, reading an attribute and one chunk of each."""
+    return walk_hdf5(client, "grid.h5")
+
+
+def walk_hdf5(client: Client, key: str) -> object:
     seen = []
-    with client.open("grid.h5") as f, h5py.File(f) as root:
+    with client.open(key) as f, h5py.File(f) as root:
         for group in root.values():
             seen += [(data.attrs["units"], float(data[300, 300])) for data in group.values()]
     return zlib.crc32(repr(seen).encode())
@@ -154,7 +158,7 @@ def backward(client: Client) -> object:
 
 def hot_set(client: Client) -> object:
     """64 MiB, then a scan of 512 MiB, then the 64 MiB again."""
-    return [_drain(client, key) for key in ("shared.bin", "big.bin", "shared.bin")]
+    return [drain(client, key) for key in ("shared.bin", "big.bin", "shared.bin")]
 
 
 def interrupted(client: Client) -> object:
@@ -210,11 +214,11 @@ def upload_tree(client: Client) -> None:
     client.put_tree(DATA / "small", "out/small")
 
 
-def _by_name(*works: Callable[[Client], object]) -> dict[str, Callable[[Client], object]]:
+def by_name(*works: Callable[[Client], object]) -> dict[str, Callable[[Client], object]]:
     return {work.__name__: work for work in works}
 
 
-CORE = _by_name(stream, lines, records, scattered, stampede, parquet, hdf5, epochs, one_by_one, many, glob)
-OTHER = _by_name(filtered, nested, two_regions, backward, hot_set, interrupted)
-WORKLOADS = CORE | OTHER | _by_name(workers, upload, upload_file, upload_tree)
+CORE = by_name(stream, lines, records, scattered, stampede, parquet, hdf5, epochs, one_by_one, many, glob)
+OTHER = by_name(filtered, nested, two_regions, backward, hot_set, interrupted)
+WORKLOADS = CORE | OTHER | by_name(workers, upload, upload_file, upload_tree)
 UPLOADED = {"upload": "big.bin", "upload_file": "big.bin", "upload_tree": "small/*"}

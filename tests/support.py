@@ -11,6 +11,7 @@ import urllib.error
 import urllib.request
 
 import modfs
+from modfs._runtime import pool
 from modfs_conformance._harness import KIB, MIB, noise, race
 
 __all__ = ["KIB", "MIB", "noise", "race"]
@@ -106,6 +107,11 @@ def settle(fs):
     engine = fs._engine
     queues = [backend.guesses for backend in engine._backends.values()]
     eventually(lambda: not any(each.waiting or each.running for each in queues) and not engine.ram.in_flight)
+
+
+def rest():
+    """Waits until the pool has nothing left to do."""
+    eventually(lambda: len(pool._pool.standby) == pool._pool.size and not any(pool._pool.queues))
 
 
 def free_port():

@@ -7,7 +7,7 @@ import pytest
 
 import modfs
 from modfs_conformance._servers import faults
-from support import KIB, MIB, is_download, noise, settle
+from support import KIB, MIB, is_download, noise, rest
 
 
 def folder(gs, count, size, name="{:03}.bin"):
@@ -28,7 +28,7 @@ def head(fs, url, size=100):
 
 
 def one_by_one(fs, urls, read=lambda fs, url: fs.read_bytes(url)):
-    return [(read(fs, url), settle(fs))[0] for url in urls]
+    return [(read(fs, url), rest())[0] for url in urls]
 
 
 DOORS = {

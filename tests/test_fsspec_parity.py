@@ -49,7 +49,7 @@ def random_call(rng):
         "pipe many": lambda fs, at: fs.pipe({at(name): data, at(other): data}) and None,
         "read": read,
         "append": append,
-        "cat_file": lambda fs, at: fs.cat_file(at(name), start if fs.size(at(name)) else None),
+        "cat_file": lambda fs, at: fs.cat_file(at(name), start=start if fs.size(at(name)) else None),
         "cat": lambda fs, at: sorted(fs.cat(at("*.txt")).values()),
         "is": lambda fs, at: (fs.exists(at(either)), fs.isdir(at(either)), fs.isfile(at(either))),
         "info": lambda fs, at: [fs.info(at(either))[key] for key in ("type", "size")],

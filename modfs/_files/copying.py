@@ -158,7 +158,7 @@ def _on_server(op: str, source: Place, target: Place, info: Info, wanted: WriteR
 
     def attempt() -> None:
         with backend.changing(*((target.path,) if op == "copy" else (source.path, target.path))):
-            backend.driver.once(op, target.path, source.path, target.path, request)
+            backend.driver.once(op, target.path, str.__str__(source.path), target.path, request)
 
     try:
         backend.run(backend.connection.retry, attempt)
