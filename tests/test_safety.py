@@ -266,7 +266,8 @@ def test_a_rewrite_keeps_all_that_the_object_had(request, monkeypatch, scheme, r
 def test_the_parts_of_an_append_or_of_a_known_size_are_equal(minio, tune):
     def sizes():
         parts = sorted(
-            filter(is_part, minio.server.log), key=lambda request: int(request.query["partNumber"])
+            (r for r in minio.server.log if is_part(r) and (r.body or "x-amz-copy-source" in r.headers)),
+            key=lambda request: int(request.query["partNumber"]),
         )
         spans = (re.findall(r"\d+", part.headers.get("x-amz-copy-source-range", "")) for part in parts)
         found = [

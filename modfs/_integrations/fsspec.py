@@ -54,7 +54,7 @@ class ModfsFileSystem(Bulk):
             engine, filesystem = find_engine(filesystem), FileSystem.__new__(FileSystem)
             filesystem._engine = engine
         self._filesystem, self._configured = filesystem or self._base, {}
-        self._made = deque(maxlen=1000)
+        self._missed, self._made = deque(maxlen=1000), deque(maxlen=1000)
         dropped = storage_options.GENERIC | ({"block_size"} if self._mimic else set())
         self._options = {name: value for name, value in options.items() if name not in dropped}
 
@@ -295,7 +295,8 @@ class ModfsFileSystem(Bulk):
             if not backend.names.is_dir(inner):
                 raise unsupported(place.url, "modfs never creates a bucket")
         elif backend.is_flat:  # there, a directory comes with its first file
-            self._made.append(self._strip_protocol(path))
+            if (name := self._strip_protocol(path)) in self._missed.copy():
+                self._made.append(name)
         else:
             self._for_writing(path) if create_parents else None
             backend.names.mkdir(inner)

@@ -74,7 +74,9 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
     _filesystem: FileSystem | None
     _options: dict[str, Any]
     _configured: dict[tuple[FileSystem, str], FileSystem]
-    _made: deque[str]  # directories that were asked for and need no marker. DuckDB lists one at once.
+    # On a flat store mkdir writes nothing. DuckDB finds a directory missing, makes it, and then lists it.
+    _missed: deque[str]
+    _made: deque[str]
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -138,7 +140,9 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
         return self.exists(path) if version_id else filesystem.isfile(url)
 
     def isdir(self, path: str) -> bool:
-        return FileSystem.isdir(*self._resolve(path))
+        if not (is_dir := FileSystem.isdir(*self._resolve(path))):
+            self._missed.append(self._strip_protocol(path))
+        return is_dir
 
     def modified(self, path: str) -> datetime:
         if (mtime := self.info(path)["mtime"]) is None:

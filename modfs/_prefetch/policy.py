@@ -30,7 +30,7 @@ class Policy:
         return range(max(0, start - start % self._step), min(self._file.size, stop + -stop % self._step))
 
     def on_miss(
-        self, start: int, stop: int, slack: int, has_cursor: bool, may_promote: bool
+        self, start: int, stop: int, slack: int, has_cursor: bool, may_promote: bool = True
     ) -> tuple[range, Advice]:
         """Returns what to fetch now, and what later. ``slack`` is what a buffer will ask for next."""
         if self._prefetch and not self._parquet:

@@ -144,7 +144,7 @@ class Uploads:
             ):
                 raise ApiError(400, "BadDigest")
             session.parts[int(query["partNumber"])] = request.body
-            return Reply(200, {"ETag": _etag(request.body), "x-goog-hash": crc})
+            return Reply(200, {"ETag": _etag(request.body), "x-goog-hash": f"{crc},md5={md5(request.body)}"})
         if request.method == "DELETE":
             del self._sessions[query["uploadId"]]
             return Reply(204)
