@@ -17,7 +17,7 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# An environment of its own, because s3fs pins botocore.
+# An environment of its own, for the peers.
 bench: $(VENV)-bench/.done
 	cd benchmarks && $(abspath $(VENV))-bench/bin/python report.py $(PARTS)
 

@@ -135,3 +135,20 @@ def test_stats_say_where_the_time_goes(gs, monkeypatch):
     gs.fs.listdir(gs.url("d")), gs.fs.read_bytes(url), gs.fs.stat(url)
     spent = {name: value for name, value in gs.fs.stats().items() if name.endswith("_ms")}
     assert spent == {"listing_ms": 1000, "download_ms": 1000, "stat_ms": 1000, "read_wait_ms": 3000}
+
+
+def test_a_walk_goes_on_from_folder_to_folder(gs):
+    for name in (f"d/{folder}/{folder}{n}.bin" for folder in "ba" for n in range(6)):
+        gs.put(name, name.encode())
+    fs = gs.filesystem(metadata_ttl=600)
+    for name in "ba":
+        urls = fs.glob(gs.url(f"d/{name}/*"))
+        assert one_by_one(fs, urls[:4]) == [url.partition("bucket/")[2].encode() for url in urls[:4]]
+        assert any(f"{name}4.bin" in each for each in downloaded(gs))
+
+
+def test_a_tree_copy_fetches_each_byte_once(gs, tmp_path):
+    folder(gs, 8, 2 * MIB)
+    gs.fs.copytree(gs.url("d"), tmp_path / "t")
+    rest()
+    assert gs.fs.stats()["bytes_fetched"] == 16 * MIB

@@ -266,7 +266,11 @@ def test_a_rewrite_keeps_all_that_the_object_had(request, monkeypatch, scheme, r
 def test_the_parts_of_an_append_or_of_a_known_size_are_equal(minio, tune):
     def sizes():
         parts = sorted(
-            (r for r in minio.server.log if is_part(r) and (r.body or "x-amz-copy-source" in r.headers)),
+            (
+                r
+                for r in minio.server.log
+                if is_part(r) and (r.headers["content-length"] != "0" or "x-amz-copy-source" in r.headers)
+            ),
             key=lambda request: int(request.query["partNumber"]),
         )
         spans = (re.findall(r"\d+", part.headers.get("x-amz-copy-source-range", "")) for part in parts)

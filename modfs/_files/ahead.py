@@ -30,8 +30,8 @@ class _Kind:
 
     series: Series
     paths: list[str] = field(default_factory=list)
-    sizes: list[int] = field(default_factory=list)
-    listing: tuple[int, int] = (0, 0)
+    sizes: dict[str, int] = field(default_factory=dict)  # of all that is listed
+    seen: int = 0  # how many of those have been sorted in
     visits: collections.deque[_Visit] = field(default_factory=lambda: collections.deque(maxlen=32))
 
 
@@ -66,14 +66,18 @@ class Ahead:
             if len(self._kinds) >= TUNING.series_kinds:
                 extension = ""
             kind = self._kinds.setdefault(extension, _Kind(Series(self._backend.ram.block_size)))
-        if kind.listing != (listing := (id(sizes), len(sizes))):
-            sizes = sizes.copy()
-            paths = sorted(
-                each for each in sizes if each.endswith(extension) and _extension(each) == extension
-            )
-            if paths[: len(kind.paths)] != kind.paths:
+        if kind.sizes is not sizes:
+            kind.paths, kind.sizes, kind.seen = [], sizes, 0
+            kind.series.renumber()
+        if len(sizes) > kind.seen:  # only the news, as a walk lists again before every few files
+            news = list(sizes)[kind.seen :]
+            kind.seen += len(news)
+            news = sorted(each for each in news if _extension(each) == extension)
+            is_in_order = not news or news[:1] > kind.paths[-1:]
+            kind.paths += news
+            if not is_in_order:
+                kind.paths.sort()
                 kind.series.renumber()
-            kind.paths, kind.sizes, kind.listing = paths, [sizes[each] for each in paths], listing
         return kind
 
     def visit(self, path: str, asked: range, was_known: bool) -> None:
@@ -94,7 +98,7 @@ class Ahead:
             asked_before, self._stats_asked = self._stats_asked, backend.stats_asked
             self._statless = 0 if self._stats_asked > asked_before else self._statless + 1
             room = min(int(backend.ram.budget * TUNING.window_share), backend.link.window())
-            for index, spans in series.guesses(kind.sizes, room):
+            for index, spans in series.guesses(len(kind.paths), lambda at: kind.sizes[kind.paths[at]], room):
                 place = Place(backend, kind.paths[index])
                 self._tasks[place.path] = task = Task(_fetch, place, spans, self._statless < 2)
                 task.start(Priority.GUESS)

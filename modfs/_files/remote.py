@@ -77,7 +77,8 @@ class RemoteFile(io.RawIOBase):
     ) -> RemoteFile:
         """``first`` is the range that a one-off read is about to ask for."""
         head = first or (0, TUNING.first_read_bytes if is_all_wanted else _head_bytes(place))
-        notice(place, range(*first) if first else range(0))
+        if if_version is None and not is_all_wanted:  # a copy has its own parallelism, and looks afresh
+            notice(place, range(*first) if first else range(0))
         snapshot = take_snapshot(place, *head, fresh=if_version is not None)
         if first is None and isinstance(snapshot, CachedSnapshot):
             snapshot.head = (0, b"")  # the cache has it, inside the budget

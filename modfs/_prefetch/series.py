@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from modfs._model.tuning import TUNING
@@ -87,7 +87,7 @@ class Series:
         self._credit = min(self._credit + earned, TUNING.window_bytes)
         self._footprints.append(footprint)
 
-    def guesses(self, sizes: list[int], room: int) -> Iterator[tuple[int, Spans]]:
+    def guesses(self, count: int, size_of: Callable[[int], int], room: int) -> Iterator[tuple[int, Spans]]:
         """``room`` is for the bytes of all the guesses that the reader has yet to reach."""
         if not self._stride or not self._footprints:
             return
@@ -95,8 +95,8 @@ class Series:
         for index in [i for i in self._ahead if (latest - i) // self._stride > 2 * self._depth]:
             del self._ahead[index]  # passed over
         most, room = room, room - sum(self._ahead.values())
-        while len(self._ahead) < self._depth and 0 <= self._front < len(sizes):
-            spans = self._wanted(sizes[self._front], most // 2)
+        while len(self._ahead) < self._depth and 0 <= self._front < count:
+            spans = self._wanted(size_of(self._front), most // 2)
             if (cost := total(spans)) > min(room, self._credit):
                 return
             self._ahead[index := self._front] = cost
