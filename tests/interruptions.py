@@ -130,6 +130,7 @@ if moments == "random":
         reaction = chance.choice([*REACTIONS, lambda: interrupt(RuntimeError), fork])
         hits += attempt(chance.choice([scan, write, several]))
 
+signal.setitimer(signal.ITIMER_REAL, 0)  # or it could fire at exit, when the handler is gone
 faulthandler.cancel_dump_traceback_later()
 assert fs.stats()["cached_bytes"] <= 2 << 20
 print(hits)

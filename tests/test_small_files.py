@@ -123,10 +123,11 @@ def test_no_overwrite_spares_what_is_there(store, folder):
 def test_a_write_that_lands_after_an_interruption_still_shows(gs, folder):
     url, fs, go_on = gs.seeded("out/1", b"old"), gs.filesystem(metadata_ttl=600), threading.Event()
     connect(gs, fs=fs)
-    late = lambda request, handle: (go_on.wait(30), handle(request))[1]  # noqa: E731
+    arrived = threading.Event()
+    late = lambda request, handle: (arrived.set(), go_on.wait(30), handle(request))[2]  # noqa: E731
     gs.server.inject(late, when=lambda request: b'out/1"' in request.body[:300])
     with pytest.raises(ZeroDivisionError):
-        fs.copytree(folder, gs.url("out"), progress=lambda info: 1 / 0)
+        fs.copytree(folder, gs.url("out"), progress=lambda info: arrived.wait(30) / 0)
     assert fs.read_bytes(url) == b"old"
     go_on.set()
     eventually(lambda: fs.read_bytes(url) == noise(15_000))

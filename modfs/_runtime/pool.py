@@ -21,6 +21,7 @@ import operator
 import resource
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -48,6 +49,32 @@ class _Current(threading.local):
 
 
 _current = _Current()
+
+
+class _Mailbox:
+    """Wakes an event loop once for all the tasks that end before it gets to run."""
+
+    def __init__(self) -> None:
+        self._futures, self._is_woken = collections.deque[Any](), False
+
+    def post(self, future: Any) -> None:
+        self._futures.append(future)
+        if not self._is_woken:
+            self._is_woken = True
+            try:
+                future.get_loop().call_soon_threadsafe(self._deliver)
+            except RuntimeError:  # the loop has closed
+                self._is_woken = False
+                self._futures.clear()
+
+    def _deliver(self) -> None:
+        self._is_woken = False
+        while self._futures:
+            if not (future := self._futures.popleft()).done():
+                future.set_result(None)
+
+
+_mailboxes: weakref.WeakKeyDictionary[Any, _Mailbox] = weakref.WeakKeyDictionary()
 
 
 class Task(Generic[_Result]):
@@ -137,17 +164,11 @@ class Task(Generic[_Result]):
         import asyncio
 
         loop = asyncio.get_running_loop()
-        finished = loop.create_future()
-
-        def finish() -> None:
-            if not finished.done():
-                finished.set_result(None)
-
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(finish)
-
-        self.when_done(wake)
+        finished, mailbox = (
+            loop.create_future(),
+            _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox()),
+        )
+        self.when_done(functools.partial(mailbox.post, finished))
         try:
             yield from finished
         except BaseException:
