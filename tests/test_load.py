@@ -67,7 +67,8 @@ def test_1000_dropped_filesystems_leave_nothing(gs):
         if index in (99, 999): gc.collect(); counts.append([*census(), len(gc.get_objects())])
     print(json.dumps(counts))
     """)  # fmt: skip
-    assert late[:2] == early[:2]
+    assert late[0] <= early[0] + 4  # a call may find the last one's worker not yet idle, and start another
+    assert late[1] == early[1]
     assert late[2] < early[2] + 500
 
 

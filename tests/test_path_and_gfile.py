@@ -125,3 +125,25 @@ def test_gfile_misuse_and_failures(gs, monkeypatch):
         with pytest.raises(PermissionError):
             call(gs.url("f"))
     assert modfs.stats()["requests"] == 2
+
+
+def test_more_of_pathlib(writable):
+    root = Path(writable.root, "top", filesystem=writable.fs)
+    (root / "d").mkdir(parents=True)
+    (file := root / "a.txt").write_text("text")
+    assert file.copy_into(root / "d").read_text() == "text"
+    assert [(str(top.relative_to(root)), names) for top, _, names in root.walk(top_down=False)] == [
+        ("d", ["a.txt"]),
+        (".", ["a.txt"]),
+    ]
+    assert str(file.relative_to(root / "d", walk_up=True)) == "../a.txt"
+    assert (file.samefile(root / "a.txt"), file.samefile(root / "d/a.txt")) == (True, False)
+    assert (file.is_symlink(), file.is_block_device(), file.lstat().st_size) == (False, False, 4)
+    assert Path.from_uri(file.as_uri()) == Path(str(file))
+
+
+def test_gfile_reads_first_in_w_plus_and_again_after_with(mem):
+    with gfile.GFile(mem.url("f"), "w+") as file:
+        assert file.read() == ""
+        file.write("text")
+    assert file.read() == "text"
