@@ -21,11 +21,10 @@ from modfs._files.verifying import MismatchError
 from modfs._model.checksums import Checksum
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
-from modfs._model.ops import Buffer, CopyRequest, WriteRequest
+from modfs._model.ops import CONTENT_HEADERS, Buffer, CopyRequest, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact, version_id_of
 
-_CONTENT_HEADERS = ("cache_control", "content_disposition", "content_language")
 OnBytes = Callable[[int], object] | None
 
 
@@ -205,9 +204,7 @@ def _carried(
     """A class or a key means nothing to another store."""
     ours, theirs = source.backend.connection, target.backend.connection
     is_one_store = (ours.scheme, ours.ops.store_id) == (theirs.scheme, theirs.ops.store_id)
-    kept = {
-        name: value for name, value in info.properties.items() if is_one_store or name in _CONTENT_HEADERS
-    }
+    kept = {name: value for name, value in info.properties.items() if is_one_store or name in CONTENT_HEADERS}
     request = dataclasses.replace(
         wanted, size=info.size, properties=target.backend.properties_for(kept, wanted.properties)
     )

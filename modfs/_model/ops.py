@@ -12,10 +12,8 @@ from typing import Any, Protocol, TypeVar
 from modfs._model.info import Info
 
 API_VERSION = 1
-PROPERTIES = (
-    "cache_control", "content_disposition", "content_language", "storage_class", "kms_key",
-    "encryption", "acl", "custom_time",
-)  # fmt: skip
+CONTENT_HEADERS = ("cache_control", "content_disposition", "content_language")
+PROPERTIES = (*CONTENT_HEADERS, "storage_class", "kms_key", "encryption", "acl", "custom_time")
 
 Buffer = bytes | bytearray | memoryview
 _Result = TypeVar("_Result")
