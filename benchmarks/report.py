@@ -2,7 +2,7 @@
 
     python report.py [PART ...]
 
-The parts are http, tls, data, networks, uploads, disk, local and scale. "tls" draws the chart.
+The parts are http, tls, data, networks, uploads, disk, local, scale and growth. "tls" draws the chart.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import growth
 import local
 import scale
 from data import MIB
@@ -161,7 +162,7 @@ def disk() -> None:
 
 PARTS: dict[str, Callable[[], None]] = {
     **{part.__name__: part for part in (http, tls, data, networks, uploads, disk)},
-    **{module.__name__: module.main for module in (local, scale)},
+    **{module.__name__: module.main for module in (local, scale, growth)},
 }
 
 if __name__ == "__main__":

@@ -48,9 +48,9 @@ NETWORKS: dict[str, dict[str, float]] = {
 
 
 @contextlib.contextmanager
-def serve(tls: bool = False, network: str = "default") -> Iterator[str]:
+def serve(tls: bool = False, network: str = "default", data: Path = DATA) -> Iterator[str]:
     ensure_data()
-    command: list[str | Path] = [sys.executable, Path(__file__).with_name("store.py"), DATA]
+    command: list[str | Path] = [sys.executable, Path(__file__).with_name("store.py"), data]
     with tempfile.TemporaryDirectory() as folder:
         if tls:
             authority = trustme.CA()

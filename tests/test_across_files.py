@@ -152,3 +152,13 @@ def test_a_tree_copy_fetches_each_byte_once(gs, tmp_path):
     gs.fs.copytree(gs.url("d"), tmp_path / "t")
     rest()
     assert gs.fs.stats()["bytes_fetched"] == 16 * MIB
+
+
+def test_files_that_the_credit_cannot_cover_are_at_least_opened(gs):
+    urls, fs = folder(gs, 8, 4 * MIB), gs.filesystem(metadata_ttl=600)
+    fs.listdir(gs.url("d"))
+    one_by_one(fs, urls[:2])
+    assert downloaded(gs) == {url[-7:] for url in urls[:4]}
+    assert gs.fetched == 8 * MIB + 2 * 256 * KIB
+    assert [data[:3] for data in one_by_one(fs, urls)] == [b"%03d" % n for n in range(8)]
+    assert gs.fetched == 32 * MIB

@@ -227,3 +227,9 @@ class TestZarrStore(StoreTests):
 
     def test_store_supports_listing(self, store):
         assert store.supports_listing
+
+
+def test_a_missing_chunk_costs_one_request(s3, mimic):
+    with pytest.raises(FileNotFoundError):
+        mimic().cat_file(f"{s3.bucket}/array/0.0")
+    assert s3.requests == 1

@@ -1,5 +1,6 @@
 import gzip
 import os
+import random
 import threading
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -221,3 +222,20 @@ def test_a_copy_into_an_ancestor_spares_its_source(mem):
         modfs.copytree(mem.url("a/b"), mem.url("a"))
     modfs.copytree(mem.url("a/b/b"), mem.url("a"))
     assert [modfs.read_text(mem.url(name)) for name in ("a/b/x", "a/x")] == ["a/b/x", "a/b/b/x"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tree_that_is_listed_by_folder_has_each_key_once(gs, tune, seed):
+    tune(keys_per_listing=2, keys_ahead=30)
+    chance = random.Random(seed)
+    parts = ["a", "a.b", "a0", "b c", "é"]
+    keys = {"/".join(chance.choices(parts, k=chance.randint(1, 3))) + f"/{n}" for n in range(2500)} | {
+        "a",
+        "b c",
+        "z",
+    }
+    for key in (*keys, "a/", "hollow/"):
+        gs.put(f"t/{key}", b"")
+    found = [name for name, _ in gs.fs._engine.locate(gs.url("t")).backend.names.descendants("bucket/t")]
+    assert sorted(found) == sorted([*keys, "a/", "hollow/"])
+    assert sum(request.query.get("prefix", "").count("/") > 1 for request in gs.server.log) >= len(parts)

@@ -24,7 +24,7 @@ class Backend(Store):
         super().__init__(connection, prefix, settings)
         self.ram, self.guesses = ram, GuessQueue(ram, self.link)
         self.uses_ram = self.is_cached and ram.budget >= ram.block_size
-        self.reads_ahead = self.uses_ram and settings.prefetch is True and settings.metadata_ttl > 0
+        self.driver.notes_names = self.uses_ram and settings.prefetch is True and settings.metadata_ttl > 0
         self.ahead: Any = None  # the notes of the read-ahead across files
         self.disk = disk if connection.ops.store_id is not None and self.traits.cacheable else None
 

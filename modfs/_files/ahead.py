@@ -12,8 +12,9 @@ from typing import NamedTuple
 from modfs._blocks.backend import Backend, Place
 from modfs._files.cached import CachedSnapshot
 from modfs._files.opening import Abandoned, look, snapshot_of
+from modfs._model.spans import aligned, merged
 from modfs._model.tuning import TUNING
-from modfs._prefetch.series import Footprint, Series, Spans, merged
+from modfs._prefetch.series import Footprint, Series, Spans
 from modfs._runtime import forks, pool
 from modfs._runtime.pool import Priority, Task
 
@@ -43,7 +44,7 @@ def _extension(path: str) -> str:
 def notice(place: Place, asked: range = range(0)) -> None:
     """Tells of a file that is about to be read. ``asked`` is what the caller is known to want."""
     backend = place.backend
-    if place.path in backend.driver.listed.sizes and backend.reads_ahead:
+    if place.path in backend.driver.listed.sizes:
         backend.ahead = backend.ahead or Ahead(backend)
         pool.post(backend.ahead.visit, place.path, asked, backend.metadata.peek(place.path) is not None)
 
@@ -110,12 +111,9 @@ class Ahead:
         file, step = self._backend.ram.files.get((self._backend, visit.path)), self._backend.ram.block_size
         if file is None or file.handles:
             return None
-        read = [visit.asked, *(span for extent in file.extents.copy() for span in extent.read_spans())]
-        spans = merged(
-            range(span.start - span.start % step, min(file.size, span.stop + -span.stop % step))
-            for span in read
-            if span
-        )
+        asked = visit.asked if visit.asked.start >= 0 else range(file.size)[visit.asked.start :]
+        read = [asked, *(span for extent in file.extents.copy() for span in extent.read_spans())]
+        spans = merged(aligned(span.start, span.stop, step, file.size) for span in read if span)
         return Footprint(spans, file.size) if spans else None
 
 

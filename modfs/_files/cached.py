@@ -76,7 +76,8 @@ class CachedSnapshot(Snapshot):
         self._ram.release(file, self)
         if not file.handles and file.policy:
             file.policy.close()
-            self.place.backend.guesses.cancel(file)
+            if not self.is_one_off:  # whose guesses are for the next call
+                self.place.backend.guesses.cancel(file)
 
     def _at_hand(self, start: int, stop: int) -> Iterable[tuple[int, Buffer]]:
         extents = [part for part in self._file.survey(start, stop) if isinstance(part, Extent) and part.data]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 from modfs._blocks.backend import Place
@@ -17,6 +18,8 @@ from modfs._runtime import pool
 from modfs._store.metadata import Known
 
 _Result = TypeVar("_Result")
+# Telling a directory from a missing file costs a request, which not every caller wants to pay.
+explains_absence = ContextVar("explains_absence", default=True)
 
 
 class Abandoned(BaseException):
@@ -104,7 +107,7 @@ def look(
             return _kept_if_intact(place, known.info, mine[0])
         return mine[0] if mine else snapshot_of(place, known.info)
     except FileNotFoundError as error:  # out here, as a stat may share the look and wants the plain answer
-        raise backend.names.explain_absence(path, error) from None
+        raise (backend.names.explain_absence(path, error) if explains_absence.get() else error) from None
 
 
 def _kept_if_intact(place: Place, info: Info, data: bytes) -> Snapshot | bytes:
@@ -117,6 +120,12 @@ def _kept_if_intact(place: Place, info: Info, data: bytes) -> Snapshot | bytes:
 
 def _fetch(place: Place, start: int, stop: int, may_be_bytes: bool) -> tuple[Info, Snapshot | bytes]:
     backend, path = place
+    if start < 0:
+        if not backend.disk and (tail := backend.downloader.last(path, -start)):
+            return tail.info, snapshot_of(
+                place, tail.info, ((tail.info.size or 0) - len(tail.data), tail.data)
+            )
+        start, stop = 0, 1
     if backend.is_cached:
         step = backend.ram.block_size
         start, stop = start - start % step, stop + -stop % step

@@ -11,13 +11,14 @@ from modfs._files.opening import look
 from modfs._files.readers import open_file, pread
 from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._files.snapshot import Snapshot
+from modfs._model.spans import merged
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping, pool
 
 
 def _open_for(place: Place, start: int, length: int | None) -> RemoteFile:
     if start < 0:
-        return RemoteFile.open(place, first=(0, 1))
+        return RemoteFile.open(place, first=(start, 0) if start >= -TUNING.first_read_bytes else (0, 1))
     wanted = TUNING.first_read_bytes if length is None else min(max(1, length), TUNING.first_read_bytes)
     return RemoteFile.open(place, first=(start, start + wanted))
 
@@ -52,17 +53,6 @@ def bytes_or_file(place: Place) -> bytes | RemoteFile:
     return RemoteFile.over(found)
 
 
-def _merged(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for start, stop in sorted(span for span in spans if span[0] < span[1]):
-        first, end = merged[-1] if merged else (0, -TUNING.merge_gap_bytes - 1)
-        if start < end or (start - end <= TUNING.merge_gap_bytes and stop - first <= TUNING.request_bytes):
-            merged[-1] = (first, max(end, stop))
-        else:
-            merged.append((start, stop))
-    return merged
-
-
 def read_ranges(place: Place, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
     wanted = []
     for pair in ranges:
@@ -75,20 +65,22 @@ def read_ranges(place: Place, ranges: Iterable[tuple[int, int | None]]) -> list[
 
     def read_all(snapshot: Snapshot) -> list[bytes]:
         snapshot.expect_no_more()
-        spans = [clamp(start, length, snapshot.size) for start, length in wanted]
-        merged = _merged(spans)
+        spans = [range(*clamp(start, length, snapshot.size)) for start, length in wanted]
+        runs = merged(spans, TUNING.merge_gap_bytes, TUNING.request_bytes)
         parts = list(
             mapping.in_order(
-                lambda span: snapshot.read(*span), merged, TUNING.requests_per_call, pool.Priority.URGENT
+                lambda run: snapshot.read(run.start, run.stop),
+                runs,
+                TUNING.requests_per_call,
+                pool.Priority.URGENT,
             )
         )
-        results = []
-        for start, stop in spans:
-            index = bisect.bisect_right(merged, start, key=lambda span: span[0]) - 1
-            results.append(
-                parts[index][start - merged[index][0] : stop - merged[index][0]] if start < stop else b""
-            )
-        return results
+
+        def cut(span: range) -> bytes:
+            index = bisect.bisect_right(runs, span.start, key=lambda run: run.start) - 1
+            return parts[index][span.start - runs[index].start : span.stop - runs[index].start]
+
+        return [cut(span) if span else b"" for span in spans]
 
     with _open_for(place, *(wanted[0] if wanted else (0, 1))) as file:
         results = file.use(read_all)

@@ -75,7 +75,7 @@ class RemoteFile(io.RawIOBase):
         *,
         is_all_wanted: bool = False,
     ) -> RemoteFile:
-        """``first`` is the range that a one-off read is about to ask for."""
+        """``first`` is the range that a one-off read is about to ask for. It may count from the end."""
         head = first or (0, TUNING.first_read_bytes if is_all_wanted else _head_bytes(place))
         if if_version is None and not is_all_wanted:  # a copy has its own parallelism, and looks afresh
             notice(place, range(*first) if first else range(0))

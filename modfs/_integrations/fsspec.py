@@ -27,6 +27,7 @@ from modfs._bulk import tree_copy
 from modfs._files import copying
 from modfs._files.compression import CODECS
 from modfs._files.modes import text_options
+from modfs._files.opening import explains_absence
 from modfs._files.writers import open_writer
 from modfs._integrations import storage_options
 from modfs._integrations.fsspec_bulk import Bulk
@@ -189,7 +190,11 @@ class ModfsFileSystem(Bulk):
         start = start or 0
         if end is None or min(start, end) >= 0:
             length = None if end is None else max(0, end - start)
-            return filesystem.read_bytes(url, start, length, version_id=version_id)
+            token = explains_absence.set(not self._mimic)  # a sparse zarr array has many missing chunks
+            try:
+                return filesystem.read_bytes(url, start, length, version_id=version_id)
+            finally:
+                explains_absence.reset(token)
         with filesystem.open(url, "rb", version_id=version_id) as file:
             first, stop, _ = slice(start, end).indices(file.info.size)
             return bytes(file.read_at(first, max(0, stop - first)))

@@ -95,7 +95,7 @@ class Tuning:
     series_least_files: int = 2  # ahead of the reader. It doubles whenever the reader has to wait
     series_files: int = 64
     series_credit_bytes: int = MIB  # that may be wasted, and then
-    series_waste_share: float = 0.5  # of what is read
+    waste_share: float = 0.5  # of what is read
     series_whole_share: float = 0.75  # of a file, from which the next ones are fetched whole
 
     # Random reads
@@ -131,7 +131,7 @@ class Tuning:
     delete_batch: int = 1000  # the most that S3 takes
 
     # Uploads
-    upload_bytes: int = 80 * MIB  # of parts in flight
+    upload_bytes: int = 112 * MIB  # of parts in flight
     upload_parts: int = 16
     parts_per_doubling: int = 750  # from 8 MiB, 10,000 parts then hold 18 TiB
     abort_seconds: float = 2.0  # that an abort waits for the store. The clean-up then goes on behind

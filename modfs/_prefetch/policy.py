@@ -5,6 +5,7 @@ from __future__ import annotations
 from modfs._blocks.guesses import Guess
 from modfs._blocks.ram import CachedFile
 from modfs._model.settings import Prefetch
+from modfs._model.spans import aligned
 from modfs._model.tuning import TUNING
 from modfs._prefetch.parquet import ParquetAdvisor, Spending
 from modfs._prefetch.scattered import Scattered
@@ -27,7 +28,7 @@ class Policy:
         self._scattered.close()
 
     def aligned(self, start: int, stop: int) -> range:
-        return range(max(0, start - start % self._step), min(self._file.size, stop + -stop % self._step))
+        return aligned(start, stop, self._step, self._file.size)
 
     def on_miss(
         self, start: int, stop: int, slack: int, has_cursor: bool, may_promote: bool = True
@@ -39,8 +40,9 @@ class Policy:
         if advice.is_stream or self._parquet:
             return self.aligned(start, end), advice
         wanted = self.aligned(start, end) if self._scattered.wants_blocks(start, end) else range(start, end)
-        if self._prefetch is True and may_promote:
-            advice = advice._replace(guesses=advice.guesses + self._scattered.missed(start))
+        if self._prefetch is True:
+            more = self._scattered.missed(start) if may_promote else self._scattered.neighbour(wanted)
+            advice = advice._replace(guesses=advice.guesses + more)
         return wanted, advice
 
     def on_first_read(self, start: int, stop: int, has_cursor: bool) -> Advice:

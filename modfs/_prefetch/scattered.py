@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from modfs._blocks.guesses import Guess
 from modfs._blocks.ram import CachedFile
+from modfs._model.spans import aligned
 from modfs._model.tuning import TUNING
 from modfs._prefetch.streams import Shares
 from modfs._store.link import Link
@@ -53,6 +54,21 @@ class Scattered:
         start, self._has_had_a_part = min(position, file.size - size), size < file.size
         self._promotion = Guess(start - start % self._step, start + size, self._is_still_worth_it)
         return [self._promotion]
+
+    def neighbour(self, wanted: range) -> list[Guess]:
+        """For a caller who names its ranges, one after another: as much again, beside the one it missed."""
+        file, link = self._file, self._link
+        self._misses += 1
+        is_cheap = len(wanted) <= link.connection_rate * link.latency / TUNING.growth
+        if self._misses < TUNING.promotion_misses or file.size > TUNING.huge_file_bytes or not is_cheap:
+            return []
+        wasted = sum(extent.wasted for extent in file.extents.copy())
+        if wasted > (file.cached - wasted) * TUNING.waste_share:
+            return []
+        pair = aligned(
+            wanted.start, wanted.start + 1, 2 * (len(wanted) + -len(wanted) % self._step), file.size
+        )
+        return [Guess(pair.start, pair.stop, file.handles.__len__)]
 
     def _is_worth_it(self) -> bool:
         rest = self._file.size - self._file.cached

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from modfs._model.spans import aligned, merged
 from modfs._model.tuning import TUNING
 
 Spans = list[range]
@@ -23,16 +24,6 @@ def total(spans: Iterable[range]) -> int:
     return sum(map(len, spans))
 
 
-def merged(spans: Iterable[range]) -> Spans:
-    found: Spans = []
-    for span in sorted(filter(None, spans), key=lambda span: span.start):
-        if found and span.start <= found[-1].stop:
-            found[-1] = range(found[-1].start, max(found[-1].stop, span.stop))
-        else:
-            found.append(span)
-    return found
-
-
 class Series:
     """Follows the reads of one kind of file, by their places in the listing.
 
@@ -47,15 +38,17 @@ class Series:
         self._stride = self._front = 0
         self._depth = TUNING.series_least_files
         self._ahead: dict[int, int] = {}  # the bytes of each guess that the reader has yet to reach
+        self._opened: dict[int, int] = {}  # the same, for files of which only the first request was guessed
 
     def renumber(self) -> None:
         """The listing has changed, and the places with it."""
         self._recent.clear()
-        self._stride, self._ahead = 0, {}
+        self._stride, self._ahead, self._opened = 0, {}, {}
 
     def visit(self, index: int) -> int:
         """Returns the bytes that were guessed of this file."""
         self._recent.append(index)
+        opened = self._opened.pop(index, 0)
         if index in self._ahead:
             return self._ahead.pop(index)
         if stride := self._stride_of(list(self._recent)):
@@ -65,7 +58,7 @@ class Series:
                 self._stride, self._front, self._ahead = stride, following, {}
         elif not self._ahead:
             self._stride = 0
-        return 0
+        return opened
 
     @staticmethod
     def _stride_of(recent: list[int]) -> int:
@@ -83,7 +76,7 @@ class Series:
 
     def learn(self, footprint: Footprint, guessed: int) -> None:
         used = total(footprint.spans)
-        earned = min(used, guessed) + used * TUNING.series_waste_share
+        earned = min(used, guessed) + used * TUNING.waste_share
         self._credit = min(self._credit + earned, TUNING.window_bytes)
         self._footprints.append(footprint)
 
@@ -94,14 +87,30 @@ class Series:
         latest = self._recent[-1]
         for index in [i for i in self._ahead if (latest - i) // self._stride > 2 * self._depth]:
             del self._ahead[index]  # passed over
-        most, room = room, room - sum(self._ahead.values())
-        while len(self._ahead) < self._depth and 0 <= self._front < count:
-            spans = self._wanted(size_of(self._front), most // 2)
-            if (cost := total(spans)) > min(room, self._credit):
+        most, room = room // 2, room - sum(self._ahead.values())
+        while len(self._ahead) < self._depth and 0 <= (index := self._front) < count:
+            spans = self._wanted(size_of(index), most)
+            if (size := total(spans)) > room:
                 return
-            self._ahead[index := self._front] = cost
-            self._front, self._credit, room = index + self._stride, self._credit - cost, room - cost
+            if (cost := size - self._opened.get(index, 0)) > self._credit:
+                yield from self._openings(count, size_of, most)
+                return
+            self._opened.pop(index, None)
+            self._ahead[index] = size
+            self._front, self._credit, room = index + self._stride, self._credit - cost, room - size
             yield index, spans
+
+    def _openings(self, count: int, size_of: Callable[[int], int], most: int) -> Iterator[tuple[int, Spans]]:
+        """What is left of the credit opens the next files, so that each will take a round trip less."""
+        stride = self._stride
+        following = range(self._front, count if stride > 0 else -1, stride)
+        following = following[: len(self._ahead) + TUNING.series_least_files]
+        self._opened = {index: cost for index, cost in self._opened.items() if index in following}
+        for index in [index for index in following if index not in self._opened]:
+            spans = [span[: TUNING.head_bytes] for span in self._wanted(size_of(index), most)[:1]]
+            if 0 < (cost := total(spans)) <= self._credit:
+                self._opened[index], self._credit = cost, self._credit - cost
+                yield index, spans
 
     def _wanted(self, size: int, most: int) -> Spans:
         step, wanted = self._step, list[range]()
@@ -109,10 +118,8 @@ class Series:
             if total(spans) >= min(old_size * TUNING.series_whole_share, TUNING.short_window_bytes):
                 return [range(min(size, max(step, most // step * step)))]
             for span in spans:  # a footer keeps its distance from the end
-                start = max(0, size - len(span)) if span.stop == old_size else span.start
-                wanted.append(
-                    range(start - start % step, size if span.stop == old_size else min(size, span.stop))
-                )
+                start, stop = (size - len(span), size) if span.stop == old_size else (span.start, span.stop)
+                wanted.append(aligned(start, stop, step, size))
         wanted = merged(wanted)
         return [
             s

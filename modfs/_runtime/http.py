@@ -122,7 +122,11 @@ class Client:
         if (into := destination.get()) is None or into.request is not request:
             into = Destination(request)
         plain = Request("GET", url, headers or {}, b"", request.timeout, into)
-        wanted = f"bytes={request.start}-{request.start + request.length - 1}"
+        wanted = (
+            f"bytes=-{into.tail}"
+            if into.tail
+            else f"bytes={request.start}-{request.start + request.length - 1}"
+        )
         ranged = Request("GET", url, {**plain.headers, "Range": wanted}, b"", request.timeout, into)
         response = self.send(ranged, accept=(416,))
         if response.status == 416 and request.start:  # which seldom says the size or the version
@@ -132,7 +136,7 @@ class Client:
             return first if first.whole else Download(info=first.info, body=b"")
         # Some servers send a range under the status 200.
         if response.status == 206 or (response.status != 416 and "content-range" in response.headers):
-            start, stop, size = _checked_span(response, request, wanted)
+            start, stop, size = _checked_span(response, into, wanted)
             if size is not None:
                 return Download(
                     info=describe(response, size),
@@ -183,12 +187,14 @@ def _unranged(response: Response) -> Response:
     return response
 
 
-def _checked_span(response: Response, request: ReadRequest, wanted: str) -> tuple[int, int, int | None]:
+def _checked_span(response: Response, into: Destination, wanted: str) -> tuple[int, int, int | None]:
     if not (match := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))):
         raise malformed("a range with no valid Content-Range")
     start, stop, size = int(match[1]), int(match[2]) + 1, None if match[3] == "*" else int(match[3])
-    asked = min(request.start + request.length, stop if size is None else size)
-    if not request.start == start < stop <= asked or response.length not in (None, stop - start):
+    end = stop if size is None else size
+    first = max(0, end - into.tail) if into.tail else into.request.start
+    asked = min(first + (into.tail or into.request.length), end)
+    if not first == start < stop <= asked or response.length not in (None, stop - start):
         raise malformed(f"the Content-Range {start}-{stop - 1} when asked for {wanted}")
     return start, stop, size
 

@@ -15,6 +15,7 @@ class Destination(NamedTuple):
     request: ReadRequest
     memory: memoryview | None = None
     least_rate: float = 0.0  # in bytes a second, below which the body is given up
+    tail: int = 0  # so many of the file's last bytes are wanted, in place of the request's own
 
 
 destination: ContextVar[Destination | None] = ContextVar("destination", default=None)

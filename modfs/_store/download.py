@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import IO, NamedTuple
 
-from modfs._model.errors import FileChangedError, changed, os_error
+from modfs._model.errors import FileChangedError, RefusedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, Download, ReadRequest
 from modfs._model.tuning import TUNING
@@ -43,7 +43,7 @@ def same_version(old: Info, new: Info) -> bool:
 class Downloader:
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.link = Link()
+        self.link, self._serves_tails = Link(), True
 
     def first(self, path: str, start: int, stop: int) -> Opened:
         """Fetches a range of whichever version is there. It runs on a worker."""
@@ -57,6 +57,25 @@ class Downloader:
             except OSError as error:
                 attempts.pause_or_raise(error)
         raise changed(self.driver.prefix + path, "the file keeps changing while it is read")
+
+    def last(self, path: str, length: int) -> Opened | None:
+        """Tries once for the end of a file whose size is unknown. Only the checked GET can bring that."""
+        if not self._serves_tails:
+            return None
+        try:
+            download = self._ask(path, 0, 1, None, None, 0, tail=length)
+        except FileNotFoundError:
+            raise
+        except OSError as error:
+            self._serves_tails = not isinstance(error, RefusedError)
+            return None
+        with _closing(download):
+            body, size = download.body, download.info.size or 0
+            if type(body) is not Received or download.span != (max(0, size - length), size):
+                self._serves_tails = not size
+                return None
+        self.driver.connection.counters.bytes_fetched += len(body.data)
+        return None if body.failure else Opened(download.info, bytes(body.data))
 
     def _first(self, path: str, start: int, stop: int, attempts: Attempts) -> Opened:
         download, parts = self._ask(path, start, stop - start, None, None, attempts.failures), list[bytes]()
@@ -125,6 +144,7 @@ class Downloader:
         memory: memoryview | None,
         failures: int,
         may_straggle: bool = False,
+        tail: int = 0,
     ) -> Download:
         """Calls the op once, and tells the link how that went."""
         driver, link = self.driver, self.link
@@ -134,7 +154,7 @@ class Downloader:
         request = ReadRequest(
             start=start, length=length, version=version, timeout=timeout, version_id=version_id_of(path)
         )
-        into = Destination(request, memory, 0 if may_straggle or failures else link.least_rate)
+        into = Destination(request, memory, 0 if may_straggle or failures else link.least_rate, tail)
         meter = _Meter(link, is_bulk=memory is not None and length >= TUNING.sample_bytes)
         token = destination.set(into)
         try:

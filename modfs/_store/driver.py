@@ -30,7 +30,7 @@ _ABILITIES["versions"] = "keeps no old versions"
 class Driver:
     def __init__(self, connection: Connection, prefix: str) -> None:
         self.connection, self.prefix = connection, prefix
-        self.listed = Listed()
+        self.listed, self.notes_names = Listed(), False
         self.is_local = connection.ops.open is not None
 
     def run(self, function: Callable[..., _Result], /, *args: Any) -> _Result:
@@ -120,7 +120,7 @@ class Driver:
             yield from entries
 
     def _named(self, op: str, directory: str, prefix: str, infos: Iterable[Info]) -> Iterator[Entry]:
-        room = self.listed.room() if self.connection.ops.traits.cacheable and not self.is_local else 0
+        room = self.listed.room() if self.notes_names else 0
         sizes = self.listed.sizes
         for info in infos:
             name = self.checked_info(op, directory, info).name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import functools
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
@@ -74,6 +75,21 @@ def _listed(item: Element, name: str) -> Info:
         version=item.findtext("ETag", "").strip('"') or None,
         properties={"storage_class": storage_class} if storage_class and storage_class != "STANDARD" else {},
         version_id=item.findtext("VersionId"),
+    )
+
+
+_unquoted = functools.lru_cache(maxsize=64)(unquote_plus)
+
+
+def _decoded(key: str) -> str:
+    """Neighbours in a listing mostly differ only after their last escape, and decoding is slow."""
+    end = key.rfind("%") + 3 if "%" in key else 0
+    return _unquoted(key[:end]) + key[end:].replace("+", " ")
+
+
+def _briefly(item: Element, name: str) -> Info:
+    return Info(
+        name=name, size=int(item.findtext("Size", "")), version=item.findtext("ETag", "").strip('"') or None
     )
 
 
@@ -160,14 +176,15 @@ class Objects:
         is_encoded = root.findtext("EncodingType") == "url"
 
         def relative(key: str | None) -> str:
-            name = unquote_plus(key) if is_encoded and key and ("%" in key or "+" in key) else key
+            name = _decoded(key) if is_encoded and key else key
             if not name or not name.startswith(prefix):
                 raise ValueError(name)
             return name[len(prefix) :]
 
         with expecting("listing"):
-            entries = [_listed(item, relative(item.findtext("Key"))) for item in root.iterfind("Contents")]
-            folders = (relative(item.findtext("Prefix")) for item in root.iterfind("CommonPrefixes"))
+            info = _briefly if request.names_only else _listed
+            entries = [info(item, relative(item.findtext("Key"))) for item in root.findall("Contents")]
+            folders = (relative(item.findtext("Prefix")) for item in root.findall("CommonPrefixes"))
             entries += [Info(name=name, is_dir=bool(name)) for name in folders]
         token = root.findtext("NextContinuationToken")
         if root.findtext("IsTruncated") != "true":

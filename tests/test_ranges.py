@@ -1,0 +1,58 @@
+"""Ranges that are read without a handle."""
+
+import random
+
+import pytest
+
+from modfs_conformance._servers.base import Reply
+from support import KIB, MIB, is_download, noise, rest
+
+
+@pytest.mark.parametrize("size", [5, 1000, 300 * KIB])
+def test_the_end_of_a_file_takes_one_request(remote, size):
+    url = remote.seeded("f", noise(size))
+    assert remote.fs.read_bytes(url, -1000) == noise(size)[-1000:]
+    assert remote.fs.read_bytes(url, -4, 2) == noise(size)[-4:-2]
+    assert [request.headers["range"] for request in remote.server.log] == ["bytes=-1000"]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(400, {}, b""),
+        Reply(416, {}, b""),
+        Reply(206, {"Content-Range": "bytes 0-9/300000"}, b"0123456789"),
+        Reply(206, {"Content-Range": "bytes 299990-299999/300000"}, b"short"),
+    ],
+)
+def test_a_server_with_no_ranges_from_the_end(http, monkeypatch, reply):
+    url, handle = http.seeded("f", noise(300_000)), http.server.handle
+    monkeypatch.setattr(
+        http.server,
+        "handle",
+        lambda request: reply if "=-" in request.headers.get("range", "") else handle(request),
+    )
+    assert http.fs.read_bytes(url, -10) == noise(300_000)[-10:]
+
+
+@pytest.fixture
+def far(monkeypatch):
+    """The link keeps its first estimates, which are a cloud's."""
+    monkeypatch.setattr("modfs._store.link.Link.replied", lambda *_: None)
+
+
+def test_ranges_near_each_other_share_round_trips(gs, far):
+    url, fs = gs.seeded("f", data := noise(4 * MIB)), gs.filesystem(metadata_ttl=600)
+    for block in random.Random(1).sample(range(32), 32):
+        assert fs.read_bytes(url, block * 64 * KIB, 64 * KIB) == data[block * 64 * KIB :][: 64 * KIB]
+        rest()
+    assert fs.stats()["misses"] < 28
+    assert gs.fetched <= 3 * MIB
+
+
+def test_ranges_far_apart_waste_little(gs, far):
+    url, fs = gs.seeded("f", noise(16 * MIB)), gs.filesystem(metadata_ttl=600)
+    for block in random.Random(1).sample(range(0, 256, 4), 40):
+        fs.read_bytes(url, block * 64 * KIB, 64 * KIB)
+        rest()
+    assert 40 < sum(map(is_download, gs.server.log)) <= 61
