@@ -1,3 +1,4 @@
+import base64
 import contextlib
 import os
 import shutil
@@ -13,7 +14,7 @@ import trustme
 GUARD = str(Path(__file__).with_name("guard"))
 sys.path.insert(0, GUARD)
 for name in list(os.environ):
-    is_ours = name.startswith(("AWS_", "GOOGLE_", "GCE_", "MODFS_", "STORAGE_EMULATOR"))
+    is_ours = name.startswith(("AWS_", "AZURE_", "GOOGLE_", "GCE_", "MODFS_", "STORAGE_EMULATOR"))
     if is_ours or name.lower().endswith("_proxy"):
         del os.environ[name]
 os.environ.update(
@@ -164,6 +165,51 @@ def s3(moto_port):
 def minio(minio_port):
     with s3_store(minio_port) as store:
         yield store
+
+
+AZURE_KEY = base64.b64encode(b"modfs-test-secret").decode()
+
+
+@contextlib.contextmanager
+def azurite(*flags):
+    if not shutil.which("azurite-blob"):
+        pytest.skip("Azurite is not installed")
+    always = ["--inMemoryPersistence", "--disableTelemetry", "--silent", "--skipApiVersionCheck"]
+    with run_server(
+        lambda port: ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", port, *always, *flags],
+        AZURITE_ACCOUNTS=f"acct:{AZURE_KEY}",
+    ) as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def azurite_port():
+    with azurite() as port:
+        yield port
+
+
+def connection_string(url):
+    return f"AccountName=acct;AccountKey={AZURE_KEY};BlobEndpoint={url}/acct"
+
+
+@pytest.fixture
+def az(azurite_port):
+    from azure.storage.blob import ContainerClient, ContentSettings
+
+    name, direct = uuid.uuid4().hex, connection_string(f"http://127.0.0.1:{azurite_port}")
+    with (
+        ContainerClient.from_connection_string(direct, name) as client,
+        Relay(azurite_port) as server,
+        Store(f"az://{name}", server, {"connection_string": connection_string(server.url)}) as store,
+    ):
+        client.create_container()
+        store.client, store.bucket, store.direct = client, name, {"connection_string": direct}
+        store.put = lambda name, data, encoding=None: client.upload_blob(
+            name, data, overwrite=True, content_settings=ContentSettings(content_encoding=encoding)
+        )
+        store.keys = lambda: list(client.list_blob_names())
+        yield store
+        client.delete_container()
 
 
 @pytest.fixture

@@ -132,6 +132,8 @@ def run_server(command, ready="/", **environment):
                 urllib.request.urlopen(f"http://127.0.0.1:{port}{ready}", timeout=5).close()
             except urllib.error.HTTPError as error:
                 return error.code != 503
+            except ConnectionResetError:  # it speaks TLS
+                return True
             except OSError:
                 return False
             return True

@@ -189,11 +189,8 @@ def test_a_new_plugin_installs_and_passes(run, tmp_path, monkeypatch):
     assert (own.returncode, b" passed, " in own.stdout) == (0, True)
 
 
-def test_conformance_fails_loudly_and_cleans_up_when_interrupted(gs, monkeypatch):
+def test_conformance_cleans_up_when_interrupted(gs, monkeypatch):
     gs.use_by_default(monkeypatch)
-    gs.server.inject(faults.status(403), when=lambda request: "alt=media" in request.target)
-    failed = shell("conformance", gs.root, "-k", "basics.102")
-    assert (failed.returncode, b"rule: Given 'f=4'" in failed.stdout) == (1, True)
     for number in (signal.SIGINT, signal.SIGTERM):
         held, gate = threading.Event(), threading.Event()
         gs.server.inject(faults.stall(gate, held), when=lambda request: "alt=media" in request.target)

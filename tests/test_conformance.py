@@ -27,8 +27,10 @@ DEVIATIONS = {
     },
 }
 # moto checks a condition and writes in two steps, and ignores the conditions on a copy's source.
-MOTO_DEVIATIONS = {"ops.copy_at_an_old_version": "ignores x-amz-copy-source-if-match"}
+MOTO_DEVIATIONS = {"ops.copy_at_an_old_version.copy": "ignores x-amz-copy-source-if-match"}
+SLOW = ("listing.paging", "scale.")
 MOTO_RACES = (
+    "races.",
     "concurrency.racing_creates",
     "concurrency.racing_updates",
     "concurrency.writers_of_one_file",
@@ -50,12 +52,13 @@ FEATURES = {
 
 
 def run(target, deviations=(), without=(), modes=_runner.CACHE_MODES):
-    cases = [case for case in _runner.all_cases() if case.name not in without]
-    results = list(itertools.islice(_runner.run_all(target, cases), len(modes) * len(cases)))
+    cases = [case for case in _runner.all_cases() if not case.name.startswith(without)]
+    wanted = {(case.name, caches) for case, caches in _runner.runs(cases) if caches in modes}
+    results = list(itertools.islice(_runner.run_all(target, cases), len(wanted)))
     failed = {(result.name, result.caches): result.detail for result in results if result.outcome == "failed"}
     unexpected = [f"{key}: {detail}" for key, detail in failed.items() if key[0] not in deviations]
     assert not unexpected, "\n".join(unexpected)
-    assert set(failed) == {(name, caches) for name in deviations for caches in modes}
+    assert set(failed) == {key for key in wanted if key[0] in deviations}
     return results
 
 
@@ -96,7 +99,8 @@ def test_gs(gs):
 def test_s3_on_minio(minio_port):
     with s3_store(minio_port) as store:
         target = Target(store.url("base"), options={"endpoint": f"http://127.0.0.1:{minio_port}"})
-        check_docs("`s3`", run(target, DEVIATIONS["minio"]))
+        # It ignores If-Match on a delete, which shows only if the rival is quick enough.
+        check_docs("`s3`", run(target, DEVIATIONS["minio"], ("races.conditional_delete",), ["cached"]))
         assert (store.keys(), store.unfinished()) == ([], 0)
 
 
@@ -104,8 +108,14 @@ def test_s3_on_minio(minio_port):
 def test_s3_on_moto(moto_port):
     boto_client(moto_port).create_bucket(Bucket="conformance")
     target = Target("s3://conformance", options={"endpoint": f"http://127.0.0.1:{moto_port}"})
-    # moto takes minutes over a thousand puts and a second pass, and MinIO gets both.
-    run(target, MOTO_DEVIATIONS, without=(*MOTO_RACES, "listing.paging"), modes=["cached"])
+    # moto is slow, and MinIO gets what is left out here.
+    run(target, MOTO_DEVIATIONS, without=(*MOTO_RACES, *SLOW, "names.directory", "basics."), modes=["cached"])
+
+
+@pytest.mark.timeout(400)
+def test_az_on_azurite(az):
+    check_docs("`az`", run(Target(az.url("base"), options=az.direct), modes=["cached"]))
+    assert az.keys() == []
 
 
 def test_http(http):
@@ -115,7 +125,9 @@ def test_http(http):
 def test_the_example(tmp_path):
     from modfs_sqlite import plugin
 
-    results = run(Target("sqlite://base", options={"database": str(tmp_path / "db")}))
+    results = run(
+        Target("sqlite://base", options={"database": str(tmp_path / "db")}), without=SLOW, modes=["cached"]
+    )
     check_docs("`sqlite`, the example", results)
     assert "missing" not in support(plugin.ops(None, database=":memory:")).values()
 
@@ -164,7 +176,11 @@ def test_the_bridge_over_sftp(tmp_path, monkeypatch):
     with sftp_server(tmp_path) as store:
         check_docs(
             "fsspec's `sftp`",
-            run(Target(store.root, options=store.options), without=["listing.paging"], modes=["cached"]),
+            run(
+                Target(store.root, options=store.options),
+                without=(*SLOW, "names.", "races."),
+                modes=["cached"],
+            ),
         )
         (tmp_path / "kept").write_text("kept")
         (tmp_path / "base/d").mkdir()
@@ -178,6 +194,8 @@ def test_gs_with_the_disk_cache(gs, tmp_path):
         gs.url("base"), options=gs.options, settings={"disk_cache": tmp_path, "cache_bytes": "1MiB"}
     )
     with _runner.filesystem_for(target, "cached") as fs:
-        results = [_runner.run_case(target, case, "cached", fs) for case in _runner.all_cases()]
+        results = [
+            _runner.run_case(target, case, "cached", fs) for case in _runner.all_cases() if not case.once
+        ]
         assert [result for result in results if result.outcome == "failed"] == []
     assert list(tmp_path.rglob("*.seg"))

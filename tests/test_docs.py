@@ -35,7 +35,9 @@ def test_examples_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r"\]\(([\w./-]+)#?([\w-]*)\)", page.read_text()):
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / name).read_text())
-        assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
+        ]
 
 
 def test_the_guard_refuses_other_hosts():

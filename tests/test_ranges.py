@@ -56,3 +56,13 @@ def test_ranges_far_apart_waste_little(gs, far):
         fs.read_bytes(url, block * 64 * KIB, 64 * KIB)
         rest()
     assert 40 < sum(map(is_download, gs.server.log)) <= 61
+
+
+def test_a_member_of_an_archive_is_on_its_way_once_its_header_is_read(gs):
+    url, fs = gs.seeded("f", data := noise(24 * MIB)), gs.filesystem(cache_bytes=8 * MIB)
+    with fs.open(url, "rb") as file:
+        for number, start in enumerate(range(22 * MIB + 7, MIB, -3 * MIB)):
+            file.seek(start), file.read(30), rest()
+            before = fs.stats()["misses"]
+            assert file.read(100_000) == data[start + 30 :][:100_000]
+            assert (fs.stats()["misses"] == before) == (number >= 3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import random
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,7 +13,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 import modfs
-from modfs.plugin import Ops, Plugin
+from modfs.plugin import Download, Ops, Plugin
 
 _Result = TypeVar("_Result")
 KIB, MIB = 1 << 10, 1 << 20
@@ -25,6 +26,7 @@ class Target:
     ``plugin`` is for one that is not installed, and ``options`` are the plugin's. A read-only scheme
     needs ``seed(name, data)``, which makes ``url/name`` hold the data, or ``seed_url``, a writable
     place whose files appear under ``url``. ``settings`` are more arguments for the FileSystem.
+    ``known_failures`` maps a case's name, or a pattern with ``*``, to the reason for accepting its failure.
     """
 
     url: str
@@ -34,6 +36,7 @@ class Target:
     seed: Callable[[str, bytes], object] | None = None
     seed_url: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    known_failures: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,27 +45,40 @@ class Case:
     rule: str
     needs: tuple[str, ...]
     run: Callable[[Scene], None]
+    once: bool = False  # it is slow, or goes past the caches
 
 
 CASES: list[Case] = []
 
 
-def case(*needs: str, each: Mapping[str, Any] | None = None) -> Callable[[Callable[..., None]], None]:
+def _with(function: Callable[..., None], value: object, scene: Scene) -> None:
+    function(scene, value)
+
+
+def case(
+    *needs: str, each: Mapping[str, Any] | None = None, once: bool = False
+) -> Callable[[Callable[..., None]], None]:
     """Declares a case, or one for each value. The docstring is its rule; ``needs`` are ops and traits."""
 
     def declare(function: Callable[..., None]) -> None:
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         rule = " ".join((function.__doc__ or "").split())
         if each is None:
-            CASES.append(Case(name, rule, needs, function))
+            CASES.append(Case(name, rule, needs, function, once))
         for label, value in (each or {}).items():
-            CASES.append(Case(f"{name}.{label}", rule, needs, lambda scene, v=value: function(scene, v)))  # type: ignore[misc]
+            CASES.append(
+                Case(f"{name}.{label}", rule, needs, functools.partial(_with, function, value), once)
+            )
 
     return declare
 
 
 class ViolationError(AssertionError):
     pass
+
+
+class HungError(ViolationError):
+    """The plugin no longer answers, so nothing more can be asked of it."""
 
 
 class SkipError(Exception):
@@ -128,9 +144,17 @@ def race(count: int, action: Callable[[int], _Result]) -> list[_Result | OSError
         return list(pool.map(run, range(count)))
 
 
+def body_of(download: Download) -> bytes:
+    body = download.body
+    return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))
+
+
 def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
     for need in needs:
-        if hasattr(ops.traits, need):
+        if need == "history":
+            if ops.versions is None:
+                return "the plugin has no op 'versions'"
+        elif hasattr(ops.traits, need):
             if not getattr(ops.traits, need):
                 return f"the plugin does not declare the trait {need!r}"
         elif need == "flat":
@@ -164,6 +188,20 @@ class Scene:
     def require(self, *needs: str) -> None:
         if reason := lacking(self.ops, needs):
             raise SkipError(reason)
+
+    def require_append(self) -> None:
+        if not self.ops.open:
+            self.require("conditional_write", "exclusive_create")
+
+    def append(self, name: str, data: bytes = b"") -> None:
+        self.require_append()
+        with self.fs.open(self.url(name), "ab") as file:
+            file.write(data)
+
+    def info(self, name: str) -> modfs.Info:
+        """Looks past the caches."""
+        self.fs.invalidate(self.url(name))
+        return self.fs.stat(self.url(name))
 
     def put(self, name: str, data: bytes = b"") -> str:
         """Makes a file exist, by whatever means the scheme has."""

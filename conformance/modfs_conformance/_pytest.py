@@ -5,17 +5,27 @@ from __future__ import annotations
 import pytest
 
 from modfs_conformance._harness import Case, Target
-from modfs_conformance._runner import CACHE_MODES, all_cases, run_case
+from modfs_conformance._runner import all_cases, run_case, runs, setup_problem
+
+_RUNS = runs(all_cases())
+_broken: set[tuple[type, str]] = set()
 
 
 class Suite:
     """Subclass it as ``Test...`` and supply a fixture named ``target`` that returns a Target."""
 
-    @pytest.mark.parametrize("caches", CACHE_MODES)
-    @pytest.mark.parametrize("case", all_cases(), ids=lambda case: case.name)
+    @pytest.mark.parametrize(
+        ("case", "caches"), _RUNS, ids=[f"{case.name}-{caches}" for case, caches in _RUNS]
+    )
     def test_conformance(self, target: Target, case: Case, caches: str) -> None:
+        if (type(self), target.url) in _broken:
+            pytest.skip("the set-up is broken: see the failure")
         result = run_case(target, case, caches)
         if result.outcome == "skipped":
             pytest.skip(result.detail)
+        if result.outcome == "accepted":
+            pytest.xfail(result.detail)
         if result.outcome == "failed":
-            pytest.fail(f"{result.rule}\n{result.detail}", pytrace=False)
+            if problem := result.detail if result.has_hung else setup_problem(target):
+                _broken.add((type(self), target.url))
+            pytest.fail(problem or f"{result.rule}\n{result.detail}\n\n{result.traceback}", pytrace=False)

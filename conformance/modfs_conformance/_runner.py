@@ -4,19 +4,44 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import fnmatch
 import importlib
+import itertools
 import os
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import modfs
-from modfs_conformance._harness import CASES, Case, Scene, SkipError, Target, ViolationError, lacking
+from modfs._model.urls import redact
+from modfs_conformance._harness import (
+    CASES,
+    Case,
+    HungError,
+    Scene,
+    SkipError,
+    Target,
+    ViolationError,
+    lacking,
+)
 
 CACHE_MODES = ("cached", "uncached")
-_MODULES = ("basics", "reading", "writing", "listing", "trees", "names", "concurrency", "ops", "model")
+_MODULES = (
+    "basics",
+    "reading",
+    "writing",
+    "listing",
+    "trees",
+    "names",
+    "concurrency",
+    "ops",
+    "objects",
+    "races",
+    "model",
+    "scale",
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +52,11 @@ class Result:
     rule: str
     detail: str
     seconds: float
+    traceback: str = ""
+
+    @property
+    def has_hung(self) -> bool:
+        return f".{HungError.__name__}: " in self.traceback
 
 
 def all_cases() -> list[Case]:
@@ -40,24 +70,27 @@ def filesystem_for(target: Target, caches: str) -> modfs.FileSystem:
     if caches == "uncached":
         settings |= {"cache_bytes": 0, "metadata_ttl": 0, "disk_cache": ""}
     scheme = target.url.partition("://")[0] if "://" in target.url else "file"
-    filesystem = modfs.FileSystem(**settings, options={scheme: target.options})
+    options = {**settings.pop("options", {}), **({scheme: target.options} if target.options else {})}
+    filesystem = modfs.FileSystem(**settings, options=options)
     if target.plugin:
         filesystem.register(target.plugin, replace=True)
     return filesystem
 
 
-def _attempt(action: Callable[[], object]) -> tuple[str, str]:
+def _failure(action: Callable[[], object]) -> Exception | None:
     try:
         action()
-    except SkipError as reason:
-        return "skipped", str(reason)
-    except ViolationError as violation:
-        return "failed", "\n".join([str(violation), *getattr(violation, "__notes__", ())])
     except Exception as error:
-        here = os.path.dirname(__file__)
-        lines = [frame.line for frame in traceback.extract_tb(error.__traceback__) if here in frame.filename]
-        return "failed", f"expected `{lines[-1]}` to succeed, got {type(error).__name__}: {error}"
-    return "passed", ""
+        return error
+    return None
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, SkipError | ViolationError):
+        return "\n".join([str(error), *getattr(error, "__notes__", ())])
+    here = os.path.dirname(__file__)
+    lines = [frame.line for frame in traceback.extract_tb(error.__traceback__) if here in frame.filename]
+    return f"expected `{lines[-1]}` to succeed, got {type(error).__name__}: {error}"
 
 
 def _run_in(filesystem: modfs.FileSystem, target: Target, case: Case) -> None:
@@ -71,36 +104,75 @@ def _run_in(filesystem: modfs.FileSystem, target: Target, case: Case) -> None:
     try:
         scene.prepare()
         case.run(scene)
+    except HungError:
+        raise
     except BaseException:
-        _attempt(scene.clean_up)  # its failure must not hide the case's
+        _failure(scene.clean_up)  # which must not hide the case's
         raise
     try:
         scene.clean_up()
     except KeyboardInterrupt:
-        _attempt(scene.clean_up)
+        _failure(scene.clean_up)
         raise
+
+
+def setup_problem(target: Target) -> str | None:
+    """Stores, reads, lists and deletes one file. An error there would fail every case."""
+    step = "connect"
+
+    def probe(scene: Scene) -> None:
+        nonlocal step
+        step = "store a file"
+        url = scene.put("f", b"data")
+        step = "read a file that it has just stored"
+        scene.fs.read_bytes(url)
+        step = "list or delete its folder"
+
+    def attempt() -> None:
+        nonlocal step
+        with filesystem_for(target, "uncached") as filesystem:
+            filesystem._engine.locate(target.url)
+            step = "make a folder"
+            _run_in(filesystem, target, Case("", "", (), probe))
+
+    if error := _failure(attempt):
+        return f"the suite cannot {step} at {redact(target.url)}: {type(error).__name__}: {error}"
+    return None
 
 
 def run_case(target: Target, case: Case, caches: str, filesystem: modfs.FileSystem | None = None) -> Result:
     began = time.monotonic()
     used = filesystem or filesystem_for(target, caches)
     try:
-        outcome, detail = _attempt(lambda: _run_in(used, target, case))
+        error = _failure(lambda: _run_in(used, target, case))
     finally:
         if filesystem is None:
             used.close()
-    return Result(case.name, caches, outcome, case.rule, detail, round(time.monotonic() - began, 3))
+    result = Result(case.name, caches, "passed", case.rule, "", round(time.monotonic() - began, 3))
+    if error is None:
+        return result
+    outcome, detail = "skipped" if isinstance(error, SkipError) else "failed", _explained(error)
+    known = (why for name, why in target.known_failures.items() if fnmatch.fnmatchcase(case.name, name))
+    if outcome == "failed" and (reason := next(known, None)):
+        outcome, detail = "accepted", reason
+    trace = "" if outcome == "skipped" else "".join(traceback.format_exception(error))
+    return dataclasses.replace(result, outcome=outcome, detail=detail, traceback=trace)
 
 
-def run_all(target: Target, cases: Iterable[Case] | None = None) -> Iterable[Result]:
-    cases = all_cases() if cases is None else list(cases)
-    for caches in CACHE_MODES:
+def runs(cases: Sequence[Case]) -> list[tuple[Case, str]]:
+    return [(case, caches) for caches in CACHE_MODES for case in cases if caches == "cached" or not case.once]
+
+
+def run_all(target: Target, cases: Sequence[Case] | None = None) -> Iterator[Result]:
+    for caches, pairs in itertools.groupby(runs(cases or all_cases()), lambda pair: pair[1]):
         with filesystem_for(target, caches) as filesystem:
-            for case in cases:
-                yield run_case(target, case, caches, filesystem)
+            for case, _ in pairs:
+                yield (result := run_case(target, case, caches, filesystem))
+                if result.has_hung:
+                    return
 
 
 def report(results: Iterable[Result]) -> dict[str, Any]:
     cases = [dataclasses.asdict(result) for result in results]
     counts = collections.Counter(case["outcome"] for case in cases)
-    return {**{outcome: counts[outcome] for outcome in ("passed", "failed", "skipped")}, "cases": cases}
+    return {**{name: counts[name] for name in ("passed", "failed", "skipped", "accepted")}, "cases": cases}

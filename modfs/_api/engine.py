@@ -24,6 +24,8 @@ from modfs._store.registry import Registry
 if TYPE_CHECKING:
     from modfs._blocks.disk import DiskTier
 
+# The scheme, how its URLs start, and each path prefix with its key in the options, the longest first.
+_Route = tuple[str, str, list[tuple[str, str]]]
 _by_token: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
 # A task queue unpickles a FileSystem for each task and drops it, and the cache should outlast that.
 _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
@@ -34,9 +36,9 @@ class Engine:
         self.settings, self.registry, self.counters = settings, Registry(), Counters()
         self.ram = RamTier(settings.block_size, settings.cache_bytes, self.counters)
         self._disk: dict[None, DiskTier] = {}
-        self._connections: dict[str, Connection] = {}
+        self._connections: dict[tuple[str, str], Connection] = {}
         self._backends: dict[tuple[str, str], Backend] = {}
-        self._routes: dict[str, tuple[str, list[str]]] = {}
+        self._routes: dict[str, _Route] = {}
         self.token = token or os.urandom(16).hex()
         _by_token[self.token] = self
 
@@ -59,42 +61,41 @@ class Engine:
 
     def locate(self, url: Url) -> Place:
         written, path = urls.split(url)
-        scheme, prefixes = self._routes.get(written) or self._route(written)
+        scheme, start, keys = self._routes.get(written) or self._route(written)
         chosen = ""
-        for prefix in prefixes:
+        for prefix, key in keys:
             if path.startswith(prefix) and (not prefix or path[len(prefix) : len(prefix) + 1] in ("", "/")):
-                chosen = prefix
+                chosen = key
                 break
-        backend = self._backends.get((written and scheme, chosen)) or self._connect(written, scheme, chosen)
-        if backend.traits.buckets and (not path or path[0] == "/"):
-            raise ValueError(
-                f"malformed URL {backend.prefix + path!r}: it needs a bucket, as in '{scheme}://bucket/key'"
-            )
+        backend = self._backends.get((start, chosen)) or self._connect(scheme, start, chosen)
+        if (not path or path[0] == "/") and (backend.traits.buckets or backend.traits.hosts):
+            part = "host" if backend.traits.hosts else "bucket"
+            raise ValueError(f"malformed URL {start + path!r}: it needs a {part}, as in '{start}{part}/key'")
         return Place(backend, path)
 
-    def _options_of(self, scheme: str) -> dict[str, Any]:
-        keys = ((key.partition("://"), options) for key, options in self.settings.options.items())
-        return {
-            prefix: options for (name, _, prefix), options in keys if self.registry.canonical(name) == scheme
-        }
-
-    def _route(self, written: str) -> tuple[str, list[str]]:
-        scheme = self.registry.canonical(written or LOCAL_SCHEME)
-        route = self._routes[written] = (scheme, sorted(self._options_of(scheme), key=len, reverse=True))
+    def _route(self, written: str) -> _Route:
+        canonical = self.registry.canonical
+        scheme, keys = canonical(written or LOCAL_SCHEME), dict[str, str]()
+        # Options under another name of the scheme count too, and give way to those under this one.
+        for key in sorted(self.settings.options, key=lambda key: key.startswith(f"{written}://")):
+            name, _, prefix = key.partition("://")
+            keys.update({prefix: key} if canonical(name) == scheme else {})
+        start = written and f"{self.registry.spelling(written)}://"
+        route = self._routes[written] = (scheme, start, sorted(keys.items(), key=lambda pair: -len(pair[0])))
         return route
 
-    def _connect(self, written: str, scheme: str, chosen: str) -> Backend:
+    def _connect(self, scheme: str, start: str, chosen: str) -> Backend:
         """Takes no lock: setdefault settles a race, and a Connection connects only when it is used."""
 
         def backend() -> Backend:
-            plugin, options = self.registry.find(scheme), self._options_of(scheme).get(chosen, {})
+            plugin, options = self.registry.find(scheme), self.settings.options.get(chosen, {})
             new = Connection(plugin, options, self.settings.timeout, self.counters)
-            connection = self._connections.setdefault(f"{scheme}://{chosen}", new)
-            return Backend(connection, written and f"{scheme}://", self.settings, self.ram, self.disk())
+            connection = self._connections.setdefault((scheme, chosen), new)
+            return Backend(connection, start, self.settings, self.ram, self.disk())
 
         # On a worker, a signal cannot land among a plugin's imports. Local files need no thread.
         made = backend() if scheme == LOCAL_SCHEME else pool.call(backend)
-        return self._backends.setdefault((written and scheme, chosen), made)
+        return self._backends.setdefault((start, chosen), made)
 
     def disk(self) -> DiskTier | None:
         settings = self.settings

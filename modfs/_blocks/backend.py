@@ -47,6 +47,11 @@ class Place(NamedTuple):
     def url(self) -> str:
         return self.backend.prefix + self.path
 
+    @property
+    def server(self) -> tuple[Connection, str]:
+        """A fast path is given only places that have this in common."""
+        return self.backend.connection, self.path.partition("/")[0] if self.backend.traits.hosts else ""
+
     def at_version(self, version_id: str | None) -> Place:
         if version_id is None:
             return self

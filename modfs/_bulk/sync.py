@@ -113,7 +113,7 @@ def _is_equal(source: Place, new: Info, target: Place, old: Info, *, may_trust_t
 
 def _behind_links(wanted: Plan, source: Place, target: Place) -> dict[str, str]:
     """The names in the target that the source's links lead to or through, each with one that needs it."""
-    if not copying.is_same_store(source, target) or not source.backend.driver.has("is_link"):
+    if source.server != target.server or not source.backend.driver.has("is_link"):
         return {}
     root, needed = as_directory(target.backend.real_path(target.path)), dict[str, str]()
     for name in (*(name for name, _ in wanted.files), *wanted.folders):

@@ -114,9 +114,9 @@ def _delete(locate: Locate, tree: Place, paths: Iterable[str], failures: Failure
     )
 
     def batches() -> Iterator[tuple[Place, list[str]]]:
-        for backend, run in itertools.groupby(paths, lambda path: locate(prefix + path).backend):
+        for _, run in itertools.groupby(paths, lambda path: locate(prefix + path).server):
             while batch := list(itertools.islice(run, size)):
-                yield Place(backend, batch[0]), batch
+                yield locate(prefix + batch[0]), batch
 
     limit = TUNING.uncached_at_once if size > 1 else TUNING.files_at_once
     for (_, batch), done in mapping.as_completed(

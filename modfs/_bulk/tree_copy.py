@@ -244,7 +244,7 @@ def rename(locate: Locate, source: Place, target: Place, request: WriteRequest) 
     source.backend.driver.require("delete", source.path)
     overwrite, is_plain = not request.exclusive, request == WriteRequest(exclusive=request.exclusive)
     is_link = source.backend.is_link(source.path)
-    if is_link and copying.is_same_store(source, target):
+    if is_link and source.server == target.server:
         copying.refuse_self_copy(source, target)
         if copying.rename_natively(source, target, Info(), overwrite=overwrite):
             return

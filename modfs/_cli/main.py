@@ -14,7 +14,7 @@ from typing import Any
 
 import modfs
 from modfs._api.filesystem import FileSystem
-from modfs._cli import changing, disk, looking, plugins
+from modfs._cli import changing, conformance, disk, looking, plugins
 from modfs._cli.console import Console, complain, printable
 from modfs._model.errors import PluginError
 
@@ -112,9 +112,15 @@ def _add_tool_commands(commands: Any) -> None:
     new.add_argument("name", metavar="NAME", help="the scheme")
     new.add_argument("folder", nargs="?", metavar="FOLDER", help="where to write it (default: modfs-NAME)")
     suite = _command(
-        commands, "conformance", plugins.conformance, "run the conformance suite in fresh folders under a URL"
+        commands,
+        "conformance",
+        conformance.run,
+        "run the conformance suite in fresh folders under a URL",
+        ("-x", "--exit-first", "stop at the first failure"),
+        ("--traceback", "print where each failure arose"),
     )
     suite.add_argument("url", metavar="URL")
+    suite.add_argument("--accept", metavar="FILE", help="known failures, one 'CASE: REASON' a line")
     suite.add_argument("--json", dest="report", metavar="FILE", help="write the report there")
     suite.add_argument(
         "--seed-url", metavar="URL", help="for a read-only scheme: a writable place that it serves"

@@ -1,20 +1,16 @@
-"""schemes, conformance and new-plugin."""
+"""schemes and new-plugin."""
 
 from __future__ import annotations
 
-import collections
-import json
 import os
 import re
-import signal
 import sys
 from importlib import resources
-from typing import Any
 
-from modfs._cli.console import Console, printable
+from modfs._cli.console import Console
 from modfs._model.errors import PluginError, describe
 from modfs._model.ops import Ops
-from modfs._model.urls import LOCAL_SCHEME, split
+from modfs._model.urls import LOCAL_SCHEME
 from modfs._store.connection import SLOTS
 
 # What the core needs in order to stand in for an empty slot.
@@ -73,40 +69,6 @@ def schemes(console: Console) -> None:
             print(
                 f"  {kind + ':':9}{' '.join(slot for slot, state in states.items() if state == kind) or '-'}"
             )
-
-
-def conformance(console: Console) -> int:
-    try:
-        import hypothesis  # noqa: F401
-
-        from modfs_conformance import Target, _runner
-    except ImportError as error:
-        raise ImportError(
-            f"the suite needs modfs's 'conformance' extra, modfs[conformance] ({error})"
-        ) from None
-    args, engine = console.args, console.fs._engine
-    backend = engine.locate(args.url).backend
-    if not (backend.driver.has("create") or args.seed_url):
-        raise ValueError(f"{backend.connection.scheme}:// is read-only, so the suite needs --seed-url")
-    options = engine.settings.options.get(f"{split(args.url)[0] or LOCAL_SCHEME}://", {})
-    cases = [case for case in _runner.all_cases() if args.only in case.name]
-    if not cases:
-        raise ValueError(f"no case has {args.only!r} in its name")
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that these clean up as Ctrl-C does
-        signal.signal(number, signal.default_int_handler)
-    results = []
-    for result in _runner.run_all(Target(args.url, options=options, seed_url=args.seed_url), cases):
-        results.append(result)
-        if result.outcome == "failed":
-            print(f"FAILED {result.name} [{result.caches}]\n  rule: {result.rule}")
-            print(f"  {printable(result.detail)}", flush=True)
-    for reason, count in collections.Counter(r.detail for r in results if r.outcome == "skipped").items():
-        print(f"skipped {count}: {reason}")
-    report: dict[str, Any] = _runner.report(results)
-    if args.report:
-        console.fs.write_text(args.report, json.dumps(report, indent=1))
-    print(f"{report['passed']} passed, {report['failed']} failed, {report['skipped']} skipped")
-    return 1 if report["failed"] else 0
 
 
 def new_plugin(console: Console) -> None:

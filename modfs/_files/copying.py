@@ -70,12 +70,14 @@ def remove(place: Place) -> None:
         raise backend.names.explain_absence(path, error) from None
 
 
-def is_same_store(source: Place, target: Place) -> bool:
-    return source.backend.connection is target.backend.connection
+def may_overlap(one: Place, other: Place) -> bool:
+    """Says whether equal paths would be the same file."""
+    ours, theirs = one.backend.connection, other.backend.connection
+    return (ours.scheme, ours.ops.store_id) == (theirs.scheme, theirs.ops.store_id)
 
 
 def refuse_self_copy(source: Place, target: Place) -> None:
-    if source.backend.connection.scheme != target.backend.connection.scheme or version_id_of(source.path):
+    if not may_overlap(source, target) or version_id_of(source.path):
         return
     if source.backend.real_path(source.path) == target.backend.real_path(target.path):
         raise os_error(errno.EINVAL, target.url, f"{redact(source.url)!r} is this same file")
@@ -144,7 +146,7 @@ def beside(place: Place) -> Place:
 
 def _on_server(op: str, source: Place, target: Place, info: Info, wanted: WriteRequest) -> bool:
     backend = target.backend
-    if not is_same_store(source, target) or not backend.driver.has(op):
+    if source.server != target.server or not backend.driver.has(op):
         return False
     if any((wanted.content_type, wanted.content_encoding, wanted.metadata, wanted.if_version)):
         return False
@@ -202,8 +204,7 @@ def _carried(
     source: Place, target: Place, info: Info, encoding: str | None, wanted: WriteRequest
 ) -> WriteRequest:
     """A class or a key means nothing to another store."""
-    ours, theirs = source.backend.connection, target.backend.connection
-    is_one_store = (ours.scheme, ours.ops.store_id) == (theirs.scheme, theirs.ops.store_id)
+    is_one_store = may_overlap(source, target) and source.server[1] == target.server[1]
     kept = {name: value for name, value in info.properties.items() if is_one_store or name in CONTENT_HEADERS}
     request = dataclasses.replace(
         wanted, size=info.size, properties=target.backend.properties_for(kept, wanted.properties)

@@ -32,10 +32,10 @@ _VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
 
 
 def _details(name: str, info: Info, url: str) -> dict[str, Any]:
-    """With the keys of s3fs or of gcsfs too, as far as they are known."""
+    """With the keys of s3fs, gcsfs or adlfs too, as far as they are known."""
     kind, size = ("directory", 0) if info.is_dir else ("file", info.size)
     details = {"name": name, "size": size, "type": kind, "mtime": info.mtime, "version": info.version}
-    if info.is_dir or not url.startswith(("s3:", "gs:")):
+    if info.is_dir or not url.startswith(("s3:", "gs:", "az:", "abfs:")):
         return details
     time, stored = (
         info.mtime and datetime.fromtimestamp(info.mtime, UTC),
@@ -50,6 +50,8 @@ def _details(name: str, info: Info, url: str) -> dict[str, Any]:
             "StorageClass": stored,
         }
         more |= {"ContentType": info.content_type, "VersionId": info.version_id, "Metadata": info.metadata}
+    elif not url.startswith("gs:"):
+        more = {"etag": f'"{info.version}"', "last_modified": time, "metadata": info.metadata}
     else:
         more = {"generation": info.version, "updated": time and time.isoformat(), "storageClass": stored}
         more |= {
@@ -86,7 +88,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             path = getattr(path, "_modfs_url", None) or stringify_path(path)
         for protocol in [cls.protocol] if isinstance(cls.protocol, str) else cls.protocol:
             path = path.removeprefix(f"{protocol}://")
-        if cls._mimic and cls._scheme in _VERSION_MARKS:
+        if cls._mimic and cls._scheme in (*_VERSION_MARKS, "az"):
             path = path.lstrip("/")
         return path if path.endswith("://") else path.rstrip("/") or path[:1]
 

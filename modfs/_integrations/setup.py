@@ -17,7 +17,7 @@ def as_fsspec(filesystem: FileSystem | None = None) -> Any:
 def replace_in_fsspec(*schemes: str, mimic: bool = False) -> None:
     """Makes fsspec serve these schemes' plain URLs through the default FileSystem, in this process.
 
-    With ``mimic``, the defaults are those of s3fs and gcsfs.
+    With ``mimic``, the defaults are those of s3fs, gcsfs and adlfs.
     """
     from modfs._integrations.fsspec import ModfsFileSystem
 

@@ -1,4 +1,4 @@
-"""Translates the ``storage_options`` and the per-call arguments of s3fs, gcsfs and fsspec's HTTP class."""
+"""Translates the ``storage_options`` and the per-call arguments of s3fs, gcsfs, adlfs and fsspec's HTTP."""
 
 from __future__ import annotations
 
@@ -139,8 +139,13 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
 
 
 def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:
-    flat = _flattened(given, _NESTED_ARGUMENTS).items()
-    return {_ARGUMENTS.get(k, k): v for k, v in flat if k not in _TUNING and v is not False and v != ""}
+    flat = _flattened(given, _NESTED_ARGUMENTS)
+    if settings := flat.pop("content_settings", None):  # Azure's
+        flat = {name: value for name, value in vars(settings).items() if value} | flat
+    flat["exclusive"] = not flat.pop("overwrite", True)
+    return {
+        _ARGUMENTS.get(k, k): v for k, v in flat.items() if k not in _TUNING and v is not False and v != ""
+    }
 
 
 def version_in(arguments: Mapping[str, Any]) -> str | None:
@@ -157,6 +162,7 @@ def write_request(
     if options.get("access") == "read_only":
         raise io.UnsupportedOperation("this file system was made with access='read_only'")
     found = _arguments(options.get("s3_additional_kwargs") or {}) | _arguments(arguments)
+    exclusive |= found.pop("exclusive", False)
     version = str(found.pop("if_version", "")).strip('"') or None
     fields = {
         name: found.pop(name) for name in ("content_type", "content_encoding", "metadata") if name in found

@@ -196,6 +196,10 @@ class Traits:
     checksums: bool = False
     #: The names of the properties that writes and copies heed.
     properties: tuple[str, ...] = ()
+    #: A path's first segment names a server. No op is then given paths on two of them.
+    hosts: bool = False
+    #: With real directories: the core looks before and after the ops, to raise as POSIX would.
+    derive_errors: bool = False
 
 
 Listing = Iterable[Info] | Page

@@ -51,7 +51,10 @@ class Policy:
         if self._parquet and (guesses := self._parquet.advise(start, stop)) is not None:
             spans = [(self.aligned(guess.start, guess.stop), guess.is_alive) for guess in guesses]
             return Advice([Guess(span.start, span.stop, is_alive) for span, is_alive in spans])
-        return self._streams.advise(start, stop, has_cursor)
+        advice = self._streams.advise(start, stop, has_cursor)
+        if self._prefetch is True and (rest := self._scattered.rest_of_run(start, stop)):
+            return advice._replace(guesses=advice.guesses + rest)
+        return advice
 
     def _spending(self) -> Spending:
         link = self._link

@@ -16,6 +16,7 @@ class Scattered:
         self._misses, self._miss_seconds = 0, 0.0
         self._promotion: Guess | None = None
         self._has_had_a_part = False
+        self._run, self._runs = range(0), (0,) * TUNING.promotion_misses  # and the lengths of the last
         self._lone_misses, self._proof = 0, TUNING.lone_misses
 
     def close(self) -> None:
@@ -54,6 +55,17 @@ class Scattered:
         start, self._has_had_a_part = min(position, file.size - size), size < file.size
         self._promotion = Guess(start - start % self._step, start + size, self._is_still_worth_it)
         return [self._promotion]
+
+    def rest_of_run(self, start: int, stop: int) -> list[Guess]:
+        """A reader who went on for a while after each of its last jumps, as in an archive, will again."""
+        if self._run.start <= start <= self._run.stop + self._step:
+            self._run = range(self._run.start, max(stop, self._run.stop))
+            return []
+        self._runs, self._run = (*self._runs[1:], len(self._run)), range(start, stop)
+        if not stop - start + self._step // 2 < (usual := min(self._runs)) <= TUNING.first_read_bytes:
+            return []
+        span = aligned(start, start + usual, self._step, self._file.size)
+        return [Guess(span.start, span.stop, self._file.handles.__len__)]
 
     def neighbour(self, wanted: range) -> list[Guess]:
         """For a caller who names its ranges, one after another: as much again, beside the one it missed."""

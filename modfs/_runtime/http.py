@@ -129,6 +129,8 @@ class Client:
         )
         ranged = Request("GET", url, {**plain.headers, "Range": wanted}, b"", request.timeout, into)
         response = self.send(ranged, accept=(416,))
+        if response.status == 206 and response.length == 0:  # as Azurite answers at the very end
+            response.status = 416
         if response.status == 416 and request.start:  # which seldom says the size or the version
             first = self.read(url, dataclasses.replace(request, start=0, length=1), describe, headers)
             if not first.whole and (first.info.size or 0) > request.start:

@@ -15,6 +15,7 @@ from modfs._model.ops import Ops, Plugin, Traits
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
 from modfs._runtime.counters import Counters
+from modfs._store.posix import with_derived_errors
 from modfs._store.retry import Attempts
 
 _Result = TypeVar("_Result")
@@ -47,7 +48,9 @@ def check_ops(scheme: str, ops: object) -> Ops:
         raise fault(f"has a {type(ops.traits).__name__} in place of its Traits")
     if ops.traits.conditional_write and not ops.traits.versions:
         raise fault("declares conditional_write without versions")
-    return ops
+    if ops.traits.derive_errors and not (ops.mkdir and ops.list):
+        raise fault("declares derive_errors without the ops 'mkdir' and 'list'")
+    return with_derived_errors(ops) if ops.traits.derive_errors else ops
 
 
 def split_options(plugin: Plugin, options: Mapping[str, Any]) -> tuple[Mapping[str, str], Mapping[str, Any]]:
@@ -107,7 +110,7 @@ class Connection:
         self._lock = threading.Lock()
         if self._ops and self._ops.after_fork:
             self._ops.after_fork()
-        elif self._ops and self._ops is not self._plugin.ops:
+        elif self._ops and not isinstance(self._plugin.ops, Ops):
             _inherited.append(self._ops)
             self._ops = None
 

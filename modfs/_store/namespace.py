@@ -104,7 +104,8 @@ class RealDirectories(Namespace):
         return path.endswith("/")
 
     def is_protected(self, path: str) -> bool:
-        return not self.real_path(path).strip("/")
+        real = self.real_path(path).strip("/")
+        return "/" not in real if self._driver.connection.ops.traits.hosts else not real
 
     def is_link(self, path: str) -> bool:
         return self._driver.has("is_link") and bool(self._driver.call("is_link", bare(path)))
@@ -173,10 +174,11 @@ class FlatDirectories(Namespace):
     ) -> None:
         super().__init__(driver, stat)
         self._put_marker, self._delete = put_marker, delete
-        self._buckets = driver.connection.ops.traits.buckets
+        traits = driver.connection.ops.traits
+        self._root_depth = traits.hosts + traits.buckets
 
     def _is_root(self, path: str) -> bool:
-        return "/" not in path.removesuffix("/") if self._buckets else not path
+        return path.removesuffix("/").count("/") < self._root_depth or not path
 
     def names_directory(self, path: str) -> bool:
         return path.endswith("/") or self._is_root(path)
@@ -221,7 +223,7 @@ class FlatDirectories(Namespace):
             return error
 
     def is_protected(self, path: str) -> bool:
-        return self._buckets and self._is_root(path)
+        return self._root_depth > 0 and self._is_root(path)
 
     def _not_a_directory(self, path: str) -> OSError:
         return self.error(errno.ENOTDIR if self.is_file(path.removesuffix("/")) else errno.ENOENT, path)

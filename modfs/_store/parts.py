@@ -94,18 +94,19 @@ class PartUpload(Upload):
     def put_whole(self, data: memoryview) -> Info:
         """Publishes a file of one part. None of the other methods is called then."""
 
-    @abc.abstractmethod
-    def begin(self) -> None: ...
+    def begin(self) -> None:
+        """Runs once, before the first part."""
 
     @abc.abstractmethod
     def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
-        """Returns the part's receipt. Numbers start at 1."""
+        """Returns the part's receipt. Numbers start at 1. Retry its request with ``context.retry``."""
 
     @abc.abstractmethod
-    def finish(self, receipts: list[str]) -> Info: ...
+    def finish(self, receipts: list[str]) -> Info:
+        """Publishes the parts, whose receipts are in order."""
 
-    @abc.abstractmethod
-    def cancel(self) -> None: ...
+    def cancel(self) -> None:
+        """Deletes the parts of an upload that has begun. The core retries it."""
 
     @property
     def _number(self) -> int:

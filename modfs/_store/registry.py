@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "modfs.plugins"
-# No scheme can have this name. Its module has ALIASES, schemes() and find(scheme).
+# No scheme can have this name. Its module is modfs_plugins.fallback.
 _FALLBACK = "_fallback"
 
 _scanned: tuple[list[str], dict[str, list[EntryPoint]]] | None = None
@@ -83,7 +83,7 @@ class Registry:
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
         scheme = check_plugin(plugin, "passed to register").scheme
-        if not replace and scheme in self.schemes():
+        if not replace and (scheme in self.registered or scheme in _entry_points()):
             raise PluginError(
                 f"the {scheme!r} plugin is a duplicate: {self.origin(scheme)} has that scheme; "
                 "pass replace=True to take it over"
@@ -91,18 +91,25 @@ class Registry:
         self.registered[scheme] = plugin
 
     def schemes(self) -> list[str]:
-        return sorted({*self.registered, *_entry_points()} - {_FALLBACK})
+        late = fallback.own_plugins() if (fallback := _fallback()) else ()
+        return sorted({*self.registered, *_entry_points(), *late} - {_FALLBACK})
 
     def origin(self, scheme: str) -> str:
         if scheme in self.registered:
             return "a registered plugin"
-        return " and ".join(map(_origin, _entry_points().get(scheme, []))) or "fsspec"
+        found = " and ".join(map(_origin, _entry_points().get(scheme, [])))
+        return found or ("modfs" if scheme in self.schemes() else "fsspec")
 
     def canonical(self, scheme: str) -> str:
         """Two names for one store must not look like two stores, or a move could delete its own copy."""
         if scheme in self.registered or scheme in _entry_points() or not (fallback := _fallback()):
             return scheme
-        return str(fallback.ALIASES.get(scheme, scheme))
+        return str(fallback.canonical(scheme))
+
+    def spelling(self, scheme: str) -> str:
+        """The name under which the scheme's URLs are given back."""
+        canonical = self.canonical(scheme)
+        return scheme if canonical != scheme and canonical in _fallback().own_plugins() else canonical
 
     def find(self, scheme: str) -> Plugin:
         if scheme in self.registered:

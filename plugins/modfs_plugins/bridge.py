@@ -31,8 +31,6 @@ from modfs.plugin import (
     WriteRequest,
 )
 
-ALIASES = {"gcs": "gs", "s3a": "s3", "local": "file"}
-
 _MAX_INSTANCES = 8
 # The packages of object stores, which have buckets and no real directories.
 _FLAT = {"adlfs", "s3fs", "gcsfs", "ossfs", "ocifs", "tosfs", "cosfs", "lakefs_spec", "obstore"}

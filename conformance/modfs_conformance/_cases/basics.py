@@ -134,10 +134,7 @@ def _tell(scene: Scene, url: str) -> tuple[int, int]:
 
 
 def _append(scene: Scene, url: str, data: bytes = b"") -> None:
-    if not scene.ops.open:
-        scene.require("conditional_write", "exclusive_create")
-    with scene.fs.open(url, "ab") as file:
-        file.write(data)
+    scene.append(scene.relative([url])[0], data)
 
 
 def _append_4(scene: Scene, url: str) -> tuple[bool, bool]:
@@ -216,7 +213,7 @@ def _dots_and_slashes(scene: Scene) -> None:
         for name in ("d/./f", "d//f", "d/../d/f"):
             same(scene.fs.read_bytes(scene.url(name)), b"data", name)
     elif scene.is_flat and scene.ops.list:
-        with raises(OSError, "reading d/../d/f, which is another key"):
+        with raises((OSError, ValueError), "reading d/../d/f, which is another key"):
             scene.fs.read_bytes(scene.url("d/../d/f"))
     else:
         same(scene.fs.read_bytes(scene.url("d/f")), b"data", "d/f")

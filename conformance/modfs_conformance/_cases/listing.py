@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
 
-from modfs_conformance._harness import Scene, case, raises, same
+from modfs_conformance._harness import Scene, case, holds, raises, same
 
 _LAYOUT = "a.txt ab.txt .h b.csv d/x.txt d/e/y.txt d/e/z.csv d2/x.txt"
 _PATTERNS = {
@@ -23,7 +23,7 @@ _PATTERNS = {
     "missing_directory": ("no/*", ""),
     "through_a_file": ("a.txt/*", ""),
 }
-PAGED = 1005  # one more page than GCS and S3 put a thousand entries on
+PAGED = 2005  # three pages, where a store puts a thousand entries on one
 
 
 @case("list", each=_PATTERNS)
@@ -44,18 +44,22 @@ def one_level(scene: Scene) -> None:
 
 @case("list")
 def entries_agree_with_stat(scene: Scene) -> None:
-    """An entry's URL can be opened, and its kind, size and version are those from stat."""
-    scene.build("a=3 empty s/x")
+    """An entry's URL can be opened, and its kind, size, time and version are those from stat."""
+    scene.build("a=3 empty s/x=5")
     entries = sorted(scene.fs.scandir(scene.root), key=lambda info: info.name)
     same(
         [(info.name, info.is_dir) for info in entries],
         [("a", False), ("empty", False), ("s", True)],
         "the entries",
     )
-    for info in entries:
-        found = scene.fs.stat(info.url)
-        same(info.size if info.size is not None else found.size, found.size, f"the size of {info.name}")
-        same(info.version or found.version, found.version, f"the version of {info.name}")
+    deep = [(scene.url(name), info) for name, info in scene.backend.names.descendants(scene.path(""))]
+    for url, info in [*((info.url, info) for info in entries), *deep]:
+        found = scene.fs.stat(url)
+        if not info.is_dir:
+            same(info.size if info.size is not None else found.size, found.size, f"the size of {url}")
+            same(info.version or found.version, found.version, f"the version of {url}")
+            is_near = not (info.mtime and found.mtime) or abs(info.mtime - found.mtime) <= 60
+            holds(is_near, f"the mtime {found.mtime} for {url}", info.mtime)
 
 
 @case("list")
@@ -76,16 +80,20 @@ def walk_of_missing_directory(scene: Scene) -> None:
         list(scene.fs.walk(scene.url("no")))
 
 
-@case("list")
+@case("list", once=True)
 def paging(scene: Scene) -> None:
-    """A listing of over a thousand entries is complete, with no entry twice."""
+    """A listing of over two thousand entries is complete, with no entry twice, and rmtree takes them all."""
     names = [f"{index:04}" for index in range(PAGED)]
-    scene.put("d/sub/x")
+    scene.build("d/sub/x d/0998d/x")
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda name: scene.put(f"d/{name}"), names))
-    same(sorted(info.name for info in scene.fs.scandir(scene.url("d"))), [*names, "sub"], "scandir")
-    found = scene.fs.glob(scene.fs.glob_escape(scene.root) + "/d/**/*")
-    same(scene.relative(found), [f"d/{name}" for name in (*names, "sub", "sub/x")], "a deep glob")
+    found = sorted(info.name for info in scene.fs.scandir(scene.url("d")))
+    same(found, sorted([*names, "0998d", "sub"]), "scandir")
+    expected = sorted(f"d/{name}" for name in (*names, "0998d", "0998d/x", "sub", "sub/x"))
+    same(scene.relative(scene.fs.glob(scene.fs.glob_escape(scene.root) + "/d/**/*")), expected, "a deep glob")
+    if scene.ops.delete:
+        scene.fs.rmtree(scene.url("d"))
+        same(scene.tree(), [], "what rmtree leaves")
 
 
 @case("list", "create", "delete")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modfs_conformance._harness import Scene, case, same
+from modfs_conformance._harness import Scene, SkipError, case, same
 
 # Each name, beside the one that a careless store would take it for.
 _NAMES = {
@@ -22,6 +22,9 @@ _NAMES = {
     "backslash": ("a\\b", "ab"),
     "dots": ("..a.", ".a"),
     "tilde": ("~a", "a"),
+    "plus": ("a+b", "a b"),
+    "comma": ("a,b", "a"),
+    "temporary": ("a.tmp", "a"),
     "cjk": ("数据", "数"),
     "emoji": ("\U0001f600", "\U0001f601"),
     "long": ("n" * 200, "n" * 199),
@@ -29,25 +32,49 @@ _NAMES = {
 _FLAT_NAMES = {"case": ("Name", "name"), "decomposed": ("e\u0301", "\u00e9")}
 
 
+_MAY_BE_FORBIDDEN = ("a\\b", "..a.", "d//x")
+
+
+def _put_odd(scene: Scene, name: str, data: bytes) -> str:
+    try:
+        return scene.put(name, data)
+    except ValueError:
+        if not name.startswith(_MAY_BE_FORBIDDEN):
+            raise
+        raise SkipError(f"the plugin refuses the name {name!r}") from None
+
+
 def _stay_apart(scene: Scene, name: str, rival: str) -> None:
-    fs, url = scene.fs, scene.put(name, b"one")
+    fs, url = scene.fs, _put_odd(scene, name, b"one")
     scene.put(rival, b"two")
-    same((scene.content(name), scene.content(rival)), (b"one", b"two"), "the two files")
-    same(fs.listdir(scene.root), sorted((name, rival)), "the listing")
+
+    def expect(after: str, **files: bytes) -> None:
+        contents = {rival: b"two"} | {name if key == "it" else key: data for key, data in files.items()}
+        same({each: scene.content(each) for each in scene.tree()}, contents, f"the files after {after}")
+
+    expect("two writes", it=b"one")
     same(fs.glob(fs.glob_escape(url) + "*")[:1], [url], "a glob of the escaped name")
-    if scene.ops.create and scene.ops.delete:
-        fs.copy(url, url + "2")
-        fs.remove(url)
-        same(
-            (scene.tree(), scene.content(name + "2")),
-            (sorted((name + "2", rival)), b"one"),
-            "a copy and a delete",
-        )
+    same(scene.relative(fs.glob(fs.glob_escape(scene.root) + "/**/*")), sorted((name, rival)), "a deep glob")
+    if not (scene.ops.create and scene.ops.delete):
+        return
+    fs.copy(url, scene.url("x"))
+    fs.remove(url)
+    fs.copy(scene.url("x"), url)
+    fs.rename(url, scene.url("y"))
+    expect("copies from it and to it, a delete and a move", x=b"one", y=b"one")
+    fs.rename(scene.url("y"), url)
+    if scene.ops.append and scene.traits.conditional_write:
+        scene.append(name, b"+")
+    else:
+        scene.put(name, b"one+")
+    expect("a move to it and an append", x=b"one", it=b"one+")
+    scene.backend.delete_many([scene.path(name), scene.path("x")])
+    expect("a bulk delete")
 
 
-@case("list", each=_NAMES)
+@case("list", each=_NAMES, once=True)
 def file(scene: Scene, names: tuple[str, str]) -> None:
-    """A name is stored, listed, copied and deleted literally, apart from its look-alike."""
+    """A name is literal in every op, apart from its look-alike."""
     _stay_apart(scene, *names)
 
 
@@ -57,21 +84,21 @@ def key(scene: Scene, names: tuple[str, str]) -> None:
     _stay_apart(scene, *names)
 
 
-@case(
-    "list",
-    each={label: _NAMES[label] for label in ("space", "percent", "brackets", "star", "underscore", "cjk")},
-)
+@case("list", each=_NAMES, once=True)
 def directory(scene: Scene, names: tuple[str, str]) -> None:
     """A directory's name is no pattern and needs no escaping."""
     for index, name in enumerate(names):
-        scene.put(f"{name}/{index}")
+        _put_odd(scene, f"{name}/{index}", b"")
     same([scene.fs.listdir(scene.url(name)) for name in names], [["0"], ["1"]], "the two listings")
+    same(scene.fs.listdir(scene.root), sorted(names), "their parent's listing")
+    below = [name for name, _ in scene.backend.names.descendants(scene.path(names[0]))]
+    same(below, ["0"], "all that is under the first")
 
 
 @case("list", "flat")
 def doubled_slash(scene: Scene) -> None:
     """d//x and d/x are two keys, and each is found once."""
-    scene.put("d//x", b"one")
+    _put_odd(scene, "d//x", b"one")
     scene.put("d/x", b"two")
     same((scene.content("d//x"), scene.content("d/x")), (b"one", b"two"), "the two files")
     same(scene.relative(scene.fs.glob(scene.fs.glob_escape(scene.root) + "/**/x")), ["d//x", "d/x"], "a glob")

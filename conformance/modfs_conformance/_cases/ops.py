@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import io
 import selectors
 from collections.abc import Callable
 from typing import Any
 
 import modfs
-from modfs.plugin import CopyRequest, DeleteRequest, Download, Plugin, ReadRequest, WriteRequest
-from modfs_conformance._harness import CASES, MIB, Case, Scene, SkipError, case, holds, noise, raises, same
-
-
-def _body(download: Download) -> bytes:
-    body = download.body
-    return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))
+from modfs.plugin import CopyRequest, DeleteRequest, Plugin, ReadRequest, WriteRequest
+from modfs_conformance._harness import (
+    CASES,
+    MIB,
+    Case,
+    Scene,
+    SkipError,
+    body_of,
+    case,
+    holds,
+    noise,
+    raises,
+    same,
+)
 
 
 @case(
@@ -33,7 +41,9 @@ def read(scene: Scene, wanted: tuple[int, int]) -> None:
     data, (start, length) = noise(100), wanted
     scene.put("f", data)
     download = scene.backend.driver.call("read", scene.path("f"), ReadRequest(start=start, length=length))
-    same(_body(download), data if download.whole else data[start : start + length], f"the body for {wanted}")
+    same(
+        body_of(download), data if download.whole else data[start : start + length], f"the body for {wanted}"
+    )
     holds(
         download.info.size == 100 or (download.whole and download.info.size is None),
         "the size 100",
@@ -52,29 +62,51 @@ def read_at_an_old_version(scene: Scene) -> None:
         )
     except (modfs.FileChangedError, FileNotFoundError):
         return
-    found = _body(opened)
+    found = body_of(opened)
     same(
         found, b"old" if opened.info.version == old else b"new", f"the bytes of version {opened.info.version}"
     )
 
 
-@case("list", each={"one": 1, "two": 2})
-def list_with_a_limit(scene: Scene, limit: int) -> None:
-    """A limit may shorten the pages of a listing, but drops nothing."""
-    scene.build("d/a d/b d/c d/s/x d/z")
-    names = {
-        name.partition("/")[0]
-        for name, _ in scene.backend.driver.entries("list", scene.path("d/"), limit=limit)
-    }
-    same(sorted(names - {""}), ["a", "b", "c", "s", "z"], "the names")
+_LISTINGS = {"list": "list", "list_recursive": "list_recursive"}
 
 
-@case("list")
-def list_with_a_prefix(scene: Scene) -> None:
+def _listed(scene: Scene, op: str, **hints: Any) -> list[str]:
+    scene.require(op)
+    names = [name for name, _ in scene.backend.driver.entries(op, scene.path("d/"), **hints) if name]
+    if op == "list":  # which may give every key
+        return sorted({name.partition("/")[0] for name in names})
+    return sorted(name for name in names if not name.endswith("/"))
+
+
+@case("list", each=_LISTINGS)
+def list_with_a_limit(scene: Scene, op: str) -> None:
+    """A limit may shorten the pages of a listing, but drops and repeats nothing."""
+    scene.build("d/a d/b d/s.x d/s/x d/s/y d/s0 d/t/x d/z")
+    expected = "a b s s.x s0 t z" if op == "list" else "a b s.x s/x s/y s0 t/x z"
+    for limit in (1, 2, 3):
+        same(_listed(scene, op, limit=limit), expected.split(), f"the names with the limit {limit}")
+
+
+@case("list", each=_LISTINGS)
+def list_with_a_prefix(scene: Scene, op: str) -> None:
     """A name prefix keeps all the files and directories that have it, under their whole names."""
-    scene.build("d/a d/ab d/abc/x d/b")
-    entries = scene.backend.names.children(scene.path("d"), "ab")
-    same(sorted(name for name, _ in entries), ["ab", "abc/"], "the names")
+    scene.build("d/a d/ab d/abc/x d/ab~ d/ab\U0001f600 d/b d/[x]1 d/%41")
+    expected = ["ab", "abc" if op == "list" else "abc/x", "ab~", "ab\U0001f600"]
+    for hints in ({}, {"limit": 2}, {"names_only": True}):
+        same(_listed(scene, op, prefix="ab", **hints), expected, f"the names with {hints}")
+    same([_listed(scene, op, prefix=start) for start in ("[x]", "%41")], [["[x]1"], ["%41"]], "odd prefixes")
+
+
+@case("list", "delete", each=_LISTINGS)
+def list_while_deleting(scene: Scene, op: str) -> None:
+    """A listing goes on from where it was, even if the names that it has given are deleted."""
+    scene.require(op)
+    scene.build("d/a d/b d/c d/d d/e")
+    for name, _ in scene.backend.driver.entries(op, scene.path("d/"), limit=2):
+        if name:
+            scene.fs.remove(scene.url(f"d/{name}"))
+    same([name for name in scene.tree() if name != "d/"], [], "the names that were never listed")
 
 
 @case("create")
@@ -96,13 +128,44 @@ def delete_at_an_old_version(scene: Scene) -> None:
     same(scene.content("f"), b"new", "the file")
 
 
-@case("copy", "versions")
-def copy_at_an_old_version(scene: Scene) -> None:
-    """The copy op copies the version that it is given, or fails."""
+@case("create", "versions", each={"copy": "copy", "rename": "rename"})
+def copy_at_an_old_version(scene: Scene, op: str) -> None:
+    """The copy and rename ops take the version that they are given, or fail."""
+    scene.require(op)
+    if op == "rename" and scene.ops.open:
+        raise SkipError("the system's rename takes whichever version is there")
     old = scene.fs.stat(scene.put("f", b"old"))
     scene.put("f", b"new")
-    with raises((modfs.FileChangedError, FileNotFoundError), "copy"):
-        scene.backend.driver.call("copy", scene.path("f"), scene.path("g"), CopyRequest(source=old))
+    with raises((modfs.FileChangedError, FileNotFoundError, io.UnsupportedOperation), op):
+        scene.backend.driver.call(op, scene.path("f"), scene.path("g"), CopyRequest(source=old))
+    same((scene.content("f"), scene.fs.exists(scene.url("g"))), (b"new", False), "the source, and a target")
+
+
+@case("create", each={"low": 3, "high": 300_000})
+def size_is_a_hint(scene: Scene, hint: int) -> None:
+    """An Upload stores what is written, whatever size its request foretold."""
+    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest(size=hint))
+    upload.write(noise(100_000))
+    upload.commit()
+    same(scene.content("f"), noise(100_000), "the file")
+
+
+@case()
+def bodies_stay_as_they_are(scene: Scene) -> None:
+    """What one read has returned is not changed by the next."""
+    for index in range(2):
+        scene.put(str(index), noise(1000, index))
+    request = ReadRequest(start=0, length=1000)
+    downloads = [scene.backend.driver.call("read", scene.path(name), request) for name in "01"]
+    same(list(map(body_of, downloads)), [noise(1000, 0), noise(1000, 1)], "the two bodies")
+
+
+@case("delete_many")
+def delete_many(scene: Scene) -> None:
+    """The op deletes the paths that it is given and no others, even if some are missing."""
+    scene.build("a b bb c d/x e")
+    same(scene.backend.delete_many([scene.path(name) for name in ("a", "no", "b", "e")]), {}, "the failures")
+    same(scene.tree(), ["bb", "c", "d/", "d/x"], "what is left")
 
 
 @case("create", "attributes")
@@ -118,7 +181,12 @@ def content_encoding(scene: Scene) -> None:
     same(scene.fs.read_bytes(url, 100_000, 50), packed[100_000:100_050], "a stored range")
     same(scene.fs.read_text(url, compression="infer"), noise(200_000).hex(), "the text")
     scene.fs.copy(url, scene.url("g"))
-    same((scene.fs.stat(scene.url("g")).content_encoding, scene.content("g")), ("gzip", packed), "the copy")
+    same((scene.info("g").content_encoding, scene.content("g")), ("gzip", packed), "the copy")
+    scene.require("delete")
+    scene.fs.rename(url, scene.url("h"))
+    same(scene.info("h").content_encoding, "gzip", "the encoding after a move")
+    scene.append("h", packed)
+    same(scene.info("h").content_encoding, "gzip", "the encoding after an append")
 
 
 def _reply_to(scene: Scene, op: str, *args: Any) -> Any:
@@ -143,7 +211,7 @@ def start_read(scene: Scene, size: int) -> None:
     """A pending read gives what the read op gives."""
     info = scene.fs.stat(scene.put("f", noise(size)))
     download = _reply_to(scene, "start_read", scene.path("f"), ReadRequest(start=0, length=MIB))
-    same(_body(download), noise(size), "the body")
+    same(body_of(download), noise(size), "the body")
     same((download.info.size, download.info.version), (size, info.version), "the size and the version")
 
 
@@ -186,7 +254,7 @@ def _compare(slot: str, scene: Scene) -> None:
     derived.register(Plugin(scheme=scene.backend.connection.scheme, ops=ops), replace=True)
     outcomes = []
     for side, fs in (("native", scene.fs), ("derived", derived)):
-        layout = f"d/a=5 d/b=2 d/s/empty d/hollow/ d2/c=1 big={6 * MIB if slot == 'append' else 1}"
+        layout = f"d/a=5 d/b=2 d/.h d/s/empty d/hollow/ d2/c=1 big={9 * MIB if slot == 'append' else 1}"
         scene.build(" ".join(f"{side}/{item}" for item in layout.split()))
         result, tree = _FAST_PATHS[slot](fs, scene.url(side)), scene.tree(side)
         outcomes.append((result, tree, [scene.content(f"{side}/{name}") for name in tree if name[-1] != "/"]))

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import gzip
 import io
 import random
 import time
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import modfs
 from modfs_conformance._harness import KIB, MIB, Scene, case, holds, noise, raises, same
@@ -248,3 +250,13 @@ def overwrite_during_a_read(scene: Scene, size: int) -> None:
         except modfs.FileChangedError as error:
             holds(error.filename, "the URL on the error", error)
     same(scene.fs.read_bytes(url), b"b" * size, "the next open")
+
+
+@case()
+def other_doors(scene: Scene) -> None:
+    """asyncio, fsspec and Path give the same bytes."""
+    url = scene.put("f", data := noise(_SIZE))
+    with ThreadPoolExecutor(1) as thread:  # the caller's may have a loop already
+        same(thread.submit(asyncio.run, scene.fs.aio.read_bytes(url)).result(), data, "aio")
+    same(modfs.Path(url, filesystem=scene.fs).read_bytes(), data, "Path")
+    same(scene.fs.as_fsspec().cat_file(scene.fs.stat(url).url, -9, -2), data[-9:-2], "fsspec")

@@ -60,10 +60,28 @@ def into_itself(scene: Scene, verb: str) -> None:
     same(scene.tree(), ["d/", "d/f"], "the tree")
 
 
+@case(*_COMPLETE, "exclusive_create", each=_VERBS)
+def no_overwrite_of_an_empty_file(scene: Scene, verb: str) -> None:
+    """An empty file exists as much as any."""
+    scene.build("f=4 g")
+    with raises(FileExistsError, verb):
+        getattr(scene.fs, verb)(scene.url("f"), scene.url("g"), overwrite=False)
+    same((scene.content("f"), scene.content("g")), (noise(4), b""), "both files")
+
+
+@case(*_COMPLETE, "flat", each=_VERBS)
+def spares_what_lies_under_the_name(scene: Scene, verb: str) -> None:
+    """A file's copy or move takes no key that only starts with its name."""
+    scene.build("f=1 f2=2 f.x/y=3")
+    getattr(scene.fs, verb)(scene.url("f"), scene.url("g"))
+    same([name for name in scene.tree() if name != "f"], ["f.x/", "f.x/y", "f2", "g"], "the tree")
+
+
 @case(*_COMPLETE, "attributes", each=_VERBS)
 def keeps_attributes(scene: Scene, verb: str) -> None:
-    """A copy or a move keeps content type and metadata."""
+    """A copy or a move has its source's content type and metadata, and none of the target's."""
     scene.fs.write_bytes(scene.url("f"), b"data", content_type="text/csv", metadata={"k": "v"})
+    scene.fs.write_bytes(scene.url("g"), b"old", content_type="text/html", metadata={"old": "v"})
     getattr(scene.fs, verb)(scene.url("f"), scene.url("g"))
     info = scene.fs.stat(scene.url("g"))
     same((info.content_type, info.metadata), ("text/csv", {"k": "v"}), "the attributes")
@@ -75,6 +93,9 @@ def copy_is_independent(scene: Scene) -> None:
     scene.fs.copy(scene.put("f", b"old"), scene.url("g"))
     scene.put("f", b"new")
     same(scene.content("g"), b"old", "the copy")
+    scene.fs.copy(scene.url("f"), scene.url("h"))
+    scene.append("f", b"+")
+    same(scene.content("h"), b"new", "a copy, after an append to its source")
 
 
 @case(*_COMPLETE)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import modfs
 from modfs.plugin import WriteRequest
-from modfs_conformance._harness import MIB, Scene, case, holds, noise, raises, same
+from modfs_conformance._harness import MIB, Scene, SkipError, case, holds, noise, raises, same
 
 LARGE = 9 * MIB + 11  # over one part of the built-in plugins
 _SIZES = {"empty": 0, "small": 1, "multi_part": LARGE}
@@ -18,11 +18,6 @@ _SIZES = {"empty": 0, "small": 1, "multi_part": LARGE}
 
 class _StopError(Exception):
     pass
-
-
-def _require_append(scene: Scene) -> None:
-    if not scene.ops.open:
-        scene.require("conditional_write", "exclusive_create")
 
 
 def _only(scene: Scene, *names: str) -> None:
@@ -184,6 +179,17 @@ def if_version_of_deleted_file(scene: Scene) -> None:
     same(scene.fs.exists(scene.url("f")), False, "exists")
 
 
+@case("create", "delete", "exclusive_create")
+def exclusive_after_a_delete(scene: Scene) -> None:
+    """A name that was deleted, moved away or never published is free."""
+    scene.fs.remove(scene.put("a", b"old"))
+    scene.fs.rename(scene.put("b", b"old"), scene.url("moved"))
+    scene.fs.open(scene.url("c"), "xb").abort()
+    for name in "abc":
+        scene.fs.open(scene.url(name), "xb").close()
+        same(scene.content(name), b"", f"the new {name}")
+
+
 @case()
 def undeclared_features_are_refused(scene: Scene) -> None:
     """What a plugin cannot do raises UnsupportedOperation, and is never quietly left out."""
@@ -215,7 +221,7 @@ def undeclared_features_are_refused(scene: Scene) -> None:
 )
 def append(scene: Scene, sizes: tuple[int, int]) -> None:
     """An append keeps the old bytes, adds the new ones and leaves nothing else."""
-    _require_append(scene)
+    scene.require_append()
     with scene.fs.open(scene.put("f", noise(sizes[0])), "ab") as file:
         same(file.tell(), sizes[0], "the position")
         file.write(noise(sizes[1], 1))
@@ -226,7 +232,7 @@ def append(scene: Scene, sizes: tuple[int, int]) -> None:
 @case("create")
 def appends_lose_nothing(scene: Scene) -> None:
     """Of two appends that overlap, the second follows the first or fails."""
-    _require_append(scene)
+    scene.require_append()
     url, expected = scene.put("f", b"0"), b"01"
     first, second = scene.fs.open(url, "ab"), scene.fs.open(url, "ab")
     with contextlib.suppress(modfs.FileChangedError):
@@ -240,7 +246,7 @@ def appends_lose_nothing(scene: Scene) -> None:
 @case("create")
 def sync(scene: Scene) -> None:
     """sync() publishes what is written, and the writer carries on."""
-    _require_append(scene)
+    scene.require_append()
     with scene.fs.open(scene.url("f"), "w") as file:
         for line, expected in (("one\n", b"one\n"), ("two\n", b"one\ntwo\n")):
             file.write(line)
@@ -250,16 +256,18 @@ def sync(scene: Scene) -> None:
     same(scene.content("f"), b"one\ntwo\nend", "the file after close")
 
 
-@case("create", "attributes", each={"small": 1, "multi_part": LARGE})
+@case("create", "attributes", each=_SIZES)
 def attributes(scene: Scene, size: int) -> None:
     """Content type and metadata read back, and an overwrite replaces them."""
-    url, metadata = scene.url("f"), {"owner": "a b", "run-id": "7"}
-    scene.fs.write_bytes(url, noise(size), content_type="text/csv", metadata=metadata)
+    url, metadata = scene.url("f"), {"owner": "a b", "run_id": "7"}
+    scene.fs.write_bytes(url, noise(size), content_type="text/csv", metadata=(given := dict(metadata)))
+    given.clear()
     scene.fs.read_bytes(url, 0, 1)
     info = scene.fs.stat(url)
     same((info.content_type, info.metadata), ("text/csv", metadata), "the attributes")
     scene.fs.write_bytes(url, b"new")
     same(scene.fs.stat(url).metadata or {}, {}, "the metadata after an overwrite")
+    holds(scene.fs.stat(url).content_type != "text/csv", "another content type", "the old one")
 
 
 @case("create", "attributes", "conditional_write")
@@ -270,6 +278,33 @@ def append_keeps_attributes(scene: Scene) -> None:
         file.write(b"b")
     info = scene.fs.stat(scene.url("f"))
     same((info.content_type, info.metadata), ("text/csv", {"k": "v"}), "the attributes")
+
+
+@case("create", each={"small": 1, "multi_part": LARGE})
+def abort_spares_another_writer(scene: Scene, size: int) -> None:
+    """Two uploads of one name are apart until one is published."""
+    with scene.fs.open(scene.url("f"), "wb") as kept:
+        kept.write(noise(size + MIB))
+        lost = scene.fs.open(scene.url("f"), "wb")
+        lost.write(noise(size + MIB, 1))
+        lost.abort()
+    same(scene.content("f"), noise(size + MIB), "the file")
+
+
+@case("create", "conditional_write", each={"small": 3, "large": LARGE})
+def failed_append(scene: Scene, size: int) -> None:
+    """An append to a store adds nothing if it is aborted, or if the file changes before it closes."""
+    scene.require_append()
+    if scene.ops.open:
+        raise SkipError("the plugin appends in place")
+    file = scene.fs.open(scene.put("f", noise(size)), "ab")
+    file.write(noise(2 * MIB))
+    file.abort()
+    same(scene.content("f"), noise(size), "the file after an abort")
+    with raises(modfs.FileChangedError, "close"), scene.fs.open(scene.url("f"), "ab") as file:
+        file.write(noise(2 * MIB))
+        scene.put("f", noise(size, 1))
+    same(scene.content("f"), noise(size, 1), "the file after a conflict")
 
 
 @case("create", "delete")

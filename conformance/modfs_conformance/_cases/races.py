@@ -1,0 +1,238 @@
+"""Races, made to happen: an op is paused at one line after another while a rival acts."""
+
+from __future__ import annotations
+
+import io
+import sys
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, NamedTuple
+
+import modfs
+from modfs.plugin import AppendRequest, CopyRequest, DeleteRequest, ReadRequest, WriteRequest
+from modfs_conformance._harness import Scene, SkipError, body_of, case, holds, same
+
+# An op that waits on a store has its gaps between requests, where there are many lines to hit.
+_QUICK_SECONDS, _PAUSES_IF_QUICK, _PAUSES = 0.002, 80, 8
+_NOT_THE_PLUGIN = {*sys.stdlib_module_names, "modfs", "modfs_conformance"}
+_CONFLICTS = (modfs.FileChangedError, FileExistsError, FileNotFoundError)
+
+
+class _Race(NamedTuple):
+    """``judge`` is given the outcome of each: what it returned, or its conflict."""
+
+    op: Callable[[], object]
+    rival: Callable[[], object]
+    judge: Callable[[Any, Any], None]
+
+
+def _outcome(action: Callable[[], object]) -> object:
+    try:
+        return action()
+    except Exception as error:
+        return error
+
+
+def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int, float]:
+    """Returns the lines of the plugin that the op ran, and the rival's seconds."""
+    lines, theirs = 0, list[object]()
+    rival = threading.Thread(target=lambda: theirs.append(_outcome(race.rival)), daemon=True)
+
+    def trace(frame: FrameType, event: str, _: object) -> Any:
+        nonlocal lines
+        if frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_PLUGIN:
+            return None
+        if event == "line" and (lines := lines + 1) == pause_at:
+            rival.start()
+            rival.join(patience)  # or it waits for a lock that the op holds
+        return trace
+
+    def traced() -> object:
+        before = sys.gettrace()
+        sys.settrace(trace)
+        try:
+            return scene.backend.connection.retry(race.op)
+        finally:
+            sys.settrace(before)
+
+    ours, began = _outcome(lambda: scene.backend.run(traced)), time.monotonic()
+    if rival.ident is None:
+        rival.start()
+    rival.join()
+    seconds = time.monotonic() - began
+    for outcome in (ours, *theirs):
+        if isinstance(outcome, io.UnsupportedOperation):
+            raise SkipError("the plugin declines the op")
+        if isinstance(outcome, Exception) and not isinstance(outcome, _CONFLICTS):
+            raise outcome
+    race.judge(ours, theirs[0])
+    return lines, seconds
+
+
+def _explore(scene: Scene, set_up: Callable[[str], _Race]) -> None:
+    trials = [_run(scene, set_up(name), 0, 0) for name in "ab"]
+    lines, seconds = trials[-1][0], min(seconds for _, seconds in trials)
+    count = min(lines, _PAUSES_IF_QUICK if seconds < _QUICK_SECONDS or lines < 5 * _PAUSES else _PAUSES)
+    for index in range(count):
+        _run(scene, set_up(str(index)), 1 + index * lines // count, 0.005 + 3 * seconds)
+
+
+def _commit(scene: Scene, name: str, request: WriteRequest, op: str = "create") -> Callable[[], object]:
+    upload = scene.backend.driver.call(op, scene.path(name), request)
+    scene.backend.run(upload.write, memoryview(b"ours"))
+
+    def commit() -> object:
+        try:
+            return upload.commit()
+        except _CONFLICTS:
+            upload.abort()
+            raise
+
+    return commit
+
+
+def _write(scene: Scene, name: str, mode: str = "wb", **conditions: Any) -> Callable[[], object]:
+    def write() -> object:
+        with scene.fs.open(scene.url(name), mode, **conditions) as file:
+            return file.write(b"theirs")
+
+    return write
+
+
+def _found(scene: Scene, name: str) -> bytes | None:
+    try:
+        return scene.content(name)
+    except FileNotFoundError:
+        return None
+
+
+def _one_wins(scene: Scene, name: str, data: bytes = b"ours") -> Callable[[Any, Any], None]:
+    def judge(ours: object, theirs: object) -> None:
+        holds(isinstance(ours, OSError) != isinstance(theirs, OSError), "one winner", [ours, theirs])
+        same(_found(scene, name), b"theirs" if isinstance(ours, OSError) else data, "the winner's file")
+
+    return judge
+
+
+def _moving(scene: Scene, op: str, name: str, *, exclusive: bool = False) -> Callable[[], object]:
+    """From ``name.src`` to ``name``."""
+    scene.require(op)
+    request = CopyRequest(source=scene.fs.stat(scene.put(f"{name}.src", b"ours")), exclusive=exclusive)
+    return lambda: getattr(scene.ops, op)(scene.path(f"{name}.src"), scene.path(name), request)
+
+
+def _publishing(scene: Scene, op: str, name: str, *, exclusive: bool = False) -> Callable[[], object]:
+    if op == "create":
+        return _commit(scene, name, WriteRequest(exclusive=exclusive))
+    return _moving(scene, op, name, exclusive=exclusive)
+
+
+def _version(scene: Scene, name: str) -> str | None:
+    return scene.fs.stat(scene.put(name, b"old")).version
+
+
+_PUBLISHERS = {op: op for op in ("create", "copy", "rename")}
+
+
+@case("create", "exclusive_create", each=_PUBLISHERS, once=True)
+def exclusive(scene: Scene, op: str) -> None:
+    """The check that a name is free, and taking it, are one step."""
+    _explore(
+        scene,
+        lambda name: _Race(
+            _publishing(scene, op, name, exclusive=True), _write(scene, name, "xb"), _one_wins(scene, name)
+        ),
+    )
+
+
+@case("create", "conditional_write", each={"create": "create", "append": "append"}, once=True)
+def if_version(scene: Scene, op: str) -> None:
+    """The check of a version, and replacing it, are one step."""
+    scene.require(op)
+    if op == "append" and scene.ops.open:
+        raise SkipError("the plugin appends in place")
+
+    def set_up(name: str) -> _Race:
+        version = _version(scene, name)
+        is_append = op == "append"
+        request = AppendRequest(if_version=version, base=scene.info(name)) if is_append else None
+        try:
+            commit = _commit(scene, name, request or WriteRequest(if_version=version), op)
+        except io.UnsupportedOperation:
+            raise SkipError("the plugin declines the op") from None
+        judge = _one_wins(scene, name, b"old" * is_append + b"ours")
+        return _Race(commit, _write(scene, name, if_version=version), judge)
+
+    _explore(scene, set_up)
+
+
+@case("create", "delete", "conditional_write", once=True)
+def conditional_delete(scene: Scene) -> None:
+    """A delete of one version never takes the next."""
+
+    def set_up(name: str) -> _Race:
+        request, delete = DeleteRequest(if_version=_version(scene, name)), scene.ops.delete
+        assert delete
+        return _Race(
+            lambda: delete(scene.path(name), request),
+            _write(scene, name),
+            lambda *_: same(_found(scene, name), b"theirs", "the file that was written meanwhile"),
+        )
+
+    _explore(scene, set_up)
+
+
+@case("create", "versions", each={"copy": "copy", "rename": "rename"}, once=True)
+def changing_source(scene: Scene, op: str) -> None:
+    """A copy has the version that was asked for, and a move loses no newer one."""
+
+    def set_up(name: str) -> _Race:
+        def judge(ours: object, theirs: object) -> None:
+            source, target = _found(scene, f"{name}.src"), _found(scene, name)
+            holds(b"theirs" in (source, target), "the newer file to survive", [source, target])
+            holds(op == "rename" or target in (None, b"ours"), "a copy of the older file, or none", target)
+
+        return _Race(_moving(scene, op, name), _write(scene, f"{name}.src"), judge)
+
+    _explore(scene, set_up)
+
+
+@case("create", "atomic_commit", each=_PUBLISHERS, once=True)
+def replacing(scene: Scene, op: str) -> None:
+    """While a file is replaced, a reader finds the old one or the new one."""
+
+    def set_up(name: str) -> _Race:
+        scene.put(name, b"old")
+        return _Race(
+            _publishing(scene, op, name),
+            lambda: scene.content(name),
+            lambda _, seen: holds(seen in (b"old", b"ours"), "the old file or the new", seen),
+        )
+
+    _explore(scene, set_up)
+
+
+@case("create", "versions", "atomic_commit", once=True)
+def reading(scene: Scene) -> None:
+    """The Info and the bytes of one read are of one version."""
+
+    def set_up(name: str) -> _Race:
+        old, op = _version(scene, name), scene.ops.read
+        assert op
+
+        def read() -> tuple[bool, int | None, bytes]:
+            download = op(scene.path(name), ReadRequest(start=0, length=100))
+            return download.info.version == old, download.info.size, body_of(download)
+
+        def judge(ours: object, theirs: object) -> None:
+            is_whole = isinstance(ours, modfs.FileChangedError) or ours in (
+                (True, 3, b"old"),
+                (False, 6, b"theirs"),
+            )
+            holds(is_whole, "one version in (whether it is the old, size, bytes)", ours)
+
+        return _Race(read, _write(scene, name), judge)
+
+    _explore(scene, set_up)

@@ -1,0 +1,132 @@
+"""Faults that need many parts, a large file, a deep tree or a long run to show."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import threading
+import tracemalloc
+from collections.abc import Callable
+
+from modfs.plugin import WriteRequest
+from modfs_conformance._harness import KIB, MIB, HungError, Scene, SkipError, case, holds, noise, same
+
+_ROUNDS = 40
+
+
+@case("create", once=True)
+def large_file(scene: Scene) -> None:
+    """A file of over ten parts is stored, read and copied in order."""
+    filler, count = noise(MIB - 4), 84
+    with scene.fs.open(scene.url("f"), "wb") as file:
+        for index in range(count):
+            file.write(index.to_bytes(4) + filler)
+    scene.fs.copy(scene.url("f"), scene.url("g"))
+    with scene.fs.open(scene.url("g"), "rb") as file:
+        for index in range(count):
+            same(file.read(MIB), index.to_bytes(4) + filler, f"MiB {index} of its copy")
+        same(file.read(), b"", "what follows")
+
+
+@case("create", each={f"{size}MiB": size * MIB for size in (1, 5, 8, 16)}, once=True)
+def whole_parts(scene: Scene, size: int) -> None:
+    """A file may end exactly where a part does, and its parts may be equal."""
+    data = noise(64 * KIB) * (size // (64 * KIB))
+    scene.put("f", data)
+    same(scene.content("f"), data, "the file")
+
+
+@case("create", once=True)
+def many_writes(scene: Scene) -> None:
+    """An Upload keeps the order of over a thousand writes."""
+    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+    pieces = [b"%d," % index for index in range(1100)]
+    for piece in pieces:
+        upload.write(piece)
+    upload.commit()
+    same(scene.content("f"), b"".join(pieces), "the file")
+
+
+@case("list", once=True)
+def deep_tree(scene: Scene) -> None:
+    """A file under forty directories, with a long path, is found, moved and deleted."""
+    name = "/".join(f"level-{depth:02}" for depth in range(40)) + "/f"
+    scene.put(f"s/{name}1", b"one")
+    scene.put(f"s/{name}2", b"two")
+    found = scene.fs.glob(scene.fs.glob_escape(scene.root) + "/**/f?")
+    same(scene.relative(found), [f"s/{name}1", f"s/{name}2"], "a deep glob")
+    if scene.ops.create and scene.ops.delete:
+        scene.fs.rename(scene.url("s"), scene.url("t"))
+        same((scene.content(f"t/{name}1"), scene.fs.listdir(scene.root)), (b"one", ["t"]), "the moved tree")
+
+
+def _mishaps(scene: Scene) -> None:
+    """All that a program leaves unfinished, or gets wrong."""
+    fs, url = scene.fs, scene.url("f")
+    fs.invalidate(url)
+    actions: list[Callable[[], object]] = [
+        lambda: fs.read_bytes(url, 0, 1),
+        lambda: fs.read_bytes(url, 10**6, 1),
+        lambda: fs.read_bytes(scene.url("no")),
+        lambda: fs.stat(scene.url("no")),
+        lambda: fs.remove(scene.url("no")),
+        lambda: next(fs.scandir(scene.root)),
+        lambda: fs.open(url, "wb").abort(),
+        lambda: fs.open(url, "xb").close(),
+        lambda: fs.write_bytes(url, b"", if_version="0"),
+        lambda: fs.write_bytes(scene.url("g"), b"data"),
+    ]
+    for action in actions:
+        with contextlib.suppress(OSError):
+            action()
+
+
+def _held() -> dict[str, int]:
+    gc.collect()
+    return {"descriptors": len(os.listdir("/dev/fd")), "threads": threading.active_count()}
+
+
+@case(once=True)
+def leaks(scene: Scene) -> None:
+    """Errors and unfinished calls use up no descriptor, thread or slot."""
+    scene.put("f", noise(100 * KIB))
+    _mishaps(scene)
+    before, done = _held(), threading.Semaphore(0)
+    failures: list[BaseException] = []
+
+    def repeat() -> None:
+        for _ in range(_ROUNDS):
+            try:
+                _mishaps(scene)
+            except Exception as error:
+                failures.append(error)
+            done.release()
+
+    threading.Thread(target=repeat, daemon=True).start()
+    for count in range(_ROUNDS):
+        if not done.acquire(timeout=3 * scene.backend.connection.timeout):
+            raise HungError(f"expected calls to go on after errors, got a hang after {count} rounds of them")
+    same(failures[:1], [], "errors that are no OSError")
+    for kind, count in _held().items():
+        holds(count - before[kind] < 0.9 * _ROUNDS, f"about {before[kind]} {kind}, as before", count)
+    same(scene.content("f"), noise(100 * KIB), "the file")
+
+
+@case("create", once=True)
+def aborts_keep_no_memory(scene: Scene) -> None:
+    """What an aborted upload was given is freed."""
+    if tracemalloc.is_tracing():
+        raise SkipError("tracemalloc is in use")
+    tracemalloc.start(12)
+    try:
+        for _ in range(8):
+            upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+            upload.write(bytearray(MIB))
+            upload.abort()
+        gc.collect()
+        written = tracemalloc.Filter(True, "*/modfs/_store/upload.py", all_frames=True)
+        kept = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([written]).traces)
+    finally:
+        tracemalloc.stop()
+    holds(kept < 6 * MIB, "the 8 MiB of eight aborted uploads to be freed", f"{kept} bytes in use")

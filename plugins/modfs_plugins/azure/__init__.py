@@ -1,0 +1,65 @@
+"""az:// and abfs://, Azure Blob Storage, with the options and variables of adlfs."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Any
+
+from modfs.plugin import Context, Ops, Plugin, Traits
+
+_TRAITS = Traits(
+    versions=True,
+    exclusive_create=True,
+    conditional_write=True,
+    attributes=True,
+    buckets=True,
+    properties=("cache_control", "content_disposition", "content_language", "storage_class", "encryption"),
+)
+# adlfs's tuning, which has no effect here. docs/schemes.md lists these.
+_TUNING = {
+    "assume_container_exists", "asynchronous", "blocksize", "connection_timeout", "default_cache_type",
+    "default_fill_cache", "listings_expiry_time", "loop", "max_concurrency", "max_paths", "read_timeout",
+    "request_session", "skip_instance_cache", "socket_timeout", "timeout", "use_listings_cache",
+    "version_aware",
+}  # fmt: skip
+_FOR_THE_DEFAULT_CREDENTIAL = re.compile(
+    r"exclude_\w+_credential|\w+_(client|tenant)_id"
+    r"|authority|additionally_allowed_tenants|process_timeout|require_envvar|shared_cache_username"
+)
+_MAX_PART_SIZE = 4000 << 20
+
+
+def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Ops:
+    from modfs_plugins.azure.account import OPTIONS, Accounts
+    from modfs_plugins.azure.api import Api
+    from modfs_plugins.azure.blobs import Blobs
+    from modfs_plugins.azure.changes import Changes
+
+    for_default = {k: v for k, v in options.items() if _FOR_THE_DEFAULT_CREDENTIAL.fullmatch(k)}
+    if unknown := sorted(options.keys() - {*OPTIONS, *_TUNING, *for_default}):
+        raise ValueError(
+            f"unknown option {unknown[0]!r} for az://, which takes {', '.join(OPTIONS)}, part_size"
+        )
+    if not isinstance(part_size, int) or not 0 < part_size <= _MAX_PART_SIZE:
+        raise ValueError(f"part_size must be a number of bytes up to 4000 MiB, not {part_size!r}")
+    accounts = Accounts(options, for_default)
+    api = Api(context, accounts)
+    blobs = Blobs(api)
+    changes = Changes(api, blobs, part_size)
+    return Ops(
+        stat=blobs.stat,
+        read=blobs.read,
+        list=functools.partial(blobs.list, "/"),
+        list_recursive=functools.partial(blobs.list, None),
+        create=changes.create,
+        append=changes.append,
+        delete=changes.delete,
+        copy=changes.copy,
+        close=api.close,
+        traits=_TRAITS,
+        store_id=accounts.store_id,
+    )
+
+
+plugin = Plugin(scheme="az", ops=connect)

@@ -1,0 +1,194 @@
+"""Finds the account behind a path and its credentials, in adlfs's order, and authorises requests."""
+
+from __future__ import annotations
+
+import base64
+import errno
+import hmac
+import inspect
+import os
+import re
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
+from azure.storage.blob import BlobServiceClient
+
+from modfs.plugin import TransientError
+from modfs.plugin.http import split_url
+
+_WITH_VARIABLES = (
+    "account_name",
+    "account_key",
+    "connection_string",
+    "sas_token",
+    "client_id",
+    "client_secret",
+    "tenant_id",
+)
+OPTIONS = (*_WITH_VARIABLES, "credential", "anon", "account_host", "endpoint", "location_mode")
+_CONTAINER = re.compile(r"[$a-z0-9][a-z0-9-]{0,62}")
+_PUBLIC_HOST = re.compile(r"[a-z0-9]+\.(dfs|blob)\.core\.windows\.net")
+_SIGNED_HEADERS = (
+    "content-encoding", "content-language", "content-length", "content-md5", "content-type", "date",
+    "if-modified-since", "if-match", "if-none-match", "if-unmodified-since", "range",
+)  # fmt: skip
+_SCOPE, _SPARE_SECONDS = "https://storage.azure.com/.default", 300
+
+
+class Tokens:
+    """Keeps the token of an azure-identity credential fresh."""
+
+    def __init__(self, credential: Any) -> None:
+        self._credential, self._lock = credential, threading.Lock()
+        self._token: Any = None
+        self.name = f"a {type(credential).__name__}"
+
+    def get(self) -> str:
+        with self._lock:
+            if self._token is None or self._token.expires_on - time.time() < _SPARE_SECONDS:
+                self._token = self._fetch()
+            return str(self._token.token)
+
+    def _fetch(self) -> Any:
+        try:
+            if inspect.iscoroutinefunction(self._credential.get_token):  # the only kind that adlfs takes
+                from fsspec.asyn import get_loop, sync
+
+                return sync(get_loop(), self._credential.get_token, _SCOPE)
+            return self._credential.get_token(_SCOPE)
+        except (ServiceRequestError, ServiceResponseError) as error:
+            raise TransientError(errno.EIO, f"cannot reach the token service of {self.name}") from error
+        except AzureError as error:
+            reason = f"cannot get a token from {self.name}: {' '.join(str(error).split())[:300]}"
+            raise PermissionError(errno.EACCES, f"{reason}; for a public container, set anon") from None
+
+
+class Account(NamedTuple):
+    name: str
+    url: str  # with no slash at its end
+    key: str | None
+    sas: str
+    tokens: Tokens | None
+
+    def __repr__(self) -> str:
+        return f"Account({self.url!r})"
+
+    @property
+    def caller(self) -> str:
+        if self.tokens:
+            return self.tokens.name
+        return "the account key" if self.key else "a SAS token" if self.sas else "an anonymous caller"
+
+    def with_sas(self, url: str) -> str:
+        return f"{url}{'&' if '?' in url else '?'}{self.sas}" if self.sas else url
+
+    def authorization(self, method: str, url: str, headers: Mapping[str, str], length: int) -> str | None:
+        if not self.key:
+            return f"Bearer {self.tokens.get()}" if self.tokens else None
+        fields = {name.lower(): value for name, value in headers.items()} | {
+            "content-length": str(length or "")
+        }
+        # The service sorts an underscore before the digits.
+        own = sorted((name for name in fields if name.startswith("x-ms-")), key=lambda n: n.replace("_", " "))
+        path, _, query = split_url(url)[1].partition("?")
+        lines = [
+            method,
+            *(fields.get(name, "") for name in _SIGNED_HEADERS),
+            *(f"{name}:{fields[name]}" for name in own),
+            f"/{self.name}{path}",
+            *(f"{name}:{value}" for name, value in sorted(parse_qsl(query))),
+        ]
+        digest = hmac.digest(base64.b64decode(self.key), "\n".join(lines).encode(), "sha256")
+        return f"SharedKey {self.name}:{base64.b64encode(digest).decode()}"
+
+
+class Blob(NamedTuple):
+    account: Account
+    container: str
+    name: str
+
+
+class Accounts:
+    def __init__(self, options: Mapping[str, Any], for_default: Mapping[str, Any]) -> None:
+        variables = {name: os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name in _WITH_VARIABLES}
+        self._given = {
+            k: v for layer in (variables, options) for k, v in layer.items() if v not in (None, "")
+        }
+        self._given.setdefault(
+            "anon", os.environ.get("AZURE_STORAGE_ANON", "").lower() not in ("false", "0", "f", "")
+        )
+        self._named, self._for_default = options.get("account_name"), for_default
+        self._by_host: dict[str, Account] = {}
+        has_default = {"connection_string", "account_name", "endpoint"} & self._given.keys()
+        self.store_id = self._account("").url if has_default else ""  # without one, each path names its own
+
+    def find(self, path: str) -> Blob:
+        first, _, name = path.partition("/")
+        container, _, host = first.partition("@")
+        if _PUBLIC_HOST.fullmatch(first):
+            (container, _, name), host = name.partition("/"), first
+        if not _CONTAINER.fullmatch(container):
+            raise ValueError(f"malformed URL: {container!r} is not the name of an Azure container")
+        if "\\" in name or len(name) > 1024 or not {".", ".."}.isdisjoint(name.split("/")):
+            raise ValueError(
+                f"Azure would alter or refuse {name!r}: at most 1024 characters, no '\\', '.' or '..'"
+            )
+        return Blob(self._account(host), container, name)
+
+    def _account(self, host: str) -> Account:
+        return self._by_host.get(host) or self._by_host.setdefault(host, self._resolve(host))
+
+    def _resolve(self, host: str) -> Account:
+        given, in_url = self._given, host.partition(".")[0]
+        name, tokens = self._named or in_url or given.get("account_name"), None
+        if "connection_string" in given:
+            client = BlobServiceClient.from_connection_string(given["connection_string"])
+        else:
+            url = given.get("endpoint") or ("account_host" in given and f"https://{given['account_host']}")
+            if not url and not (name and (not host or _PUBLIC_HOST.fullmatch(host))):
+                raise ValueError(
+                    "az:// needs an account: set the option account_name, account_host or connection_string, "
+                    "or AZURE_STORAGE_ACCOUNT_NAME"
+                )
+            secret = self._secret(name)
+            if hasattr(secret, "get_token"):
+                secret, tokens = None, Tokens(secret)
+            client = BlobServiceClient(url or f"https://{name}.blob.core.windows.net", secret)
+        name = getattr(client.credential, "account_name", None) or client.account_name or name or ""
+        if any(other and other != name for other in (in_url, self._named)):
+            raise ValueError(f"the Azure options are for the account {name!r}, not {in_url or self._named!r}")
+        is_secondary = given.get("location_mode") == "secondary"
+        url, _, sas = (client.secondary_endpoint if is_secondary else client.url).partition("?")
+        if tokens and not url.startswith("https:"):
+            raise ValueError("a token goes only to an https:// endpoint")
+        key = getattr(client.credential, "account_key", None)
+        try:
+            base64.b64decode(key or "", validate=True)
+        except ValueError:
+            raise ValueError("the Azure account key is not in base64") from None
+        sas = getattr(client.credential, "signature", sas).lstrip("?")
+        return Account(name, url.rstrip("/"), key, sas, tokens)
+
+    def _secret(self, name: str | None) -> Any:
+        given = self._given
+        if "credential" in given:
+            return given["credential"]
+        if "account_key" in given:
+            return (
+                {"account_name": name, "account_key": given["account_key"]} if name else given["account_key"]
+            )
+        if "sas_token" in given:
+            return given["sas_token"]
+        if "client_id" not in given and given["anon"]:
+            return None
+        from azure import identity
+
+        if "client_id" in given:
+            return identity.ClientSecretCredential(
+                *(given.get(k, "") for k in ("tenant_id", "client_id", "client_secret"))
+            )
+        return identity.DefaultAzureCredential(**self._for_default)

@@ -1,0 +1,64 @@
+"""Authorised requests to the Blob service, and the meaning of its errors."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+from email.utils import formatdate
+from urllib.parse import quote, urlencode
+
+from modfs.plugin import Context, FileChangedError
+from modfs.plugin.http import BusyError, Client, Request, Response
+from modfs_plugins.azure.account import Account, Accounts, Blob
+
+_VERSION = "2021-12-02"
+
+
+class Api(Client):
+    def __init__(self, context: Context, accounts: Accounts) -> None:
+        super().__init__(context)
+        self.find, self._accounts = accounts.find, dict[str, Account]()
+
+    def url(self, blob: Blob, **query: object) -> str:
+        """A request for it is authorised as the blob's account."""
+        self._accounts[blob.account.url + "/"] = blob.account
+        given = urlencode({name: value for name, value in query.items() if value}, quote_via=quote)
+        path = quote(f"{blob.container}/{blob.name}" if blob.name else blob.container)
+        return f"{blob.account.url}/{path}{'?' * bool(given)}{given}"
+
+    def _account(self, request: Request) -> Account:
+        return next(account for url, account in self._accounts.copy().items() if request.url.startswith(url))
+
+    def exchange(self, request: Request) -> Response:
+        if request.headers.get("Range", "").startswith("bytes=-"):  # Azure would send the whole blob
+            return Response(400, {}, b"")
+        account = self._account(request)
+        headers = {**request.headers, "x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True)}
+        if proof := account.authorization(request.method, request.url, headers, len(request.body)):
+            headers["Authorization"] = proof
+        return super().exchange(
+            dataclasses.replace(request, url=account.with_sas(request.url), headers=headers)
+        )
+
+    def error(self, request: Request, response: Response) -> OSError:
+        code, message, account = response.headers.get("x-ms-error-code", ""), "", self._account(request)
+        with contextlib.suppress(OSError):  # only this field: the others may quote a signature
+            message = response.xml().findtext("Message", "").partition("\n")[0]
+        detail = ": ".join(filter(None, (code, message)))
+        if code == "ContainerNotFound":
+            return FileNotFoundError(errno.ENOENT, "No such container")
+        if code == "BlobAlreadyExists":
+            return FileExistsError(errno.EEXIST, "File exists")
+        if code == "InvalidBlockList":
+            return FileChangedError(
+                errno.ESTALE, "another writer's commit has discarded this upload's blocks"
+            )
+        if code == "Md5Mismatch":
+            return BusyError(errno.EBADMSG, "the upload was damaged on its way")
+        # A private container hides from an anonymous caller behind "not found".
+        if response.status in (401, 403) or code in ("ResourceNotFound", "PublicAccessNotPermitted"):
+            return response.error(f"as {account.caller}, {detail}".rstrip(", "), 403)
+        if response.status == 412 and code.startswith("Lease"):
+            return response.error(detail, 409)
+        return response.error(detail)

@@ -1,0 +1,129 @@
+"""Reading and listing blobs."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import dataclasses
+from urllib.parse import quote, unquote, urlencode
+from xml.etree.ElementTree import Element
+
+from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest
+from modfs.plugin.http import Request, Response, expecting, malformed
+from modfs_plugins.azure.api import Api
+
+META, WRITE_ID, FOLDER = "x-ms-meta-", "modfs_write_id", "hdi_isfolder"
+_PROPERTIES = {
+    "cache_control": "cache-control",
+    "content_disposition": "content-disposition",
+    "content_language": "content-language",
+    "storage_class": "x-ms-access-tier",
+    "encryption": "x-ms-encryption-scope",
+}
+# A listing's fields are named as the headers are, but for these.
+_AS_HEADERS = {
+    "accesstier": "x-ms-access-tier",
+    "accesstierinferred": "x-ms-access-tier-inferred",
+    "encryptionscope": "x-ms-encryption-scope",
+    "blobtype": "x-ms-blob-type",
+}
+
+
+def describe(response: Response, size: int | None) -> Info:
+    headers, md5 = response.headers, b""
+    metadata = {name[len(META) :]: value for name, value in headers.items() if name.startswith(META)}
+    metadata.pop(WRITE_ID, None)
+    properties = {name: headers[header] for name, header in _PROPERTIES.items() if headers.get(header)}
+    if headers.get("x-ms-access-tier-inferred") == "true":  # the account's default, and not the blob's own
+        properties.pop("storage_class", None)
+    if headers.get("x-ms-blob-type", "BlockBlob") == "BlockBlob":  # other kinds change under their MD5
+        with contextlib.suppress(ValueError):
+            name = "x-ms-blob-content-md5" if "content-range" in headers else "content-md5"
+            md5 = base64.b64decode(headers.get(name, ""))
+    return Info(
+        is_dir=not size and "true" in (metadata.get(FOLDER, "").lower(), metadata.get("is_directory")),
+        size=size,
+        mtime=response.mtime,
+        version=headers.get("etag", "").strip('"') or None,
+        content_type=headers.get("content-type") or None,
+        content_encoding=response.content_encoding,
+        metadata=metadata,
+        checksums={"md5": md5.hex()} if len(md5) == 16 else {},
+        properties=properties,
+    )
+
+
+def _listed(item: Element, prefix: str) -> Info:
+    is_encoded = item.find("Name[@Encoded='true']") is not None
+    if not (name := (unquote if is_encoded else str)(item.findtext("Name", ""))).startswith(prefix):
+        raise ValueError(name)
+    if item.tag == "BlobPrefix":
+        return Info(name=name[len(prefix) :], is_dir=name != prefix)
+    fields = {field.tag.lower(): field.text or "" for field in item.findall("Properties/*")}
+    headers = {_AS_HEADERS.get(tag, tag): text for tag, text in fields.items()}
+    headers |= {META + field.tag.lower(): field.text or "" for field in item.findall("Metadata/*")}
+    info = describe(Response(200, headers, b""), int(headers["content-length"]))
+    return dataclasses.replace(info, name=name[len(prefix) :], is_dir=info.is_dir and name != prefix)
+
+
+class Blobs:
+    """Some tools, and hierarchical accounts, keep a directory as an empty blob that is marked as one."""
+
+    def __init__(self, api: Api) -> None:
+        self._api, self._has_seen_a_folder = api, False
+
+    def head(self, path: str) -> Response:
+        if not (blob := self._api.find(path)).name:
+            raise FileNotFoundError
+        return self._api.send(Request("HEAD", self._api.url(blob)))
+
+    def stat(self, path: str) -> Info:
+        info = describe(response := self.head(path), response.length)
+        self._has_seen_a_folder |= info.is_dir
+        return info
+
+    def is_folder(self, directory: str) -> bool:
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            return self.stat(directory.removesuffix("/")).is_dir
+        return False
+
+    def read(self, path: str, request: ReadRequest) -> Download:
+        pin = {"If-Match": f'"{request.version}"'} if request.version else {}
+        return self._api.read(self._api.url(self._api.find(path)), request, describe, pin)
+
+    def tags(self, path: str, head: Response) -> dict[str, str]:
+        """As the header of a write."""
+        if head.headers.get("x-ms-tag-count", "0") == "0":
+            return {}
+        root = self._api.send(Request("GET", self._api.url(self._api.find(path), comp="tags"))).xml()
+        pairs = [(tag.findtext("Key", ""), tag.findtext("Value", "")) for tag in root.iter("Tag")]
+        return {"x-ms-tags": urlencode(pairs, quote_via=quote)}
+
+    def list(self, delimiter: str | None, directory: str, request: ListRequest) -> Page:
+        folder = self._api.find(directory)
+        url = self._api.url(
+            folder._replace(name=""),
+            restype="container",
+            comp="list",
+            include="metadata",
+            delimiter=delimiter,
+            prefix=folder.name + request.prefix,
+            maxresults=request.limit,
+            marker=request.token,
+        )
+        if (root := self._api.send(Request("GET", url)).xml()).tag != "EnumerationResults":
+            raise malformed("something other than a listing")
+        with expecting("listing"):
+            entries = sorted(
+                (_listed(item, folder.name) for item in root.findall("Blobs/*")), key=lambda info: info.name
+            )
+        token = root.findtext("NextMarker") or None
+        # A probe for a directory follows a stat of its name, which would have seen such a blob.
+        is_unsure = request.limit != 1 or self._has_seen_a_folder
+        if (
+            not (entries or token or request.token or request.prefix)
+            and is_unsure
+            and self.is_folder(directory)
+        ):
+            entries = [Info(name="", size=0)]
+        return Page(entries=entries, next_token=token)

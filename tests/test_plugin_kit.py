@@ -1,0 +1,100 @@
+"""The guide's WebDAV plugin on a real server, and the traits that it stands on."""
+
+import contextlib
+import errno
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+
+import modfs
+from modfs.plugin import Plugin, http
+from modfs_conformance import Target
+from modfs_plugins import memory
+from support import run_server
+from test_conformance import SLOW, check_docs, run
+from test_docs import ROOT, examples
+
+CODE = examples(ROOT / "docs/plugins-http.md")
+OPTIONS = {"login": "me:secret", "tls": False}
+
+
+@pytest.fixture
+def plugin():
+    exec(CODE, names := {"__name__": "modfs_dav"})
+    return names["plugin"]
+
+
+@contextlib.contextmanager
+def webdav(folder):
+    folder.mkdir()
+    users = {"simple_dc": {"user_mapping": {"*": {"me": {"password": "secret"}}}}}
+    (config := folder.with_suffix(".json")).write_text(json.dumps(users))
+    start = [sys.executable, "-m", "wsgidav.server.server_cli", "-H", "127.0.0.1", "-qqq", "-c", config]
+    with run_server(lambda port: [*start, "-r", folder, "-p", port]) as port:
+        yield f"dav://127.0.0.1:{port}"
+
+
+def test_the_guides_plugin_passes_the_suite(plugin, tmp_path):
+    assert len(CODE.splitlines()) < 80
+    with webdav(tmp_path / "a") as root:
+        results = run(Target(root + "/base", plugin=plugin, options=OPTIONS), without=SLOW, modes=["cached"])
+    check_docs("`dav`, the guide's", results)
+    assert list((tmp_path / "a").iterdir()) == []
+
+
+def test_a_move_between_two_servers(plugin, tmp_path):
+    fs = modfs.FileSystem(options={"dav": OPTIONS})
+    fs.register(plugin)
+    with webdav(tmp_path / "a") as one, webdav(tmp_path / "b") as other:
+        fs.makedirs(one + "/d/e")
+        fs.write_bytes(one + "/d/e/f", b"data")
+        fs.rename(one + "/d", other + "/d")
+        with pytest.raises(PermissionError, match="root"):
+            fs.rmtree(other)
+        with pytest.raises(OSError) as refusal:
+            fs.rmdir(other + "/d")
+    assert refusal.value.errno == errno.ENOTEMPTY
+    assert (list((tmp_path / "a").iterdir()), (tmp_path / "b/d/e/f").read_bytes()) == ([], b"data")
+
+
+def test_fast_paths_stay_on_one_host():
+    ops, calls = memory.connect(None, private=True), []
+
+    def noting(op):
+        return lambda source, target, request: calls.append((source, target)) or op(source, target, request)
+
+    def delete_many(paths):
+        calls.append(tuple(paths))
+        return dict.fromkeys(paths, OSError())
+
+    fs, traits = modfs.FileSystem(), replace(ops.traits, hosts=True)
+    ops = replace(
+        ops, copy=noting(ops.copy), rename=noting(ops.rename), delete_many=delete_many, traits=traits
+    )
+    fs.register(Plugin(scheme="far", ops=ops))
+    fs.write_bytes("far://a/1", b"data")
+    for target in ("a/2", "b/1", "b/2", "b/3"):
+        fs.copy("far://a/1", f"far://{target}")
+    fs.rename("far://b/3", "far://a/3")
+    fs.as_fsspec().rm(["far/a/1", "far/a/2", "far/b/1", "far/b/2"])
+    assert sorted(calls) == [("a/1", "a/2"), ("a/1", "a/2"), ("b/1", "b/2")]
+    assert (fs.listdir("far://a"), fs.listdir("far://b")) == (["3"], [])
+    with pytest.raises(ValueError, match="needs a host"):
+        fs.stat("far:///f")
+
+
+def test_derived_errors_need_real_directories():
+    ops = memory.connect(None, private=True)
+    with pytest.raises(modfs.PluginError, match="derive_errors"):
+        modfs.register(
+            Plugin(scheme="flat", ops=replace(ops, traits=replace(ops.traits, derive_errors=True)))
+        )
+
+
+def test_the_guide_defines_every_trait_and_every_name_of_the_kit():
+    for name in vars(modfs.plugin.Traits()):
+        assert f"\n| `{name}` |" in (ROOT / "docs/plugins.md").read_text()
+    for name in http.__all__:
+        assert f"`{name}" in (ROOT / "docs/plugins-http.md").read_text()
