@@ -33,6 +33,7 @@ if TYPE_CHECKING:
         rmtree,
         scandir,
         schemes,
+        signed_url,
         stat,
         stats,
         sync,
@@ -55,8 +56,8 @@ __all__ = [
     "aio", "as_fsspec", "cache", "configure", "copy", "copytree", "exists", "gfile", "glob", "glob_escape",
     "invalidate", "isdir", "isfile", "listdir", "local_path", "makedirs", "memory_map", "mkdir", "open",
     "plugin", "read_bytes", "read_many", "read_ranges", "read_text", "register", "remove", "rename",
-    "replace_in_fsspec", "rmdir", "rmtree", "scandir", "schemes", "stat", "stats", "sync", "versions",
-    "walk", "write_bytes", "write_text",
+    "replace_in_fsspec", "rmdir", "rmtree", "scandir", "schemes", "signed_url", "stat", "stats", "sync",
+    "versions", "walk", "write_bytes", "write_text",
 ]  # fmt: skip
 
 _HOMES = {

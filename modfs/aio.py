@@ -6,8 +6,8 @@ from modfs._api.default import default as _default
 __all__ = [
     "copy", "copytree", "exists", "glob", "glob_escape", "invalidate", "isdir", "isfile", "listdir",
     "local_path", "makedirs", "memory_map", "mkdir", "open", "read_bytes", "read_many", "read_ranges",
-    "read_text", "register", "remove", "rename", "rmdir", "rmtree", "scandir", "schemes", "stat", "stats",
-    "sync", "versions", "walk", "write_bytes", "write_text",
+    "read_text", "register", "remove", "rename", "rmdir", "rmtree", "scandir", "schemes", "signed_url",
+    "stat", "stats", "sync", "versions", "walk", "write_bytes", "write_text",
 ]  # fmt: skip
 
 _aio = _Aio(_default)
@@ -36,6 +36,7 @@ rmdir = _aio.rmdir
 rmtree = _aio.rmtree
 scandir = _aio.scandir
 schemes = _aio.schemes
+signed_url = _aio.signed_url
 stat = _aio.stat
 stats = _aio.stats
 sync = _aio.sync

@@ -1,5 +1,6 @@
 import base64
 import contextlib
+import gc
 import os
 import shutil
 import ssl
@@ -26,6 +27,7 @@ os.environ.update(
     CLOUD_STORAGE_EMULATOR_ENDPOINT="http://127.0.0.1:9",
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
     NO_GCE_CHECK="true",
+    MODFS_CONFIG=os.devnull,
     CLOUDSDK_CONFIG=os.devnull,
     AWS_EC2_METADATA_DISABLED="true",
     AWS_CONFIG_FILE=os.devnull,
@@ -45,6 +47,10 @@ from modfs._store import retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
 from modfs_conformance._servers.web import Relay, WebServer  # noqa: E402
 from support import Store, boto_client, run_server  # noqa: E402
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each collection would go through all that pandas, Dask and the rest have loaded
 
 
 @pytest.fixture(autouse=True)

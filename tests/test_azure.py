@@ -7,6 +7,7 @@ import io
 import json
 import time
 import types
+from urllib.parse import parse_qsl
 
 import fsspec
 import pytest
@@ -200,7 +201,7 @@ def test_tokens(tmp_path, monkeypatch):
         "iat": now - 9,
         "nbf": now - 9,
     }
-    parts = ({"alg": "none"}, {**claims, "exp": now + 999})
+    parts = ({"alg": "none"}, {**claims, "exp": now + 999, "oid": "o", "tid": "t"})
     jwt = "".join(
         base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") + "." for part in parts
     )
@@ -229,6 +230,14 @@ def test_tokens(tmp_path, monkeypatch):
         for name in "abc":
             fs.write_bytes(f"az://box/{name}", b"data")
         assert asked == ["https://storage.azure.com/.default"] * 2
+        # Azurite issues such a key, but checks signatures only for the one version of the API that it has.
+        signed = dict(parse_qsl(fs.signed_url("az://box/a").partition("?")[2]))
+        assert (signed["skoid"], signed["sktid"], signed["sp"], signed["ske"]) == (
+            "o",
+            "t",
+            "r",
+            signed["se"],
+        )
         assert using(get_token_later).listdir("az://box") == ["a", "b", "c"]
         with pytest.raises(PermissionError, match="no login"):
             using(refuse).stat("az://box/a")

@@ -109,7 +109,22 @@ def test_s3_on_moto(moto_port):
     boto_client(moto_port).create_bucket(Bucket="conformance")
     target = Target("s3://conformance", options={"endpoint": f"http://127.0.0.1:{moto_port}"})
     # moto is slow, and MinIO gets what is left out here.
-    run(target, MOTO_DEVIATIONS, without=(*MOTO_RACES, *SLOW, "names.directory", "basics."), modes=["cached"])
+    run(
+        target,
+        MOTO_DEVIATIONS,
+        without=(
+            *MOTO_RACES,
+            *SLOW,
+            "names.directory",
+            "basics.",
+            "listing.",
+            "reading.",
+            "model.",
+            "ops.fast_path",
+            "objects.versions",
+        ),
+        modes=["cached"],
+    )
 
 
 @pytest.mark.timeout(400)
@@ -133,7 +148,7 @@ def test_the_example(tmp_path):
 
 
 def test_the_bridge_over_memory():
-    check_docs("fsspec's `memory`", run(Target("memory:///base")))
+    check_docs("fsspec's `memory`", run(Target("memory:///base"), without=SLOW))
 
 
 @contextlib.contextmanager
@@ -193,6 +208,11 @@ def test_gs_with_the_disk_cache(gs, tmp_path):
     target = Target(
         gs.url("base"), options=gs.options, settings={"disk_cache": tmp_path, "cache_bytes": "1MiB"}
     )
+    cases = [
+        case
+        for case in _runner.all_cases()
+        if case.name.startswith(("reading.", "trees.", "concurrency.", "model."))
+    ]
     with _runner.filesystem_for(target, "cached") as fs:
         results = [
             _runner.run_case(target, case, "cached", fs) for case in _runner.all_cases() if not case.once

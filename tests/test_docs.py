@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -5,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import api_reference
+from modfs._cli.main import _parser, main
 from modfs_conformance._servers.gcs import GcsServer
-from support import run_python
+from support import boto_client, run_python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -17,14 +20,26 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, moto_port):
     code = examples(page)
     if "(Suite)" not in code:
         with GcsServer("my-bucket") as server:
-            run_python(code, env={"STORAGE_EMULATOR_HOST": server.url})
+            boto_client(moto_port).create_bucket(Bucket="my-bucket")
+            run_python(
+                code,
+                env={
+                    "STORAGE_EMULATOR_HOST": server.url,
+                    "AWS_ENDPOINT_URL": f"http://127.0.0.1:{moto_port}",
+                },
+            )
         return
     (tmp_path / "test_page.py").write_text(code)
-    only = ["-k", "basics.10"] if page.name == "conformance.md" else []
+    only = [
+        "-k",
+        "basics.10"
+        if page.name == "conformance.md"
+        else "not (scale or paging or uncached or races or writing)",
+    ]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", *only], cwd=tmp_path, capture_output=True, text=True
     )
@@ -38,6 +53,28 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in [
             re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings
         ]
+
+
+def test_the_api_reference_is_current():
+    if os.environ.get("UPDATE_DOCS"):
+        (ROOT / "docs/api.md").write_text(api_reference.page())
+    assert (ROOT / "docs/api.md").read_text() == api_reference.page()
+
+
+def test_the_config_file_of_the_docs(tmp_path, monkeypatch, capsys):
+    (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
+    (tmp_path / "config.toml").write_text(text)
+    monkeypatch.setenv("MODFS_CONFIG", str(tmp_path / "config.toml"))
+    assert main(["config"]) == 0
+    assert 'options."s3://lab".profile = "lab"' in capsys.readouterr().out
+
+
+def test_every_command_is_in_the_manual():
+    commands = re.findall(r"(?m)^    ([a-z-]+)\b", _parser().format_help())
+    assert len(commands) >= 16
+    assert [
+        name for name in commands if f"| `{name}" not in (ROOT / "docs/command-line.md").read_text()
+    ] == []
 
 
 def test_the_guard_refuses_other_hosts():

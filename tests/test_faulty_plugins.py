@@ -300,7 +300,7 @@ def test_the_suite_catches(name):
 
 
 def test_without_a_fault_the_same_cases_pass():
-    assert len(FAULTS) >= 25
+    assert len(FAULTS) >= 40
     starts = tuple(caught_by for caught_by, _ in FAULTS.values())
     others = list(failures(lambda ops: {}, starts))
     assert {result.outcome for result in others} == {"skipped"}

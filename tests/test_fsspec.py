@@ -138,7 +138,7 @@ def test_replace_in_fsspec(store, monkeypatch):
         _registry.clear()
         _registry.update(before)
     with pytest.raises(ValueError, match="no plugin of its own"):
-        modfs.replace_in_fsspec("az")
+        modfs.replace_in_fsspec("sftp")
 
 
 def test_storage_options_are_checked_and_threads_share_a_cache(gs):
@@ -216,5 +216,5 @@ def test_a_bridged_protocol_with_etags_gains_the_caches():
 
 
 def test_a_bridged_protocol_names_its_missing_package():
-    with pytest.raises(modfs.PluginError, match="adlfs"):
-        modfs.stat("az://container/f")
+    with pytest.raises(modfs.PluginError, match="ossfs"):
+        modfs.stat("oss://bucket/f")

@@ -98,3 +98,17 @@ def test_the_guide_defines_every_trait_and_every_name_of_the_kit():
         assert f"\n| `{name}` |" in (ROOT / "docs/plugins.md").read_text()
     for name in http.__all__:
         assert f"`{name}" in (ROOT / "docs/plugins-http.md").read_text()
+
+
+@pytest.mark.parametrize("op", ["copy", "rename"])
+def test_a_lost_reply_is_not_taken_for_a_conflict(pauses, op):
+    ops, fs = memory.connect(None, private=True), modfs.FileSystem()
+
+    def unheard(*args):
+        getattr(ops, op)(*args)
+        raise ConnectionResetError
+
+    fs.register(Plugin(scheme="far", ops=replace(ops, **{op: unheard})))
+    fs.write_bytes("far://f", b"data")
+    with pytest.raises(OSError, match="may have succeeded"):
+        getattr(fs, op)("far://f", "far://g", overwrite=False)

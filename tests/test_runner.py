@@ -31,12 +31,13 @@ def test_bad_set_up_stops_it_with_one_message(gs, suite):
     gs.server.inject(faults.status(403), times=10**6)
     code, out, err = suite()
     assert (code, out, err.count("\n"), gs.requests < 10) == (1, "", 1, True)
-    assert "the suite cannot make a folder at gs://bucket: PermissionError" in err
+    assert "the suite cannot look for its folder and make it at gs://bucket: PermissionError" in err
+    assert "modfs_plugins/gcs/" in suite("--traceback")[2]
 
 
 def test_failures_and_stopping_at_the_first(suite, no_copies):
     code, out, _ = suite("-k", "_copy")
-    assert (code, out.count("FAILED") > 2, "rule: Given 'f'" in out, "Traceback" in out) == (
+    assert (code, out.count("FAILED") > 2, "rule: In a folder with 'f'" in out, "Traceback" in out) == (
         1,
         True,
         True,

@@ -92,13 +92,14 @@ def _brief(value: object) -> str:
 
 
 def same(actual: object, expected: object, what: str) -> None:
-    if actual != expected:
-        where = ""
-        if isinstance(actual, bytes | list) and isinstance(expected, bytes | list):
-            pairs = enumerate(zip(actual, expected, strict=False))
-            at = next((at for at, (a, b) in pairs if a != b), min(len(actual), len(expected)))
-            where = f"; they differ from index {at}"
-        raise ViolationError(f"{what}: expected {_brief(expected)}, got {_brief(actual)}{where}")
+    if actual == expected:
+        return
+    if isinstance(actual, bytes | list) and isinstance(expected, bytes | list) and len(expected) > 20:
+        pairs = enumerate(zip(actual, expected, strict=False))
+        at = next((at for at, (a, b) in pairs if a != b), min(len(actual), len(expected)))
+        what = f"{what}, from index {at} (the length is {len(actual)}, and should be {len(expected)})"
+        actual, expected = actual[at : at + 10], expected[at : at + 10]
+    raise ViolationError(f"{what}: expected {_brief(expected)}, got {_brief(actual)}")
 
 
 def holds(condition: object, expected: str, actual: object) -> None:
@@ -151,7 +152,7 @@ def body_of(download: Download) -> bytes:
 
 def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
     for need in needs:
-        if need == "history":
+        if need == "history":  # as a trait has the op's name
             if ops.versions is None:
                 return "the plugin has no op 'versions'"
         elif hasattr(ops.traits, need):
@@ -160,6 +161,8 @@ def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
         elif need == "flat":
             if ops.mkdir:
                 return "the plugin declares real directories with the op 'mkdir'"
+        elif need.startswith("start_") and getattr(ops, need) is None:
+            return "the plugin lacks a start_ op, which no plugin needs"
         elif getattr(ops, need) is None:
             return f"the plugin has no op {need!r}"
     return None

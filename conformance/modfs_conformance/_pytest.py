@@ -28,4 +28,5 @@ class Suite:
         if result.outcome == "failed":
             if problem := result.detail if result.has_hung else setup_problem(target):
                 _broken.add((type(self), target.url))
-            pytest.fail(problem or f"{result.rule}\n{result.detail}\n\n{result.traceback}", pytrace=False)
+            summary = problem or f"{result.rule}\n{result.detail}"
+            pytest.fail(f"{summary}\n\n{result.traceback}", pytrace=False)

@@ -90,7 +90,7 @@ def _explained(error: Exception) -> str:
         return "\n".join([str(error), *getattr(error, "__notes__", ())])
     here = os.path.dirname(__file__)
     lines = [frame.line for frame in traceback.extract_tb(error.__traceback__) if here in frame.filename]
-    return f"expected `{lines[-1]}` to succeed, got {type(error).__name__}: {error}"
+    return f"expected the step `{lines[-1]}` to succeed, got {type(error).__name__}: {error}"
 
 
 def _run_in(filesystem: modfs.FileSystem, target: Target, case: Case) -> None:
@@ -116,7 +116,7 @@ def _run_in(filesystem: modfs.FileSystem, target: Target, case: Case) -> None:
         raise
 
 
-def setup_problem(target: Target) -> str | None:
+def setup_problem(target: Target) -> ValueError | None:
     """Stores, reads, lists and deletes one file. An error there would fail every case."""
     step = "connect"
 
@@ -132,11 +132,15 @@ def setup_problem(target: Target) -> str | None:
         nonlocal step
         with filesystem_for(target, "uncached") as filesystem:
             filesystem._engine.locate(target.url)
-            step = "make a folder"
+            step = "look for its folder and make it"
             _run_in(filesystem, target, Case("", "", (), probe))
 
     if error := _failure(attempt):
-        return f"the suite cannot {step} at {redact(target.url)}: {type(error).__name__}: {error}"
+        problem = ValueError(
+            f"the suite cannot {step} at {redact(target.url)}: {type(error).__name__}: {error}"
+        )
+        problem.__cause__ = error
+        return problem
     return None
 
 

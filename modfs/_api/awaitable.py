@@ -219,6 +219,7 @@ class Aio:
     write_bytes = _awaited("write_bytes")
     write_text = _awaited("write_text")
     stat = _awaited("stat")
+    signed_url = _awaited("signed_url")
     versions = _awaited("versions")
     exists = _awaited("exists")
     isfile = _awaited("isfile")

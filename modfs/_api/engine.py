@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import os
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from modfs._blocks.backend import Backend, Place
@@ -34,6 +35,7 @@ _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
 class Engine:
     def __init__(self, settings: Settings, token: str | None = None) -> None:
         self.settings, self.registry, self.counters = settings, Registry(), Counters()
+        self.options = settings.all_options()
         self.ram = RamTier(settings.block_size, settings.cache_bytes, self.counters)
         self._disk: dict[None, DiskTier] = {}
         self._connections: dict[tuple[str, str], Connection] = {}
@@ -47,11 +49,21 @@ class Engine:
 
     def check_options(self) -> None:
         """Other schemes may yet be registered, so their options are checked on first use."""
-        for prefix, options in self.settings.options.items():
-            scheme = self.registry.canonical(prefix.partition("://")[0])
+        for key, options in self.options.items():
+            scheme = self.registry.canonical(key.partition("://")[0])
             if scheme in self.registry.schemes():
-                with contextlib.suppress(PluginError):  # reported when that scheme is used
-                    check_options(self.registry.find(scheme), options)
+                # A plugin that fails to load is reported when its scheme is used.
+                with contextlib.suppress(PluginError), self.naming_the_file(key):
+                    check_options(self.registry.find(scheme), options, self.settings.layers(key)[0])
+
+    @contextlib.contextmanager
+    def naming_the_file(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, PluginError) as error:
+            if self.settings.layers(key)[0]:
+                error.args = (f"{error} (see the options for {urls.redact(key)} in {self.settings.file})",)
+            raise
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
         self.registry.register(plugin, replace=replace)
@@ -73,11 +85,14 @@ class Engine:
             raise ValueError(f"malformed URL {start + path!r}: it needs a {part}, as in '{start}{part}/key'")
         return Place(backend, path)
 
+    def options_key(self, place: Place) -> str:
+        return next(key for (_, key), backend in self._backends.copy().items() if backend is place.backend)
+
     def _route(self, written: str) -> _Route:
         canonical = self.registry.canonical
         scheme, keys = canonical(written or LOCAL_SCHEME), dict[str, str]()
         # Options under another name of the scheme count too, and give way to those under this one.
-        for key in sorted(self.settings.options, key=lambda key: key.startswith(f"{written}://")):
+        for key in sorted(self.options, key=lambda key: key.startswith(f"{written}://")):
             name, _, prefix = key.partition("://")
             keys.update({prefix: key} if canonical(name) == scheme else {})
         start = written and f"{self.registry.spelling(written)}://"
@@ -88,10 +103,11 @@ class Engine:
         """Takes no lock: setdefault settles a race, and a Connection connects only when it is used."""
 
         def backend() -> Backend:
-            plugin, options = self.registry.find(scheme), self.settings.options.get(chosen, {})
-            new = Connection(plugin, options, self.settings.timeout, self.counters)
-            connection = self._connections.setdefault((scheme, chosen), new)
-            return Backend(connection, start, self.settings, self.ram, self.disk())
+            plugin, options = self.registry.find(scheme), self.options.get(chosen, {})
+            with self.naming_the_file(chosen):
+                new = Connection(plugin, options, self.settings.timeout, self.counters)
+                connection = self._connections.setdefault((scheme, chosen), new)
+                return Backend(connection, start, self.settings, self.ram, self.disk())
 
         # On a worker, a signal cannot land among a plugin's imports. Local files need no thread.
         made = backend() if scheme == LOCAL_SCHEME else pool.call(backend)

@@ -5,20 +5,21 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from datetime import timedelta
 from typing import Any, Self
 
 from modfs._api.engine import Engine
 from modfs._bulk import many, tree, tree_copy
 from modfs._bulk import sync as mirroring
 from modfs._bulk.glob import escape, matches
+from modfs._bulk.local_path import local_path
 from modfs._files import copying
 from modfs._files.modes import Unset, condition, open_place
 from modfs._files.ranges import read_bytes, read_ranges
 from modfs._files.readers import naming
-from modfs._files.sink import check_request
+from modfs._files.sharing import signed_url
 from modfs._model import urls
 from modfs._model.errors import ABSENT, FileChangedError, os_error
 from modfs._model.info import Info
@@ -38,8 +39,8 @@ def _fsspec_adapter() -> Any:
 class FileSystem:
     """Opens any URL, through caches of its own. It is safe across threads, forks and pickling.
 
-    A setting that is left out comes from its ``MODFS_`` variable, or from the default. ``options`` maps
-    a scheme or a URL prefix to its plugin's options.
+    A setting that is left out comes from its ``MODFS_`` variable, the config file or the default, in
+    that order. ``options`` maps a scheme or a URL prefix to its plugin's options.
     """
 
     __module__ = "modfs"
@@ -57,17 +58,18 @@ class FileSystem:
         options: Options | None = None,
     ) -> None:
         settings = load(
-            options,
-            cache_bytes=cache_bytes,
-            block_size=block_size,
-            prefetch=prefetch,
-            metadata_ttl=metadata_ttl,
-            timeout=timeout,
-            disk_cache=disk_cache,
+            options, cache_bytes=cache_bytes, block_size=block_size, prefetch=prefetch,
+            metadata_ttl=metadata_ttl, timeout=timeout, disk_cache=disk_cache,
             disk_cache_bytes=disk_cache_bytes,
-        )
+        )  # fmt: skip
         self._engine = Engine(settings)
         self._engine.check_options()
+
+    @classmethod
+    def _over(cls, engine: Engine) -> Self:
+        filesystem = cls.__new__(cls)
+        filesystem._engine = engine
+        return filesystem
 
     def __repr__(self) -> str:
         return repr(self._engine.settings).replace("Settings", "modfs.FileSystem", 1)
@@ -120,23 +122,7 @@ class FileSystem:
 
         It may be a file or a directory.
         """
-        if mode not in ("r", "w"):
-            raise ValueError(f"the mode of local_path is 'r' or 'w', not {mode!r}")
-        place = self._engine.locate(url)
-        if mode == "w":
-            check_request(place._replace(path=place.path.removesuffix("/")), WriteRequest())
-        is_directory = mode == "r" and self.stat(url).is_dir
-        if mode == "r" and place.backend.connection.scheme == urls.LOCAL_SCHEME:
-            yield place.path
-            return
-        with tempfile.TemporaryDirectory(prefix="modfs-") as folder:
-            name = place.describe(Info()).name[-60:]  # libraries look at the suffix
-            path = os.path.join(folder, name if urls.is_plain_relative(name) else "file")
-            if mode == "r":
-                (self.copytree if is_directory else self.copy)(url, path)
-            yield path
-            if mode == "w":
-                (self.copytree if os.path.isdir(path) else self.copy)(path, url)
+        yield from local_path(self._engine.locate, self._engine.locate(url), mode)
 
     # Reading
 
@@ -243,6 +229,10 @@ class FileSystem:
             raise os_error(errno.ENOENT, place.url)
         return [place.describe(backend.driver.checked_info("versions", path, info)) for info in found]
 
+    def signed_url(self, url: Url, method: str = "GET", expires: float | timedelta = 3600) -> str:
+        """Returns a web address with which anyone can GET or PUT the file, for so many seconds."""
+        return signed_url(self._engine.locate(url), method, expires)
+
     def exists(self, url: Url) -> bool:
         """Is False only for true absence: a refusal or a failure raises."""
         try:
@@ -337,13 +327,8 @@ class FileSystem:
         ``progress`` is called in this thread with the Info of each source file once it is copied.
         """
         source, target = self._engine.locate(src), self._engine.locate(dst)
-        tree_copy.check_copy(
-            source, target, request := WriteRequest(exclusive=not overwrite, properties=properties)
-        )
-        plan = tree_copy.plan(source)
-        tree_copy.copy_plan(
-            self._engine.locate, source, target, plan, request, progress=progress, executor=executor
-        )
+        request = WriteRequest(exclusive=not overwrite, properties=properties)
+        tree_copy.copy_tree(self._engine.locate, source, target, request, progress, executor)
 
     def sync(
         self,
@@ -368,18 +353,13 @@ class FileSystem:
             delete=delete, checksum=checksum, include=include, exclude=exclude, dry_run=dry_run,
             request=WriteRequest(properties=properties), executor=executor, progress=progress,
         )  # fmt: skip
-        return mirroring.sync(
-            self._engine.locate, self._engine.locate(src), self._engine.locate(dst), options
-        )
+        locate = self._engine.locate
+        return mirroring.sync(locate, locate(src), locate(dst), options)
 
     def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
         """Moves a file or a directory. It deletes nothing that was not copied."""
-        tree_copy.rename(
-            self._engine.locate,
-            self._engine.locate(src),
-            self._engine.locate(dst),
-            WriteRequest(exclusive=not overwrite),
-        )
+        locate = self._engine.locate
+        tree_copy.rename(locate, locate(src), locate(dst), WriteRequest(exclusive=not overwrite))
 
     # Control
 

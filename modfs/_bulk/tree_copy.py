@@ -40,6 +40,9 @@ class Plan(NamedTuple):
                 found.add(name)
         return found
 
+    def size(self) -> int:
+        return sum(info.size or 0 for _, info in self.files)
+
     def directories(self) -> set[str]:
         return self.parents().union(self.folders)
 
@@ -77,7 +80,6 @@ class Job(NamedTuple):
     target: str
     listed: Info
     replaces_link: bool = False
-    request: WriteRequest | None = None  # in place of the one for all
 
 
 def _copy_task(locate: Locate, job: Job, request: WriteRequest) -> Copied:
@@ -94,7 +96,7 @@ def _copy_task(locate: Locate, job: Job, request: WriteRequest) -> Copied:
         raise os_error(errno.EINVAL, job.source, "it is a pipe, a socket or a device")
 
     def put(place: Place) -> Copied:
-        return copying.copy_file(source, place, info, job.request or request)
+        return copying.copy_file(source, place, info, request)
 
     copied = copying.replace_link(target, put) if job.replaces_link and not request.exclusive else put(target)
     return copied._replace(source=source.describe(copied.source))
@@ -240,7 +242,27 @@ def copy_plan(
     return copied
 
 
-def rename(locate: Locate, source: Place, target: Place, request: WriteRequest) -> None:
+def copy_tree(
+    locate: Locate,
+    source: Place,
+    target: Place,
+    request: WriteRequest,
+    progress: Callable[[Info], object] | None = None,
+    executor: Executor | None = None,
+    on_total: Callable[[int], object] = int,
+) -> None:
+    check_copy(source, target, request)
+    on_total((tree := plan(source)).size())
+    copy_plan(locate, source, target, tree, request, progress=progress, executor=executor)
+
+
+def rename(
+    locate: Locate,
+    source: Place,
+    target: Place,
+    request: WriteRequest,
+    on_total: Callable[[int], object] = int,
+) -> None:
     source.backend.driver.require("delete", source.path)
     overwrite, is_plain = not request.exclusive, request == WriteRequest(exclusive=request.exclusive)
     is_link = source.backend.is_link(source.path)
@@ -250,19 +272,25 @@ def rename(locate: Locate, source: Place, target: Place, request: WriteRequest) 
             return
     info = source.backend.fresh_stat(source.path)
     if info.is_dir:
-        _rename_directory(locate, source, target, info, request)
+        _rename_directory(locate, source, target, info, request, on_total)
         return
     copying.refuse_self_copy(source, target)
     copying.check_target(target, request)
     with contextlib.suppress(FileChangedError):  # the copy below moves on to the new version
         if is_plain and copying.rename_natively(source, target, info, overwrite=overwrite):
             return
+    on_total(info.size or 0)
     job = Job(source.url, target.url, info, target.backend.is_link(target.path))
     copying.delete_copied(source, target, _copy_task(locate, job, request))
 
 
 def _rename_directory(
-    locate: Locate, source: Place, target: Place, info: Info, request: WriteRequest
+    locate: Locate,
+    source: Place,
+    target: Place,
+    info: Info,
+    request: WriteRequest,
+    on_total: Callable[[int], object],
 ) -> None:
     overwrite = not request.exclusive
     require_removable(source)
@@ -281,7 +309,7 @@ def _rename_directory(
     if odd := [name for name, info in entries if info is MARKER_WITH_DATA]:
         reason = "a key that ends in a slash holds data, which a rename would lose"
         raise os_error(errno.EINVAL, as_directory(source.url) + odd[0], reason)
-    tree = _planned(entries)
+    on_total((tree := _planned(entries)).size())
     # What lies behind a link is copied, but only the link is deleted.
     owned = plan(source, follow_links=False) if source.backend.driver.has("is_link") else tree
     copied = copy_plan(locate, source, target, tree, request)

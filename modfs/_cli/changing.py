@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from typing import Any
 
-from modfs._blocks.backend import Place
 from modfs._bulk import sync as mirroring
 from modfs._bulk import tree_copy
 from modfs._cli.console import Console
 from modfs._files import copying
+from modfs._files.writers import open_writer
 from modfs._model.errors import os_error
+from modfs._model.info import Info
 from modfs._model.ops import WriteRequest
 from modfs._model.tuning import MIB
 from modfs._model.urls import as_directory, name_of, redact
@@ -63,35 +64,58 @@ def _pairs(console: Console) -> list[tuple[str, str]]:
     return list(zip(sources, targets, strict=True))
 
 
-def _copy_tree(console: Console, source: Place, target: Place, request: WriteRequest) -> None:
-    tree_copy.check_copy(source, target, request)
-    plan = tree_copy.plan(source)
-    with (
-        _executor(console.args.dask) as executor,
-        console.progress(sum(info.size or 0 for _, info in plan.files)) as bar,
-    ):
-        tree_copy.copy_plan(
-            console.fs._engine.locate, source, target, plan, request,
-            progress=lambda info: bar.update(info.size or 0), executor=executor,
-        )  # fmt: skip
+def _request(console: Console, *, exclusive: bool = False) -> WriteRequest:
+    args = console.args
+    return (copying.GuessingType if args.guess_type else WriteRequest)(
+        exclusive=exclusive,
+        content_type=args.content_type,
+        metadata=dict(args.metadata) or None,
+        properties=dict(args.property) or None,
+    )
+
+
+def _per_file(bar: Any, executor: Executor | None) -> Callable[[Info], object] | None:
+    """Another process's copies can be counted only as they end."""
+    return (lambda info: bar.update(info.size or 0)) if executor else None
+
+
+def _pipe(console: Console, source: str, target: str, request: WriteRequest) -> None:
+    fs, version_id = console.fs, console.args.version_id
+    if target == "-" and (request.content_type or request.metadata or request.properties):
+        raise ValueError("standard output takes no content type, metadata or properties")
+    if source == "-" and version_id:
+        raise ValueError("standard input has no versions")
+    with contextlib.ExitStack() as stack:
+        reader = (
+            sys.stdin.buffer
+            if source == "-"
+            else stack.enter_context(fs.open(source, "rb", version_id=version_id))
+        )
+        writer, kind = sys.stdout.buffer, "x" if request.exclusive else "w"
+        if target != "-":
+            writer = stack.enter_context(
+                open_writer(fs._engine.locate(target), kind, -1, None, None, request)
+            )
+        bar = stack.enter_context(console.progress(None, is_wanted=not writer.isatty()))
+        while piece := reader.read(MIB):
+            bar.update(writer.write(piece))
 
 
 def cp(console: Console) -> None:
-    fs, overwrite = console.fs, not console.args.no_clobber
+    args, locate = console.args, console.fs._engine.locate
+    request = _request(console, exclusive=args.no_clobber)
     for source, target in _pairs(console):
         if "-" in (source, target):
-            with contextlib.ExitStack() as stack:
-                reader = sys.stdin.buffer if source == "-" else stack.enter_context(fs.open(source, "rb"))
-                mode = "wb" if overwrite else "xb"
-                writer = sys.stdout.buffer if target == "-" else stack.enter_context(fs.open(target, mode))
-                shutil.copyfileobj(reader, writer, MIB)
+            _pipe(console, source, target, request)
             continue
-        places, info = (fs._engine.locate(source), fs._engine.locate(target)), fs.stat(source)
+        places = locate(source).at_version(args.version_id), locate(target)
+        info = console.fs.stat(source, version_id=args.version_id)
         if not info.is_dir:
-            with console.progress(info.size) as bar:
-                copying.copy(*places, WriteRequest(exclusive=not overwrite), bar.update)
-        elif console.args.recursive:
-            _copy_tree(console, *places, WriteRequest(exclusive=not overwrite))
+            with console.progress(info.size):
+                copying.copy(*places, request)
+        elif args.recursive:
+            with _executor(args.dask) as executor, console.progress(None) as bar:
+                tree_copy.copy_tree(locate, *places, request, _per_file(bar, executor), executor, bar.reset)
         else:
             raise os_error(errno.EISDIR, source, "is a directory; use -r")
         _report(console, "copy", source, target)
@@ -100,8 +124,10 @@ def cp(console: Console) -> None:
 def mv(console: Console) -> None:
     if "-" in (*console.args.sources, console.args.target):
         raise ValueError("mv takes no pipe; use cp")
+    locate, request = console.fs._engine.locate, WriteRequest(exclusive=console.args.no_clobber)
     for source, target in _pairs(console):
-        console.fs.rename(source, target, overwrite=not console.args.no_clobber)
+        with console.progress(None) as bar:
+            tree_copy.rename(locate, locate(source), locate(target), request, bar.reset)
         _report(console, "move", source, target)
 
 
@@ -131,8 +157,8 @@ def sync(console: Console) -> None:
     with _executor(args.dask) as executor, console.progress(None) as bar:
         options = mirroring.Options(
             delete=args.delete, checksum=args.checksum, include=args.include, exclude=args.exclude,
-            dry_run=args.dry_run, request=WriteRequest(), executor=executor,
-            progress=lambda info: bar.update(info.size or 0), on_total=bar.reset,
+            dry_run=args.dry_run, request=_request(console), executor=executor,
+            progress=_per_file(bar, executor), on_total=bar.reset,
         )  # fmt: skip
         done = mirroring.sync(locate, source := locate(args.source), target := locate(args.target), options)
     sources, targets = as_directory(source.url), as_directory(target.url)

@@ -7,6 +7,7 @@ import fnmatch
 import json
 import signal
 import sys
+import traceback
 
 from modfs._cli.console import Console, printable
 
@@ -50,7 +51,9 @@ def run(console: Console) -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that these clean up as Ctrl-C does
         signal.signal(number, signal.default_int_handler)
     if problem := _runner.setup_problem(target):
-        raise ValueError(problem)
+        if args.traceback:
+            traceback.print_exception(problem.__cause__)
+        raise problem
     results, total = [], len(_runner.runs(cases))
     with tqdm(total=total, unit="case", disable=not sys.stderr.isatty(), leave=False) as bar:
         for result in _runner.run_all(target, cases):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 from modfs._api.filesystem import FileSystem
+from modfs._files.copying import watcher
 from modfs._model.errors import TreeError, describe
 from modfs._model.info import Info
 from modfs._model.urls import redact
@@ -56,9 +59,18 @@ class Console:
     def say(self, text: str, record: dict[str, Any]) -> None:
         print(json.dumps(record) if self.args.json else printable(text))
 
-    def progress(self, total: int | None) -> Any:
-        """A bar of bytes, which shows only on a terminal."""
+    @contextlib.contextmanager
+    def progress(self, total: int | None, *, is_wanted: bool = True) -> Iterator[Any]:
+        """A bar of bytes, rate and time left, which the copies made meanwhile move along."""
         from tqdm import tqdm
 
-        hidden = self.args.json or not sys.stderr.isatty()
-        return tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024, disable=hidden)
+        is_shown = self.args.progress or (is_wanted and sys.stderr.isatty() and not self.args.json)
+        pause = 0.1 if sys.stderr.isatty() else 5  # a log keeps each drawing
+        with tqdm(
+            total=total, unit="B", unit_scale=True, unit_divisor=1024, mininterval=pause, disable=not is_shown
+        ) as bar:
+            token = watcher.set(bar.update)
+            try:
+                yield bar
+            finally:
+                watcher.reset(token)

@@ -1,4 +1,4 @@
-"""cat, ls, stat and du."""
+"""cat, ls, stat, du and sign."""
 
 from __future__ import annotations
 
@@ -9,19 +9,20 @@ from collections.abc import Iterator
 from modfs._bulk import glob
 from modfs._cli.console import Console, as_record, human_size, timestamp
 from modfs._model.info import Info, located
-from modfs._model.tuning import MIB
+from modfs._model.tuning import MIB, TUNING
 from modfs._model.urls import as_directory, redact
+from modfs._runtime import mapping
 
 
 def cat(console: Console) -> None:
-    start, length = console.args.start, console.args.length
+    start, length, version_id = console.args.start, console.args.length, console.args.version_id
     if length is not None and length < 0:
         raise ValueError(f"--length must be 0 or more, not {length}")
     for url in console.args.urls:
         if length is not None and length <= 16 * MIB:
-            sys.stdout.buffer.write(console.fs.read_bytes(url, start, length))
+            sys.stdout.buffer.write(console.fs.read_bytes(url, start, length, version_id=version_id))
             continue
-        with console.fs.open(url, "rb") as file:
+        with console.fs.open(url, "rb", version_id=version_id) as file:
             if start:
                 file.seek(start if start > 0 else max(0, file.seek(0, io.SEEK_END) + start))
             left = sys.maxsize if length is None else length
@@ -47,11 +48,26 @@ def _listed(console: Console, url: str) -> list[Info]:
     )
 
 
+def _versions(console: Console, url: str) -> Iterator[Info]:
+    """A file that has been deleted has versions still, but is in no listing."""
+    place = console.fs._engine.locate(url)
+    place.backend.driver.require("versions", place.path)
+    try:
+        listed = _listed(console, url)
+    except FileNotFoundError:
+        listed = [Info(url=url)]
+    for found in mapping.in_order(
+        lambda info: [info] if info.is_dir else console.fs.versions(info.url), listed, TUNING.files_at_once
+    ):
+        yield from found
+
+
 def ls(console: Console) -> None:
     for url in console.args.urls or ["."]:
-        for info in _listed(console, url):
+        for info in (_versions if console.args.versions else _listed)(console, url):
             text = redact(as_directory(info.url) if info.is_dir else info.url)
-            if console.args.long:
+            text = f"{info.version_id}  {text}" if console.args.versions and not info.is_dir else text
+            if console.args.long or console.args.versions:
                 size = "-" if info.is_dir or info.size is None else info.size
                 text = f"{size:>13}  {timestamp(info.mtime):20}  {text}"
             console.say(text, as_record(info))
@@ -59,7 +75,7 @@ def ls(console: Console) -> None:
 
 def stat(console: Console) -> None:
     for url in console.args.urls:
-        record = as_record(info := console.fs.stat(url))
+        record = as_record(info := console.fs.stat(url, version_id=console.args.version_id))
         if console.args.json:
             console.say("", record)
             continue
@@ -75,3 +91,9 @@ def du(console: Console) -> None:
             size, files = size + (info.size or 0), files + (not info.is_dir)
         shown = human_size(size) if console.args.human_readable else size
         console.say(f"{shown}  {redact(url)}", {"url": redact(url), "size": size, "files": files})
+
+
+def sign(console: Console) -> None:
+    for url in console.args.urls:
+        signed = console.fs.signed_url(url, console.args.method, console.args.expires)
+        console.say(signed, {"url": redact(url), "signed_url": signed})

@@ -14,11 +14,18 @@ from typing import Any
 
 import modfs
 from modfs._api.filesystem import FileSystem
-from modfs._cli import changing, conformance, disk, looking, plugins
+from modfs._cli import changing, config, conformance, disk, doctor, looking, plugins
 from modfs._cli.console import Console, complain, printable
 from modfs._model.errors import PluginError
 
-_DEFAULTS = {"json": False, "stats": False, "verbose": False, "option": [], "disk_cache": None}
+_DEFAULTS = {
+    "json": False,
+    "stats": False,
+    "verbose": False,
+    "progress": False,
+    "option": [],
+    "disk_cache": None,
+}
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
@@ -28,6 +35,7 @@ def _add_common(parser: argparse.ArgumentParser, *, with_json: bool = True) -> N
     if with_json:
         group.add_argument("--json", action="store_true", help="print one JSON object a line")
     group.add_argument("--stats", action="store_true", help="print the request and cache counts to stderr")
+    group.add_argument("--progress", action="store_true", help="show a transfer's progress in a log too")
     group.add_argument("-v", "--verbose", action="store_true", help="log each request to stderr")
     group.add_argument(
         "-o",
@@ -50,6 +58,13 @@ def _command(
     return parser
 
 
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"write NAME=VALUE, not {text!r}")
+    return name, value
+
+
 def _add_file_commands(commands: Any) -> None:
     recursive = ("-r", "-R", "--recursive", "include all that is in a directory")
     no_clobber = ("-n", "--no-clobber", "fail instead of replacing a file")
@@ -60,7 +75,13 @@ def _add_file_commands(commands: Any) -> None:
     cat.add_argument("--length", type=int, help="how many bytes at most")
     long = ("-l", "--long", "show sizes and times")
     ls = _command(
-        commands, "ls", looking.ls, "list directories, or what a quoted pattern matches", long, recursive
+        commands,
+        "ls",
+        looking.ls,
+        "list directories, or what a quoted pattern matches",
+        long,
+        recursive,
+        ("--versions", "show each file's versions, newest first"),
     )
     ls.add_argument("urls", nargs="*", metavar="URL")
     stat = _command(commands, "stat", looking.stat, "describe files or directories")
@@ -89,7 +110,12 @@ def _add_file_commands(commands: Any) -> None:
         ("--delete", "also delete what the source lacks"),
         ("--checksum", "where a store has no checksums, compare the bytes and never go by times"),
     )  # fmt: skip
-    for parser in (cat, stat, du, rm, mkdir):
+    sign = _command(commands, "sign", looking.sign, "make web addresses that need no credentials for a while")
+    sign.add_argument("--method", type=str.upper, choices=("GET", "PUT"), default="GET")
+    sign.add_argument("--expires", type=int, default=3600, metavar="SECONDS", help="an hour by default")
+    for parser in (cat, stat, cp):
+        parser.add_argument("--version-id", metavar="ID", help="an old version, as ls --versions names it")
+    for parser in (cat, stat, du, rm, mkdir, sign):
         parser.add_argument("urls", nargs="+", metavar="URL")
     for parser in (cp, mv):
         parser.add_argument("sources", nargs="+", metavar="SOURCE")
@@ -101,12 +127,27 @@ def _add_file_commands(commands: Any) -> None:
     for parser in (cp, mv, sync):
         parser.add_argument("target", metavar="TARGET")
     for parser in (cp, sync):
+        for flag, about in (
+            ("--property", "such as storage_class or kms_key"),
+            ("--metadata", "replaces the source's"),
+        ):
+            parser.add_argument(
+                flag, type=_pair, action="append", default=[], metavar="NAME=VALUE", help=about
+            )
+        parser.add_argument("--content-type", metavar="TYPE")
+        parser.add_argument(
+            "--guess-type", action="store_true", help="give a file with no content type one by its name"
+        )
         parser.add_argument(
             "--dask", metavar="ADDRESS", help="copy a tree on the workers of this Dask scheduler"
         )
 
 
 def _add_tool_commands(commands: Any) -> None:
+    _command(commands, "config", config.run, "show each setting and option in force, and its source")
+    _command(commands, "doctor", doctor.run, "find out why a URL fails or is slow").add_argument(
+        "url", metavar="URL"
+    )
     _command(commands, "schemes", plugins.schemes, "show each scheme, its origin and its ops")
     new = _command(commands, "new-plugin", plugins.new_plugin, "write a plugin package to start from")
     new.add_argument("name", metavar="NAME", help="the scheme")
@@ -139,9 +180,7 @@ def _add_tool_commands(commands: Any) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    epilog = (
-        "A URL is gs://, s3://, http(s)://, any fsspec protocol or a path. Settings are MODFS_ variables."
-    )
+    epilog = "A URL is gs://, s3://, az://, http(s)://, any fsspec protocol or a path."
     parser = argparse.ArgumentParser(prog="modfs", description="Files at any URL.", epilog=epilog)
     parser.add_argument("--version", action="version", version=f"modfs {modfs.__version__}")
     _add_common(parser)

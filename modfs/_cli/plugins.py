@@ -35,6 +35,8 @@ _NOT_FEATURES = (
     "after_fork",
     "versions",
     "stat_version",
+    "sign",
+    "caller",
 )
 _TEMPLATES = {"pyproject.toml": "pyproject", "{module}.py": "plugin", "test_conformance.py": "test"}
 

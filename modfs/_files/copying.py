@@ -11,6 +11,7 @@ import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from modfs._blocks.backend import Place
@@ -23,9 +24,24 @@ from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import CONTENT_HEADERS, Buffer, CopyRequest, WriteRequest
 from modfs._model.tuning import TUNING
-from modfs._model.urls import redact, version_id_of
+from modfs._model.urls import base_name, redact, version_id_of
 
 OnBytes = Callable[[int], object] | None
+
+
+# Hears of the bytes of each copy that is made on its behalf, from whichever thread makes it.
+watcher: ContextVar[OnBytes] = ContextVar("watcher", default=None)
+
+
+class GuessingType(WriteRequest):
+    """A copy that has no content type gets one by its source's name."""
+
+
+def _type_by_name(path: str) -> str | None:
+    import mimetypes
+
+    kind, packing = mimetypes.guess_type(f"/{base_name(path)}")
+    return {"gzip": "application/gzip"}.get(packing, f"application/x-{packing}") if packing else kind
 
 
 class Copied(NamedTuple):
@@ -112,7 +128,7 @@ def copy_file(
     source: Place, target: Place, info: Info, request: WriteRequest, on_bytes: OnBytes = None
 ) -> Copied:
     """Copies the version in ``info``, or a newer one if that is gone. The request has what is to change."""
-    mismatches = 0
+    mismatches, on_bytes = 0, on_bytes or watcher.get()
     for _ in range(TUNING.restarts):
         try:
             if not _on_server("copy", source, target, info, request):
@@ -161,15 +177,19 @@ def _on_server(op: str, source: Place, target: Place, info: Info, wanted: WriteR
         with backend.changing(*((target.path,) if op == "copy" else (source.path, target.path))):
             backend.driver.once(op, target.path, str.__str__(source.path), target.path, request)
 
+    attempts = backend.connection.attempts()
     try:
-        backend.run(backend.connection.retry, attempt)
+        backend.run(attempts.run, attempt)
     except io.UnsupportedOperation:
         return False
-    except FileNotFoundError:
+    except (FileExistsError, FileNotFoundError) as error:
+        if attempts.failures and (op == "rename" or isinstance(error, FileExistsError)):
+            reason = f"a {op} got no reply and its repeat met a conflict, so it may have succeeded"
+            raise os_error(errno.EIO, target.url, reason) from error
+        if isinstance(error, FileExistsError):
+            raise
         if not source.backend.is_link(source.path):
-            source.backend.fresh_stat(
-                source.path
-            )  # raises with the right URL if the source is what is missing
+            source.backend.fresh_stat(source.path)  # raises with its own URL if it is what is missing
         raise
     return True
 
@@ -212,6 +232,8 @@ def _carried(
     if target.backend.traits.attributes:
         metadata = info.metadata if wanted.metadata is None else wanted.metadata
         content_type, encoding = wanted.content_type or info.content_type, wanted.content_encoding or encoding
+        if not content_type and isinstance(wanted, GuessingType):
+            content_type = _type_by_name(source.path)
         return dataclasses.replace(
             request, content_type=content_type, content_encoding=encoding, metadata=metadata
         )

@@ -52,8 +52,7 @@ class ModfsFileSystem(Bulk):
         fsspec.AbstractFileSystem.__init__(self)  # the async base would start a loop, which a fork breaks
         self.asynchronous, self.batch_size = bool(options.get("asynchronous")), None
         if isinstance(filesystem, str):  # from to_json
-            engine, filesystem = find_engine(filesystem), FileSystem.__new__(FileSystem)
-            filesystem._engine = engine
+            filesystem = FileSystem._over(find_engine(filesystem))
         self._filesystem, self._configured = filesystem or self._base, {}
         self._missed, self._made = deque(maxlen=1000), deque(maxlen=1000)
         dropped = storage_options.GENERIC | ({"block_size"} if self._mimic else set())
@@ -236,9 +235,7 @@ class ModfsFileSystem(Bulk):
     def put_file(
         self, lpath: Any, rpath: str, callback: Any = None, mode: str = "overwrite", **kwargs: Any
     ) -> None:
-        request = self._write_request(kwargs, exclusive=mode == "create")
-        if self._place(rpath).backend.traits.attributes:
-            request = self._for_upload(os.fspath(lpath), request)
+        request = self._for_upload(self._write_request(kwargs, exclusive=mode == "create"))
         source = self._resolve(rpath)[0]._engine.locate(os.path.abspath(lpath))
         if not self._copy_one(source, lambda: self._for_writing(rpath), request, callback):
             self.makedirs(rpath, exist_ok=True)

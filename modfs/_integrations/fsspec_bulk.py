@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import errno
 import itertools
-import mimetypes
 import os
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
@@ -19,6 +17,7 @@ from modfs._blocks.backend import Place
 from modfs._bulk import tree
 from modfs._bulk.glob import has_magic
 from modfs._bulk.tree_copy import Job, copy_here
+from modfs._files.copying import GuessingType
 from modfs._files.sink import check_request
 from modfs._integrations.fsspec_names import Names
 from modfs._model import urls
@@ -179,9 +178,8 @@ class Bulk(Names):
             jobs = [Job(self._resolve(a)[1], os.path.abspath(b), info or Info()) for a, b, info in pairs]
             self._transfer(pairs[0][0], jobs, WriteRequest(), callback)
 
-    def _for_upload(self, name: str, request: WriteRequest) -> WriteRequest:
-        guess = mimetypes.guess_type(name)[0] if self._mimic and request.content_type is None else None
-        return dataclasses.replace(request, content_type=guess) if guess else request
+    def _for_upload(self, request: WriteRequest) -> WriteRequest:
+        return GuessingType(**vars(request)) if self._mimic else request
 
     def put(
         self,
@@ -194,18 +192,9 @@ class Bulk(Names):
     ) -> None:
         request = self._write_request(kwargs, exclusive=kwargs.pop("mode", None) == "create")
         if pairs := self._pairs(AbstractFileSystem.put, lpath, rpath, recursive, maxdepth=maxdepth):
-            filesystem, url = self._resolve(pairs[0][1])
-            can_label = filesystem._engine.locate(url).backend.traits.attributes
-            jobs = [
-                Job(
-                    os.path.abspath(a),
-                    self._resolve(b)[1],
-                    filesystem.stat(os.path.abspath(a)),
-                    request=self._for_upload(a, request) if can_label else None,
-                )
-                for a, b, _ in pairs
-            ]
-            self._transfer(pairs[0][1], jobs, request, callback)
+            stat = self._resolve(pairs[0][1])[0].stat
+            jobs = [Job(path := os.path.abspath(a), self._resolve(b)[1], stat(path)) for a, b, _ in pairs]
+            self._transfer(pairs[0][1], jobs, self._for_upload(request), callback)
 
     def copy(
         self,

@@ -155,6 +155,19 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
         filesystem, url = self._resolve(path)
         return [_details(self._strip_protocol(path), info, url) for info in filesystem.versions(url)]
 
+    def sign(self, path: str, expiration: int = 100, method: str = "GET", **kwargs: Any) -> str:
+        method = {"get_object": "GET", "put_object": "PUT"}.get(
+            named := kwargs.pop("client_method", method), named
+        )
+        filesystem, url, version_id = self._resolve_version(path, {})
+        if kwargs or version_id:
+            raise ValueError(f"modfs cannot honour {next(iter(kwargs), 'a version')!r} in a signed URL")
+        return filesystem.signed_url(url, method, expiration)
+
+    def url(self, path: str, expires: int = 3600, **kwargs: Any) -> str:
+        """As s3fs and adlfs call it."""
+        return self.sign(path, expires, **kwargs)
+
     def invalidate_cache(self, path: str | None = None) -> None:
         if path:
             FileSystem.invalidate(*self._resolve(path))

@@ -49,7 +49,7 @@ def _only_locally(name: str) -> Callable[..., Any]:
 
 @functools.total_ordering
 class Path:
-    """Unlike pathlib, it keeps a name as it is written, apart from a trailing slash."""
+    """pathlib's interface for any URL. It keeps a name as it is written, apart from a trailing slash."""
 
     __module__ = "modfs"
     __slots__ = ("_filesystem", "_modfs_url")

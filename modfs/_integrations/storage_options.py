@@ -6,9 +6,10 @@ import io
 from collections.abc import Mapping
 from typing import Any
 
+from modfs._api.engine import Engine
 from modfs._api.filesystem import FileSystem
 from modfs._model.ops import PROPERTIES, WriteRequest
-from modfs._model.settings import SCALAR_NAMES
+from modfs._model.settings import SCALAR_NAMES, updated
 from modfs._runtime import pool
 from modfs._store.expiring import ExpiringLRUCache
 
@@ -128,8 +129,8 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
         if extra:
             inherited = options.pop(f"{scheme}://", {})
             options[scheme] = {**inherited, **options.get(scheme, {}), **extra}
-        settings = {name: getattr(engine.settings, name) for name in SCALAR_NAMES} | changed
-        filesystem = FileSystem(**settings, options=options)
+        filesystem = FileSystem._over(Engine(updated(engine.settings, options, changed)))
+        filesystem._engine.check_options()
         for plugin in engine.registry.registered.values():
             filesystem.register(plugin, replace=True)
         return filesystem

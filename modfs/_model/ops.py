@@ -121,6 +121,14 @@ class DeleteRequest:
     if_version: str | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class SignRequest:
+    """Asks for a web address that allows ``method``, GET or PUT, for ``expires`` seconds."""
+
+    method: str
+    expires: int
+
+
 class Upload(abc.ABC):
     """A file being written. Nobody sees any of it before ``commit``."""
 
@@ -240,6 +248,9 @@ class Ops:
     # History: all the versions of a file, newest first, and one of them by its id
     versions: Callable[[str], Sequence[Info]] | None = None
     stat_version: Callable[[str, str], Info] | None = None
+    sign: Callable[[str, SignRequest], str] | None = None
+    # For `modfs doctor`: whose credentials a request for the path carries, with no secret
+    caller: Callable[[str], str] | None = None
     # Life cycle
     close: Callable[[], object] | None = None
     after_fork: Callable[[], object] | None = None
@@ -291,6 +302,7 @@ for _public in (
     Page,
     Plugin,
     ReadRequest,
+    SignRequest,
     Traits,
     WriteRequest,
 ):

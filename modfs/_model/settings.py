@@ -1,4 +1,4 @@
-"""Settings, from arguments or from MODFS_ variables."""
+"""Settings, from arguments, MODFS_ variables or the config file."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
@@ -34,6 +34,27 @@ class Settings:
     disk_cache: str | None = None
     disk_cache_bytes: int = 10 * GIB
     options: Options = field(default_factory=dict, repr=False)
+    # The defaults of these are on the class, where a pickle that lacks them finds them.
+    file: str | None = field(default=None, repr=False)
+    filed_options: Options | None = field(default=None, repr=False)
+
+    def layers(self, key: str) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """Returns the options for a URL prefix from the file, and those from the arguments."""
+        return _longest_match(self.filed_options or {}, key), _longest_match(self.options, key)
+
+    def all_options(self) -> Options:
+        merged = {}
+        for key in {**(self.filed_options or {}), **self.options}:
+            filed, given = self.layers(key)
+            merged[key] = {**filed, **given}
+            if all(isinstance(layer.get("properties"), Mapping) for layer in (filed, given)):
+                merged[key]["properties"] = {**filed["properties"], **given["properties"]}
+        return merged
+
+
+def _longest_match(options: Options, key: str) -> Mapping[str, Any]:
+    covering = (each for each in options if f"{key}/".startswith(each if each.endswith("/") else f"{each}/"))
+    return options.get(max(covering, key=len, default=""), {})
 
 
 Settings.__module__ = "modfs._pickles"
@@ -93,19 +114,57 @@ _PARSERS: dict[str, Callable[[object], Any]] = {
 SCALAR_NAMES = frozenset(_PARSERS)
 
 
+def _parsed(name: str, source: str, value: object) -> Any:
+    try:
+        return _PARSERS[name](value)
+    except ValueError as expected:
+        raise ValueError(f"{source} must be {expected}, not {value!r}") from None
+
+
+def variable(name: str) -> str:
+    return f"MODFS_{name.upper()}"
+
+
+def read_file() -> tuple[str | None, dict[str, Any]]:
+    """Returns the config file's path, and what it sets."""
+    if not (path := os.environ.get("MODFS_CONFIG")):
+        path = os.path.join(
+            os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "modfs/config.toml"
+        )
+        if not os.path.lexists(path):
+            return None, {}
+    import tomllib
+
+    try:
+        with open(path := os.path.abspath(os.path.expanduser(path)), "rb") as file:
+            values = tomllib.load(file)
+        if unknown := sorted(values.keys() - {*_PARSERS, "options"}):
+            raise ValueError(
+                f'unknown key {unknown[0]!r}; there are {", ".join(_PARSERS)} and [options."PREFIX"]'
+            )
+        if isinstance(folder := values.get("disk_cache"), str) and folder and "://" not in folder:
+            values["disk_cache"] = os.path.join(os.path.dirname(path), os.path.expanduser(folder))
+        options = _options(values.pop("options", {}))
+        return path, {name: _parsed(name, name, value) for name, value in values.items()} | {
+            "options": options
+        }
+    except OSError as error:
+        raise ValueError(f"cannot read the config file {path}: {error.strerror}") from None
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
 def load(options: Options | None, **given: object) -> Settings:
-    values = {}
-    for name, parse in _PARSERS.items():
-        source, value = name, given.get(name)
-        if value is None:
-            source = f"MODFS_{name.upper()}"
-            value = os.environ.get(source) or None
-        if value is not None:
-            try:
-                values[name] = parse(value)
-            except ValueError as expected:
-                raise ValueError(f"{source} must be {expected}, not {value!r}") from None
-    return Settings(**values, options=_options({} if options is None else options))
+    path, values = read_file()
+    for name in _PARSERS:
+        if given.get(name) is None and (text := os.environ.get(variable(name))):
+            values[name] = _parsed(name, variable(name), text)
+    return updated(Settings(file=path, filed_options=values.pop("options", None), **values), options, given)
+
+
+def updated(base: Settings, options: Options | None, given: Mapping[str, object]) -> Settings:
+    values = {name: _parsed(name, name, value) for name, value in given.items() if value is not None}
+    return replace(base, **values, options=_options({} if options is None else options))
 
 
 def _options(options: Options) -> Options:
@@ -118,6 +177,6 @@ def _options(options: Options) -> Options:
         if not SCHEME.fullmatch(scheme):
             raise ValueError(f"the options key {redact(str(key))!r} is neither a scheme nor a URL prefix")
         if not isinstance(values, Mapping):
-            raise TypeError(f"options[{redact(key)!r}] must be a dict, as in options={{'gs': {{...}}}}")
+            raise TypeError(f"options[{redact(key)!r}] must be a dict, or a table, of that plugin's options")
         result[f"{scheme.lower()}://{path.removesuffix('/')}"] = dict(values)
     return result

@@ -53,7 +53,7 @@ def _origin(start: str) -> Origin:
 
 
 def split_url(url: str) -> tuple[Origin, str]:
-    """Returns a URL's origin, and its path and query."""
+    """Returns a URL's origin, which has ``host`` and ``authority``, and its path and query."""
     if not (match := _URL.match(url)):
         raise ValueError("an endpoint or a redirect must start with http:// or https://")
     return _origin(match[1]), match[2] if match[2].startswith("/") else "/" + match[2]

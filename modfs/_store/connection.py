@@ -6,12 +6,12 @@ import dataclasses
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from modfs._model.errors import PluginError
-from modfs._model.ops import Ops, Plugin, Traits
+from modfs._model.ops import PROPERTIES, Ops, Plugin, Traits
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
 from modfs._runtime.counters import Counters
@@ -64,9 +64,15 @@ def split_options(plugin: Plugin, options: Mapping[str, Any]) -> tuple[Mapping[s
     return options["properties"], {name: value for name, value in options.items() if name != "properties"}
 
 
-def check_options(plugin: Plugin, options: Mapping[str, Any]) -> None:
-    options = split_options(plugin, options)[1]
+def check_options(plugin: Plugin, options: Mapping[str, Any], filed: Container[str] = ()) -> None:
+    """Those that are ``filed`` come from the config file, where a type is easily mistaken."""
+    properties, options = split_options(plugin, options)
+    if "properties" in filed and (unknown := sorted(properties.keys() - PROPERTIES)):
+        raise ValueError(f"unknown property {unknown[0]!r}; there are {', '.join(PROPERTIES)}")
     parameters = [] if isinstance(plugin.ops, Ops) else [*inspect.signature(plugin.ops).parameters.values()]
+    for name, default in ((each.name, each.default) for each in parameters if each.name in filed):
+        if isinstance(default, bool) and not isinstance(options[name], bool):
+            raise ValueError(f"the option {name!r} must be true or false, without quotes")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
     known = sorted(parameter.name for parameter in parameters[1:])

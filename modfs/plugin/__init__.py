@@ -16,6 +16,7 @@ from modfs._model.ops import (
     Pending,
     Plugin,
     ReadRequest,
+    SignRequest,
     Traits,
     Upload,
     WriteRequest,
@@ -24,5 +25,5 @@ from modfs._model.ops import (
 __all__ = [
     "API_VERSION", "AppendRequest", "BufferedUpload", "Context", "CopyRequest", "DeleteRequest", "Download",
     "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Pending", "Plugin", "PluginError",
-    "ReadRequest", "Traits", "TransientError", "Upload", "WriteRequest",
+    "ReadRequest", "SignRequest", "Traits", "TransientError", "Upload", "WriteRequest",
 ]  # fmt: skip

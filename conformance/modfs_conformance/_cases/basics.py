@@ -219,15 +219,24 @@ def _dots_and_slashes(scene: Scene) -> None:
         same(scene.fs.read_bytes(scene.url("d/f")), b"data", "d/f")
 
 
+def _in_words(result: str) -> str:
+    if result[0] in "=>":
+        return (
+            f"returns {result[2:]}"
+            if result[0] == "="
+            else f"leaves {repr(result[2:]) if result[2:] else 'nothing'}"
+        )
+    return "succeeds" if result == "ok" else f"raises {_ERRORS.get(result, 'ENOTEMPTY')}"
+
+
 _RULE = (
     "Dots and doubled slashes mean what they do to the OS on a local disk, and are literal on a flat store."
 )
 CASES.append(Case("basics.001_normalise", _RULE, (), _dots_and_slashes))
 for _line in _TABLE.strip().splitlines():
     _number, _layout, _call, _real, _flat = [*map(str.strip, _line.split("|")), ""][:5]
-    _rule = f"Given '{_layout}', '{_call}' gives '{_real}'" + (
-        f", or on a flat store '{_flat}'." if _flat else "."
-    )
+    _rule = f"In a folder with {repr(_layout) if _layout else 'nothing'}, '{_call}' {_in_words(_real)}"
+    _rule += f"; on a flat store it {_in_words(_flat)}." if _flat else "."
     _verb = _call.split()[0]
     _steps = functools.partial(_run, _layout, _call, _real, _flat)
     CASES.append(Case(f"basics.{int(_number):03}_{_verb}", _rule, _NEEDS.get(_verb, ()), _steps))

@@ -84,16 +84,17 @@ def walk_of_missing_directory(scene: Scene) -> None:
 def paging(scene: Scene) -> None:
     """A listing of over two thousand entries is complete, with no entry twice, and rmtree takes them all."""
     names = [f"{index:04}" for index in range(PAGED)]
-    scene.build("d/sub/x d/0998d/x")
+    scene.build("d/sub/x d/0998d/x e")
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda name: scene.put(f"d/{name}"), names))
     found = sorted(info.name for info in scene.fs.scandir(scene.url("d")))
     same(found, sorted([*names, "0998d", "sub"]), "scandir")
+    same(scene.fs.listdir(scene.root), ["d", "e"], "the listing of its parent")
     expected = sorted(f"d/{name}" for name in (*names, "0998d", "0998d/x", "sub", "sub/x"))
     same(scene.relative(scene.fs.glob(scene.fs.glob_escape(scene.root) + "/d/**/*")), expected, "a deep glob")
     if scene.ops.delete:
         scene.fs.rmtree(scene.url("d"))
-        same(scene.tree(), [], "what rmtree leaves")
+        same(scene.tree(), ["e"], "what rmtree leaves")
 
 
 @case("list", "create", "delete")

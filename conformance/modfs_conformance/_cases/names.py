@@ -84,9 +84,11 @@ def key(scene: Scene, names: tuple[str, str]) -> None:
     _stay_apart(scene, *names)
 
 
-@case("list", each=_NAMES, once=True)
+@case("list", each=_NAMES | _FLAT_NAMES, once=True)
 def directory(scene: Scene, names: tuple[str, str]) -> None:
     """A directory's name is no pattern and needs no escaping."""
+    if names in _FLAT_NAMES.values():
+        scene.require("flat")
     for index, name in enumerate(names):
         _put_odd(scene, f"{name}/{index}", b"")
     same([scene.fs.listdir(scene.url(name)) for name in names], [["0"], ["1"]], "the two listings")

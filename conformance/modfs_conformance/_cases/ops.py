@@ -182,6 +182,7 @@ def content_encoding(scene: Scene) -> None:
     same(scene.fs.read_text(url, compression="infer"), noise(200_000).hex(), "the text")
     scene.fs.copy(url, scene.url("g"))
     same((scene.info("g").content_encoding, scene.content("g")), ("gzip", packed), "the copy")
+    same(scene.fs.stat(scene.put("g", b"plain")).content_encoding, None, "the encoding after an overwrite")
     scene.require("delete")
     scene.fs.rename(url, scene.url("h"))
     same(scene.info("h").content_encoding, "gzip", "the encoding after a move")

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import io
 import os
+import queue
 import threading
+import time
 import tracemalloc
 from collections.abc import Callable
 
 from modfs.plugin import WriteRequest
 from modfs_conformance._harness import KIB, MIB, HungError, Scene, SkipError, case, holds, noise, same
 
-_ROUNDS = 40
+_ROUNDS, _MOST_ROUNDS, _MORE_SECONDS = 40, 300, 2.0  # a quick store gets more
+_EXPECTED = (FileNotFoundError, io.UnsupportedOperation)
 
 
 @case("create", once=True)
@@ -73,13 +77,16 @@ def _mishaps(scene: Scene) -> None:
         lambda: fs.remove(scene.url("no")),
         lambda: next(fs.scandir(scene.root)),
         lambda: fs.open(url, "wb").abort(),
-        lambda: fs.open(url, "xb").close(),
-        lambda: fs.write_bytes(url, b"", if_version="0"),
         lambda: fs.write_bytes(scene.url("g"), b"data"),
     ]
     for action in actions:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(*_EXPECTED):
             action()
+    # A server may hang up after a refusal, which leaves the next condition in doubt.
+    with contextlib.suppress(OSError):
+        fs.open(url, "xb").close()
+    with contextlib.suppress(OSError):
+        fs.write_bytes(url, b"", if_version="0")
 
 
 def _held() -> dict[str, int]:
@@ -92,22 +99,27 @@ def leaks(scene: Scene) -> None:
     """Errors and unfinished calls use up no descriptor, thread or slot."""
     scene.put("f", noise(100 * KIB))
     _mishaps(scene)
-    before, done = _held(), threading.Semaphore(0)
-    failures: list[BaseException] = []
+    before, ends = _held(), queue.SimpleQueue[Exception | bool]()
 
     def repeat() -> None:
-        for _ in range(_ROUNDS):
-            try:
+        deadline = time.monotonic() + _MORE_SECONDS
+        try:
+            for count in range(_MOST_ROUNDS):
+                if count >= _ROUNDS and time.monotonic() > deadline:
+                    break
                 _mishaps(scene)
-            except Exception as error:
-                failures.append(error)
-            done.release()
+                ends.put(False)
+            ends.put(True)
+        except Exception as error:
+            ends.put(error)
 
     threading.Thread(target=repeat, daemon=True).start()
-    for count in range(_ROUNDS):
-        if not done.acquire(timeout=3 * scene.backend.connection.timeout):
-            raise HungError(f"expected calls to go on after errors, got a hang after {count} rounds of them")
-    same(failures[:1], [], "errors that are no OSError")
+    try:
+        while (end := ends.get(timeout=3 * scene.backend.connection.timeout)) is False:
+            pass
+    except queue.Empty:
+        raise HungError("expected calls to go on after many errors, got a hang") from None
+    holds(end is True, "calls to go on after many errors", end)
     for kind, count in _held().items():
         holds(count - before[kind] < 0.9 * _ROUNDS, f"about {before[kind]} {kind}, as before", count)
     same(scene.content("f"), noise(100 * KIB), "the file")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import tempfile
+from typing import Any
 
 import modfs
 from modfs_conformance._harness import MIB, Scene, case, noise, raises, same
@@ -15,11 +16,15 @@ _TREE = ["a", "d/", "d/b", "d/e/", "d/e/c", "empty", "hollow/"]
 _VERBS = {"copy": "copy", "rename": "rename"}
 
 
-@case(*_COMPLETE, each=_VERBS)
+@case(*_COMPLETE, each=_VERBS, once=True)
 def large_file(scene: Scene, verb: str) -> None:
-    """A copy or a move of several megabytes keeps every byte."""
-    getattr(scene.fs, verb)(scene.put("f", noise(5 * MIB + 1)), scene.url("g"))
-    same(scene.content("g"), noise(5 * MIB + 1), "the target")
+    """A copy or a move of more than one part keeps every byte, and any attributes."""
+    data, has_them = noise(9 * MIB + 1), scene.traits.attributes
+    attributes: dict[str, Any] = {"content_type": "text/csv", "metadata": {"k": "v"}} if has_them else {}
+    scene.fs.write_bytes(scene.url("f"), data, **attributes)
+    getattr(scene.fs, verb)(scene.url("f"), scene.url("g"))
+    same(scene.content("g"), data, "the target")
+    same({name: getattr(scene.info("g"), name) for name in attributes}, attributes, "the attributes")
 
 
 @case(*_COMPLETE, each=_VERBS)

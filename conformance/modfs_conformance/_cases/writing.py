@@ -259,7 +259,7 @@ def sync(scene: Scene) -> None:
 @case("create", "attributes", each=_SIZES)
 def attributes(scene: Scene, size: int) -> None:
     """Content type and metadata read back, and an overwrite replaces them."""
-    url, metadata = scene.url("f"), {"owner": "a b", "run_id": "7"}
+    url, metadata = scene.url("f"), {"owner": "a b", "run_id": "7", "empty": ""}
     scene.fs.write_bytes(url, noise(size), content_type="text/csv", metadata=(given := dict(metadata)))
     given.clear()
     scene.fs.read_bytes(url, 0, 1)

@@ -35,6 +35,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Op
     from modfs_plugins.azure.api import Api
     from modfs_plugins.azure.blobs import Blobs
     from modfs_plugins.azure.changes import Changes
+    from modfs_plugins.azure.signing import sign
 
     for_default = {k: v for k, v in options.items() if _FOR_THE_DEFAULT_CREDENTIAL.fullmatch(k)}
     if unknown := sorted(options.keys() - {*OPTIONS, *_TUNING, *for_default}):
@@ -56,6 +57,8 @@ def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Op
         append=changes.append,
         delete=changes.delete,
         copy=changes.copy,
+        sign=functools.partial(sign, api),
+        caller=lambda path: accounts.find(path).account.caller,
         close=api.close,
         traits=_TRAITS,
         store_id=accounts.store_id,

@@ -121,6 +121,8 @@ class Accounts:
         self._given.setdefault(
             "anon", os.environ.get("AZURE_STORAGE_ANON", "").lower() not in ("false", "0", "f", "")
         )
+        if isinstance(self._given["anon"], str):
+            raise ValueError("the option 'anon' must be true or false, without quotes")
         self._named, self._for_default = options.get("account_name"), for_default
         self._by_host: dict[str, Account] = {}
         has_default = {"connection_string", "account_name", "endpoint"} & self._given.keys()

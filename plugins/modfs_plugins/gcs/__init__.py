@@ -64,6 +64,8 @@ def connect(
         rename=changes.rename,
         versions=objects.versions,
         stat_version=objects.stat,
+        sign=api.sign,
+        caller=lambda _: identity.name,
         close=api.close,
         after_fork=identity.after_fork,
         traits=_TRAITS,

@@ -6,10 +6,11 @@ import dataclasses
 import errno
 import json
 import re
+from datetime import timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from modfs.plugin import Context
+from modfs.plugin import Context, SignRequest
 from modfs.plugin.http import (
     BusyError,
     Client,
@@ -93,6 +94,28 @@ class Api(Client):
         if response.status >= 300 and (token := proof.get("authorization", "").partition(" ")[2]):
             response.body = response.body.replace(token.encode(), b"***")
         return response
+
+    def sign(self, path: str, request: SignRequest) -> str:
+        from google.auth.credentials import AnonymousCredentials, Signing
+        from google.auth.exceptions import GoogleAuthError
+        from google.cloud import storage
+
+        if not isinstance(credentials := self._identity.credentials(), Signing):
+            remedy = "a service account's key file can, and so can credentials that impersonate one"
+            raise PermissionError(errno.EACCES, f"cannot sign as {self._identity.name}; {remedy}")
+        bucket, name = split_path(path)
+        blob = storage.Client(project=None, credentials=AnonymousCredentials()).bucket(bucket).blob(name)
+        try:
+            return str(
+                blob.generate_signed_url(
+                    timedelta(seconds=request.expires), self.endpoint, request.method, version="v4",
+                    credentials=credentials,
+                    query_parameters={"userProject": self.user_project} if self.user_project else None,
+                )
+            )  # fmt: skip
+        except GoogleAuthError as error:
+            remedy = "to impersonate, the caller needs the role Service Account Token Creator"
+            raise PermissionError(errno.EACCES, f"cannot sign as {self._identity.name}; {remedy}") from error
 
     def error(self, request: Request, response: Response) -> OSError:
         detail = _message(response.body)

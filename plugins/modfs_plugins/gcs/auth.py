@@ -74,14 +74,19 @@ class Identity:
     def after_fork(self) -> None:
         self._lock = threading.RLock()
 
+    def credentials(self) -> Any:
+        """Is None for an anonymous caller."""
+        with self._lock:
+            if not self._is_resolved:
+                self._credentials, self._is_resolved = self._resolve(), True
+            return self._credentials
+
     def headers(self, rejected: str | None = None) -> dict[str, str]:
         """``rejected`` is an Authorization that the server has just turned down."""
         if self._is_resolved and self._credentials is None:
             return {}
         with self._lock:
-            if not self._is_resolved:
-                self._credentials, self._is_resolved = self._resolve(), True
-            credentials, headers = self._credentials, dict[str, str]()
+            credentials, headers = self.credentials(), dict[str, str]()
             if credentials is not None:
                 if not credentials.valid or rejected == f"Bearer {credentials.token}":
                     self._refresh(credentials)

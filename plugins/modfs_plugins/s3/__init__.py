@@ -69,6 +69,8 @@ def connect(
         copy=changes.copy,
         versions=objects.versions,
         stat_version=objects.stat,
+        sign=api.sign,
+        caller=lambda _: account.name,
         close=api.close,
         after_fork=account.after_fork,
         traits=_TRAITS,

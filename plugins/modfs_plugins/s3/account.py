@@ -11,6 +11,8 @@ import time
 from typing import Any, NamedTuple
 
 import botocore
+import botocore.auth
+import botocore.awsrequest
 import botocore.config
 import botocore.credentials
 import botocore.exceptions
@@ -165,6 +167,13 @@ class Account:
             return credentials.get_frozen_credentials()
         except (botocore.exceptions.BotoCoreError, botocore.exceptions.ClientError, *_UNREADABLE) as error:
             raise _credentials_error(error) from None
+
+    def presign(self, method: str, url: str, region: str, expires: int) -> str:
+        if self._anonymous:
+            raise PermissionError(errno.EACCES, "an anonymous caller cannot sign; give keys or a profile")
+        request = botocore.awsrequest.AWSRequest(method, url)
+        botocore.auth.S3SigV4QueryAuth(self._frozen(), "s3", region, expires).add_auth(request)
+        return str(request.url)
 
     def sign(self, method: str, url: str, headers: dict[str, str], region: str) -> None:
         """Adds a Signature Version 4. The URL is in canonical form already, with its query sorted.

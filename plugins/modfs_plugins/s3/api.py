@@ -13,7 +13,7 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import quote, urljoin
 from xml.etree.ElementTree import Element
 
-from modfs.plugin import Context, TransientError
+from modfs.plugin import Context, SignRequest, TransientError
 from modfs.plugin.http import (
     BusyError,
     Client,
@@ -83,6 +83,7 @@ class Api(Client):
         #: Cleared once the store refuses a CRC, and set once it has echoed one, and so checks them.
         self.sends_crcs = account.sends_crcs and not self.needs_equal_parts  # R2 takes no CRC beside an MD5
         self.checks_crcs, self.joins_crcs, self._shows_checksums = self._is_aws, True, True
+        self._placed: set[str] = set()  # the buckets whose region is certain
         self._wants_quotes: dict[str, bool] = {}  # around the ETag in If-Match, by method
 
     def exchange(self, request: Request) -> Response:
@@ -117,6 +118,7 @@ class Api(Client):
                 self._account.sign(request.method, url, headers, address.region)
             response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
             if response.status < 300 or response.status in (404, 412, 416):
+                self._placed.add(bucket)
                 self._shows_checksums &= "mode" not in learnt
                 return response
             error = _error_document(response)
@@ -160,6 +162,14 @@ class Api(Client):
                 self._account.clock_offset = offset * (abs(offset) > _SKEW_SECONDS)
                 return True
         return False
+
+    def sign(self, path: str, request: SignRequest) -> str:
+        bucket, _, tail = target(path, self._always).partition("/")
+        if self._is_aws and bucket not in self._placed:  # a signature for another region would be refused
+            self._routed(Request("HEAD", f"{bucket}/"))
+            self._placed.add(bucket)
+        address = self._account.address(bucket)
+        return self._account.presign(request.method, address.url + tail, address.region, request.expires)
 
     def document(self, request: Request, response: Response | None = None) -> Element:
         root = (response := response or self.send(request)).xml()

@@ -1,0 +1,56 @@
+"""Shows the settings and options in force, and where each came from."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from modfs._cli.console import Console
+from modfs._model import settings
+from modfs._model.urls import redact
+
+_SECRET = re.compile(
+    r"(?i)secret|token|pass|pwd|credential|connection_string|header|auth|login|cookie|sig|sas|key"
+)
+_HARMLESS = ("key_file", "kms_key")
+
+
+def shown(name: str, value: Any) -> Any:
+    if _SECRET.search(name) and name not in _HARMLESS and not isinstance(value, bool):
+        return "***"
+    if isinstance(value, Mapping):
+        return {key: shown(key, inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [shown(name, inner) for inner in value]
+    return redact(value) if isinstance(value, str) else value
+
+
+def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
+    engine = console.fs._engine
+    in_force, filed = engine.settings, settings.read_file()[1]
+    for name in sorted(settings.SCALAR_NAMES):
+        sources = {
+            "the command line": getattr(console.args, name, None) is not None,
+            settings.variable(name): os.environ.get(settings.variable(name)),
+            str(in_force.file): name in filed,
+            "the default": True,
+        }
+        yield name, getattr(in_force, name), next(source for source, has_it in sources.items() if has_it)
+    for key, options in engine.options.items():
+        with engine.naming_the_file(key):
+            engine.registry.find(engine.registry.canonical(key.partition("://")[0]))  # a misspelt scheme
+        for name, value in options.items():
+            source = "the command line" if name in in_force.layers(key)[1] else str(in_force.file)
+            yield f'options."{redact(key)}".{name}', shown(name, value), source
+
+
+def run(console: Console) -> None:
+    for name, value, source in _values(console):
+        text = json.dumps(value, default=str)
+        console.say(
+            f"{f'{name} = {text}':56}  # from {source}",
+            {"name": name, "value": json.loads(text), "source": source},
+        )

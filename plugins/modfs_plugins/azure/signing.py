@@ -1,0 +1,48 @@
+"""Signed URLs, which Microsoft's library makes with the account's key or with one that a token borrows."""
+
+from __future__ import annotations
+
+import errno
+from datetime import UTC, datetime, timedelta
+
+from azure.storage.blob import UserDelegationKey, generate_blob_sas
+
+from modfs.plugin import SignRequest
+from modfs.plugin.http import Request
+from modfs_plugins.azure.account import Blob
+from modfs_plugins.azure.api import Api
+
+_CLOCK_SLACK = timedelta(minutes=15)
+_KEY_FIELDS = ("Oid", "Tid", "Start", "Expiry", "Service", "Version")
+
+
+def _borrowed_key(api: Api, blob: Blob, expiry: datetime) -> UserDelegationKey:
+    start, end = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in (datetime.now(UTC) - _CLOCK_SLACK, expiry))
+    url = api.url(blob._replace(container="", name=""), restype="service", comp="userdelegationkey")
+    body = f"<KeyInfo><Start>{start}</Start><Expiry>{end}</Expiry></KeyInfo>".encode()
+    root, key = (
+        api.send(Request("POST", url, {"Content-Type": "application/xml"}, body)).xml(),
+        UserDelegationKey(),
+    )
+    key.value = root.findtext("Value")
+    for field in _KEY_FIELDS:
+        setattr(key, f"signed_{field.lower()}", root.findtext(f"Signed{field}"))
+    return key
+
+
+def sign(api: Api, path: str, request: SignRequest) -> str:
+    account = (blob := api.find(path)).account
+    if not (account.key or account.tokens):
+        remedy = "an account key can, and so can an identity with the role Storage Blob Delegator"
+        raise PermissionError(errno.EACCES, f"cannot sign as {account.caller}; {remedy}")
+    expiry = datetime.now(UTC) + timedelta(seconds=request.expires)
+    token = generate_blob_sas(
+        account.name,
+        blob.container,
+        blob.name,
+        account_key=account.key,
+        user_delegation_key=None if account.key else _borrowed_key(api, blob, expiry),
+        permission="r" if request.method == "GET" else "cw",
+        expiry=expiry,
+    )
+    return f"{api.url(blob)}?{token}"
