@@ -214,8 +214,6 @@ def test_gs_with_the_disk_cache(gs, tmp_path):
         if case.name.startswith(("reading.", "trees.", "concurrency.", "model."))
     ]
     with _runner.filesystem_for(target, "cached") as fs:
-        results = [
-            _runner.run_case(target, case, "cached", fs) for case in _runner.all_cases() if not case.once
-        ]
+        results = [_runner.run_case(target, case, "cached", fs) for case in cases]
         assert [result for result in results if result.outcome == "failed"] == []
     assert list(tmp_path.rglob("*.seg"))
