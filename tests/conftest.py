@@ -18,6 +18,9 @@ for name in list(os.environ):
     is_ours = name.startswith(("AWS_", "AZURE_", "GOOGLE_", "GCE_", "MODFS_", "STORAGE_EMULATOR"))
     if is_ours or name.lower().endswith("_proxy"):
         del os.environ[name]
+# Hundreds of child processes would otherwise each compile all that they import.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 os.environ.update(
     # The guard cannot see native code, such as pyarrow's own clients, so send that to a closed port.
     http_proxy="http://127.0.0.1:9",

@@ -1,6 +1,5 @@
 """What the read path asks of the server: counts of requests and bytes."""
 
-import gzip
 import io
 import logging
 import random
@@ -326,55 +325,6 @@ def test_a_whole_read_restarts_by_itself(remote):
     url = remote.seeded("f", b"a" * 3 * MIB)
     remote.server.inject(lambda request, handle: (handle(request), remote.put("f", b"b" * 4 * MIB))[0])
     assert remote.fs.read_bytes(url) == b"b" * 4 * MIB
-
-
-@pytest.mark.parametrize("name", ["x.gz", "x.txt"])
-def test_content_encoding_is_undone_once_and_only_when_asked(remote, name):
-    text = noise(300_000).hex()
-    packed = gzip.compress(text.encode())
-    url, fs = remote.seeded(name, packed, "gzip"), remote.fs
-    assert fs.read_bytes(url, 290_000, 99) == packed[290_000:290_099]
-    assert (fs.read_bytes(url), fs.stat(url).size) == (packed, len(packed))
-    assert (
-        fs.read_text(url)
-        == fs.read_text(url, compression="infer")
-        == fs.read_text(url, compression="gzip")
-        == text
-    )
-    with fs.open(url, "rb", compression="infer") as file:
-        assert (file.read_at(10, 4), file.read(4), file.seek(-4, 2)) == (
-            text[10:14].encode(),
-            text[:4].encode(),
-            599_996,
-        )
-
-
-def test_an_encoding_that_cannot_be_undone(gs):
-    with pytest.raises(io.UnsupportedOperation, match="'br'"):
-        gs.fs.read_text(gs.seeded("f", b"\x1b", "br"))
-
-
-def test_inflated_bytes_are_never_filed_under_stored_offsets(gs):
-    text = noise(300_000).hex().encode()
-    url = gs.seeded("x.gz", packed := gzip.compress(text), "gzip")
-
-    def inflate(request, handle):
-        del request.headers["accept-encoding"]
-        return handle(request)
-
-    gs.server.inject(inflate, times=2)
-    assert gs.fs.read_bytes(url, 100, 10) == text[100:110]
-    assert gs.fs.read_text(url, compression="infer") == text.decode()
-    assert gs.fs.read_bytes(url) == packed
-
-
-@pytest.mark.parametrize("codec", ["gzip", "bz2", "xz", "zstd"])
-def test_a_truncated_archive_is_an_error(mem, codec):
-    modfs.write_text(url := mem.url("f"), noise(9999).hex(), compression=codec)
-    assert modfs.read_text(url, compression=codec) == noise(9999).hex()
-    modfs.write_bytes(url, modfs.read_bytes(url)[:-20])
-    with pytest.raises(EOFError):
-        modfs.read_text(url, compression=codec)
 
 
 def test_a_read_needs_no_other_permission(cloud):

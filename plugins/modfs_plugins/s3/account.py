@@ -94,9 +94,10 @@ class Account:
         self.clock_offset = 0.0
         try:
             self._config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=style)
-            self._region = region or self._session().get_config_variable("region") or "us-east-1"
-            self.ca_bundle: str | None = self._session().get_config_variable("ca_bundle")
-            meta = self._client(self._region).meta
+            session = self._session()
+            self._region = region or session.get_config_variable("region") or "us-east-1"
+            self.ca_bundle: str | None = session.get_config_variable("ca_bundle")
+            meta = self._client(self._region, session).meta
             self.endpoint: str = meta.endpoint_url
             self.sends_crcs = getattr(meta.config, "request_checksum_calculation", None) != "when_required"
         except botocore.exceptions.BotoCoreError as error:
@@ -113,9 +114,9 @@ class Account:
         if hasattr(self._credentials, "refresh_needed"):  # these hold locks and connections
             self._credentials = None
 
-    def _client(self, region: str) -> Any:
+    def _client(self, region: str, session: Any = None) -> Any:
         if region not in self._clients:
-            session = self._session()
+            session = session or self._session()
             self._clients[region] = session.create_client(
                 "s3", region, endpoint_url=self._endpoint, config=self._config
             )
