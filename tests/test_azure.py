@@ -21,7 +21,7 @@ import modfs
 from conftest import AZURE_KEY, azurite, connection_string
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.base import Reply
-from modfs_plugins import fallback, memory
+from modfs_plugins import bridge, fallback, memory
 from support import MIB, noise
 
 SMALL_PARTS = {"part_size": MIB}
@@ -264,6 +264,13 @@ def test_other_forms_of_url_keep_their_spelling(az, form):
     root = form.format(az.bucket)
     az.fs.write_bytes(root + "/d/f", b"data")
     assert (az.keys(), az.fs.glob(root + "/d/*")) == (["d/f"], [root + "/d/f"])
+    with pytest.raises(PermissionError):
+        az.fs.rmtree(root)
+    with pytest.raises(OSError, match="same file"):
+        az.fs.rename(root + "/d/f", az.url("d/f"))
+    with pytest.raises((OSError, ValueError), match="source"):
+        az.fs.sync(az.url("d"), root, delete=True)
+    assert az.keys() == ["d/f"]
 
 
 def test_each_name_of_the_scheme_may_have_options_of_its_own(az):
@@ -281,6 +288,9 @@ def test_each_name_of_the_scheme_may_have_options_of_its_own(az):
         ("box@other.dfs.core.windows.net/f", {}, "for the account 'acct'"),
         ("Box/f", {}, "container"),
         ("box/a\\b", {}, "alter"),
+        ("box/a./b", {}, "alter"),
+        ("box/report.", {}, "alter"),
+        ("box/f", {"endpoint": "http://127.0.0.1:9/acct"}, "cannot go with endpoint"),
         ("box/f", {"acount_key": "k"}, "unknown option 'acount_key'"),
         ("box/f", {"connection_string": None}, "needs an account"),
         ("box/f", {"connection_string": None, "account_name": "a", "account_key": "!"}, "base64"),
@@ -324,3 +334,54 @@ def test_it_gives_way_to_another_plugin_and_needs_its_extra(monkeypatch):
     assert "az" not in fs.schemes()
     with pytest.raises(modfs.PluginError, match="adlfs"):
         fs.stat("abfs://box/f")
+
+
+def test_every_block_goes_under_the_encryption_scope(az):
+    az.filesystem(SMALL_PARTS).write_bytes(az.url("f"), noise(2 * MIB), properties={"encryption": "scope"})
+    assert [request.headers.get("x-ms-encryption-scope") for request in az.server.log] == ["scope"] * 3
+
+
+def test_options_beat_variables(az, monkeypatch):
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", connection_string("http://127.0.0.1:9"))
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "AAAA")
+    fs = modfs.FileSystem(options={"az": {"endpoint": f"{az.server.url}/acct", "sas_token": sas(az)}})
+    fs.write_bytes(az.url("f"), b"data")
+    assert az.keys() == ["f"]
+
+
+def test_a_sas_token_goes_to_no_other_account(monkeypatch):
+    from modfs_plugins.azure.account import Accounts
+
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "mine")
+    monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sig=secret")
+    with pytest.raises(ValueError, match="for the account 'mine'"):
+        Accounts({}, {}).find("box@other.dfs.core.windows.net/f")
+
+
+def test_what_a_copy_cannot_carry_is_warned_of(az):
+    az.fs.write_bytes("mem://hyphen/f", b"data", metadata={"run-id": "7"}, content_type="a/b")
+    with pytest.warns(RuntimeWarning, match="run-id"):
+        az.fs.copy("mem://hyphen/f", az.url("f"), properties=(dutch := {"content_language": "nl"}))
+    assert (az.fs.read_bytes(az.url("f")), az.fs.stat(az.url("f")).content_type) == (b"data", "a/b")
+    az.client.get_blob_client("f").set_blob_tags({"team": "a"})
+    az.fs.copy(az.url("f"), az.url("same"), properties=dutch)
+    assert az.client.get_blob_client("same").get_blob_tags() == {"team": "a"}
+    with pytest.warns(RuntimeWarning, match="tags"):
+        az.fs.copy(az.url("f"), az.url("other"), properties={"content_language": "fr"})
+
+
+@SIZES
+def test_an_append_blob_keeps_its_type(az, size):
+    az.client.upload_blob("log", noise(size), "AppendBlob")
+    with (
+        pytest.raises(io.UnsupportedOperation, match="AppendBlob"),
+        az.filesystem(SMALL_PARTS).open(az.url("log"), "ab") as file,
+    ):
+        file.write(b"more")
+    assert az.client.download_blob("log").readall() == noise(size)
+
+
+def test_the_way_back_to_adlfs():
+    modfs.register(bridge.find("az"))
+    with pytest.raises(modfs.PluginError, match="adlfs"):
+        modfs.stat("abfs://box/f")

@@ -57,6 +57,9 @@ def test_one_file_a_pipe_and_what_cannot_be_stored(gs, modfs, site, monkeypatch)
         "unknown property 'class'"
         in modfs("cp", site / "c", gs.url("h"), "--property", "class=x", code=1).err
     )
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"data")))
+    modfs("cp", "-", gs.url("piped.html"), "--guess-type")
+    assert gs.fs.stat(gs.url("piped.html")).content_type == "text/html"
     assert "cannot store" in modfs("sync", gs.root, site / "d", "--property", "acl=x", code=1).err
     assert "standard output" in modfs("cp", gs.url("f"), "-", "--property", "acl=x", code=1).err
 
@@ -73,9 +76,10 @@ def test_old_versions(gs, modfs):
     assert re.search(r"size: +3", modfs("stat", url, "--version-id", old).out)
     gs.fs.remove(url)
     assert old in modfs("ls", "--versions", url).out
+    assert "-r" in modfs("cp", "-r", gs.url("d"), gs.url("e"), "--version-id", old, code=1).err
     modfs("cp", url, url, "--version-id", old)
     assert gs.fs.read_bytes(url) == b"old"
-    assert "keeps no old versions" in modfs("ls", "--versions", ".", code=1).err
+    assert "offers no old versions" in modfs("ls", "--versions", ".", code=1).err
 
 
 @pytest.mark.parametrize("verb", [["cp", "-r"], ["sync"], ["mv"]])

@@ -76,6 +76,8 @@ def test_a_buckets_key_holds_by_every_door(s3, config, monkeypatch):
         ('[options]\nendpoint = "e"', "endpoint"),
         ('[options."s3://b"]\nendpont = "e"', "endpont"),
         ('[options."s3://b"]\nanonymous = "false"', "anonymous"),
+        ('[options."s3://b/*"]\nanonymous = true', "no pattern"),
+        ('[options.az]\nconection_string = "s"', "conection_string"),
         ('[options."s3://b"]\npart_size = 1', "part_size"),
         ('[options."s3://b"]\nproperties = { kms = "k" }', "kms"),
     ],
@@ -83,8 +85,30 @@ def test_a_buckets_key_holds_by_every_door(s3, config, monkeypatch):
 def test_a_mistake_names_the_file_and_the_key(config, text, key):
     path = config(text)
     with pytest.raises(ValueError, match=key) as mistake:
-        modfs.FileSystem().stat("s3://b/f")
-    assert path in str(mistake.value)
+        modfs.FileSystem().stat("az://b/f" if "az" in text else "s3://b/f")
+    assert (path in str(mistake.value), main(["config"])) == (True, 1)
+
+
+def test_credentials_in_the_arguments_replace_the_files(s3, config):
+    config(f'[options.s3]\nendpoint = "{s3.server.url}"\naccess_key_id = "a"\nsecret_access_key = "b"')
+    assert modfs.FileSystem(options={"s3": {"anonymous": True}}).listdir(s3.root) == []
+    assert "authorization" not in s3.server.log[-1].headers
+
+
+def test_the_files_anonymous_gives_way_to_keys(s3, config):
+    config("[options.s3]\nanonymous = true")
+    assert s3.filesystem({"access_key_id": "a", "secret_access_key": "b"}).listdir(s3.root) == []
+    assert "authorization" in s3.server.log[-1].headers
+
+
+def test_a_schemes_other_names_share_its_options(gs, config):
+    config('[options.gs]\nproperties = { cache_control = "no-store" }')
+    fs = modfs.FileSystem(
+        options={"gs://bucket": {"endpoint": "http://127.0.0.1:9"}, "gcs://bucket": gs.options}
+    )
+    fs.write_bytes("gcs://bucket/d/f", b"data")
+    (found,) = fs.glob("gcs://bucket/d/*")
+    assert fs.stat(found).properties["cache_control"] == "no-store"
 
 
 def test_a_missing_file_and_a_misspelt_scheme(config, monkeypatch, capsys):
@@ -104,12 +128,12 @@ def test_secrets_are_hidden(config, command):
         endpoint = "http://me:hush@127.0.0.1:9"
         properties = { kms_key = "shown" }
         [options.az]
-        connection_string = "AccountKey=hush"
+        connection_string = "AccountName=a;AccountKey=hush;BlobEndpoint=http://127.0.0.1:9/a"
         [options.https]
         headers = { X-Mine = "hush" }
     """)
-    code, rows = command("config", "-o", "sftp.password=hush")
-    assert (code, "hush" in str(rows), "shown" in str(rows), len(rows)) == (0, False, True, 14)
+    code, rows = command("config", "-o", "sftp.password=hush", "-o", "sftp.odd=a;AccountKey=hush")
+    assert (code, "hush" in str(rows), "shown" in str(rows), len(rows)) == (0, False, True, 15)
 
 
 def report(command, store, url):
@@ -148,3 +172,10 @@ def test_the_doctor_on_other_schemes(http, command, tmp_path, monkeypatch):
     assert report(command, http, ".")[1]["read"] == "not tried"
     (tmp_path / "f").write_text("data")
     assert report(command, http, "f")[0] == 0
+
+
+def test_the_doctor_on_a_directory_that_may_only_be_listed(gs, command):
+    gs.put("d/f", b"data")
+    gs.server.inject(faults.status(403), times=99, when=lambda request: "prefix" not in request.query)
+    code, found = report(command, gs, gs.url("d"))
+    assert (code, found["list"], found["read"]) == (1, "allowed; 1 entries", "failed")

@@ -65,6 +65,8 @@ def test_the_config_file_of_the_docs(tmp_path, monkeypatch, capsys):
     (text,) = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.DOTALL)
     (tmp_path / "config.toml").write_text(text)
     monkeypatch.setenv("MODFS_CONFIG", str(tmp_path / "config.toml"))
+    (tmp_path / "aws").write_text("[profile lab]")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws"))
     assert main(["config"]) == 0
     assert 'options."s3://lab".profile = "lab"' in capsys.readouterr().out
 

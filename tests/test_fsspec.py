@@ -218,3 +218,14 @@ def test_a_bridged_protocol_with_etags_gains_the_caches():
 def test_a_bridged_protocol_names_its_missing_package():
     with pytest.raises(modfs.PluginError, match="ossfs"):
         modfs.stat("oss://bucket/f")
+
+
+def test_the_default_adapter_goes_through_json():
+    modfs.write_bytes("mem://json/f", b"data")
+    assert fsspec.AbstractFileSystem.from_json(modfs.as_fsspec().to_json()).cat_file("mem/json/f") == b"data"
+
+
+def test_an_exclusive_write_is_never_a_plain_one(mem):
+    mem.fs.write_bytes(mem.url("f"), b"old")
+    with pytest.raises(FileExistsError):
+        mem.fs.as_fsspec().pipe_file(mem.url("f"), b"new", exclusive=True)

@@ -59,6 +59,20 @@ def test_a_move_between_two_servers(plugin, tmp_path):
     assert (list((tmp_path / "a").iterdir()), (tmp_path / "b/d/e/f").read_bytes()) == ([], b"data")
 
 
+def test_moves_that_would_destroy_something(plugin, tmp_path):
+    fs = modfs.FileSystem(options={"dav": OPTIONS})
+    fs.register(plugin)
+    with webdav(tmp_path / "a") as root:
+        for name in "de":
+            fs.mkdir(f"{root}/{name}")
+            fs.write_text(f"{root}/{name}/f", name)
+        with pytest.raises(FileExistsError):
+            fs.rename(root + "/d", root + "/e", overwrite=False)
+        with pytest.raises(OSError, match="same file"):
+            fs.rename(root + "/d/f", root.replace(".1:", ".1:0") + "/d/f")
+    assert [(tmp_path / "a" / name / "f").read_text() for name in "de"] == ["d", "e"]
+
+
 def test_fast_paths_stay_on_one_host():
     ops, calls = memory.connect(None, private=True), []
 

@@ -11,6 +11,7 @@ import botocore.credentials
 import pytest
 
 import modfs
+from conftest import s3_store
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.base import LoopbackServer, Reply
 from modfs_plugins.s3.account import Account
@@ -175,3 +176,12 @@ def test_metadata_must_fit_in_headers(s3):
     for metadata in ({"a b": "c"}, {"a": "é"}, {"a:": "b"}):
         with pytest.raises(ValueError, match="plain ASCII"):
             s3.fs.write_bytes(s3.url("f"), b"", metadata=metadata)
+
+
+def test_a_content_header_that_is_not_ascii_outlasts_an_append(minio_port):
+    with s3_store(minio_port) as store:
+        fs, url = store.filesystem({"endpoint": f"http://127.0.0.1:{minio_port}"}), store.url("f")
+        fs.write_bytes(url, b"a", properties=(given := {"content_disposition": 'inline; filename="é€"'}))
+        with fs.open(url, "ab") as file:
+            file.write(b"b")
+        assert fs.stat(url).properties == given

@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from modfs._api.options import OptionTables, longest_match
 from modfs._blocks.backend import Backend, Place
 from modfs._blocks.ram import RamTier
 from modfs._model import urls
@@ -35,7 +36,7 @@ _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
 class Engine:
     def __init__(self, settings: Settings, token: str | None = None) -> None:
         self.settings, self.registry, self.counters = settings, Registry(), Counters()
-        self.options = settings.all_options()
+        self.options = OptionTables(settings, self.registry)
         self.ram = RamTier(settings.block_size, settings.cache_bytes, self.counters)
         self._disk: dict[None, DiskTier] = {}
         self._connections: dict[tuple[str, str], Connection] = {}
@@ -49,20 +50,23 @@ class Engine:
 
     def check_options(self) -> None:
         """Other schemes may yet be registered, so their options are checked on first use."""
-        for key, options in self.options.items():
+        for key in self.options.keys:
             scheme = self.registry.canonical(key.partition("://")[0])
             if scheme in self.registry.schemes():
                 # A plugin that fails to load is reported when its scheme is used.
                 with contextlib.suppress(PluginError), self.naming_the_file(key):
-                    check_options(self.registry.find(scheme), options, self.settings.layers(key)[0])
+                    filed, given = self.options.layers(key)
+                    check_options(self.registry.find(scheme), self.options.merged(key), filed.keys() - given)
 
     @contextlib.contextmanager
     def naming_the_file(self, key: str) -> Iterator[None]:
         try:
             yield
         except (ValueError, PluginError) as error:
-            if self.settings.layers(key)[0]:
-                error.args = (f"{error} (see the options for {urls.redact(key)} in {self.settings.file})",)
+            filed, given = self.options.layers(key)
+            if filed:
+                where = f"{'the arguments and in ' * bool(given)}{self.settings.file}"
+                error.args = (f"{error} (see the options for {urls.redact(key)} in {where})",)
             raise
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
@@ -74,11 +78,7 @@ class Engine:
     def locate(self, url: Url) -> Place:
         written, path = urls.split(url)
         scheme, start, keys = self._routes.get(written) or self._route(written)
-        chosen = ""
-        for prefix, key in keys:
-            if path.startswith(prefix) and (not prefix or path[len(prefix) : len(prefix) + 1] in ("", "/")):
-                chosen = key
-                break
+        chosen = longest_match(keys, path) if keys else ""
         backend = self._backends.get((start, chosen)) or self._connect(scheme, start, chosen)
         if (not path or path[0] == "/") and (backend.traits.buckets or backend.traits.hosts):
             part = "host" if backend.traits.hosts else "bucket"
@@ -89,21 +89,16 @@ class Engine:
         return next(key for (_, key), backend in self._backends.copy().items() if backend is place.backend)
 
     def _route(self, written: str) -> _Route:
-        canonical = self.registry.canonical
-        scheme, keys = canonical(written or LOCAL_SCHEME), dict[str, str]()
-        # Options under another name of the scheme count too, and give way to those under this one.
-        for key in sorted(self.options, key=lambda key: key.startswith(f"{written}://")):
-            name, _, prefix = key.partition("://")
-            keys.update({prefix: key} if canonical(name) == scheme else {})
+        keys = self.options.prefixes(name := written or LOCAL_SCHEME, self.options.keys)
         start = written and f"{self.registry.spelling(written)}://"
-        route = self._routes[written] = (scheme, start, sorted(keys.items(), key=lambda pair: -len(pair[0])))
+        route = self._routes[written] = (self.registry.canonical(name), start, keys)
         return route
 
     def _connect(self, scheme: str, start: str, chosen: str) -> Backend:
         """Takes no lock: setdefault settles a race, and a Connection connects only when it is used."""
 
         def backend() -> Backend:
-            plugin, options = self.registry.find(scheme), self.options.get(chosen, {})
+            plugin, options = self.registry.find(scheme), self.options.merged(chosen)
             with self.naming_the_file(chosen):
                 new = Connection(plugin, options, self.settings.timeout, self.counters)
                 connection = self._connections.setdefault((scheme, chosen), new)

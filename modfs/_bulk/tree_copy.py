@@ -275,6 +275,7 @@ def rename(
         _rename_directory(locate, source, target, info, request, on_total)
         return
     copying.refuse_self_copy(source, target)
+    _refuse_twin(source, target, info)
     copying.check_target(target, request)
     with contextlib.suppress(FileChangedError):  # the copy below moves on to the new version
         if is_plain and copying.rename_natively(source, target, info, overwrite=overwrite):
@@ -282,6 +283,18 @@ def rename(
     on_total(info.size or 0)
     job = Job(source.url, target.url, info, target.backend.is_link(target.path))
     copying.delete_copied(source, target, _copy_task(locate, job, request))
+
+
+def _refuse_twin(source: Place, target: Place, info: Info) -> None:
+    """Two host names may be one server, where a move would write over the file and then delete it."""
+    if source.backend.traits.hosts and source.backend.connection.scheme == target.backend.connection.scheme:
+        with contextlib.suppress(FileNotFoundError):
+            if source.path.partition("/")[2] == target.path.partition("/")[2]:
+                found = target.backend.fresh_stat(target.path)
+                if (found.size, found.mtime, found.version) == (info.size, info.mtime, info.version):
+                    raise os_error(
+                        errno.EINVAL, target.url, "it may be the same file under another host name"
+                    )
 
 
 def _rename_directory(
@@ -295,6 +308,10 @@ def _rename_directory(
     overwrite = not request.exclusive
     require_removable(source)
     check_copy(source, target, request)
+    if not overwrite and not source.backend.is_flat:  # a plugin need not heed the condition
+        with contextlib.suppress(FileNotFoundError):
+            target.backend.fresh_stat(target.path)
+            raise os_error(errno.EEXIST, target.url)
     if not source.backend.is_flat and copying.rename_natively(source, target, info, overwrite=overwrite):
         return
     with contextlib.suppress(FileNotFoundError):

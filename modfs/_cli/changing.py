@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import sys
 from collections.abc import Callable, Iterator
@@ -93,6 +94,12 @@ def _pipe(console: Console, source: str, target: str, request: WriteRequest) -> 
         )
         writer, kind = sys.stdout.buffer, "x" if request.exclusive else "w"
         if target != "-":
+            if (
+                console.args.guess_type
+                and not request.content_type
+                and fs._engine.locate(target).backend.traits.attributes
+            ):
+                request = dataclasses.replace(request, content_type=copying.type_by_name(target))
             writer = stack.enter_context(
                 open_writer(fs._engine.locate(target), kind, -1, None, None, request)
             )
@@ -104,6 +111,8 @@ def _pipe(console: Console, source: str, target: str, request: WriteRequest) -> 
 def cp(console: Console) -> None:
     args, locate = console.args, console.fs._engine.locate
     request = _request(console, exclusive=args.no_clobber)
+    if args.version_id and args.recursive:
+        raise ValueError("a version is one file's, so --version-id does not go with -r")
     for source, target in _pairs(console):
         if "-" in (source, target):
             _pipe(console, source, target, request)

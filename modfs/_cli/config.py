@@ -10,11 +10,12 @@ from typing import Any
 
 from modfs._cli.console import Console
 from modfs._model import settings
-from modfs._model.urls import redact
+from modfs._model.urls import LOCAL_SCHEME, redact
 
 _SECRET = re.compile(
     r"(?i)secret|token|pass|pwd|credential|connection_string|header|auth|login|cookie|sig|sas|key"
 )
+_HOLDS_A_SECRET = re.compile(r"(?i)(key|secret|token|password|pwd|sig|signature)=")
 _HARMLESS = ("key_file", "kms_key")
 
 
@@ -25,7 +26,9 @@ def shown(name: str, value: Any) -> Any:
         return {key: shown(key, inner) for key, inner in value.items()}
     if isinstance(value, list):
         return [shown(name, inner) for inner in value]
-    return redact(value) if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return "***" if _HOLDS_A_SECRET.search(value := redact(value)) else value
 
 
 def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
@@ -39,11 +42,14 @@ def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
             "the default": True,
         }
         yield name, getattr(in_force, name), next(source for source, has_it in sources.items() if has_it)
-    for key, options in engine.options.items():
+    for key in engine.options.keys:
+        scheme, _, prefix = key.partition("://")
         with engine.naming_the_file(key):
-            engine.registry.find(engine.registry.canonical(key.partition("://")[0]))  # a misspelt scheme
-        for name, value in options.items():
-            source = "the command line" if name in in_force.layers(key)[1] else str(in_force.file)
+            plugin = engine.registry.find(engine.registry.canonical(scheme))
+        if plugin.scheme in engine.registry.schemes():  # it checks its options as it starts
+            engine.locate(key if prefix else key + ("/" if plugin.scheme == LOCAL_SCHEME else "any"))
+        for name, value in engine.options.merged(key).items():
+            source = "the command line" if name in engine.options.layers(key)[1] else str(in_force.file)
             yield f'options."{redact(key)}".{name}', shown(name, value), source
 
 

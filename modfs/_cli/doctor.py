@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import statistics
@@ -15,7 +16,7 @@ from modfs._api.filesystem import FileSystem
 from modfs._cli.config import shown
 from modfs._cli.console import Console, human_size
 from modfs._model.errors import PluginError, describe
-from modfs._model.info import Info
+from modfs._model.info import DIRECTORY, Info
 from modfs._model.tuning import MIB
 from modfs._model.urls import as_directory, redact
 
@@ -68,9 +69,9 @@ class _Doctor:
 
     def _options(self) -> str:
         engine = self._fs._engine
-        if not (options := engine.options.get(key := engine.options_key(self._place))):
+        if not (options := engine.options.merged(key := engine.options_key(self._place))):
             return "none"
-        source = f", with {engine.settings.file}" if engine.settings.layers(key)[0] else ""
+        source = f", with {engine.settings.file}" if engine.options.layers(key)[0] else ""
         return f"for {redact(key)}{source}: {json.dumps(shown('', options), default=str)}"
 
     def _address(self) -> str:
@@ -103,6 +104,10 @@ class _Doctor:
         backend, path = self._place
         if not backend.driver.has("list"):
             raise _NotTriedError("the scheme has no listings")
+        if self._found is None:  # whoever may list, and not read, is refused the stat of a directory
+            with contextlib.suppress(OSError):
+                if next(backend.names.children(path), None):
+                    self._found = DIRECTORY
         if self._sample or (self._found is None and not backend.names.names_directory(path)):
             next(backend.names.children(path.rpartition("/")[0] + "/" * ("/" in path) or "."), None)
             return "allowed, on its directory"

@@ -196,7 +196,7 @@ def _options(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
         key, equals, raw = text.partition("=")
         scheme, _, name = key.rpartition(".")
         if not (equals and scheme and name):
-            raise ValueError(f"an option is written SCHEME.NAME=VALUE, and {key!r} is not")
+            raise ValueError("an option is written SCHEME.NAME=VALUE")
         value: Any = {"true": True, "false": False}.get(raw.lower(), raw)
         with contextlib.suppress(ValueError):
             value = json.loads(raw)

@@ -37,7 +37,7 @@ class GuessingType(WriteRequest):
     """A copy that has no content type gets one by its source's name."""
 
 
-def _type_by_name(path: str) -> str | None:
+def type_by_name(path: str) -> str | None:
     import mimetypes
 
     kind, packing = mimetypes.guess_type(f"/{base_name(path)}")
@@ -211,7 +211,15 @@ def _stream(source: Place, target: Place, info: Info, request: WriteRequest, on_
             raise changed(source.url, "the file changed while it was being copied")
         # "identity" says that the store has inflated it.
         encoding = None if opened.content_encoding == "identity" else info.content_encoding
-        sink = stack.enter_context(Sink(target, _carried(source, target, info, encoding, request)))
+        carried = _carried(source, target, info, encoding, request)
+        try:
+            sink = stack.enter_context(Sink(target, carried))
+        except ValueError as refusal:
+            if request.metadata is not None or not carried.metadata or may_overlap(source, target):
+                raise
+            sink = stack.enter_context(Sink(target, dataclasses.replace(carried, metadata=None)))
+            message = f"{redact(target.url)} does not get its source's metadata: {refusal}"
+            warnings.warn(message, RuntimeWarning, stacklevel=5)
         for piece in pieces:
             sink.write(piece)
             if on_bytes:
@@ -233,7 +241,7 @@ def _carried(
         metadata = info.metadata if wanted.metadata is None else wanted.metadata
         content_type, encoding = wanted.content_type or info.content_type, wanted.content_encoding or encoding
         if not content_type and isinstance(wanted, GuessingType):
-            content_type = _type_by_name(source.path)
+            content_type = type_by_name(source.path)
         return dataclasses.replace(
             request, content_type=content_type, content_encoding=encoding, metadata=metadata
         )

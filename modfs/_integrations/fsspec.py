@@ -80,9 +80,8 @@ class ModfsFileSystem(Bulk):
 
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
         """zarr makes its async copy this way. A FileSystem goes as a token, valid within the process."""
-        twin = type(self)(
-            **{**self.storage_options, "filesystem": self._filesystem and self._filesystem._engine.token}
-        )
+        options = {**self.storage_options, "filesystem": self._filesystem and self._filesystem._engine.token}
+        twin = type(self)(**{name: value for name, value in options.items() if value is not None})
         return fsspec.AbstractFileSystem.to_dict(twin, include_password=include_password)  # type: ignore[no-any-return]
 
     def to_json(self, *, include_password: bool = True) -> str:

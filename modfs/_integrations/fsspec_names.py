@@ -35,7 +35,7 @@ def _details(name: str, info: Info, url: str) -> dict[str, Any]:
     """With the keys of s3fs, gcsfs or adlfs too, as far as they are known."""
     kind, size = ("directory", 0) if info.is_dir else ("file", info.size)
     details = {"name": name, "size": size, "type": kind, "mtime": info.mtime, "version": info.version}
-    if info.is_dir or not url.startswith(("s3:", "gs:", "az:", "abfs:")):
+    if info.is_dir or not url.startswith(("s3:", "gs:", "az:", "abfs:", "abfss:")):
         return details
     time, stored = (
         info.mtime and datetime.fromtimestamp(info.mtime, UTC),

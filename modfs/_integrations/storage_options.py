@@ -143,7 +143,7 @@ def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     flat = _flattened(given, _NESTED_ARGUMENTS)
     if settings := flat.pop("content_settings", None):  # Azure's
         flat = {name: value for name, value in vars(settings).items() if value} | flat
-    flat["exclusive"] = not flat.pop("overwrite", True)
+    flat["exclusive"] = not flat.pop("overwrite", True) or flat.get("exclusive", False)
     return {
         _ARGUMENTS.get(k, k): v for k, v in flat.items() if k not in _TUNING and v is not False and v != ""
     }

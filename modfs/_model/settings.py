@@ -38,24 +38,6 @@ class Settings:
     file: str | None = field(default=None, repr=False)
     filed_options: Options | None = field(default=None, repr=False)
 
-    def layers(self, key: str) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """Returns the options for a URL prefix from the file, and those from the arguments."""
-        return _longest_match(self.filed_options or {}, key), _longest_match(self.options, key)
-
-    def all_options(self) -> Options:
-        merged = {}
-        for key in {**(self.filed_options or {}), **self.options}:
-            filed, given = self.layers(key)
-            merged[key] = {**filed, **given}
-            if all(isinstance(layer.get("properties"), Mapping) for layer in (filed, given)):
-                merged[key]["properties"] = {**filed["properties"], **given["properties"]}
-        return merged
-
-
-def _longest_match(options: Options, key: str) -> Mapping[str, Any]:
-    covering = (each for each in options if f"{key}/".startswith(each if each.endswith("/") else f"{each}/"))
-    return options.get(max(covering, key=len, default=""), {})
-
 
 Settings.__module__ = "modfs._pickles"
 
@@ -145,6 +127,8 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
         if isinstance(folder := values.get("disk_cache"), str) and folder and "://" not in folder:
             values["disk_cache"] = os.path.join(os.path.dirname(path), os.path.expanduser(folder))
         options = _options(values.pop("options", {}))
+        if patterns := [key for key in options if key.endswith("*")]:
+            raise ValueError(f"the options key {redact(patterns[0])!r} is a prefix, and takes no pattern")
         return path, {name: _parsed(name, name, value) for name, value in values.items()} | {
             "options": options
         }

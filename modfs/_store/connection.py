@@ -23,7 +23,7 @@ _log = logging.getLogger("modfs")
 
 SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id"))
 _NEEDS = {"mkdir": "rmdir", "rmdir": "mkdir", "list_recursive": "list", "delete_many": "delete"}
-_NEEDS |= {"append": "create", "is_link": "real_path", "real_path": "is_link", "start_commit": "create"}
+_NEEDS |= {"append": "create", "is_link": "real_path", "start_commit": "create"}
 _NEEDS |= {"versions": "stat_version", "stat_version": "versions"}
 
 # A child keeps its parent's ops alive, as their finalizers could hang up the parent's connections.

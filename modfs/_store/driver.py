@@ -24,7 +24,7 @@ _Result = TypeVar("_Result")
 Entry = tuple[str, Info]
 
 _ABILITIES = {"list": "cannot list directories", "create": "is read-only", "delete": "cannot delete"}
-_ABILITIES |= {"versions": "keeps no old versions", "sign": "has no signed URLs"}
+_ABILITIES |= {"versions": "offers no old versions", "sign": "has no signed URLs"}
 
 
 class Driver:

@@ -51,6 +51,9 @@ class Namespace:
         """Returns what to raise when an op found no file at the path."""
         return error
 
+    def real_path(self, path: str) -> str:
+        return str(self._driver.call("real_path", path)) if self._driver.has("real_path") else path
+
     def is_protected(self, path: str) -> bool:
         """Says whether the path is a root that must never be removed or moved."""
         return False
@@ -111,7 +114,7 @@ class RealDirectories(Namespace):
         return self._driver.has("is_link") and bool(self._driver.call("is_link", bare(path)))
 
     def real_path(self, path: str) -> str:
-        return str(self._driver.call("real_path", path)) if self._driver.has("real_path") else bare(path)
+        return super().real_path(path) if self._driver.has("real_path") else bare(path)
 
     def descendants(
         self, path: str, *, follow_links: bool = True, names_only: bool = False
@@ -223,7 +226,7 @@ class FlatDirectories(Namespace):
             return error
 
     def is_protected(self, path: str) -> bool:
-        return self._root_depth > 0 and self._is_root(path)
+        return self._root_depth > 0 and self._is_root(self.real_path(path))
 
     def _not_a_directory(self, path: str) -> OSError:
         return self.error(errno.ENOTDIR if self.is_file(path.removesuffix("/")) else errno.ENOENT, path)

@@ -59,7 +59,7 @@ class Store:
         return isinstance(self.names, RealDirectories) and self.names.is_link(path)
 
     def real_path(self, path: str) -> str:
-        return self.names.real_path(path) if isinstance(self.names, RealDirectories) else path
+        return self.names.real_path(path)
 
     def expire(self, path: str) -> None:
         """Makes the next use of a file ask the store."""

@@ -28,7 +28,9 @@ is_url_safe = re.compile(r"[A-Za-z0-9/._~-]*").fullmatch  # ten times as quick a
 
 def check_part_size(part_size: object) -> int:
     if not isinstance(part_size, int) or not MIN_PART_SIZE <= part_size <= 5 << 30 or part_size % (MIB // 4):
-        raise ValueError(f"part_size must be a multiple of 256 KiB from 5 MiB to 5 GiB, not {part_size!r}")
+        raise ValueError(
+            f"part_size must be an int, a multiple of 256 KiB from 5 MiB to 5 GiB, not {part_size!r}"
+        )
     return part_size
 
 
@@ -47,6 +49,15 @@ def checksums(**in_base64: str | None) -> dict[str, str]:
         with contextlib.suppress(ValueError):
             if text and len(digest := base64.b64decode(text, validate=True)) == _DIGEST_SIZES[kind]:
                 found[kind] = digest.hex()
+    return found
+
+
+def properties_in(headers: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
+    """Headers are read as Latin-1 and sent as UTF-8, so a value would otherwise grow with each rewrite."""
+    found = {name: headers[header] for name, header in names.items() if header in headers}
+    for name, value in found.items():
+        with contextlib.suppress(UnicodeError):
+            found[name] = value.encode("latin-1").decode()
     return found
 
 

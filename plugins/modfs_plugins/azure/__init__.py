@@ -59,6 +59,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Op
         copy=changes.copy,
         sign=functools.partial(sign, api),
         caller=lambda path: accounts.find(path).account.caller,
+        real_path=accounts.real_path,
         close=api.close,
         traits=_TRAITS,
         store_id=accounts.store_id,

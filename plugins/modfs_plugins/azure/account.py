@@ -115,6 +115,16 @@ class Blob(NamedTuple):
 class Accounts:
     def __init__(self, options: Mapping[str, Any], for_default: Mapping[str, Any]) -> None:
         variables = {name: os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name in _WITH_VARIABLES}
+        placed = {name for name in ("endpoint", "account_host") if options.get(name)}
+        if placed and options.get("connection_string"):
+            raise ValueError(
+                f"a connection_string names its own endpoint, so it cannot go with {min(placed)}"
+            )
+        # Options beat variables, whichever comes first in adlfs's order.
+        if placed:
+            del variables["connection_string"]
+        if any(map(options.get, ("credential", "account_key", "sas_token", "client_id"))):
+            del variables["account_key"], variables["sas_token"]
         self._given = {
             k: v for layer in (variables, options) for k, v in layer.items() if v not in (None, "")
         }
@@ -123,7 +133,9 @@ class Accounts:
         )
         if isinstance(self._given["anon"], str):
             raise ValueError("the option 'anon' must be true or false, without quotes")
-        self._named, self._for_default = options.get("account_name"), for_default
+        # A SAS token would be sent as it is to whichever account a URL names.
+        self._named = (self._given if "sas_token" in self._given else options).get("account_name")
+        self._for_default = for_default
         self._by_host: dict[str, Account] = {}
         has_default = {"connection_string", "account_name", "endpoint"} & self._given.keys()
         self.store_id = self._account("").url if has_default else ""  # without one, each path names its own
@@ -135,11 +147,16 @@ class Accounts:
             (container, _, name), host = name.partition("/"), first
         if not _CONTAINER.fullmatch(container):
             raise ValueError(f"malformed URL: {container!r} is not the name of an Azure container")
-        if "\\" in name or len(name) > 1024 or not {".", ".."}.isdisjoint(name.split("/")):
+        if "\\" in name or len(name) > 1024 or "./" in f"{name}/":
             raise ValueError(
-                f"Azure would alter or refuse {name!r}: at most 1024 characters, no '\\', '.' or '..'"
+                f"Azure would alter or refuse {name!r}: up to 1024 characters, no '\\', no '.' ending a part"
             )
         return Blob(self._account(host), container, name)
+
+    def real_path(self, path: str) -> str:
+        """The one spelling of a blob, so that the core's guards see through the others."""
+        account, container, name = self.find(path)
+        return f"{container}@{account.name}/{name}"
 
     def _account(self, host: str) -> Account:
         return self._by_host.get(host) or self._by_host.setdefault(host, self._resolve(host))

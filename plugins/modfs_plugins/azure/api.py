@@ -13,6 +13,7 @@ from modfs.plugin.http import BusyError, Client, Request, Response
 from modfs_plugins.azure.account import Account, Accounts, Blob
 
 _VERSION = "2021-12-02"
+_HIDDEN = ("ResourceNotFound", "PublicAccessNotPermitted")
 
 
 class Api(Client):
@@ -54,11 +55,16 @@ class Api(Client):
             return FileChangedError(
                 errno.ESTALE, "another writer's commit has discarded this upload's blocks"
             )
+        if code == "InvalidBlobType":
+            return response.error(f"{detail} Delete an append or page blob before writing in its place")
         if code == "Md5Mismatch":
             return BusyError(errno.EBADMSG, "the upload was damaged on its way")
         # A private container hides from an anonymous caller behind "not found".
-        if response.status in (401, 403) or code in ("ResourceNotFound", "PublicAccessNotPermitted"):
+        is_anonymous = not (account.key or account.sas or account.tokens)
+        if response.status in (401, 403) or (is_anonymous and code in _HIDDEN):
             return response.error(f"as {account.caller}, {detail}".rstrip(", "), 403)
+        if code == "ResourceNotFound":  # which is not how a missing blob is reported
+            return response.error(f"{detail} Check the account and the endpoint", 400)
         if response.status == 412 and code.startswith("Lease"):
             return response.error(detail, 409)
         return response.error(detail)

@@ -6,6 +6,7 @@ import base64
 import errno
 import io
 import time
+import warnings
 
 from modfs.plugin import AppendRequest, CopyRequest, DeleteRequest, FileChangedError, WriteRequest
 from modfs.plugin.http import Request, expecting
@@ -23,9 +24,12 @@ class Changes:
 
     def _tags(self, path: str) -> dict[str, str]:
         try:
-            return self._blobs.tags(path, self._blobs.head(path))
+            head = self._blobs.head(path)
         except FileNotFoundError:
             raise FileChangedError(errno.ESTALE, "the file no longer exists") from None
+        if (kind := head.headers.get("x-ms-blob-type", "BlockBlob")) != "BlockBlob":
+            raise io.UnsupportedOperation(f"modfs appends only to block blobs, and this one's type is {kind}")
+        return self._blobs.tags(path, head)
 
     def create(self, path: str, request: WriteRequest) -> BlobUpload:
         """With an AppendRequest, the core sends the old bytes again."""
@@ -48,11 +52,16 @@ class Changes:
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
         api, origin, blob = self._api, self._api.find(source), self._api.find(target)
         info, given = describe(head := self._blobs.head(source), head.length), request.properties or {}
+        given = dict(given.items() - info.properties.items()) | {
+            name: value for name, value in given.items() if name == "storage_class"
+        }
         if (
             origin.account.url != blob.account.url
             or given.keys() - {"storage_class"}
             or "encryption" in info.properties
         ):
+            if head.headers.get("x-ms-tag-count", "0") != "0":
+                warnings.warn(f"{target} is streamed, and so lacks its source's tags", RuntimeWarning, 2)
             raise io.UnsupportedOperation("the service cannot make this copy")
         if info.version != request.source.version:
             raise FileChangedError

@@ -102,7 +102,8 @@ class BlobUpload(PartUpload):
     def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
         name = base64.b64encode(self._name + number.to_bytes(4)).decode()
         url = self._api.url(self._blob, comp="block", blockid=name)
-        request = Request("PUT", url, {"Content-MD5": _in_base64(Checksum("md5", data))}, data)
+        scope = {key: value for key, value in self._headers.items() if key == _HEADERS["encryption"]}
+        request = Request("PUT", url, {**scope, "Content-MD5": _in_base64(Checksum("md5", data))}, data)
         self.context.retry(lambda: self._api.send(request))
         return f"<Latest>{name}</Latest>"
 

@@ -18,6 +18,7 @@ from modfs_plugins._objects import (
     CONTENT_HEADERS,
     WRITE_ID,
     checksums,
+    properties_in,
 )
 from modfs_plugins.gcs.api import Api, document, object_path, split_path
 
@@ -89,7 +90,7 @@ def _from_headers(response: Response, size: int | None) -> Info:
         content_type=headers.get("content-type"),
         content_encoding=encoding,
         checksums={} if encoding == "identity" else hashes(response),
-        properties={name: headers[header] for name, header in _HEADERS.items() if header in headers},
+        properties=properties_in(headers, _HEADERS),
         version_id=headers.get("x-goog-generation"),
     )
 

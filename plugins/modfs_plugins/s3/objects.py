@@ -21,6 +21,7 @@ from modfs_plugins._objects import (
     CONTENT_HEADERS,
     WRITE_ID,
     checksums,
+    properties_in,
 )
 from modfs_plugins.s3.api import CHECKSUM_MODE, Api, split_path, target
 
@@ -61,7 +62,7 @@ def describe(response: Response, size: int | None) -> Info:
         content_encoding=response.content_encoding,
         metadata=metadata,
         checksums=checksums(**stored) if stored and is_whole and not is_joined else {},
-        properties={name: headers[header] for name, header in PROPERTIES.items() if header in headers},
+        properties=properties_in(headers, PROPERTIES),
         version_id=version_id,
     )
 
