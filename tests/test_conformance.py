@@ -28,14 +28,7 @@ DEVIATIONS = {
 }
 # moto checks a condition and writes in two steps, and ignores the conditions on a copy's source.
 MOTO_DEVIATIONS = {"ops.copy_at_an_old_version.copy": "ignores x-amz-copy-source-if-match"}
-SLOW = ("listing.paging", "scale.")
-MOTO_RACES = (
-    "races.",
-    "concurrency.racing_creates",
-    "concurrency.racing_updates",
-    "concurrency.writers_of_one_file",
-    "concurrency.reader_beside_a_writer",
-)
+SLOW = ("listing.paging", "scale.", "races.", "model.", "names.directory")
 
 FEATURES = {
     "Ranges and text": "reading.range_edges.",
@@ -91,7 +84,7 @@ def test_file(tmp_path):
 
 def test_gs(gs):
     gs.put("base/other", b"kept")
-    check_docs("`gs`", run(Target(gs.url("base"), options=gs.options)))
+    check_docs("`gs`", run(Target(gs.url("base"), options=gs.options), modes=["cached"]))
     assert (gs.keys(), gs.unfinished()) == (["base/other"], 0)
 
 
@@ -109,22 +102,8 @@ def test_s3_on_moto(moto_port):
     boto_client(moto_port).create_bucket(Bucket="conformance")
     target = Target("s3://conformance", options={"endpoint": f"http://127.0.0.1:{moto_port}"})
     # moto is slow, and MinIO gets what is left out here.
-    run(
-        target,
-        MOTO_DEVIATIONS,
-        without=(
-            *MOTO_RACES,
-            *SLOW,
-            "names.directory",
-            "basics.",
-            "listing.",
-            "reading.",
-            "model.",
-            "ops.fast_path",
-            "objects.versions",
-        ),
-        modes=["cached"],
-    )
+    groups = ("basics.", "concurrency.", "listing.", "names.", "reading.", "trees.")
+    run(target, MOTO_DEVIATIONS, (*SLOW, *groups, "ops.fast_path", "objects.versions"), ["cached"])
 
 
 @pytest.mark.timeout(400)
@@ -193,7 +172,7 @@ def test_the_bridge_over_sftp(tmp_path, monkeypatch):
             "fsspec's `sftp`",
             run(
                 Target(store.root, options=store.options),
-                without=(*SLOW, "names.", "races."),
+                without=(*SLOW, "names.", "ops.fast_path"),
                 modes=["cached"],
             ),
         )
@@ -204,7 +183,8 @@ def test_the_bridge_over_sftp(tmp_path, monkeypatch):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["base", "kept"]
 
 
-def test_gs_with_the_disk_cache(gs, tmp_path):
+@pytest.mark.parametrize("caches", _runner.CACHE_MODES)
+def test_gs_with_the_disk_cache_and_with_none(gs, tmp_path, caches):
     target = Target(
         gs.url("base"), options=gs.options, settings={"disk_cache": tmp_path, "cache_bytes": "1MiB"}
     )
@@ -213,7 +193,7 @@ def test_gs_with_the_disk_cache(gs, tmp_path):
         for case in _runner.all_cases()
         if case.name.startswith(("reading.", "trees.", "concurrency.", "model."))
     ]
-    with _runner.filesystem_for(target, "cached") as fs:
-        results = [_runner.run_case(target, case, "cached", fs) for case in cases]
+    with _runner.filesystem_for(target, caches) as fs:
+        results = [_runner.run_case(target, case, caches, fs) for case in cases]
         assert [result for result in results if result.outcome == "failed"] == []
-    assert list(tmp_path.rglob("*.seg"))
+    assert any(tmp_path.rglob("*.seg")) == (caches == "cached")

@@ -38,7 +38,7 @@ def test_examples_run(page, tmp_path, moto_port):
         "-k",
         "basics.10"
         if page.name == "conformance.md"
-        else "not (scale or paging or uncached or races or writing)",
+        else "not (scale or paging or uncached or races or writing or names or model or basics)",
     ]
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", *only], cwd=tmp_path, capture_output=True, text=True

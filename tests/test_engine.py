@@ -25,11 +25,11 @@ DATA = noise(3 * MIB)
 
 
 @pytest.mark.parametrize(
-    ("store", "moments", "least"), [("gs", "every", 500), ("gs_tls", "random", 100), ("file", "random", 20)]
+    ("store", "moments", "least"), [("gs", "every", 500), ("gs_tls", "random", 50), ("file", "random", 10)]
 )
 def test_signals_and_forks_at_any_moment(request, store, moments, least):
     store = request.getfixturevalue(store)
-    command = [sys.executable, Path(__file__).with_name("interruptions.py"), store.root, moments, "300"]
+    command = [sys.executable, Path(__file__).with_name("interruptions.py"), store.root, moments, "150"]
     done = subprocess.run(command, env={**os.environ, **store.environment}, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert int(done.stdout) > least

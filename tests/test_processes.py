@@ -161,7 +161,10 @@ WRITE = "import modfs, sys; modfs.write_bytes(sys.argv[1], b'n' * 17_000_000)"
 @pytest.mark.parametrize(
     ("moment", "is_handled"), [(bool, True), (is_part, True), (is_commit, False), (is_commit, True)]
 )
-def test_kill_9_during_an_upload(cloud, moment, is_handled):
+@pytest.mark.parametrize("store", ["gs", "minio"])
+def test_kill_9_during_an_upload(request, store, moment, is_handled):
+    cloud = request.getfixturevalue(store)
+
     def kill(request, handle):
         reply = handle(request) if is_handled else faults.reset(request, handle)
         writer.kill()

@@ -60,7 +60,7 @@ WHOLE_READS = {
 
 @SIZES
 @pytest.mark.parametrize("door", WHOLE_READS)
-def test_a_flipped_bit_is_retried_then_raised_and_kept_nowhere(checked, tmp_path, size, door):
+def test_a_flipped_bit_is_retried_then_raised_and_kept_nowhere(checked, tmp_path, pauses, size, door):
     url, fs = (
         written(checked, size),
         checked.filesystem(disk_cache=tmp_path / "cache" if size > MIB else None),

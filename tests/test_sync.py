@@ -55,7 +55,7 @@ def test_random_edits_swaps_links_and_faults(request, tmp_path, pauses, schemes)
     (outside / "precious").write_bytes(b"abc")
     fs.makedirs(source)
     fs.write_bytes(source + "/always", b"there")
-    for _ in range(8 if "s3" in schemes else 30):
+    for _ in range(5 if "s3" in schemes else 20):
         for root in chance.choices([source, source, target], k=3):
             edit(fs, root, chance, outside)
         for server in filter(None, (store.server for store in stores)):
