@@ -287,14 +287,12 @@ def rename(
 
 def _refuse_twin(source: Place, target: Place, info: Info) -> None:
     """Two host names may be one server, where a move would write over the file and then delete it."""
-    if source.backend.traits.hosts and source.backend.connection.scheme == target.backend.connection.scheme:
-        with contextlib.suppress(FileNotFoundError):
-            if source.path.partition("/")[2] == target.path.partition("/")[2]:
-                found = target.backend.fresh_stat(target.path)
-                if (found.size, found.mtime, found.version) == (info.size, info.mtime, info.version):
-                    raise os_error(
-                        errno.EINVAL, target.url, "it may be the same file under another host name"
-                    )
+    names = {(place.backend.connection.scheme, place.path.partition("/")[2]) for place in (source, target)}
+    if source.backend.traits.hosts and len(names) == 1:
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            found = target.backend.fresh_stat(target.path)
+            if (found.size, found.mtime, found.version) == (info.size, info.mtime, info.version):
+                raise os_error(errno.EINVAL, target.url, "it may be the same file under another host name")
 
 
 def _rename_directory(
