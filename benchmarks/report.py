@@ -2,7 +2,8 @@
 
     python report.py [PART ...]
 
-The parts are http, tls, data, networks, uploads, disk, local, scale and growth. "tls" draws the chart.
+The parts are http, tls, by_hand, data, networks, uploads, disk, local, scale and growth.
+"tls" draws the chart.
 """
 
 from __future__ import annotations
@@ -110,6 +111,17 @@ def draw(table: Table) -> None:
     figure.savefig(CHART)
 
 
+def by_hand() -> None:
+    """An expert may fetch the whole file into memory first. That is no library, and so no peer."""
+    names, works = (
+        ("modfs-gs", "download-first"),
+        ("stream", "lines", "scattered", "parquet", "hdf5", "epochs"),
+    )
+    with serve(True) as endpoint:
+        rows = [[name, *map(cell, side_by_side(name, names, endpoint).values())] for name in works]
+    show("Downloading first", ["Workload", *names], rows)
+
+
 def _beside_gcsfs(workload: str, endpoint: str) -> tuple[Row, Row]:
     """gcsfs is stopped at 1.5 times modfs's time. Where it finishes a short run by then, both get medians."""
     ours = median_run(workload, "modfs-gs", endpoint, 1, 120)
@@ -161,7 +173,7 @@ def disk() -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    **{part.__name__: part for part in (http, tls, data, networks, uploads, disk)},
+    **{part.__name__: part for part in (http, tls, by_hand, data, networks, uploads, disk)},
     **{module.__name__: module.main for module in (local, scale, growth)},
 }
 
