@@ -306,20 +306,20 @@ def _rename_directory(
     overwrite = not request.exclusive
     require_removable(source)
     check_copy(source, target, request)
-    if not overwrite and not source.backend.is_flat:  # a plugin need not heed the condition
+    if not overwrite:  # before the plugin's rename, which need not heed the condition
         with contextlib.suppress(FileNotFoundError):
             target.backend.fresh_stat(target.path)
             raise os_error(errno.EEXIST, target.url)
     if not source.backend.is_flat and copying.rename_natively(source, target, info, overwrite=overwrite):
         return
-    with contextlib.suppress(FileNotFoundError):
-        existing = target.backend.fresh_stat(target.path)
-        if not overwrite or not existing.is_dir:
-            raise os_error(errno.ENOTDIR if overwrite else errno.EEXIST, target.url)
-        if target.backend.is_link(target.path):
-            raise os_error(errno.ENOTDIR, target.url, "it is a symbolic link")
-        if next(target.backend.names.children(target.path), None):
-            raise os_error(errno.ENOTEMPTY, target.url)
+    if overwrite:
+        with contextlib.suppress(FileNotFoundError):
+            if not target.backend.fresh_stat(target.path).is_dir:
+                raise os_error(errno.ENOTDIR, target.url)
+            if target.backend.is_link(target.path):
+                raise os_error(errno.ENOTDIR, target.url, "it is a symbolic link")
+            if next(target.backend.names.children(target.path), None):
+                raise os_error(errno.ENOTEMPTY, target.url)
     entries = list(source.backend.names.descendants(source.path))
     if odd := [name for name, info in entries if info is MARKER_WITH_DATA]:
         reason = "a key that ends in a slash holds data, which a rename would lose"

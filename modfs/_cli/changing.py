@@ -94,15 +94,10 @@ def _pipe(console: Console, source: str, target: str, request: WriteRequest) -> 
         )
         writer, kind = sys.stdout.buffer, "x" if request.exclusive else "w"
         if target != "-":
-            if (
-                console.args.guess_type
-                and not request.content_type
-                and fs._engine.locate(target).backend.traits.attributes
-            ):
+            place = fs._engine.locate(target)
+            if console.args.guess_type and not request.content_type and place.backend.traits.attributes:
                 request = dataclasses.replace(request, content_type=copying.type_by_name(target))
-            writer = stack.enter_context(
-                open_writer(fs._engine.locate(target), kind, -1, None, None, request)
-            )
+            writer = stack.enter_context(open_writer(place, kind, -1, None, None, request))
         bar = stack.enter_context(console.progress(None, is_wanted=not writer.isatty()))
         while piece := reader.read(MIB):
             bar.update(writer.write(piece))

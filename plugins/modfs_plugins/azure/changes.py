@@ -51,9 +51,12 @@ class Changes:
 
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
         api, origin, blob = self._api, self._api.find(source), self._api.find(target)
-        info, given = describe(head := self._blobs.head(source), head.length), request.properties or {}
-        given = dict(given.items() - info.properties.items()) | {
-            name: value for name, value in given.items() if name == "storage_class"
+        info = describe(head := self._blobs.head(source), head.length)
+        # The service carries the source's other properties over, so asking for them again changes nothing.
+        given = {
+            name: value
+            for name, value in (request.properties or {}).items()
+            if name == "storage_class" or value != info.properties.get(name)
         }
         if (
             origin.account.url != blob.account.url
