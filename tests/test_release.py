@@ -9,9 +9,8 @@ import pytest
 import modfs
 import record_release
 import released_plugin
-from modfs_conformance import Target
+from modfs_conformance import Target, _runner
 from support import run_python
-from test_conformance import SLOW, run
 
 RELEASE = Path(__file__).with_name("release")
 
@@ -93,7 +92,8 @@ def test_the_endpoints_under_which_a_disk_cache_files_objects(monkeypatch):
 
 def test_a_plugin_passes_the_suite():
     target = Target("old://scratch", plugin=released_plugin.plugin)
-    results = run(target, without=SLOW, modes=["cached"])
+    results = [_runner.run_case(target, case, "cached") for case in _runner.all_cases()]
+    assert [(result.name, result.detail) for result in results if result.outcome == "failed"] == []
     assert {"ops.start_read.small", "ops.start_commit.small"} <= {
         r.name for r in results if r.outcome == "passed"
     }
