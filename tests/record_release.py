@@ -1,6 +1,6 @@
 """Records what a release promises to later ones. Run it with that release installed:
 
-python tests/record_release.py tests/release
+python tests/record_release.py tests/releases/COMMIT
 """
 
 import argparse
@@ -9,21 +9,27 @@ import gzip
 import importlib
 import inspect
 import json
+import os
 import pickle
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import fsspec
 
 import modfs
+import modfs.plugin.http
 import released_plugin
 from modfs._cli.main import _parser
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
 
-MODULES = ("modfs", "modfs.plugin", "modfs.cache", "modfs.gfile", "modfs_conformance")
+MODULES = (
+    "modfs", "modfs.aio", "modfs.plugin", "modfs.plugin.http", "modfs.cache", "modfs.gfile",
+    "modfs_conformance",
+)  # fmt: skip
 
 
 def parameters(value):
@@ -64,6 +70,14 @@ def caught(call, *args):
         return error
 
 
+def configured_by_a_file():
+    with tempfile.NamedTemporaryFile("w", suffix=".toml") as file:
+        file.write("timeout = 7\n[options.mem]\nprivate = true\n")
+        file.flush()
+        with mock.patch.dict(os.environ, MODFS_CONFIG=file.name):
+            return modfs.FileSystem()
+
+
 def pickles():
     fs = modfs.FileSystem(cache_bytes=12_345_678, options={"old": {"name": "other"}})
     fs.register(released_plugin.plugin)
@@ -76,7 +90,17 @@ def pickles():
     with WebServer() as server:
         server.inject(faults.status(400))
         refusal = caught(fs.read_bytes, server.url + "/f")
+    fs.replace_in_fsspec("table", mimic=True)
+    shared = fs.as_fsspec().open("old/kept")
+    shared.seek(200)
     objects = {
+        "configured": configured_by_a_file(),
+        "mimic": fsspec.filesystem("table", cache_bytes=1 << 20),
+        "shared_reader": shared,
+        "sync_result": fs.sync("old://d", "old://synced"),
+        "full_info": modfs.Info(size=1, checksums={"md5": "0" * 32}, properties={"acl": "x"}, version_id="7"),
+        "bare_info": modfs.Info(),
+        "busy": modfs.plugin.http.BusyError(5, "slow down", retry_after=2),
         "filesystem": fs,
         "method": fs.read_bytes,
         "function": modfs.read_bytes,
@@ -108,6 +132,7 @@ def write_disk_cache(target):
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
+    out.mkdir()
     for name, record in (("names", names), ("flags", flags), ("pickles", pickles)):
         lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in record().items())
         (out / f"{name}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

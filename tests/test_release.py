@@ -1,4 +1,4 @@
-"""Programs, plugins and stored data from the release in tests/release keep working."""
+"""Programs, plugins and stored data from each release in tests/releases keep working."""
 
 import json
 import shutil
@@ -12,16 +12,19 @@ import released_plugin
 from modfs_conformance import Target, _runner
 from support import run_python
 
-RELEASE = Path(__file__).with_name("release")
+FOLDER = Path(__file__).with_name("releases")
+RELEASES = sorted(path.name for path in FOLDER.iterdir())
+each_release = pytest.mark.parametrize("release", RELEASES)
 
 
-def recorded(name):
-    return json.loads((RELEASE / f"{name}.json").read_text())
+def recorded(release, name):
+    return json.loads((FOLDER / release / f"{name}.json").read_text())
 
 
-def test_names_and_signatures():
+@each_release
+def test_names_and_signatures(release):
     today = record_release.names()
-    for name, old in recorded("names").items():
+    for name, old in recorded(release, "names").items():
         assert [each for each in today[name] if each in old] == old, name
         for parameter, kind, default in (each for each in today[name] if each not in old):
             assert default is not None or kind.startswith("VAR_"), f"{name} now needs {parameter}"
@@ -29,9 +32,10 @@ def test_names_and_signatures():
         assert today[name][: len(positional)] == positional, name
 
 
-def test_commands_and_flags():
+@each_release
+def test_commands_and_flags(release):
     today = record_release.flags()
-    for command, old in recorded("flags").items():
+    for command, old in recorded(release, "flags").items():
         assert set(old) <= set(today[command]), command
 
 
@@ -53,11 +57,20 @@ CHECKS = {
     "refusal": "isinstance(it, OSError) and 'HTTP 400' in str(it)",
     "gfile": "modfs.write_text('mem://f', 'x') and it.read() == 'x'",
     "gfile_stat": "it.is_directory",
+    "configured": "'timeout=7' in repr(it) and it.write_text('mem://f', '') and not modfs.exists('mem://f')",
+    "mimic": "it.cat_file('kept') == DATA",
+    "shared_reader": "it.read() == DATA[200:] and it.size == 70_000",
+    "sync_result": "(it.copied, it.deleted, it.skipped) == (['f'], [], [])",
+    "full_info": "(it.checksums, it.properties, it.version_id) == ({'md5': '0' * 32}, {'acl': 'x'}, '7')",
+    "bare_info": "it == modfs.Info() and not it.checksums",
+    "busy": "type(it).__name__ == 'BusyError' and it.retry_after == 2",
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", recorded("pickles"))
-def test_a_pickle_loads_in_a_new_process_and_pickles_again(name):
+@pytest.mark.parametrize(
+    ("release", "name"), [(r, name) for r in RELEASES for name in recorded(r, "pickles")]
+)
+def test_a_pickle_loads_in_a_new_process_and_pickles_again(release, name):
     code = """
         import base64, pickle, sys
         it = pickle.loads(pickle.dumps(pickle.loads(base64.b64decode(sys.argv[1]))))
@@ -65,11 +78,12 @@ def test_a_pickle_loads_in_a_new_process_and_pickles_again(name):
         from released_plugin import DATA
         print(eval(sys.argv[2]))
     """
-    assert run_python(code, recorded("pickles")[name], CHECKS[name]) == "True\n"
+    assert run_python(code, recorded(release, "pickles")[name], CHECKS[name]) == "True\n"
 
 
-def test_a_disk_cache(tmp_path):
-    fs = modfs.FileSystem(disk_cache=shutil.copytree(RELEASE / "disk-cache", tmp_path / "cache"))
+@each_release
+def test_a_disk_cache(release, tmp_path):
+    fs = modfs.FileSystem(disk_cache=shutil.copytree(FOLDER / release / "disk-cache", tmp_path / "cache"))
     fs.register(released_plugin.plugin)
     released_plugin.lengths_asked.clear()
     assert fs.read_bytes("old://kept") == released_plugin.DATA
