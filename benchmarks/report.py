@@ -2,7 +2,7 @@
 
     python report.py [PART ...]
 
-The parts are http, tls, by_hand, data, networks, uploads, disk, local, scale and growth.
+The parts are http, tls, trusting, by_hand, data, networks, uploads, disk, local, scale and growth.
 "tls" draws the chart.
 """
 
@@ -91,6 +91,18 @@ def tls() -> None:
     draw(_beside_the_best("TLS", tls=True))
 
 
+def trusting() -> None:
+    """What the check at each open costs on folders of files, and what metadata_ttl gives back."""
+    rows = []
+    with serve(True) as endpoint:
+        for workload in ("listed", "tar_shards", "dataset", "sql", "zarr_shards"):
+            names = (BEST_PEER[workload], "modfs-gs", "modfs-trusting")
+            peer, *ours = side_by_side(workload, names, endpoint).values()
+            ratios = " / ".join(f"{speed_up(peer, row):.2f}" for row in ours)
+            rows.append([workload, names[0], *map(cell, (peer, *ours)), ratios])
+    show("Trusting", ["Workload", "Best peer", "Its run", "By default", "Trusting", "Speed-up"], rows)
+
+
 def draw(table: Table) -> None:
     from matplotlib import rcParams
     from matplotlib.figure import Figure
@@ -173,7 +185,7 @@ def disk() -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    **{part.__name__: part for part in (http, tls, by_hand, data, networks, uploads, disk)},
+    **{part.__name__: part for part in (http, tls, trusting, by_hand, data, networks, uploads, disk)},
     **{module.__name__: module.main for module in (local, scale, growth)},
 }
 

@@ -19,7 +19,7 @@ def main() -> None:
     with GcsServer("demo", latency=LATENCY) as server:
         for url, data in contents.items():
             server.put(url.removeprefix("gs://"), data)
-        modfs.configure(options={"gs": {"endpoint": server.url, "anonymous": True}}, metadata_ttl=60)
+        modfs.configure(options={"gs": {"endpoint": server.url, "anonymous": True}})
         urls = modfs.glob("gs://demo/*")
 
         def read_all(thread: int) -> None:
@@ -41,6 +41,7 @@ def main() -> None:
             rate = spent["hits"] / (spent["hits"] + spent["misses"] + spent["shared_fetches"])
             fetched, read = spent["bytes_fetched"] / 2**20, spent["bytes_read"] / 2**20
             print(f"{label:6}{seconds:9.2f}{spent['requests']:10}{fetched:13.1f}{read:10.1f}{rate:10.0%}")
+        print("\nEach warm open asked the store whether its file had changed, and fetched nothing.")
 
 
 if __name__ == "__main__":

@@ -103,9 +103,9 @@ def walk(
     )
     if topdown:
         yield step
-    backend, path = _default()._engine.locate(step[0])
+    store, path, _ = _default()._engine.locate(step[0])
     for name in step[1]:
-        if not backend.is_link(urls.as_directory(path) + name):
+        if not store.is_link(urls.as_directory(path) + name):
             yield from walk(urls.as_directory(step[0]) + (name or "/"), topdown, onerror)
     if not topdown:
         yield step

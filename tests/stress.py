@@ -17,7 +17,7 @@ from modfs_conformance._servers.gcs import GcsServer
 
 FILES, THREADS, FAULT_RATE = 6, 12, 0.03
 POOL = random.Random(0).randbytes(2 << 20)
-SETTINGS = {"cache_bytes": 1 << 20, "block_size": 16_384, "metadata_ttl": 0.2}
+SETTINGS = {"cache_bytes": 1 << 20, "block_size": 16_384}
 
 
 def content(number):
@@ -91,6 +91,7 @@ def damage(request, handle):
 def prepare(server, seed):
     """Seeds the files and turns the faults on. Returns the plugin's options."""
     options = {"gs": {"endpoint": server.url, "anonymous": True}}
+    options |= {f"gs://b/{index}": {"metadata_ttl": 0.2} for index in range(0, FILES, 2)}  # half are trusted
     for index in range(FILES + 1):
         write(modfs.FileSystem(options=options), f"gs://b/{index}", index)
     chance = random.Random(seed)

@@ -105,8 +105,8 @@ def eventually(condition, seconds=30):
 def settle(fs):
     """Waits for read-ahead to come to rest."""
     engine = fs._engine
-    queues = [backend.guesses for backend in engine._backends.values()]
-    eventually(lambda: not any(each.waiting or each.running for each in queues) and not engine.ram.in_flight)
+    queues = [store.connection.prefetches for store in engine.stores()]
+    eventually(lambda: all(queue.is_idle for queue in queues) and not engine.ram.in_flight)
 
 
 def rest():

@@ -56,7 +56,7 @@ def test_the_next_files_are_there_before_they_are_read(gs, door, stride):
     "settings", [{"prefetch": "sequential"}, {"prefetch": False}, {"metadata_ttl": 0}, None]
 )
 def test_no_guesses_when_they_are_off_or_nothing_was_listed(gs, settings):
-    urls, fs = folder(gs, 10, KIB), gs.filesystem(**settings or {})
+    urls, fs = folder(gs, 10, KIB), gs.filesystem(**{"metadata_ttl": 600, **(settings or {})})
     if settings:
         fs.listdir(gs.url("d"))
     one_by_one(fs, urls[:5])
@@ -65,8 +65,9 @@ def test_no_guesses_when_they_are_off_or_nothing_was_listed(gs, settings):
 
 def test_other_kinds_of_file_are_passed_over(gs):
     urls, _ = folder(gs, 10, KIB), folder(gs, 7, KIB, "{:03}.idx")
-    gs.fs.listdir(gs.url("d"))
-    one_by_one(gs.fs, urls[:5])
+    fs = gs.filesystem(metadata_ttl=600)
+    fs.listdir(gs.url("d"))
+    one_by_one(fs, urls[:5])
     assert {"005.bin"} <= downloaded(gs) <= {url[-7:] for url in urls}
 
 

@@ -7,7 +7,7 @@ import pytest
 from modfs._blocks.ram import CachedFile
 from modfs._prefetch.policy import Policy
 from modfs._prefetch.streams import Shares
-from modfs._store.link import Link
+from modfs._runtime.link import Link
 from support import KIB, MIB
 
 
@@ -77,7 +77,7 @@ def window_after(policy, progress):
     """Reads so far from the start, and returns how much is asked for beyond that."""
     guesses = []
     for at in range(0, progress, 64 * KIB):
-        guesses += policy.on_first_read(at, at + 64 * KIB, has_cursor=True).guesses
+        guesses += policy.on_first_read(at, at + 64 * KIB, has_cursor=True).predictions
     assert all(first.stop == second.start for first, second in itertools.pairwise(guesses))
     return guesses[-1].stop - progress if guesses else 0
 
@@ -109,7 +109,7 @@ def misses_before_the_whole_file(size, link):
     for count in range(1, 2000):
         at = MIB + count * 7_654_321 % (size - 2 * MIB)
         if (
-            sum(guess.stop - guess.start for guess in policy.on_miss(at, at + 10, 0, False)[1].guesses)
+            sum(guess.stop - guess.start for guess in policy.on_miss(at, at + 10, 0, False)[1].predictions)
             == size
         ):
             return count

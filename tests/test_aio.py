@@ -33,7 +33,7 @@ async def test_a_round_trip(writable):
 
 async def test_it_shares_the_cache_with_the_blocking_calls(gs):
     assert gs.fs.read_bytes(url := gs.seeded("f", b"data")) == await gs.fs.aio.read_bytes(url) == b"data"
-    assert len(gs.server.log) == 1
+    assert (gs.requests, gs.fetched) == (2, 4)
 
 
 async def test_calls_overlap_without_a_thread_each(gs):

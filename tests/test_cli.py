@@ -162,7 +162,7 @@ def test_cache_commands(run, store, tmp_path, monkeypatch):
         store.put(f"d/{name}", noise(2 * MIB))
     assert json.loads(run("cache", "warm", store.url("d"), "--json")[0])["objects"] == 2
     store.server.log.clear()
-    assert (modfs.FileSystem().read_bytes(store.url("d/b")), store.fetched) == (noise(2 * MIB), 1)
+    assert (modfs.FileSystem().read_bytes(store.url("d/b")), store.fetched) == (noise(2 * MIB), 0)
     (tmp_path / "modfs-v1/mine").touch()
     assert "0 objects, 0 B of 10.0 GiB" in run("cache", "clear")[0]
     assert (tmp_path / "modfs-v1/mine").exists()

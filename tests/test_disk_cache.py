@@ -46,14 +46,14 @@ def test_a_new_process_checks_the_version_and_reads_from_disk(remote, folder, se
             DATA[7 : 5 * MIB + 7],
             DATA[5 * MIB + 7 :],
         ]
-    assert (remote.requests, remote.fetched) == (1, 1)
+    assert (remote.requests, remote.fetched) == (1, remote.scheme == "http")
 
 
 def test_unrecorded_blocks_are_misses(gs, fresh):
     url = gs.seeded("f", DATA)
     fresh().read_bytes(url, MIB, 10)
     assert fresh().read_bytes(url, MIB - 10, 70_000) == DATA[MIB - 10 :][:70_000]
-    assert gs.fetched == 3 * 64 * KIB + 1
+    assert gs.fetched == 4 * 64 * KIB  # the first request, which is also the check, takes the whole range
 
 
 def test_an_entry_serves_no_other_version_name_endpoint_or_caller(gs, fresh, folder):
@@ -65,7 +65,7 @@ def test_an_entry_serves_no_other_version_name_endpoint_or_caller(gs, fresh, fol
         generation = gs.server.buckets["bucket"].blobs["a/f"].resource["generation"]
         other.buckets["bucket"].blobs["a/f"].resource["generation"] = generation
         assert gs.filesystem({"endpoint": other.url}, disk_cache=folder).read_bytes(gs.url("a/f")) == b"far"
-    gs.server.inject(faults.status(403))
+    gs.server.inject(faults.status(403), times=99)
     with pytest.raises(PermissionError):
         fresh().read_bytes(gs.url("a/f"))
 
@@ -94,7 +94,7 @@ def test_a_bad_entry_is_a_miss_and_is_mended(gs, fresh, folder, damage):
     first.write_bytes(DAMAGE[damage](first.read_bytes(), second.read_bytes()))
     assert fresh().read_bytes(url) == DATA
     gs.server.log.clear()
-    assert (fresh().read_bytes(url), gs.fetched) == (DATA, 1)
+    assert (fresh().read_bytes(url), gs.fetched) == (DATA, 0)
 
 
 @pytest.mark.parametrize("trouble", ["full", "timed out", "read-only", "deleted", "a file", "a link"])
@@ -125,7 +125,7 @@ def test_the_limit_evicts_the_least_recently_used_and_only_our_files(gs, fresh, 
     def read(name):
         gs.server.log.clear()
         assert fresh(disk_cache_bytes=3_700_000).read_bytes(gs.url(name)) == DATA[:MIB]
-        return "hit" if gs.fetched == 1 else "miss"
+        return "hit" if gs.fetched == 0 else "miss"
 
     for name in "abcd":
         gs.put(name, DATA[:MIB])

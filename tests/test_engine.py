@@ -89,11 +89,12 @@ def test_no_python_runs_during_a_transfer(gs_tls):
     code = """
         import modfs, sys
         from modfs._runtime import pool
+        from modfs._store.fetch import fetch
 
         def calls(length):
-            events, backend = [], modfs.configure()._engine.locate(sys.argv[1]).backend
+            events, location = [], modfs.configure()._engine.locate(sys.argv[1])
             sys.setprofile(lambda *event: events.append(event[1]))
-            backend.downloader.first("bucket/f", 0, length)
+            fetch(location, 0, length)
             sys.setprofile(None)
             return events.count("call")
 

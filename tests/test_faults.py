@@ -8,7 +8,8 @@ import threading
 import pytest
 
 import modfs
-from modfs._store import link, retry
+from modfs._runtime import link
+from modfs._store import retry
 from modfs_conformance._servers import faults
 from support import KIB, MIB, eventually, free_port, is_download, is_listing, noise, settle, starts_at
 
@@ -21,7 +22,10 @@ def impatient(tune):
 
 
 def offsets(store):
-    return [int(request.headers["range"][6:].partition("-")[0]) for request in store.server.log]
+    return [
+        int(request.headers["range"][6:].partition("-")[0])
+        for request in filter(is_download, store.server.log)
+    ]
 
 
 @pytest.mark.parametrize("is_pin_ignored", [False, True])
@@ -61,12 +65,12 @@ def test_an_object_that_grows_after_it_was_seen(remote):
 
 @pytest.mark.parametrize("is_first", [True, False])
 def test_a_body_cut_three_times_resumes_at_its_offset(remote, pauses, is_first):
-    url = remote.seeded("f", DATA)
+    url, fs = remote.seeded("f", DATA), remote.filesystem(metadata_ttl=600)
     if not is_first:
-        remote.fs.stat(url)
+        fs.stat(url)
         remote.server.log.clear()
     remote.server.inject(faults.cut, times=3)
-    assert remote.fs.read_bytes(url, 0, MIB) == DATA[:MIB]
+    assert fs.read_bytes(url, 0, MIB) == DATA[:MIB]
     assert offsets(remote) == [0, 512 * KIB, 768 * KIB, 896 * KIB]
     assert remote.fetched == MIB
 

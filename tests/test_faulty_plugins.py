@@ -2,7 +2,7 @@
 
 import contextlib
 import errno
-import os
+import functools
 import threading
 import unicodedata
 from dataclasses import replace
@@ -12,7 +12,7 @@ import pytest
 
 from modfs.plugin import BufferedUpload, Download, Info, Page, Plugin, WriteRequest
 from modfs_conformance import Target, _runner
-from modfs_plugins import memory
+from modfs_plugins import local, memory
 
 FAULTS = {}
 
@@ -257,26 +257,53 @@ def bulk_delete_skips_the_last(ops, paths):
     return {path: None for path in paths[:-1] if ops.delete(path, DeleteRequest())}
 
 
-class Ready:
-    def __init__(self, reply):
-        self.result = lambda: reply
+def stops_after_5000_names(ops):
+    def listing(op, directory, request):
+        entries, token = [], None
+        while len(entries) < 5000 and (not entries or token):
+            page = op(directory, replace(request, token=token))
+            entries, token = entries + list(page.entries), page.next_token
+            if not entries:
+                break
+        return entries[:5000]
 
-    def fileno(self):
-        return READABLE
-
-
-READABLE, _writing_end = os.pipe()
-os.close(_writing_end)
-
-
-@fault("start_read", "ops.start_read")
-def pending_read_stops_short(ops, path, request):
-    return Ready(ops.read(path, replace(request, length=65536)))
+    return {slot: functools.partial(listing, getattr(ops, slot)) for slot in ("list", "list_recursive")}
 
 
-@fault("start_commit", "ops.start_commit")
-def pending_commit_reports_no_size(ops, upload):
-    return Ready(replace(upload.commit(), size=None))
+FAULTS["listing_stops_at_5000_names"] = ("listing.paging", stops_after_5000_names)
+
+
+def caching_plugin(remembered, op):
+    """Serves a local folder. It remembers what one op has answered, until it makes a change itself."""
+
+    def connect(context):
+        cache, ops = {} if remembered is None else remembered, replace(local.plugin.ops, open=None, walk=None)
+
+        def cached(path, *args):
+            if (
+                key := (path, args[0].start, args[0].version) if op == "read" else (path, *args)
+            ) not in cache:
+                found = getattr(ops, op)(path, *args)
+                cache[key] = list(found) if op == "list" else found
+            return cache[key]
+
+        def changing(slot):
+            return lambda *args: (cache.clear(), getattr(ops, slot)(*args))[1]
+
+        slots = {slot: changing(slot) for slot in ("create", "delete", "mkdir", "rmdir")}
+        return replace(ops, **slots, **{op: cached}, traits=replace(ops.traits, cacheable=True))
+
+    return Plugin(scheme="caching", ops=connect)
+
+
+@pytest.mark.parametrize("op", ["stat", "read", "list"])
+@pytest.mark.parametrize("scope", ["connection", "process"])
+def test_the_suite_catches_a_plugin_that_caches(tmp_path, scope, op):
+    target = Target(f"caching://{tmp_path}", plugin=caching_plugin({} if scope == "process" else None, op))
+    (case,) = (case for case in _runner.all_cases() if case.name == f"freshness.anothers_changes.{scope}")
+    result = _runner.run_case(target, case, "cached")
+    assert result.outcome == "failed"
+    assert {"stat": "the size", "read": "the bytes", "list": "the listing"}[op] in result.detail
 
 
 def failures(changes, start):
@@ -304,7 +331,7 @@ def test_without_a_fault_the_same_cases_pass():
     starts = tuple(caught_by for caught_by, _ in FAULTS.values())
     others = list(failures(lambda ops: {}, starts))
     assert {result.outcome for result in others} == {"skipped"}
-    assert all(result.name.startswith(("ops.fast_path.delete_many", "ops.start_")) for result in others)
+    assert all(result.name.startswith("ops.fast_path.delete_many") for result in others)
 
 
 def test_a_plugin_that_does_nothing_fails():

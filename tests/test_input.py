@@ -155,7 +155,7 @@ def test_unknown_option():
 
 
 def test_longest_prefix_wins_on_slash_boundaries(mem):
-    fs = modfs.FileSystem(options={mem.url("a"): {"private": True}, mem.url("a/shared/"): {}})
+    fs = modfs.FileSystem(options={mem.url("a"): {"private": True}, mem.url("a/shared/"): {"private": False}})
     for name in ("a/x", "ab", "a/shared/x"):
         fs.write_text(mem.url(name), name)
     assert [modfs.exists(mem.url(name)) for name in ("a/x", "ab", "a/shared/x")] == [False, True, True]

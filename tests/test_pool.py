@@ -36,7 +36,7 @@ def test_callers_go_before_bulk_jobs_and_those_before_guesses(workers):
     tasks = [Task(order.append, priority).start(priority) for priority in reversed(Priority)]
     gate.set()
     assert all(task.wait() for task in tasks)
-    assert order == [Priority.URGENT, Priority.BULK, Priority.GUESS]
+    assert order == [Priority.URGENT, Priority.BULK, Priority.PREFETCH]
 
 
 def test_background_work_leaves_workers_for_callers(workers):
@@ -50,8 +50,8 @@ def test_background_work_leaves_workers_for_callers(workers):
 
 def test_a_guess_is_promoted_when_it_is_needed_and_dropped_when_cancelled(workers):
     workers(9)
-    gate, ran = occupy(8, Priority.GUESS), []
-    needed, dropped = (Task(ran.append, name).start(Priority.GUESS) for name in ("needed", "dropped"))
+    gate, ran = occupy(8, Priority.PREFETCH), []
+    needed, dropped = (Task(ran.append, name).start(Priority.PREFETCH) for name in ("needed", "dropped"))
     pool.call(needed.result)
     dropped.cancel()
     gate.set()

@@ -12,8 +12,9 @@ from support import KIB, MIB, is_download, noise, rest
 def test_the_end_of_a_file_takes_one_request(remote, size):
     url = remote.seeded("f", noise(size))
     assert remote.fs.read_bytes(url, -1000) == noise(size)[-1000:]
-    assert remote.fs.read_bytes(url, -4, 2) == noise(size)[-4:-2]
     assert [request.headers["range"] for request in remote.server.log] == ["bytes=-1000"]
+    assert remote.fs.read_bytes(url, -4, 2) == noise(size)[-4:-2]
+    assert (remote.requests, remote.fs.stats()["bytes_fetched"]) == (2, min(size, 1000))
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_a_server_with_no_ranges_from_the_end(http, monkeypatch, reply):
 @pytest.fixture
 def far(monkeypatch):
     """The link keeps its first estimates, which are a cloud's."""
-    monkeypatch.setattr("modfs._store.link.Link.replied", lambda *_: None)
+    monkeypatch.setattr("modfs._runtime.link.Link.replied", lambda *_: None)
 
 
 def test_ranges_near_each_other_share_round_trips(gs, far):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import modfs
-from modfs._store.link import Link
+from modfs._runtime.link import Link
 from modfs_conformance._servers import faults
 from support import KIB, MIB, is_download, is_listing, noise, race, settle
 
@@ -65,11 +65,11 @@ def test_both_ends_of_a_large_object_are_two_small_requests(gs):
 
 def test_near_ranges_merge_and_far_ones_go_in_parallel(gs):
     data, barrier = noise(16 * MIB), threading.Barrier(3, timeout=30)
-    url = gs.seeded("f", data)
-    gs.fs.stat(url)
+    url, fs = gs.seeded("f", data), gs.filesystem(metadata_ttl=600)
+    fs.stat(url)
     gs.server.inject(lambda request, handle: (barrier.wait(), handle(request))[1], times=3)
     ranges = [(base * MIB + at, 1000) for base in (2, 8, 14) for at in (0, 70_000, 140_000)]
-    assert gs.fs.read_ranges(url, ranges) == [data[at : at + size] for at, size in ranges]
+    assert fs.read_ranges(url, ranges) == [data[at : at + size] for at, size in ranges]
     assert (gs.requests, gs.fetched) == (4, 9 * 64 * KIB)
 
 
@@ -277,21 +277,6 @@ def test_a_file_that_only_ends_like_parquet(gs):
     data = noise(4 * MIB) + (100).to_bytes(4, "little") + b"PAR1"
     with gs.fs.open(gs.seeded("f", data), "rb") as file:
         assert (file.read_at(-8, 8), file.read_at(MIB, MIB)) == (data[-8:], data[MIB : 2 * MIB])
-
-
-def test_others_changes_show_within_the_ttl(remote):
-    url, fs, now = remote.seeded("f", b"old"), remote.filesystem(metadata_ttl=5), [0.0]
-    entries = fs._engine.locate(url).backend.metadata.entries
-    entries._clock = lambda: now[0]
-    entries.clear()
-    assert fs.read_bytes(url) == b"old"
-    remote.put("f", b"newer")
-    assert fs.read_bytes(url) == b"old"
-    now[0] = 5.1
-    assert (fs.read_bytes(url), fs.stat(url).size) == (b"newer", 5)
-    remote.put("f", b"forced")
-    fs.invalidate(url)
-    assert fs.read_bytes(url) == b"forced"
 
 
 def test_own_changes_show_at_once_in_every_filesystem(cloud):

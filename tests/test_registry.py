@@ -39,7 +39,7 @@ def with_ops(**changes):
 def test_two_ops_get_the_caches_and_registration_is_private():
     fs = with_ops()
     assert fs.read_bytes("toy://f") == fs.read_bytes("toy://f") == DATA
-    assert fs.stats()["requests"] == 1
+    assert fs.stats()["bytes_fetched"] == len(DATA)
     assert set(fs.schemes()) - set(modfs.schemes()) == {"toy"}
 
 

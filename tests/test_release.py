@@ -14,6 +14,8 @@ from support import run_python
 
 FOLDER = Path(__file__).with_name("releases")
 RELEASES = sorted(path.name for path in FOLDER.iterdir())
+# The changelog has the upgrade step for each of these.
+REMOVED = {"Pending", "start_read", "start_commit", "warm_up"}
 each_release = pytest.mark.parametrize("release", RELEASES)
 
 
@@ -24,7 +26,10 @@ def recorded(release, name):
 @each_release
 def test_names_and_signatures(release):
     today = record_release.names()
-    for name, old in recorded(release, "names").items():
+    for name, recorded_parameters in recorded(release, "names").items():
+        if REMOVED.intersection(name.split(".")):
+            continue
+        old = [each for each in recorded_parameters if each[0] not in REMOVED]
         assert [each for each in today[name] if each in old] == old, name
         for parameter, kind, default in (each for each in today[name] if each not in old):
             assert default is not None or kind.startswith("VAR_"), f"{name} now needs {parameter}"
@@ -87,14 +92,14 @@ def test_a_disk_cache(release, tmp_path):
     fs.register(released_plugin.plugin)
     released_plugin.lengths_asked.clear()
     assert fs.read_bytes("old://kept") == released_plugin.DATA
-    assert (released_plugin.lengths_asked, fs.stats()["disk_bytes_read"]) == ([1], 70_000)
+    assert (released_plugin.lengths_asked, fs.stats()["disk_bytes_read"]) == ([], 70_000)
 
 
 def test_the_endpoints_under_which_a_disk_cache_files_objects(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     engine = modfs.FileSystem(options={"s3://far": {"region": "eu-west-1"}})._engine
     assert [
-        engine.locate(url).backend.connection.ops.store_id
+        engine.locate(url).store.connection.ops.store_id
         for url in ("gs://b", "s3://b", "s3://far", "https://h")
     ] == [
         "https://storage.googleapis.com",
@@ -108,6 +113,4 @@ def test_a_plugin_passes_the_suite():
     target = Target("old://scratch", plugin=released_plugin.plugin)
     results = [_runner.run_case(target, case, "cached") for case in _runner.all_cases()]
     assert [(result.name, result.detail) for result in results if result.outcome == "failed"] == []
-    assert {"ops.start_read.small", "ops.start_commit.small"} <= {
-        r.name for r in results if r.outcome == "passed"
-    }
+    assert sum(result.outcome == "passed" for result in results) > 100

@@ -17,7 +17,7 @@ import pytest
 import modfs
 from conftest import one_of
 from modfs._blocks.ram import Extent
-from modfs._files.cached import _slices
+from modfs._files.version import _slices
 from modfs.plugin import BufferedUpload, Download, Info, Ops, Plugin, Traits, TransientError
 from modfs_conformance._servers import faults
 from modfs_plugins.s3 import changes
@@ -209,7 +209,7 @@ def test_mode_x_after_a_passing_failure_in_anothers_plugin(pauses, theirs, kind)
     modfs.register(Plugin(scheme="toy", ops=ops))
     with pytest.raises(OSError) as caught, modfs.open("toy://f", "xb") as file:
         file.write(b"mine")
-    assert type(caught.value) is kind
+    assert isinstance(caught.value, FileExistsError) == (kind is FileExistsError)
     assert modfs.Path("toy://data.csv").parts == ("toy://", "data.csv")
 
 

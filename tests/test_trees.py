@@ -236,6 +236,6 @@ def test_a_tree_that_is_listed_by_folder_has_each_key_once(gs, tune, seed):
     }
     for key in (*keys, "a/", "hollow/"):
         gs.put(f"t/{key}", b"")
-    found = [name for name, _ in gs.fs._engine.locate(gs.url("t")).backend.names.descendants("bucket/t")]
+    found = [name for name, _ in gs.fs._engine.locate(gs.url("t")).store.names.descendants("bucket/t")]
     assert sorted(found) == sorted([*keys, "a/", "hollow/"])
     assert sum(request.query.get("prefix", "").count("/") > 1 for request in gs.server.log) >= len(parts)

@@ -161,22 +161,38 @@ def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
         elif need == "flat":
             if ops.mkdir:
                 return "the plugin declares real directories with the op 'mkdir'"
-        elif need.startswith("start_") and getattr(ops, need) is None:
-            return "the plugin lacks a start_ op, which no plugin needs"
         elif getattr(ops, need) is None:
             return f"the plugin has no op {need!r}"
     return None
+
+
+def filesystem_for(target: Target, caches: str) -> modfs.FileSystem:
+    settings: dict[str, Any] = {"cache_bytes": "64MiB", "metadata_ttl": 60, **target.settings}
+    if caches == "fresh":
+        settings["metadata_ttl"] = 0
+    if caches == "uncached":
+        settings |= {"cache_bytes": 0, "metadata_ttl": 0, "disk_cache": ""}
+    scheme = target.url.partition("://")[0] if "://" in target.url else "file"
+    options = {**settings.pop("options", {}), **({scheme: target.options} if target.options else {})}
+    filesystem = modfs.FileSystem(**settings, options=options)
+    if target.plugin:
+        filesystem.register(target.plugin, replace=True)
+    return filesystem
 
 
 class Scene:
     def __init__(self, target: Target, filesystem: modfs.FileSystem, folder: str) -> None:
         self.fs, self._target, self._folder = filesystem, target, folder
         self.root = join(target.url, folder)
-        self.backend, self._path = filesystem._engine.locate(self.root)
-        self.ops = self.backend.connection.ops
+        self.store, self._path, _ = filesystem._engine.locate(self.root)
+        self.ops = self.store.connection.ops
         self.traits = self.ops.traits
         self.is_flat = self.ops.mkdir is None
         self._made: list[str] = []
+
+    def another_filesystem(self) -> modfs.FileSystem:
+        """Has a connection of its own, and caches that trust nothing."""
+        return filesystem_for(self._target, "fresh")
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -256,7 +272,7 @@ class Scene:
         """Notes each directory first, so that an interrupt leaves none behind."""
         parent = url.rpartition("/")[0]
         if (
-            not self.fs._engine.locate(url).backend.is_flat
+            not self.fs._engine.locate(url).store.is_flat
             and parent.strip(":/")
             and not self._is_there(parent)
         ):
@@ -268,7 +284,7 @@ class Scene:
         return url.endswith(":/") or self.fs.exists(url)
 
     def clean_up(self) -> None:
-        if not self._made or not self.fs._engine.locate(self._made[-1]).backend.driver.has("delete"):
+        if not self._made or not self.fs._engine.locate(self._made[-1]).store.driver.has("delete"):
             return
         *parents, folder = self._made
         for _ in range(3):  # some stores show "a/x" only once "a" is gone

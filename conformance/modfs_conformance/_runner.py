@@ -24,6 +24,7 @@ from modfs_conformance._harness import (
     SkipError,
     Target,
     ViolationError,
+    filesystem_for,
     lacking,
 )
 
@@ -36,6 +37,7 @@ _MODULES = (
     "trees",
     "names",
     "concurrency",
+    "freshness",
     "ops",
     "objects",
     "races",
@@ -63,18 +65,6 @@ def all_cases() -> list[Case]:
     for module in _MODULES:
         importlib.import_module(f"modfs_conformance._cases.{module}")
     return CASES
-
-
-def filesystem_for(target: Target, caches: str) -> modfs.FileSystem:
-    settings: dict[str, Any] = {"cache_bytes": "64MiB", "metadata_ttl": 60, **target.settings}
-    if caches == "uncached":
-        settings |= {"cache_bytes": 0, "metadata_ttl": 0, "disk_cache": ""}
-    scheme = target.url.partition("://")[0] if "://" in target.url else "file"
-    options = {**settings.pop("options", {}), **({scheme: target.options} if target.options else {})}
-    filesystem = modfs.FileSystem(**settings, options=options)
-    if target.plugin:
-        filesystem.register(target.plugin, replace=True)
-    return filesystem
 
 
 def _failure(action: Callable[[], object]) -> Exception | None:

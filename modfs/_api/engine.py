@@ -7,27 +7,35 @@ import contextlib
 import dataclasses
 import os
 import weakref
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from modfs._api.options import OptionTables, longest_match
-from modfs._blocks.backend import Backend, Place
+from modfs._api.options import SchemeOptions, Source, Table, tables_of
 from modfs._blocks.ram import RamTier
 from modfs._model import urls
 from modfs._model.errors import PluginError
 from modfs._model.ops import Plugin
-from modfs._model.settings import Settings
+from modfs._model.settings import Settings, for_prefix
 from modfs._model.urls import LOCAL_SCHEME, Url
 from modfs._runtime import memory, pool
 from modfs._runtime.counters import Counters
-from modfs._store.connection import Connection, check_options
+from modfs._store.connection import Connection, check_options, default_properties, own_options
 from modfs._store.registry import Registry
+from modfs._store.store import Location, Store
 
 if TYPE_CHECKING:
     from modfs._blocks.disk import DiskTier
 
-# The scheme, how its URLs start, and each path prefix with its key in the options, the longest first.
-_Route = tuple[str, str, list[tuple[str, str]]]
+
+class _Route(NamedTuple):
+    """What the scheme of a URL, as it is written, leads to."""
+
+    plugin: Plugin
+    start: str  # how URLs are given back, as in "s3://". It is empty for plain local paths
+    options: SchemeOptions
+    stores: dict[tuple[Table, ...], Store]  # by the tables of options that apply
+
+
 _by_token: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
 # A task queue unpickles a FileSystem for each task and drops it, and the cache should outlast that.
 _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
@@ -36,11 +44,10 @@ _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
 class Engine:
     def __init__(self, settings: Settings, token: str | None = None) -> None:
         self.settings, self.registry, self.counters = settings, Registry(), Counters()
-        self.options = OptionTables(settings, self.registry)
+        self.tables = tables_of(settings)
         self.ram = RamTier(settings.block_size, settings.cache_bytes, self.counters)
         self._disk: dict[None, DiskTier] = {}
-        self._connections: dict[tuple[str, str], Connection] = {}
-        self._backends: dict[tuple[str, str], Backend] = {}
+        self._connections: list[Connection] = []
         self._routes: dict[str, _Route] = {}
         self.token = token or os.urandom(16).hex()
         _by_token[self.token] = self
@@ -50,63 +57,97 @@ class Engine:
 
     def check_options(self) -> None:
         """Other schemes may yet be registered, so their options are checked on first use."""
-        for key in self.options.keys:
-            scheme = self.registry.canonical(key.partition("://")[0])
+        for table in self.tables:
+            scheme = self.registry.canonical(table.scheme)
             if scheme in self.registry.schemes():
                 # A plugin that fails to load is reported when its scheme is used.
-                with contextlib.suppress(PluginError), self.naming_the_file(key):
-                    filed, given = self.options.layers(key)
-                    check_options(self.registry.find(scheme), self.options.merged(key), filed.keys() - given)
+                with contextlib.suppress(PluginError), self.naming_the_file([table]):
+                    check_options(
+                        self.registry.find(scheme), table.values, is_filed=table.source == Source.FILE
+                    )
+                    for_prefix(self.settings, table.values)
 
     @contextlib.contextmanager
-    def naming_the_file(self, key: str) -> Iterator[None]:
+    def naming_the_file(self, tables: Sequence[Table]) -> Iterator[None]:
+        """Makes an error that may come from the config file say so."""
         try:
             yield
         except (ValueError, PluginError) as error:
-            filed, given = self.options.layers(key)
-            if filed:
-                where = f"{'the arguments and in ' * bool(given)}{self.settings.file}"
-                error.args = (f"{error} (see the options for {urls.redact(key)} in {where})",)
+            if filed := [urls.redact(table.key) for table in tables if table.source == Source.FILE]:
+                where = f"{'the arguments and in ' * (len(filed) < len(tables))}{self.settings.file}"
+                error.args = (f"{error} (see the options for {' and '.join(filed)} in {where})",)
             raise
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
         self.registry.register(plugin, replace=replace)
-        scheme, self._routes = plugin.scheme, {}
-        self._connections = {key: c for key, c in self._connections.copy().items() if c.scheme != scheme}
-        self._backends = {key: b for key, b in self._backends.copy().items() if b.connection.scheme != scheme}
+        self._routes = {
+            name: r for name, r in self._routes.copy().items() if name != plugin.scheme != r.plugin.scheme
+        }
+        self._connections = [each for each in self._connections.copy() if each.scheme != plugin.scheme]
 
-    def locate(self, url: Url) -> Place:
+    def locate(self, url: Url) -> Location:
         written, path = urls.split(url)
-        scheme, start, keys = self._routes.get(written) or self._route(written)
-        chosen = longest_match(keys, path) if keys else ""
-        backend = self._backends.get((start, chosen)) or self._connect(scheme, start, chosen)
-        if (not path or path[0] == "/") and (backend.traits.buckets or backend.traits.hosts):
-            part = "host" if backend.traits.hosts else "bucket"
+        route = self._routes.get(written) or self._route(written)
+        tables = route.options.covering(path) if route.options.has_prefixes else ()
+        store = route.stores.get(tables) or route.stores.setdefault(tables, self._store(route, path))
+        if (not path or path[0] == "/") and (store.traits.buckets or store.traits.hosts):
+            part, start = "host" if store.traits.hosts else "bucket", route.start
             raise ValueError(f"malformed URL {start + path!r}: it needs a {part}, as in '{start}{part}/key'")
-        return Place(backend, path)
+        return Location(store, path)
 
-    def options_key(self, place: Place) -> str:
-        return next(key for (_, key), backend in self._backends.copy().items() if backend is place.backend)
+    def options_for(self, url: Url) -> tuple[tuple[Table, ...], dict[str, Any]]:
+        """Returns the tables that apply to a URL, and their sum."""
+        written, _, path = urls.as_text(url).partition("://") if "://" in urls.as_text(url) else ("", "", url)
+        options = self._route(written.lower()).options
+        tables = options.covering(urls.as_text(path))
+        return tables, options.added_up(tables)
+
+    # These take no lock. setdefault settles a race, and a Connection connects only when it is used. Their
+    # work is done on a worker, where no signal can land among a plugin's imports. Local files need no thread.
 
     def _route(self, written: str) -> _Route:
-        keys = self.options.prefixes(name := written or LOCAL_SCHEME, self.options.keys)
-        start = written and f"{self.registry.spelling(written)}://"
-        route = self._routes[written] = (self.registry.canonical(name), start, keys)
-        return route
+        def make() -> _Route:
+            registry = self.registry
+            scheme = registry.canonical(written or LOCAL_SCHEME)
+            tables = [table for table in self.tables if registry.canonical(table.scheme) == scheme]
+            # Of two tables that differ only in the scheme's name, the one that is spelt as the URL wins.
+            spelling = registry.spelling(written or LOCAL_SCHEME)
+            tables.sort(key=lambda table: registry.spelling(table.scheme) == spelling)
+            with self.naming_the_file(tables):
+                plugin = registry.find(scheme)
+                return _Route(plugin, written and f"{spelling}://", SchemeOptions(plugin, tables), {})
 
-    def _connect(self, scheme: str, start: str, chosen: str) -> Backend:
-        """Takes no lock: setdefault settles a race, and a Connection connects only when it is used."""
+        if written not in self._routes:
+            self._routes.setdefault(written, make() if written in ("", LOCAL_SCHEME) else pool.call(make))
+        return self._routes[written]
 
-        def backend() -> Backend:
-            plugin, options = self.registry.find(scheme), self.options.merged(chosen)
-            with self.naming_the_file(chosen):
-                new = Connection(plugin, options, self.settings.timeout, self.counters)
-                connection = self._connections.setdefault((scheme, chosen), new)
-                return Backend(connection, start, self.settings, self.ram, self.disk())
+    def _store(self, route: _Route, path: str) -> Store:
+        def make() -> Store:
+            with self.naming_the_file(tables := route.options.covering(path)):
+                check_options(route.plugin, options := route.options.added_up(tables))
+                return Store(
+                    self._connection(route.plugin, own_options(route.plugin, options)),
+                    route.start,
+                    for_prefix(self.settings, options),
+                    default_properties(route.plugin, options),
+                    self.ram,
+                    self.disk(),
+                )
 
-        # On a worker, a signal cannot land among a plugin's imports. Local files need no thread.
-        made = backend() if scheme == LOCAL_SCHEME else pool.call(backend)
-        return self._backends.setdefault((start, chosen), made)
+        return make() if route.plugin.scheme == LOCAL_SCHEME else pool.call(make)
+
+    def _connection(self, plugin: Plugin, options: dict[str, Any]) -> Connection:
+        """Prefixes with equal options share a connection, and so can copy to each other on the server."""
+        self._connections.append(
+            new := Connection(plugin, options, self.settings.timeout, self.counters, self.ram)
+        )
+        first = next(c for c in self._connections.copy() if (c.scheme, c.options) == (plugin.scheme, options))
+        if first is not new:
+            self._connections.remove(new)
+        return first
+
+    def stores(self) -> list[Store]:
+        return [store for route in self._routes.copy().values() for store in route.stores.copy().values()]
 
     def disk(self) -> DiskTier | None:
         settings = self.settings
@@ -119,26 +160,26 @@ class Engine:
 
     def stats(self) -> dict[str, int]:
         counts = {name: round(value) for name, value in dataclasses.asdict(self.counters).items()}
-        counts["wasted_prefetch_bytes"] += self.ram.idle_guesses()
+        counts["wasted_prefetch_bytes"] += self.ram.unread_prefetch_bytes()
         return {**counts, "cached_bytes": self.ram.cached_bytes()}
 
     def invalidate(self, url: Url | None) -> None:
         if url is None:
-            for backend in list(self._backends.values()):
-                backend.forget_tree("")
+            for store in self.stores():
+                store.forget_tree("")
             return
-        located, path = self.locate(url)
-        for backend in list(self._backends.values()):
-            if backend.connection.scheme == located.connection.scheme:
-                backend.forget(path)
-                backend.forget_tree(urls.as_directory(path))
+        location = self.locate(url)
+        for store in self.stores():
+            if store.identity == location.store.identity:
+                store.forget(location.path)
+                store.forget_tree(location.path)
 
     def close(self) -> None:
         self.invalidate(None)
         memory.trim()
-        connections, self._connections, self._backends = self._connections, {}, {}
+        connections, self._connections, self._routes = self._connections, [], {}
         with contextlib.ExitStack() as stack:
-            for connection in connections.values():
+            for connection in connections:
                 stack.callback(connection.close)
 
 

@@ -16,7 +16,7 @@ from modfs._bulk import sync as mirroring
 from modfs._bulk.glob import escape, matches
 from modfs._bulk.local_path import local_path
 from modfs._files import copying
-from modfs._files.modes import Unset, condition, open_place
+from modfs._files.modes import Unset, condition, open_location
 from modfs._files.ranges import read_bytes, read_ranges
 from modfs._files.readers import naming
 from modfs._files.sharing import signed_url
@@ -24,6 +24,7 @@ from modfs._model import urls
 from modfs._model.errors import ABSENT, FileChangedError, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, Plugin, WriteRequest
+from modfs._model.progress import Progress
 from modfs._model.settings import Options, Prefetch, load
 from modfs._model.tuning import TUNING
 from modfs._model.urls import Url
@@ -111,7 +112,7 @@ class FileSystem:
         ``close()``, or nothing. ``compression`` is gzip, bz2, xz, zstd or ``"infer"``.
         """
         locate = self._engine.locate
-        return open_place(
+        return open_location(
             locate, locate(url).at_version(version_id), mode, buffering, (encoding, errors, newline),
             compression, condition(if_version), content_type, metadata, properties,
         )  # fmt: skip
@@ -130,7 +131,8 @@ class FileSystem:
         self, url: Url, start: int = 0, length: int | None = None, *, version_id: str | None = None
     ) -> bytes:
         """Reads the stored bytes. A negative start counts from the end, and past the end is empty."""
-        return read_bytes(self._engine.locate(url).at_version(version_id), start, length)
+        location = self._engine.locate(url)
+        return read_bytes(location if version_id is None else location.at_version(version_id), start, length)
 
     def read_text(
         self,
@@ -140,12 +142,15 @@ class FileSystem:
         newline: str | None = None,
         *,
         compression: str | None = None,
+        version_id: str | None = None,
     ) -> str:
         """Reads a whole file as text."""
 
         def read() -> str:
             with (
-                self.open(url, "r", -1, encoding, errors, newline, compression=compression) as file,
+                self.open(
+                    url, "r", -1, encoding, errors, newline, compression=compression, version_id=version_id
+                ) as file,
                 naming(str(file.name)),
             ):
                 return str(file.read())
@@ -155,9 +160,11 @@ class FileSystem:
                 return read()
         return read()
 
-    def read_ranges(self, url: Url, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
+    def read_ranges(
+        self, url: Url, ranges: Iterable[tuple[int, int | None]], *, version_id: str | None = None
+    ) -> list[bytes]:
         """Reads each (start, length) from one version, in parallel, with near ranges merged."""
-        return read_ranges(self._engine.locate(url), ranges)
+        return read_ranges(self._engine.locate(url).at_version(version_id), ranges)
 
     def read_many(self, urls: Iterable[Url]) -> Iterator[bytes]:
         """Yields each file's bytes in order, reading ahead concurrently within bounded memory."""
@@ -218,16 +225,16 @@ class FileSystem:
 
     def stat(self, url: Url, *, version_id: str | None = None) -> Info:
         """Describes a file or a directory."""
-        place = self._engine.locate(url).at_version(version_id)
-        return place.describe(place.backend.names.stat(place.path))
+        location = self._engine.locate(url).at_version(version_id)
+        return location.describe(location.stat())
 
     def versions(self, url: Url) -> list[Info]:
         """Describes the versions of a file that its store keeps, newest first."""
-        backend, path = place = self._engine.locate(url)
-        backend.names.check_file_name(path)
-        if not (found := backend.driver.call("versions", path)):
-            raise os_error(errno.ENOENT, place.url)
-        return [place.describe(backend.driver.checked_info("versions", path, info)) for info in found]
+        store, path, _ = location = self._engine.locate(url)
+        store.names.check_file_name(path)
+        if not (found := store.driver.call("versions", path)):
+            raise os_error(errno.ENOENT, location.url)
+        return [location.describe(store.driver.checked_info("versions", path, info)) for info in found]
 
     def signed_url(self, url: Url, method: str = "GET", expires: float | timedelta = 3600) -> str:
         """Returns a web address with which anyone can GET or PUT the file, for so many seconds."""
@@ -235,28 +242,27 @@ class FileSystem:
 
     def exists(self, url: Url) -> bool:
         """Is False only for true absence: a refusal or a failure raises."""
+        location = self._engine.locate(url)
         try:
-            self.stat(url)
+            location.store.trusted(location) or location.stat()
         except ABSENT:
             return False
         return True
 
     def isfile(self, url: Url) -> bool:
         """Says whether there is a file at the URL."""
-        backend, path = self._engine.locate(url)
-        if (known := backend.metadata.peek(path)) and not known.info.is_dir:
-            return True
-        return backend.names.is_file(path)
+        location = self._engine.locate(url)
+        return location.store.trusted(location) is not None or location.store.names.is_file(location.path)
 
     def isdir(self, url: Url) -> bool:
         """Says whether there is a directory at the URL."""
-        backend, path = self._engine.locate(url)
-        return backend.names.is_dir(path)
+        store, path, _ = self._engine.locate(url)
+        return store.names.is_dir(path)
 
     def listdir(self, url: Url) -> list[str]:
         """Returns the sorted names in a directory."""
-        backend, path = self._engine.locate(url)
-        return sorted({name.removesuffix("/") for name, _ in backend.names.children(path, names_only=True)})
+        store, path, _ = self._engine.locate(url)
+        return sorted({name.removesuffix("/") for name, _ in store.names.children(path, names_only=True)})
 
     def scandir(self, url: Url) -> Iterator[Info]:
         """Yields the entries of a directory as the store sends them."""
@@ -278,18 +284,18 @@ class FileSystem:
 
     def mkdir(self, url: Url) -> None:
         """Makes one directory, which must not exist."""
-        backend, path = self._engine.locate(url)
-        backend.names.mkdir(path)
+        store, path, _ = self._engine.locate(url)
+        store.names.mkdir(path)
 
     def makedirs(self, url: Url) -> None:
         """Makes a directory and its parents. An existing directory is fine."""
-        backend, path = self._engine.locate(url)
-        backend.names.makedirs(path)
+        store, path, _ = self._engine.locate(url)
+        store.names.makedirs(path)
 
     def rmdir(self, url: Url) -> None:
         """Removes an empty directory."""
-        backend, path = self._engine.locate(url)
-        backend.names.rmdir(path)
+        store, path, _ = self._engine.locate(url)
+        store.names.rmdir(path)
 
     def remove(self, url: Url) -> None:
         """Deletes one file."""
@@ -328,7 +334,9 @@ class FileSystem:
         """
         source, target = self._engine.locate(src), self._engine.locate(dst)
         request = WriteRequest(exclusive=not overwrite, properties=properties)
-        tree_copy.copy_tree(self._engine.locate, source, target, request, progress, executor)
+        tree_copy.copy_tree(
+            self._engine.locate, source, target, request, Progress(on_file=progress), executor
+        )
 
     def sync(
         self,
@@ -351,7 +359,8 @@ class FileSystem:
         """
         options = mirroring.Options(
             delete=delete, checksum=checksum, include=include, exclude=exclude, dry_run=dry_run,
-            request=WriteRequest(properties=properties), executor=executor, progress=progress,
+            request=WriteRequest(properties=properties), executor=executor,
+            progress=Progress(on_file=progress),
         )  # fmt: skip
         locate = self._engine.locate
         return mirroring.sync(locate, locate(src), locate(dst), options)

@@ -1,61 +1,122 @@
-"""Which options hold for a URL: the config file's, with the arguments' on top."""
+"""Works out which options hold for a URL.
+
+Options come in *tables*, each for a scheme or a URL prefix. All the tables that cover a URL add up, name by
+name, in this order: the config file's, then the FileSystem's arguments, then a call's own. Within each of
+those sources, a longer prefix comes after a shorter one.
+
+Credentials are the exception. Half of one identity and half of another is neither, so they all come from
+one table: the last that has any. They also belong to the endpoint that was in force where they were given.
+If another table leads the URL to a different endpoint, they stay behind.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from modfs._model.ops import Plugin, with_properties
 from modfs._model.settings import Settings
-from modfs._store.registry import Registry
 
-_IDENTITY = (
+# These names are assumed for a plugin that does not declare its own, such as one that comes through fsspec.
+_USUAL_CREDENTIALS = (
     "anon", "anonymous", "profile", "credential", "credentials", "key_file", "access_key_id",
     "secret_access_key", "session_token", "account_key", "sas_token", "connection_string", "client_id",
-    "client_secret", "tenant_id", "token", "username", "password",
+    "client_secret", "tenant_id", "token", "username", "password", "login", "key", "secret", "api_key",
+    "auth", "headers",
 )  # fmt: skip
+_USUAL_ENDPOINTS = ("endpoint", "endpoint_url", "url", "base_url", "host", "port")
 
 
-def longest_match(prefixes: Iterable[tuple[str, str]], path: str) -> str:
-    """Returns the key that goes with the first prefix to cover the path, or "" if none does."""
-    for prefix, key in prefixes:
-        if path.startswith(prefix) and (not prefix or path[len(prefix) : len(prefix) + 1] in ("", "/")):
-            return key
-    return ""
+class Source(enum.IntEnum):
+    FILE = 0
+    ARGUMENTS = 1
+    CALL = 2
 
 
-class OptionTables:
-    """A key is a URL prefix, such as "s3://" or "s3://bucket"."""
+@dataclass(frozen=True, eq=False)
+class Table:
+    source: Source
+    key: str  # as in "s3://bucket/folder", or "s3://" for the whole scheme
+    values: Mapping[str, Any]
 
-    def __init__(self, settings: Settings, registry: Registry) -> None:
-        self._filed, self._given, self._registry = settings.filed_options or {}, settings.options, registry
-        self.keys = list({**self._filed, **self._given})
+    @property
+    def scheme(self) -> str:
+        return self.key.partition("://")[0]
 
-    def prefixes(self, scheme: str, keys: Iterable[str]) -> list[tuple[str, str]]:
-        """Each path prefix with its key, the longest first. Those under the scheme's other names count too.
+    @property
+    def prefix(self) -> str:
+        return self.key.partition("://")[2]
 
-        Names whose URLs are spelt alike get the same list, since bulk calls locate those URLs again.
-        """
-        canonical, spelling = self._registry.canonical, self._registry.spelling
-        parts = [(key, *key.split("://", 1)) for key in keys]
-        ours = [part for part in parts if canonical(part[1]) == canonical(scheme)]
-        ours.sort(key=lambda part: spelling(part[1]) == spelling(scheme))
-        return sorted({prefix: key for key, _, prefix in ours}.items(), key=lambda pair: -len(pair[0]))
 
-    def layers(self, key: str) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """Returns the options from the file, and those from the arguments."""
-        if not key:
-            return {}, {}
-        scheme, path = key.split("://", 1)
-        filed, given = (
-            table.get(key if key in table else longest_match(self.prefixes(scheme, table), path), {})
-            for table in (self._filed, self._given)
-        )
-        if any(given.get(name) for name in _IDENTITY):  # half of one and half of another is neither
-            filed = {name: value for name, value in filed.items() if name not in _IDENTITY}
-        return filed, given
+def tables_of(settings: Settings) -> list[Table]:
+    sources = zip(Source, (settings.filed_options, settings.options, settings.call_options), strict=True)
+    return [Table(source, key, values) for source, found in sources for key, values in (found or {}).items()]
 
-    def merged(self, key: str) -> Mapping[str, Any]:
-        filed, given = self.layers(key)
-        if all(isinstance(layer.get("properties"), Mapping) for layer in (filed, given)):
-            return {**filed, **given, "properties": {**filed["properties"], **given["properties"]}}
-        return {**filed, **given}
+
+def _is_under(path: str, prefix: str) -> bool:
+    return not prefix or (path + "/").startswith(prefix + "/")
+
+
+class SchemeOptions:
+    """The tables of one scheme, under all of its names."""
+
+    def __init__(self, plugin: Plugin, tables: Sequence[Table]) -> None:
+        self._plugin = plugin
+        self._tables = sorted(tables, key=lambda table: (table.source, len(table.prefix)))
+        #: Without prefixes, every path of the scheme has the same options.
+        self.has_prefixes = any(table.prefix for table in tables)
+        self._prefixes = {table: table.prefix for table in tables}
+        if plugin.spellings and self.has_prefixes:
+            self._prefixes = {table: table.prefix and self._spellings(table.prefix)[0] for table in tables}
+            self._tables.sort(
+                key=lambda table: (table.source, bool(table.prefix), self._prefixes[table].count("/"))
+            )
+
+    def _spellings(self, path: str) -> Sequence[str]:
+        if self._plugin.spellings is None:
+            return [path]
+        as_written = [table for table in self._tables if _is_under(path, table.prefix)]
+        return self._plugin.spellings(path, self._without_credentials(as_written))
+
+    def covering(self, path: str) -> tuple[Table, ...]:
+        """Returns the tables that apply to a path, in order."""
+        names = self._spellings(path) if self.has_prefixes else [path]
+        return tuple(t for t in self._tables if any(_is_under(name, self._prefixes[t]) for name in names))
+
+    def added_up(self, tables: Sequence[Table]) -> dict[str, Any]:
+        options = self._without_credentials(tables)
+        switched_off: dict[str, Any] = {}  # as by anonymous=False, which names no other identity
+        for index, table in reversed(list(enumerate(tables))):
+            credentials = {name: value for name, value in table.values.items() if self._is_credential(name)}
+            if not any(credentials.values()):
+                switched_off = credentials | switched_off
+                continue
+            in_force = tables[: index + 1]
+            if table.source != Source.CALL:  # a call's are for whatever URL it names
+                in_force = [other for other in in_force if other in self.covering(table.prefix)]
+            given_for = self._endpoint(self._without_credentials(in_force) | credentials)
+            is_secret = not all(isinstance(value, bool) for value in credentials.values())
+            if not is_secret or given_for == self._endpoint(options | credentials):
+                return options | credentials | {k: v for k, v in switched_off.items() if v is False}
+        return options | switched_off
+
+    def _is_credential(self, name: str) -> bool:
+        declared = self._plugin.credential_options
+        return name in (_USUAL_CREDENTIALS if declared is None else declared)
+
+    def _endpoint(self, options: Mapping[str, Any]) -> Mapping[str, Any]:
+        if self._plugin.endpoint_in:
+            return self._plugin.endpoint_in(options)
+        return {name: options[name] for name in _USUAL_ENDPOINTS if options.get(name)}
+
+    def _without_credentials(self, tables: Sequence[Table]) -> dict[str, Any]:
+        options: dict[str, Any] = {}
+        for table in tables:
+            values = {name: value for name, value in table.values.items() if not self._is_credential(name)}
+            if all(isinstance(each.get("properties"), Mapping) for each in (options, values)):
+                values["properties"] = with_properties(options["properties"], values["properties"])
+            # A credential, such as a connection string, may also name the endpoint. That part is kept.
+            options |= values | dict(self._endpoint(table.values))
+        return options

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from modfs._blocks.disk_folder import BusyError, Folder
-from modfs._blocks.disk_segments import BLOCK, SEGMENT, Segments, object_name
+from modfs._blocks.disk_segments import BLOCK, SEGMENT, Segments, object_name, seems_stored
 from modfs._blocks.ram import Fill
 from modfs._model.errors import describe
 from modfs._model.tuning import TUNING
@@ -24,11 +24,13 @@ _BLOCK_BITS = 27  # of a lock's offset; the rest comes from the object's name
 
 
 def _lock_offset(name: str, start: int) -> int:
-    """Offset 0 of an object stands for its first look. A collision only makes someone wait."""
+    """Returns the byte of the lock file that stands for a block. A collision only makes someone wait."""
     return (int(name[:8], 16) << _BLOCK_BITS) + 1 + start // BLOCK
 
 
 class DiskTier:
+    block_size = BLOCK
+
     def __init__(self, path: str, limit: int, counters: Counters) -> None:
         self.folder, self.counters = Folder(path, limit), counters
         self._faults: dict[str, OSError] = {}
@@ -54,22 +56,29 @@ class DiskTier:
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             return None
 
+    def may_hold(self, identity: tuple[str, ...], start: int) -> bool:
+        """Says whether the block at ``start`` is stored, of whichever version. Below 0, any block will do."""
+        return bool(self.safely(seems_stored, self.folder, object_name(identity), start))
+
     @contextlib.contextmanager
-    def first_look(self, identity: tuple[str, ...], start: int) -> Iterator[bool]:
-        """Says whether the object was stored before. If not, other processes wait for this look."""
-        name = object_name(identity)
-        path, lock = self.folder.segment_path(name, start // SEGMENT), _lock_offset(name, 0) - 1
+    def first_download(self, identity: tuple[str, ...], start: int) -> Iterator[bool]:
+        """Makes other processes wait while this one downloads a block whose version is not yet known.
+
+        It yields True if another process has stored the block meanwhile.
+        """
+        lock = _lock_offset(object_name(identity), max(0, start))
         deadline = time.monotonic() + TUNING.claim_seconds
-        while not (stored := os.path.exists(path)) and self.is_working and time.monotonic() < deadline:
-            if self.safely(self.folder.try_lock, lock, 1):
-                try:
-                    if not (stored := os.path.exists(path)):
-                        yield False
-                        return
-                finally:
-                    self.folder.unlock(lock, 1)
+        while not (is_locked := self.safely(self.folder.try_lock, lock, 1)):
+            if not self.is_working or time.monotonic() > deadline:
+                break
             time.sleep(TUNING.poll_seconds)
-        yield stored and self.is_working
+        if is_stored := self.may_hold(identity, start):
+            self.folder.unlock(lock, 1)  # the others need not wait for our check
+        try:
+            yield is_stored
+        finally:
+            if is_locked and not is_stored:
+                self.folder.unlock(lock, 1)
 
     def entry(self, identity: tuple[str, ...], version: str, size: int, download: Fill) -> DiskEntry:
         return DiskEntry(self, Segments(self.folder, identity, version, size), download)

@@ -35,6 +35,21 @@ def _digest(parts: tuple[str, ...]) -> bytes:
     return hashlib.sha256(b"".join(b"%d:%b" % (len(part), part) for part in encoded)).digest()
 
 
+def seems_stored(folder: Folder, name: str, start: int) -> bool:
+    """Looks only at the block's slot, or with a negative ``start`` for any segment of the object."""
+    path = folder.segment_path(name, max(0, start) // SEGMENT)
+    try:
+        if start < 0:
+            return any(other.startswith(name) for other in os.listdir(os.path.dirname(path)))
+        descriptor = os.open(path, OPEN_FLAGS)
+    except FileNotFoundError:
+        return False
+    try:
+        return any(os.pread(descriptor, _SLOT.size, _TAG_SIZE + start // BLOCK % SLOTS * _SLOT.size))
+    finally:
+        os.close(descriptor)
+
+
 class Segments:
     """The stored blocks of one version of one object."""
 

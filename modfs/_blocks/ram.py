@@ -36,13 +36,14 @@ _GRAIN = 12  # Extent.unread has a bit for each 4 KiB
 class CachedFile:
     """One version of one file."""
 
-    __slots__ = ("cached", "extents", "handles", "key", "policy", "size", "version")
+    __slots__ = ("cached", "extents", "handles", "is_read_once", "key", "policy", "size", "version")
 
     def __init__(self, key: Hashable, version: Hashable, size: int) -> None:
         self.key, self.version, self.size = key, version, size
         self.extents: list[Extent] = []  # in order, and including those on their way
         self.cached = 0  # their bytes
         self.handles: set[weakref.ref[Any]] = set()
+        self.is_read_once = False  # set while it is scanned in turn with others, and they do not all fit
         self.policy: Any = None  # the read-ahead's notes, which live as long as the extents
 
     def find(self, position: int) -> Extent | None:
@@ -62,6 +63,13 @@ class CachedFile:
             start = extent.stop
         return found
 
+    def first_gap(self, start: int, stop: int) -> range | None:
+        """Returns the first part of a range that is neither here nor on its way."""
+        for part in self.survey(start, stop):
+            if isinstance(part, range):
+                return part
+        return None
+
     def survey(self, start: int, stop: int) -> Iterator[Extent | range]:
         """Yields the extents of a range and the gaps between them, in order."""
         first = max(0, bisect.bisect_right(self.extents, start, key=_START) - 1)
@@ -76,10 +84,10 @@ class CachedFile:
 
 
 class Extent:
-    __slots__ = ("data", "file", "is_guess", "is_listed", "start", "stop", "task", "unread")
+    __slots__ = ("data", "file", "is_listed", "is_prefetch", "start", "stop", "task", "unread")
 
-    def __init__(self, file: CachedFile, start: int, stop: int, is_guess: bool) -> None:
-        self.file, self.start, self.stop, self.is_guess = file, start, stop, is_guess
+    def __init__(self, file: CachedFile, start: int, stop: int, is_prefetch: bool) -> None:
+        self.file, self.start, self.stop, self.is_prefetch = file, start, stop, is_prefetch
         self.data: memoryview | None = None
         self.task: Task[None] | None = None
         self.is_listed = False
@@ -100,7 +108,7 @@ class Extent:
 
     @property
     def wasted(self) -> int:
-        is_waste = self.is_guess and self.data is not None
+        is_waste = self.is_prefetch and self.data is not None
         return min(self.unread.bit_count() << _GRAIN, self.stop - self.start) if is_waste else 0
 
 
@@ -143,6 +151,11 @@ class RamTier:
             self._tidy_soon(old)
         return file
 
+    def entry_unless_other(self, key: Hashable, version: Hashable, size: int) -> CachedFile | None:
+        """Leaves another version alone, for a caller who cannot tell which of the two is newer."""
+        file = self.files.get(key) or self.files.setdefault(key, CachedFile(key, version, size))
+        return file if (file.version, file.size) == (version, size) else None
+
     def attach(self, key: Hashable, version: Hashable, size: int, handle: object) -> CachedFile:
         """Returns the file's entry, to be released."""
         file = self.entry(key, version, size)
@@ -173,7 +186,7 @@ class RamTier:
             pool.call(self.tidy)
         return self.used
 
-    def idle_guesses(self) -> int:
+    def unread_prefetch_bytes(self) -> int:
         """The guessed bytes that lie unread in files which nobody has open."""
         return sum(
             e.wasted for file in self.files.copy().values() if not file.handles for e in file.extents.copy()
@@ -195,10 +208,10 @@ class RamTier:
         if (file := self.files.pop(key, None)) is not None:
             self.drop(file, 0, file.size)
 
-    def drop(self, file: CachedFile, start: int, stop: int, *, guesses_only: bool = False) -> None:
+    def drop(self, file: CachedFile, start: int, stop: int, *, prefetched_only: bool = False) -> None:
         with self._lock:
             inside = (e for e in file.survey(start, stop) if isinstance(e, Extent) and e.stop <= stop)
-            self._drop([e for e in inside if not guesses_only or (e.is_guess and e.data is not None)])
+            self._drop([e for e in inside if not prefetched_only or (e.is_prefetch and e.data is not None)])
 
     def _drop(self, extents: Iterable[Extent]) -> None:
         for extent in extents:
@@ -215,8 +228,13 @@ class RamTier:
     # Extents
 
     def touch(self, extent: Extent) -> None:
+        """Notes a use. An extent that a scan has finished with is evicted first, and not last.
+
+        Otherwise scans that take turns would evict each other's prefetched bytes before those were read.
+        """
+        is_finished = extent.file.is_read_once and not extent.unread
         try:  # noqa: SIM105  (a context manager would double the cost of a hit)
-            self._lru.move_to_end(extent)
+            self._lru.move_to_end(extent, last=not is_finished)
         except KeyError:  # on its way, or evicted this instant, and its bytes are good either way
             pass
 
@@ -243,7 +261,7 @@ class RamTier:
         longest: int,
         prepare: Callable[[list[Extent]], object],
         *,
-        is_guess: bool = False,
+        is_prefetch: bool = False,
         keep: bool = True,
     ) -> list[Extent]:
         """Returns the extents of a range, with new ones of at most ``longest`` bytes in its gaps.
@@ -254,7 +272,7 @@ class RamTier:
         with self._lock:
             parts = list(file.survey(wanted.start, wanted.stop))
             for part in parts:  # first, so that the claims below do not evict what this same read needs
-                if isinstance(part, Extent) and not is_guess:
+                if isinstance(part, Extent) and not is_prefetch:
                     self.touch(part)
                     count = self.blocks(max(part.start, wanted.start), min(part.stop, wanted.stop))
                     self.counters.shared_fetches += count * (part.data is None)
@@ -264,14 +282,15 @@ class RamTier:
                     extents.append(part)
                     continue
                 for start in part[::longest]:
-                    extent = Extent(file, start, min(start + longest, part.stop), is_guess)
+                    extent = Extent(file, start, min(start + longest, part.stop), is_prefetch)
                     if keep and self._reserve(extent):
                         self.in_flight.add(extent)
-                    if extent.is_listed or not is_guess:
-                        self.counters.misses += self.blocks(start, extent.stop) * (not is_guess)
+                    if extent.is_listed or not is_prefetch:
+                        self.counters.misses += self.blocks(start, extent.stop) * (not is_prefetch)
                         new.append(extent)
                         extents.append(extent)
             prepare(new)
+            self._forget_if_unused(file)
         return extents
 
     def land(self, extent: Extent, data: Buffer) -> None:
@@ -295,15 +314,15 @@ class RamTier:
         """Keeps bytes that came with the file's metadata."""
         stop = start + len(data)
         with self._lock:
-            gaps = file.survey(start, stop) if file.extents else [range(start, stop)]
-            for gap in [gap for gap in gaps if isinstance(gap, range) and gap]:
-                if self._reserve(extent := Extent(file, gap.start, gap.stop, False)):
-                    extent.data, self._lru[extent] = (
-                        memoryview(data[gap.start - start : gap.stop - start]),
-                        None,
-                    )
+            for gap in list(file.survey(start, stop)) if file.extents else [range(start, stop)]:
+                if isinstance(gap, range) and self._reserve(
+                    extent := Extent(file, gap.start, gap.stop, False)
+                ):
+                    extent.data = memoryview(data[gap.start - start : gap.stop - start])
+                    self._lru[extent] = None
                     self.counters.misses += self.blocks(gap.start, gap.stop)
-            self._forget_if_unused(file)
+            if not file.extents:
+                self._forget_if_unused(file)
 
     def fetch_with(self, fill: Fill, tasks: list[Task[None]]) -> Callable[[list[Extent]], None]:
         """A ``prepare`` that makes one task for each extent, for the caller to start."""
@@ -333,6 +352,6 @@ class RamTier:
             if extent.data is None:
                 self.give_up([extent])
                 # A guess that failed is no verdict on a read that has yet to ask.
-                if isinstance(task.error, Exception) and not extent.is_guess:
+                if isinstance(task.error, Exception) and not extent.is_prefetch:
                     raise duplicate(task.error)
         return extent.data is not None

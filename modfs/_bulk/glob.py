@@ -7,13 +7,13 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterator
 
-from modfs._blocks.backend import Backend, Locate, Place
 from modfs._bulk.tree import child_url
 from modfs._model.errors import ABSENT
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.urls import as_directory
 from modfs._runtime import mapping
 from modfs._store.driver import Entry
+from modfs._store.store import Locate, Location, Store
 
 MAX_SEGMENTS, MAX_WILDCARDS = 256, 256
 _MAGIC = re.compile(r"[*?[]")
@@ -39,18 +39,18 @@ def _matcher(segment: str) -> Callable[[str], object]:
     return re.compile(fnmatch.translate(segment)).match
 
 
-def matches(locate: Locate, pattern: Place, *, names_only: bool = True) -> dict[str, Info]:
+def matches(locate: Locate, pattern: Location, *, names_only: bool = True) -> dict[str, Info]:
     """Returns each matching URL with what its listing said, in no order."""
-    backend = pattern.backend
+    store = pattern.store
     segments = pattern.path.split("/")
     if len(segments) > MAX_SEGMENTS or len(_MAGIC.findall(_ESCAPED.sub("", pattern.path))) > MAX_WILDCARDS:
         raise ValueError(f"a pattern may have {MAX_SEGMENTS} segments and {MAX_WILDCARDS} wildcards at most")
-    if backend.traits.buckets and not _literal_start(segments[0])[1]:
+    if store.traits.buckets and not _literal_start(segments[0])[1]:
         raise ValueError(f"a pattern cannot match buckets: {pattern.url!r}")
     only_directories = len(segments) > 1 and not segments[-1]
     if only_directories:
         segments.pop()
-    search = _Search(locate, backend.prefix, only_directories, names_only)
+    search = _Search(locate, store.prefix, only_directories, names_only)
     directories = [""]
     for index, segment in enumerate(segments):
         literal, is_literal = _literal_start(segment)
@@ -65,16 +65,16 @@ def matches(locate: Locate, pattern: Place, *, names_only: bool = True) -> dict[
             step = _Deep(search, segments[index:]).matches
         else:
             step = _Level(search, segment, literal, is_last).matches
-        directories = [path for paths in _each(step, directories, backend) for path in paths]
+        directories = [path for paths in _each(step, directories, store) for path in paths]
         if segment == "**":
             break
-    return {backend.prefix + path: search.files.get(path, DIRECTORY) for path in directories if path}
+    return {store.prefix + path: search.files.get(path, DIRECTORY) for path in directories if path}
 
 
-def _each(step: Callable[[str], list[str]], directories: list[str], backend: Backend) -> Iterator[list[str]]:
-    if backend.is_native:
+def _each(step: Callable[[str], list[str]], directories: list[str], store: Store) -> Iterator[list[str]]:
+    if store.is_native:
         return map(step, directories)
-    return mapping.in_order(step, directories, backend.concurrency)
+    return mapping.in_order(step, directories, store.concurrency)
 
 
 class _Search:
@@ -82,18 +82,18 @@ class _Search:
         self.files, self.names_only = dict[str, Info](), names_only
         self._locate, self._prefix, self.only_directories = locate, prefix, only_directories
 
-    def locate(self, path: str) -> Place:
+    def locate(self, path: str) -> Location:
         # With "./", a local name such as "a:/" cannot pass for a URL.
         return self._locate(self._prefix + path if self._prefix or path[:1] == "/" else "./" + path)
 
     def existing(self, path: str) -> list[str]:
         path += "/" * self.only_directories
-        backend, located = self.locate(path)
+        store, located, _ = self.locate(path)
         try:
-            self.files[path] = backend.names.stat(located)
+            self.files[path] = store.names.stat(located)
         except ABSENT:
             self.files[path] = Info()
-            return [path] if not self.only_directories and backend.is_link(located) else []
+            return [path] if not self.only_directories and store.is_link(located) else []
         return [path]
 
     def listed(self, entries: Iterator[Entry]) -> Iterator[Entry]:
@@ -114,8 +114,8 @@ class _Level:
 
     def matches(self, directory: str) -> list[str]:
         search = self._search
-        backend, path = search.locate(directory)
-        entries = search.listed(backend.names.children(path, self._literal, names_only=search.names_only))
+        store, path, _ = search.locate(directory)
+        entries = search.listed(store.names.children(path, self._literal, names_only=search.names_only))
         names = {name: info for name, info in entries if name and self._match(name.removesuffix("/"))}
         if not self._is_last or search.only_directories:
             return [directory + name for name in names if name.endswith("/")]
@@ -144,10 +144,10 @@ class _Deep:
 
     def matches(self, directory: str) -> list[str]:
         search, end = self._search, len(self._matchers)
-        backend, path = search.locate(directory)
+        store, path, _ = search.locate(directory)
         states, found = {"": self._closure({0})}, []
         ends_deep = self._matchers[-1] is None
-        for name, info in search.listed(backend.names.descendants(path, names_only=search.names_only)):
+        for name, info in search.listed(store.names.descendants(path, names_only=search.names_only)):
             *folders, file = name.split("/")
             parent = ""
             for folder in folders:
@@ -165,6 +165,6 @@ class _Deep:
                 if end - 1 in before and (ends_deep or end in self._advance(before, file)):
                     found.append(directory + name)
                     search.files[directory + name] = info
-        if end in states[""] and directory and backend.names.is_dir(as_directory(path)):
+        if end in states[""] and directory and store.names.is_dir(as_directory(path)):
             found.append(directory)
         return found

@@ -5,31 +5,31 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from modfs._blocks.backend import Place
 from modfs._files.ranges import bytes_or_file, read_bytes
 from modfs._files.remote import RemoteFile
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping
+from modfs._store.store import Location
 
 
-def read_many(places: Iterator[Place]) -> Iterator[bytes]:
+def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
     large: dict[object, int] = {}  # the sizes of large files that have been read and not yet consumed
     failure: list[Exception] = []  # the iterator's, which waits for its turn like any other
     typical_size, latency = float(TUNING.first_read_bytes), TUNING.latency_seconds
 
-    def until_failure() -> Iterator[Place]:
+    def until_failure() -> Iterator[Location]:
         try:
-            yield from places
+            yield from locations
         except Exception as error:
             failure.append(error)
 
-    def read(place: Place) -> tuple[bytes | RemoteFile | Place, object]:
+    def read(location: Location) -> tuple[bytes | RemoteFile | Location, object]:
         """Reads a file whole, or only opens it if it is large and there is no room."""
         nonlocal latency
-        if not place.backend.is_cached:
-            return place, None
-        latency = place.backend.link.latency
-        if isinstance(file := bytes_or_file(place), bytes):
+        if not location.store.is_cached:
+            return location, None
+        latency = location.store.connection.link.latency
+        if isinstance(file := bytes_or_file(location), bytes):
             return file, None
         token = object()
         if file.size_hint() > TUNING.first_read_bytes:
@@ -48,7 +48,7 @@ def read_many(places: Iterator[Place]) -> Iterator[bytes]:
     with contextlib.closing(mapping.in_order(read, until_failure(), limits)) as results:
         for result, token in results:
             large.pop(token, None)
-            if isinstance(result, Place):
+            if isinstance(result, Location):
                 result = read_bytes(result, 0, None)
             elif isinstance(result, RemoteFile):
                 with result:

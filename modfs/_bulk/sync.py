@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from modfs._blocks.backend import Locate, Place
 from modfs._bulk import tree, tree_copy
 from modfs._bulk.tree_copy import Plan
 from modfs._files import copying, readers
@@ -20,9 +19,11 @@ from modfs._model.checksums import Checksum, quickest
 from modfs._model.errors import os_error
 from modfs._model.info import Info
 from modfs._model.ops import WriteRequest
+from modfs._model.progress import Progress
 from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME, as_directory
 from modfs._runtime import mapping
+from modfs._store.store import Locate, Location
 
 
 class SyncResult(NamedTuple):
@@ -45,8 +46,7 @@ class Options:
     dry_run: bool
     request: WriteRequest
     executor: Executor | None
-    progress: Callable[[Info], object] | None
-    on_total: Callable[[int], object] = int  # gets the bytes that are to be copied
+    progress: Progress
 
 
 def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
@@ -65,28 +65,28 @@ def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     return matches
 
 
-def _digest(place: Place, kind: str) -> str:
+def _digest(location: Location, kind: str) -> str:
     checksum = Checksum(kind)
-    if place.backend.is_native:
-        with readers.open_file(place, "r", None)[0] as raw:
+    if location.store.is_native:
+        with readers.open_file(location, "r", None)[0] as raw:
             for data in iter(lambda: raw.read(TUNING.piece_bytes), b""):
                 checksum.update(data)
     else:
-        with RemoteFile.open(place, is_all_wanted=True) as file:
+        with RemoteFile.open_to_stream(location) as file:
             for piece in file.stream():
                 checksum.update(piece)
     return checksum.hexdigest()
 
 
-def _by_checksums(sides: list[tuple[Place, Info]]) -> bool | None:
+def _by_checksums(sides: list[tuple[Location, Info]]) -> bool | None:
     """Says whether two files of one size are equal, or None if that would take a download."""
-    stored = [(place, info) for place, info in sides if place.backend.is_cached]
-    at_hand = [place for place, _ in sides if not place.backend.is_cached]
+    stored = [(location, info) for location, info in sides if location.store.is_cached]
+    at_hand = [location for location, _ in sides if not location.store.is_cached]
     if not stored:
         return _digest(at_hand[0], "sha256") == _digest(at_hand[1], "sha256")
     md5 = None
     for may_ask in (False, True):
-        known = [(with_checksums(place, info) if may_ask else info).checksums for place, info in stored]
+        known = [(with_checksums(location, info) if may_ask else info).checksums for location, info in stored]
         if kind := quickest(known[0].keys() & known[-1].keys()):
             return known[0][kind] == (_digest(at_hand[0], kind) if at_hand else known[1][kind])
         # An ETag that is the other side's MD5 proves them equal, and one that is not proves nothing.
@@ -98,30 +98,30 @@ def _by_checksums(sides: list[tuple[Place, Info]]) -> bool | None:
     return None
 
 
-def _is_equal(source: Place, new: Info, target: Place, old: Info, *, may_trust_times: bool) -> bool:
-    if new.size != old.size or target.backend.is_link(target.path):
+def _is_equal(source: Location, new: Info, target: Location, old: Info, *, may_trust_times: bool) -> bool:
+    if new.size != old.size or target.store.is_link(target.path):
         return False
     if new.size == 0 or (is_equal := _by_checksums([(source, new), (target, old)])) is not None:
         return new.size == 0 or bool(is_equal)
     # A local file's mtime can be set back, as tar and cp -p do, but its ctime cannot.
-    is_local = source.backend.connection.scheme == LOCAL_SCHEME
+    is_local = source.store.connection.scheme == LOCAL_SCHEME
     edited = max(new.mtime or 0, os.stat(source.path).st_ctime) if is_local else new.mtime
     if may_trust_times and edited and old.mtime and edited + TUNING.clock_slack_seconds < old.mtime:
         return True
     return _digest(source, "sha256") == _digest(target, "sha256")
 
 
-def _behind_links(wanted: Plan, source: Place, target: Place) -> dict[str, str]:
+def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str, str]:
     """The names in the target that the source's links lead to or through, each with one that needs it."""
-    if source.server != target.server or not source.backend.driver.has("is_link"):
+    if source.server != target.server or not source.store.driver.has("is_link"):
         return {}
-    root, needed = as_directory(target.backend.real_path(target.path)), dict[str, str]()
+    root, needed = as_directory(target.store.real_path(target.path)), dict[str, str]()
     for name in (*(name for name, _ in wanted.files), *wanted.folders):
         path, steps = as_directory(source.path) + name.rstrip("/"), list[str]()
-        while source.backend.connection.scheme == LOCAL_SCHEME and os.path.islink(path) and len(steps) < 40:
+        while source.store.connection.scheme == LOCAL_SCHEME and os.path.islink(path) and len(steps) < 40:
             folder, last = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
             steps.append(path := os.path.join(os.path.realpath(folder), last))
-        for step in (*steps, source.backend.real_path(path) + "/" * name.endswith("/")):
+        for step in (*steps, source.store.real_path(path) + "/" * name.endswith("/")):
             if (
                 step.startswith(root)
                 and needed.get(step[len(root) :], step[len(root) :]) == step[len(root) :]
@@ -130,7 +130,7 @@ def _behind_links(wanted: Plan, source: Place, target: Place) -> dict[str, str]:
     return needed
 
 
-def sync(locate: Locate, source: Place, target: Place, options: Options) -> SyncResult:
+def sync(locate: Locate, source: Location, target: Location, options: Options) -> SyncResult:
     tree_copy.check_copy(source, target, options.request)
     if options.delete and tree_copy.is_inside(source, target):
         raise os_error(errno.EINVAL, target.url, "deleting would delete the source, which lies inside it")
@@ -144,7 +144,7 @@ def sync(locate: Locate, source: Place, target: Place, options: Options) -> Sync
     wanted = Plan(
         [e for e in everything.files if is_chosen(e[0])], list(filter(is_chosen, everything.folders))
     )
-    is_there = target.backend.names.is_dir(as_directory(target.path))
+    is_there = target.store.names.is_dir(as_directory(target.path))
     present = tree_copy.plan(target, follow_links=False) if is_there else Plan([], [])
     known, directories = dict(present.files), present.directories()
 
@@ -171,7 +171,7 @@ def sync(locate: Locate, source: Place, target: Place, options: Options) -> Sync
         kept |= Plan([], [*needed, *spared]).directories()
         doomed = sorted(name for name in (*known, *present.folders) if name not in kept and is_chosen(name))
     if not options.dry_run:
-        options.on_total(sum(info.size or 0 for _, info in due))
+        options.progress.expect(sum(info.size or 0 for _, info in due))
         missing = Plan(due, sorted(set(wanted.folders) - directories))
         _apply(locate, source, target, missing, doomed, options, is_new=not is_there)
     return SyncResult(sorted(copied), doomed, sorted(name for name, _ in wanted.files if name not in copied))
@@ -179,8 +179,8 @@ def sync(locate: Locate, source: Place, target: Place, options: Options) -> Sync
 
 def _apply(
     locate: Locate,
-    source: Place,
-    target: Place,
+    source: Location,
+    target: Location,
     missing: Plan,
     doomed: list[str],
     options: Options,
@@ -188,7 +188,7 @@ def _apply(
 ) -> None:
     """Deletes only when every copy has succeeded. What takes a doomed name waits beside it until then."""
     root, staged = target._replace(path=as_directory(target.path)), dict[str, str]()
-    if not target.backend.is_flat:
+    if not target.store.is_flat:
         arriving = {name for name, _ in missing.files} | missing.directories()
         for name in doomed:
             if (rival := name.removesuffix("/") if name.endswith("/") else name + "/") in arriving:
@@ -218,7 +218,7 @@ def _apply(
     finally:
         for name in staged.values():  # the source still has all of it
             leftover = root._replace(path=root.path + name)
-            if leftover.backend.names.is_dir(leftover.path):
+            if leftover.store.names.is_dir(leftover.path):
                 tree.rmtree(locate, leftover)
-            elif leftover.backend.names.is_file(leftover.path):
+            elif leftover.store.names.is_file(leftover.path):
                 copying.remove(leftover)

@@ -7,12 +7,12 @@ import errno
 import itertools
 from collections.abc import Iterable, Iterator
 
-from modfs._blocks.backend import Backend, Locate, Place
 from modfs._model.errors import ABSENT, label, os_error, tree_error
 from modfs._model.info import Info, located
 from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory
 from modfs._runtime import mapping
+from modfs._store.store import Locate, Location, Store
 
 Failures = dict[str, Exception]
 
@@ -23,10 +23,10 @@ def child_url(directory_url: str, name: str, *, clashes: bool = False) -> str:
     return url if clashes or url.endswith("//") else url.removesuffix("/")
 
 
-def scandir(place: Place) -> Iterator[Info]:
-    base = place.backend.prefix + as_directory(place.path)
+def scandir(location: Location) -> Iterator[Info]:
+    base = location.store.prefix + as_directory(location.path)
     files: list[str] = []  # in a sorted listing, those that a later "name/" could still clash with
-    for name, info in place.backend.names.children(place.path):
+    for name, info in location.store.names.children(location.path):
         while files and not name.startswith(files[-1]):
             files.pop()
         if info.is_dir:
@@ -36,24 +36,24 @@ def scandir(place: Place) -> Iterator[Info]:
             yield located(info, base + name, name)
 
 
-def walk(place: Place) -> Iterator[tuple[str, list[str], list[str]]]:
-    backend = place.backend
-    if native := backend.connection.ops.walk:
+def walk(location: Location) -> Iterator[tuple[str, list[str], list[str]]]:
+    store = location.store
+    if native := store.connection.ops.walk:
         try:
-            for folder, folders, files in native(place.path):
+            for folder, folders, files in native(location.path):
                 for names in (folders, files):
                     names.sort()  # type: ignore[attr-defined]
-                yield backend.prefix + folder, folders, files  # type: ignore[misc]
+                yield store.prefix + folder, folders, files  # type: ignore[misc]
         except OSError as error:
-            raise label(error, backend.prefix + (error.filename or place.path)) from None
+            raise label(error, store.prefix + (error.filename or location.path)) from None
         return
-    pending = [(place.url, as_directory(place.path))]
+    pending = [(location.url, as_directory(location.path))]
     while pending:
         url, directory = pending.pop()
         try:
-            listed = sorted(name for name, _ in backend.names.children(directory, names_only=True))
+            listed = sorted(name for name, _ in store.names.children(directory, names_only=True))
         except ABSENT:
-            if url == place.url:
+            if url == location.url:
                 raise
             continue  # deleted since its parent was listed
         folders = sorted(name[:-1] for name in listed if name.endswith("/"))
@@ -61,40 +61,44 @@ def walk(place: Place) -> Iterator[tuple[str, list[str], list[str]]]:
         clashing = set(files)
         yield url, folders, files
         for name in reversed(folders):
-            if not backend.is_link(directory + name):
-                url = child_url(backend.prefix + directory, name + "/", clashes=name in clashing)
+            if not store.is_link(directory + name):
+                url = child_url(store.prefix + directory, name + "/", clashes=name in clashing)
                 pending.append((url, f"{directory}{name}/"))
 
 
-def require_directory(place: Place) -> None:
-    if not place.backend.fresh_stat(place.path).is_dir:
-        raise os_error(errno.ENOTDIR, place.url)
+def require_directory(location: Location) -> None:
+    if not location.stat(fresh=True).is_dir:
+        raise os_error(errno.ENOTDIR, location.url)
 
 
-def require_removable(place: Place) -> None:
-    place.backend.driver.require("delete", place.path)
-    if place.backend.is_link(place.path):
-        raise os_error(errno.ENOTDIR, place.url, "it is a symbolic link; use remove")
-    require_directory(place)
-    if place.backend.names.is_protected(place.path):
-        raise os_error(errno.EPERM, place.url, "modfs never removes a bucket or a root; name what is in it")
+def require_removable(location: Location) -> None:
+    location.store.driver.require("delete", location.path)
+    if location.store.is_link(location.path):
+        raise os_error(errno.ENOTDIR, location.url, "it is a symbolic link; use remove")
+    require_directory(location)
+    if location.store.names.is_protected(location.path):
+        raise os_error(
+            errno.EPERM, location.url, "modfs never removes a bucket or a root; name what is in it"
+        )
 
 
-def rmtree(locate: Locate, place: Place) -> None:
-    require_removable(place)
+def rmtree(locate: Locate, location: Location) -> None:
+    require_removable(location)
     folders = [""]
 
     def files() -> Iterator[str]:
-        for name, info in place.backend.names.descendants(place.path, follow_links=False, names_only=True):
+        for name, info in location.store.names.descendants(
+            location.path, follow_links=False, names_only=True
+        ):
             if info.is_dir:
                 folders.append(name)
             else:
                 yield name
 
-    delete_names(locate, place, files(), folders)
+    delete_names(locate, location, files(), folders)
 
 
-def delete_names(locate: Locate, tree: Place, files: Iterable[str], folders: list[str]) -> None:
+def delete_names(locate: Locate, tree: Location, files: Iterable[str], folders: list[str]) -> None:
     """``folders`` is read only once ``files`` has run out."""
     failures, root = Failures(), as_directory(tree.path)
     _delete(locate, tree, (root + name for name in files), failures)
@@ -103,52 +107,46 @@ def delete_names(locate: Locate, tree: Place, files: Iterable[str], folders: lis
         raise tree_error(tree.url, "delete", failures)
 
 
-def _delete(locate: Locate, tree: Place, paths: Iterable[str], failures: Failures) -> None:
-    prefix = tree.backend.prefix
-    size = (
-        TUNING.delete_batch
-        if tree.backend.driver.has("delete_many")
-        else 1
-        if tree.backend.is_cached
-        else 256
-    )
+def _delete(locate: Locate, tree: Location, paths: Iterable[str], failures: Failures) -> None:
+    prefix = tree.store.prefix
+    size = TUNING.delete_batch if tree.store.driver.has("delete_many") else 1 if tree.store.is_cached else 256
 
-    def batches() -> Iterator[tuple[Place, list[str]]]:
+    def batches() -> Iterator[tuple[Location, list[str]]]:
         for _, run in itertools.groupby(paths, lambda path: locate(prefix + path).server):
             while batch := list(itertools.islice(run, size)):
                 yield locate(prefix + batch[0]), batch
 
     limit = TUNING.uncached_at_once if size > 1 else TUNING.files_at_once
     for (_, batch), done in mapping.as_completed(
-        lambda item: item[0].backend.delete_many(item[1]), batches(), limit
+        lambda item: item[0].store.delete_many(item[1]), batches(), limit
     ):
         failed = dict.fromkeys(batch, done.error) if isinstance(done.error, Exception) else done.result()
         failures.update((prefix + path, error) for path, error in failed.items())
 
 
-def _sweep(backend: Backend, directory: str, failures: Failures) -> None:
+def _sweep(store: Store, directory: str, failures: Failures) -> None:
     """Deletes a directory's marker, and the emptied directories that some flat stores keep with no marker."""
     with contextlib.suppress(*ABSENT, PermissionError):
-        for name in [name for name, info in backend.names.children(directory) if info.is_dir]:
-            _sweep(backend, directory + name, failures)
+        for name in [name for name, info in store.names.children(directory) if info.is_dir]:
+            _sweep(store, directory + name, failures)
     if directory:
         failures.update(
-            (backend.prefix + path, error) for path, error in backend.delete_many([directory]).items()
+            (store.prefix + path, error) for path, error in store.delete_many([directory]).items()
         )
 
 
-def remove_folders(locate: Locate, tree: Place, names: list[str], failures: Failures) -> None:
-    backend, root = tree.backend, as_directory(tree.path)
-    if backend.is_flat:
+def remove_folders(locate: Locate, tree: Location, names: list[str], failures: Failures) -> None:
+    store, root = tree.store, as_directory(tree.path)
+    if store.is_flat:
         _delete(locate, tree, [root + name for name in names if name], failures)
         if "" in names and not failures:
-            _sweep(backend, root, failures)
+            _sweep(store, root, failures)
         return
     for name in sorted(names, key=len, reverse=True):
         try:
-            backend.names.rmdir(root + name)
+            store.names.rmdir(root + name)
         except FileNotFoundError:
             pass
         except OSError as error:
             if not (failures and error.errno == errno.ENOTEMPTY):  # that only follows from the others
-                failures[backend.prefix + root + name] = error
+                failures[store.prefix + root + name] = error

@@ -12,7 +12,6 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
-from modfs._blocks.backend import Locate, Place
 from modfs._bulk.tree import Failures, remove_folders, require_directory, require_removable
 from modfs._files import copying
 from modfs._files.copying import Copied
@@ -20,10 +19,12 @@ from modfs._files.sink import check_request
 from modfs._model.errors import FileChangedError, os_error, tree_error
 from modfs._model.info import MARKER_WITH_DATA, Info
 from modfs._model.ops import WriteRequest
+from modfs._model.progress import SILENT, Progress
 from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory, is_plain_relative
 from modfs._runtime import mapping
 from modfs._store.driver import Entry
+from modfs._store.store import Locate, Location
 
 
 class Plan(NamedTuple):
@@ -47,8 +48,8 @@ class Plan(NamedTuple):
         return self.parents().union(self.folders)
 
 
-def plan(place: Place, *, follow_links: bool = True) -> Plan:
-    return _planned(list(place.backend.names.descendants(place.path, follow_links=follow_links)))
+def plan(location: Location, *, follow_links: bool = True) -> Plan:
+    return _planned(list(location.store.names.descendants(location.path, follow_links=follow_links)))
 
 
 def _planned(entries: list[Entry]) -> Plan:
@@ -57,16 +58,16 @@ def _planned(entries: list[Entry]) -> Plan:
     )
 
 
-def is_inside(inner: Place, outer: Place) -> bool:
-    if inner.backend.connection.scheme != outer.backend.connection.scheme:
+def is_inside(inner: Location, outer: Location) -> bool:
+    if not inner.shares_store_with(outer):
         return False
-    paths = [as_directory(place.backend.real_path(place.path)) for place in (inner, outer)]
+    paths = [as_directory(location.store.real_path(location.path)) for location in (inner, outer)]
     return paths[0].startswith(paths[1])
 
 
-def check_copy(source: Place, target: Place, request: WriteRequest) -> None:
+def check_copy(source: Location, target: Location, request: WriteRequest) -> None:
     require_directory(source)
-    target.backend.driver.require("create", target.path)
+    target.store.driver.require("create", target.path)
     check_request(
         target._replace(path=as_directory(target.path) + "file"),
         dataclasses.replace(request, exclusive=False),
@@ -82,21 +83,21 @@ class Job(NamedTuple):
     replaces_link: bool = False
 
 
-def _copy_task(locate: Locate, job: Job, request: WriteRequest) -> Copied:
+def _copy_task(locate: Locate, job: Job, request: WriteRequest, progress: Progress = SILENT) -> Copied:
     """Runs on a worker of the pool, or of the caller's executor."""
     source, target = locate(job.source), locate(job.target)
     # Another's copy op may count on all that a stat gives.
     is_enough = (
         job.listed.metadata is not None
-        or not source.backend.traits.attributes
-        or source.backend.traits.properties
+        or not source.store.traits.attributes
+        or source.store.traits.properties
     )
     info = job.listed if is_enough and job.listed.size is not None else copying.file_info(source)
-    if source.backend.is_native and info.version is None:
+    if source.store.is_native and info.version is None:
         raise os_error(errno.EINVAL, job.source, "it is a pipe, a socket or a device")
 
-    def put(place: Place) -> Copied:
-        return copying.copy_file(source, place, info, request)
+    def put(location: Location) -> Copied:
+        return copying.copy_file(source, location, info, request, progress)
 
     copied = copying.replace_link(target, put) if job.replaces_link and not request.exclusive else put(target)
     return copied._replace(source=source.describe(copied.source))
@@ -105,17 +106,21 @@ def _copy_task(locate: Locate, job: Job, request: WriteRequest) -> Copied:
 Outcomes = Generator[tuple[Job, Copied | BaseException]]
 
 
-def copy_here(locate: Locate, jobs: list[Job], request: WriteRequest) -> Outcomes:
+def copy_here(
+    locate: Locate, jobs: list[Job], request: WriteRequest, progress: Progress = SILENT
+) -> Outcomes:
     small = [job for job in jobs if (job.listed.size or 0) < TUNING.large_file_bytes]
     large = [job for job in jobs if (job.listed.size or 0) >= TUNING.large_file_bytes]
     at_once = max(
         [
             TUNING.uncached_at_once,
-            *(locate(url).backend.concurrency for job in jobs[:1] for url in (job.source, job.target)),
+            *(locate(url).store.concurrency for job in jobs[:1] for url in (job.source, job.target)),
         ]
     )
     for chosen, limit in ((small, at_once), (large, TUNING.large_files_at_once)):
-        for job, done in mapping.as_completed(lambda job: _copy_task(locate, job, request), chosen, limit):
+        for job, done in mapping.as_completed(
+            lambda job: _copy_task(locate, job, request, progress), chosen, limit
+        ):
             yield job, done.error or done.value
 
 
@@ -136,27 +141,27 @@ def _copy_on(executor: Executor, locate: Locate, jobs: list[Job], request: Write
             future.cancel()
 
 
-def _portable_url(place: Place) -> str:
+def _portable_url(location: Location) -> str:
     """Another process may have another working directory."""
-    return as_directory(place.url if place.backend.prefix else os.path.abspath(place.path))
+    return as_directory(location.url if location.store.prefix else os.path.abspath(location.path))
 
 
-def _prepare_flat(target: Place, tree: Plan, failures: Failures) -> None:
-    backend, root = target.backend, as_directory(target.path)
+def _prepare_flat(target: Location, tree: Plan, failures: Failures) -> None:
+    store, root = target.store, as_directory(target.path)
     with contextlib.suppress(PermissionError):
-        if backend.names.is_file(target.path):
+        if store.names.is_file(target.path):
             raise os_error(errno.EEXIST, target.url, "a file has the directory's name")
     empty = [root + name for name in set(tree.folders) - tree.parents()] if any(tree) else [root]
-    for marker, done in mapping.as_completed(backend.put_marker, filter(None, empty), TUNING.files_at_once):
+    for marker, done in mapping.as_completed(store.put_marker, filter(None, empty), TUNING.files_at_once):
         if isinstance(done.error, Exception):
-            failures[backend.prefix + marker] = done.error
+            failures[store.prefix + marker] = done.error
 
 
-def _prepare_real(target: Place, tree: Plan, failures: Failures, replaces_links: bool) -> dict[str, bool]:
+def _prepare_real(target: Location, tree: Plan, failures: Failures, replaces_links: bool) -> dict[str, bool]:
     """Makes the directories. Returns the files that may be copied, and whether a link has each one's name."""
-    backend, root = target.backend, as_directory(target.path)
-    backend.names.makedirs(target.path)
-    inside, allowed = as_directory(backend.real_path(target.path)), {}
+    store, root = target.store, as_directory(target.path)
+    store.names.makedirs(target.path)
+    inside, allowed = as_directory(store.real_path(target.path)), {}
     folders: dict[str, bool | Exception] = {"": False}  # whether each is new, and so holds no link
     for name in (*sorted(tree.directories()), *(name for name, _ in tree.files)):
         state = folders[name[: name.rfind("/", 0, -1) + 1]]
@@ -165,7 +170,7 @@ def _prepare_real(target: Place, tree: Plan, failures: Failures, replaces_links:
                 raise os_error(errno.EINVAL, target.url, f"a file system has no place for the name {name!r}")
             if isinstance(state, Exception):
                 raise state
-            is_link = not state and backend.is_link(root + name)
+            is_link = not state and store.is_link(root + name)
             if is_link and replaces_links and name.endswith("/"):
                 raise os_error(
                     errno.EEXIST, target.url, f"a link has the name of {name!r}; delete replaces it"
@@ -173,30 +178,30 @@ def _prepare_real(target: Place, tree: Plan, failures: Failures, replaces_links:
             if (
                 is_link
                 and not replaces_links
-                and not as_directory(backend.real_path(root + name)).startswith(inside)
+                and not as_directory(store.real_path(root + name)).startswith(inside)
             ):
                 raise os_error(errno.EINVAL, target.url, f"a link leads {name!r} out of the target folder")
             if name.endswith("/"):
-                folders[name] = bool(state) or not backend.names.is_dir(root + name)
-                backend.names.makedirs(root + name)
+                folders[name] = bool(state) or not store.names.is_dir(root + name)
+                store.names.makedirs(root + name)
             else:
                 allowed[name] = is_link
         except (OSError, ValueError) as error:
             if name.endswith("/"):
                 folders[name] = error
             if not name.endswith("/") or name in tree.folders:
-                failures[backend.prefix + root + name] = error
+                failures[store.prefix + root + name] = error
     return allowed
 
 
 def copy_plan(
     locate: Locate,
-    source: Place,
-    target: Place,
+    source: Location,
+    target: Location,
     tree: Plan,
     request: WriteRequest,
     *,
-    progress: Callable[[Info], object] | None = None,
+    progress: Progress = SILENT,
     executor: Executor | None = None,
     renamed: Callable[[str], str] = str,
     replaces_links: bool = False,
@@ -204,24 +209,28 @@ def copy_plan(
     """Copies all that can be, and then raises TreeError if anything could not. Returns what it copied."""
     failures, copied = Failures(), {}
     if is_inside(source, target):
-        outer, inner = (as_directory(place.backend.real_path(place.path)) for place in (target, source))
+        outer, inner = (
+            as_directory(location.store.real_path(location.path)) for location in (target, source)
+        )
         if any((outer + name).startswith(inner) for name, _ in tree.files):
             raise os_error(errno.EINVAL, target.url, "the copy would write into its own source")
     arriving = Plan([(renamed(name), info) for name, info in tree.files], list(map(renamed, tree.folders)))
-    if target.backend.is_flat:
+    if target.store.is_flat:
         _prepare_flat(target, arriving, failures)
         links = {name: False for name, _ in arriving.files}
     else:
         links = _prepare_real(target, arriving, failures, replaces_links)
     sources, targets = (
-        _portable_url(place) if executor else as_directory(place.url) for place in (source, target)
+        _portable_url(location) if executor else as_directory(location.url) for location in (source, target)
     )
     jobs = [
         Job(sources + name, targets + new, info, links[new])
         for (name, info), (new, _) in zip(tree.files, arriving.files, strict=True)
         if new in links
     ]
-    outcomes = _copy_on(executor, locate, jobs, request) if executor else copy_here(locate, jobs, request)
+    outcomes = (
+        _copy_on(executor, locate, jobs, request) if executor else copy_here(locate, jobs, request, progress)
+    )
     try:
         for job, outcome in outcomes:
             name = job.source[len(sources) :]
@@ -231,12 +240,13 @@ def copy_plan(
                 raise outcome
             else:
                 copied[name] = outcome
-                if progress:
-                    progress(outcome.source)
+                if executor:  # its workers may be other processes, whose bytes are counted only at the end
+                    progress.advance(outcome.source.size or 0)
+                progress.finish_file(outcome.source)
     finally:
         outcomes.close()
         if executor:  # its workers may be other processes
-            target.backend.forget_tree(target.path, everywhere=True)
+            target.store.forget_tree(target.path)
     if failures:
         raise tree_error(source.url, "copy", failures)
     return copied
@@ -244,35 +254,34 @@ def copy_plan(
 
 def copy_tree(
     locate: Locate,
-    source: Place,
-    target: Place,
+    source: Location,
+    target: Location,
     request: WriteRequest,
-    progress: Callable[[Info], object] | None = None,
+    progress: Progress = SILENT,
     executor: Executor | None = None,
-    on_total: Callable[[int], object] = int,
 ) -> None:
     check_copy(source, target, request)
-    on_total((tree := plan(source)).size())
+    progress.expect((tree := plan(source)).size())
     copy_plan(locate, source, target, tree, request, progress=progress, executor=executor)
 
 
 def rename(
     locate: Locate,
-    source: Place,
-    target: Place,
+    source: Location,
+    target: Location,
     request: WriteRequest,
-    on_total: Callable[[int], object] = int,
+    progress: Progress = SILENT,
 ) -> None:
-    source.backend.driver.require("delete", source.path)
+    source.store.driver.require("delete", source.path)
     overwrite, is_plain = not request.exclusive, request == WriteRequest(exclusive=request.exclusive)
-    is_link = source.backend.is_link(source.path)
+    is_link = source.store.is_link(source.path)
     if is_link and source.server == target.server:
         copying.refuse_self_copy(source, target)
         if copying.rename_natively(source, target, Info(), overwrite=overwrite):
             return
-    info = source.backend.fresh_stat(source.path)
+    info = source.stat(fresh=True)
     if info.is_dir:
-        _rename_directory(locate, source, target, info, request, on_total)
+        _rename_directory(locate, source, target, info, request, progress)
         return
     copying.refuse_self_copy(source, target)
     _refuse_twin(source, target, info)
@@ -280,58 +289,60 @@ def rename(
     with contextlib.suppress(FileChangedError):  # the copy below moves on to the new version
         if is_plain and copying.rename_natively(source, target, info, overwrite=overwrite):
             return
-    on_total(info.size or 0)
-    job = Job(source.url, target.url, info, target.backend.is_link(target.path))
-    copying.delete_copied(source, target, _copy_task(locate, job, request))
+    progress.expect(info.size or 0)
+    job = Job(source.url, target.url, info, target.store.is_link(target.path))
+    copying.delete_copied(source, target, _copy_task(locate, job, request, progress))
 
 
-def _refuse_twin(source: Place, target: Place, info: Info) -> None:
+def _refuse_twin(source: Location, target: Location, info: Info) -> None:
     """Two host names may be one server, where a move would write over the file and then delete it."""
-    names = {(place.backend.connection.scheme, place.path.partition("/")[2]) for place in (source, target)}
-    if source.backend.traits.hosts and len(names) == 1:
+    names = {
+        (location.store.connection.scheme, location.path.partition("/")[2]) for location in (source, target)
+    }
+    if source.store.traits.hosts and len(names) == 1:
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            found = target.backend.fresh_stat(target.path)
+            found = target.stat(fresh=True)
             if (found.size, found.mtime, found.version) == (info.size, info.mtime, info.version):
                 raise os_error(errno.EINVAL, target.url, "it may be the same file under another host name")
 
 
 def _rename_directory(
     locate: Locate,
-    source: Place,
-    target: Place,
+    source: Location,
+    target: Location,
     info: Info,
     request: WriteRequest,
-    on_total: Callable[[int], object],
+    progress: Progress,
 ) -> None:
     overwrite = not request.exclusive
     require_removable(source)
     check_copy(source, target, request)
     if not overwrite:  # before the plugin's rename, which need not heed the condition
         with contextlib.suppress(FileNotFoundError):
-            target.backend.fresh_stat(target.path)
+            target.stat(fresh=True)
             raise os_error(errno.EEXIST, target.url)
-    if not source.backend.is_flat and copying.rename_natively(source, target, info, overwrite=overwrite):
+    if not source.store.is_flat and copying.rename_natively(source, target, info, overwrite=overwrite):
         return
     if overwrite:
         with contextlib.suppress(FileNotFoundError):
-            if not target.backend.fresh_stat(target.path).is_dir:
+            if not target.stat(fresh=True).is_dir:
                 raise os_error(errno.ENOTDIR, target.url)
-            if target.backend.is_link(target.path):
+            if target.store.is_link(target.path):
                 raise os_error(errno.ENOTDIR, target.url, "it is a symbolic link")
-            if next(target.backend.names.children(target.path), None):
+            if next(target.store.names.children(target.path), None):
                 raise os_error(errno.ENOTEMPTY, target.url)
-    entries = list(source.backend.names.descendants(source.path))
+    entries = list(source.store.names.descendants(source.path))
     if odd := [name for name, info in entries if info is MARKER_WITH_DATA]:
         reason = "a key that ends in a slash holds data, which a rename would lose"
         raise os_error(errno.EINVAL, as_directory(source.url) + odd[0], reason)
-    on_total((tree := _planned(entries)).size())
+    progress.expect((tree := _planned(entries)).size())
     # What lies behind a link is copied, but only the link is deleted.
-    owned = plan(source, follow_links=False) if source.backend.driver.has("is_link") else tree
-    copied = copy_plan(locate, source, target, tree, request)
+    owned = plan(source, follow_links=False) if source.store.driver.has("is_link") else tree
+    copied = copy_plan(locate, source, target, tree, request, progress=progress)
     copied.update(
         (name[:-1], Copied(Info(), True))
         for name in tree.folders
-        if source.backend.is_link(source.path + "/" + name)
+        if source.store.is_link(source.path + "/" + name)
     )
     base, failures = as_directory(source.url), Failures()
 

@@ -6,9 +6,8 @@ import contextlib
 import dataclasses
 import errno
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Executor
-from typing import Any
 
 from modfs._bulk import sync as mirroring
 from modfs._bulk import tree_copy
@@ -16,7 +15,6 @@ from modfs._cli.console import Console
 from modfs._files import copying
 from modfs._files.writers import open_writer
 from modfs._model.errors import os_error
-from modfs._model.info import Info
 from modfs._model.ops import WriteRequest
 from modfs._model.tuning import MIB
 from modfs._model.urls import as_directory, name_of, redact
@@ -75,11 +73,6 @@ def _request(console: Console, *, exclusive: bool = False) -> WriteRequest:
     )
 
 
-def _per_file(bar: Any, executor: Executor | None) -> Callable[[Info], object] | None:
-    """Another process's copies can be counted only as they end."""
-    return (lambda info: bar.update(info.size or 0)) if executor else None
-
-
 def _pipe(console: Console, source: str, target: str, request: WriteRequest) -> None:
     fs, version_id = console.fs, console.args.version_id
     if target == "-" and (request.content_type or request.metadata or request.properties):
@@ -94,13 +87,13 @@ def _pipe(console: Console, source: str, target: str, request: WriteRequest) -> 
         )
         writer, kind = sys.stdout.buffer, "x" if request.exclusive else "w"
         if target != "-":
-            place = fs._engine.locate(target)
-            if console.args.guess_type and not request.content_type and place.backend.traits.attributes:
+            location = fs._engine.locate(target)
+            if console.args.guess_type and not request.content_type and location.store.traits.attributes:
                 request = dataclasses.replace(request, content_type=copying.type_by_name(target))
-            writer = stack.enter_context(open_writer(place, kind, -1, None, None, request))
-        bar = stack.enter_context(console.progress(None, is_wanted=not writer.isatty()))
+            writer = stack.enter_context(open_writer(location, kind, -1, None, None, request))
+        progress = stack.enter_context(console.progress(None, is_wanted=not writer.isatty()))
         while piece := reader.read(MIB):
-            bar.update(writer.write(piece))
+            progress.advance(writer.write(piece))
 
 
 def cp(console: Console) -> None:
@@ -112,14 +105,14 @@ def cp(console: Console) -> None:
         if "-" in (source, target):
             _pipe(console, source, target, request)
             continue
-        places = locate(source).at_version(args.version_id), locate(target)
+        locations = locate(source).at_version(args.version_id), locate(target)
         info = console.fs.stat(source, version_id=args.version_id)
         if not info.is_dir:
-            with console.progress(info.size):
-                copying.copy(*places, request)
+            with console.progress(info.size) as progress:
+                copying.copy(*locations, request, progress)
         elif args.recursive:
-            with _executor(args.dask) as executor, console.progress(None) as bar:
-                tree_copy.copy_tree(locate, *places, request, _per_file(bar, executor), executor, bar.reset)
+            with _executor(args.dask) as executor, console.progress(None) as progress:
+                tree_copy.copy_tree(locate, *locations, request, progress, executor)
         else:
             raise os_error(errno.EISDIR, source, "is a directory; use -r")
         _report(console, "copy", source, target)
@@ -130,8 +123,8 @@ def mv(console: Console) -> None:
         raise ValueError("mv takes no pipe; use cp")
     locate, request = console.fs._engine.locate, WriteRequest(exclusive=console.args.no_clobber)
     for source, target in _pairs(console):
-        with console.progress(None) as bar:
-            tree_copy.rename(locate, locate(source), locate(target), request, bar.reset)
+        with console.progress(None) as progress:
+            tree_copy.rename(locate, locate(source), locate(target), request, progress)
         _report(console, "move", source, target)
 
 
@@ -158,11 +151,11 @@ def mkdir(console: Console) -> None:
 
 def sync(console: Console) -> None:
     args, locate = console.args, console.fs._engine.locate
-    with _executor(args.dask) as executor, console.progress(None) as bar:
+    with _executor(args.dask) as executor, console.progress(None) as progress:
         options = mirroring.Options(
             delete=args.delete, checksum=args.checksum, include=args.include, exclude=args.exclude,
             dry_run=args.dry_run, request=_request(console), executor=executor,
-            progress=_per_file(bar, executor), on_total=bar.reset,
+            progress=progress,
         )  # fmt: skip
         done = mirroring.sync(locate, source := locate(args.source), target := locate(args.target), options)
     sources, targets = as_directory(source.url), as_directory(target.url)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from modfs._api.options import Source
 from modfs._cli.console import Console
 from modfs._model import settings
 from modfs._model.urls import LOCAL_SCHEME, redact
@@ -42,15 +43,16 @@ def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
             "the default": True,
         }
         yield name, getattr(in_force, name), next(source for source, has_it in sources.items() if has_it)
-    for key in engine.options.keys:
+    for key in dict.fromkeys(table.key for table in engine.tables):
         scheme, _, prefix = key.partition("://")
-        with engine.naming_the_file(key):
-            plugin = engine.registry.find(engine.registry.canonical(scheme))
-        if plugin.scheme in engine.registry.schemes():  # it checks its options as it starts
-            engine.locate(key if prefix else key + ("/" if plugin.scheme == LOCAL_SCHEME else "any"))
-        for name, value in engine.options.merged(key).items():
-            source = "the command line" if name in engine.options.layers(key)[1] else str(in_force.file)
-            yield f'options."{redact(key)}".{name}', shown(name, value), source
+        tables, options = engine.options_for(key)
+        if engine.registry.canonical(scheme) in engine.registry.schemes():  # it checks them as it starts
+            engine.locate(key if prefix else key + ("/" if scheme == LOCAL_SCHEME else "any"))
+        for name, value in options.items():
+            setters = [table for table in tables if name in table.values]
+            if setters:  # and not derived, as an endpoint is from a connection string
+                source = str(in_force.file) if setters[-1].source == Source.FILE else "the command line"
+                yield f'options."{redact(key)}".{name}', shown(name, value), source
 
 
 def run(console: Console) -> None:

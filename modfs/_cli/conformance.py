@@ -37,15 +37,15 @@ def run(console: Console) -> int:
     from tqdm import tqdm
 
     args, engine = console.args, console.fs._engine
-    backend = engine.locate(args.url).backend
-    if not (backend.driver.has("create") or args.seed_url):
-        raise ValueError(f"{backend.connection.scheme}:// is read-only, so the suite needs --seed-url")
+    store = engine.locate(args.url).store
+    if not (store.driver.has("create") or args.seed_url):
+        raise ValueError(f"{store.connection.scheme}:// is read-only, so the suite needs --seed-url")
     if not (cases := [case for case in _runner.all_cases() if args.only in case.name]):
         raise ValueError(f"no case has {args.only!r} in its name")
     target = Target(
         args.url,
         seed_url=args.seed_url,
-        settings={"options": engine.settings.options},
+        settings={"options": engine.settings.call_options or {}},
         known_failures=_known_failures(console, [case.name for case in _runner.all_cases()]),
     )
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that these clean up as Ctrl-C does

@@ -13,9 +13,9 @@ from datetime import UTC, datetime
 from typing import Any
 
 from modfs._api.filesystem import FileSystem
-from modfs._files.copying import watcher
 from modfs._model.errors import TreeError, describe
 from modfs._model.info import Info
+from modfs._model.progress import Progress
 from modfs._model.urls import redact
 
 # Controls, the marks that reorder text, and bytes that were no text.
@@ -60,8 +60,8 @@ class Console:
         print(json.dumps(record) if self.args.json else printable(text))
 
     @contextlib.contextmanager
-    def progress(self, total: int | None, *, is_wanted: bool = True) -> Iterator[Any]:
-        """A bar of bytes, rate and time left, which the copies made meanwhile move along."""
+    def progress(self, total: int | None, *, is_wanted: bool = True) -> Iterator[Progress]:
+        """Shows a bar with the bytes, the rate and the time left."""
         from tqdm import tqdm
 
         is_shown = self.args.progress or (is_wanted and sys.stderr.isatty() and not self.args.json)
@@ -69,8 +69,4 @@ class Console:
         with tqdm(
             total=total, unit="B", unit_scale=True, unit_divisor=1024, mininterval=pause, disable=not is_shown
         ) as bar:
-            token = watcher.set(bar.update)
-            try:
-                yield bar
-            finally:
-                watcher.reset(token)
+            yield Progress(on_total=bar.reset, on_bytes=bar.update)

@@ -48,19 +48,21 @@ def warm(console: Console) -> None:
     folder.prepare()  # here, unlike in a read, trouble with the folder is an error
     files = {}
     for url in console.args.urls:
-        place = fs._engine.locate(url)
-        if place.backend.disk is None:
+        location = fs._engine.locate(url)
+        if location.store.disk is None:
             raise unsupported(url, "the disk cache does not keep this scheme's files")
         if not (top := fs.stat(url)).is_dir:
             files[url] = top.size or 0
             continue
-        entries = place.backend.names.descendants(place.path)
+        entries = location.store.names.descendants(location.path)
         files.update(
-            (as_directory(place.url) + name, entry.size or 0) for name, entry in entries if not entry.is_dir
+            (as_directory(location.url) + name, entry.size or 0)
+            for name, entry in entries
+            if not entry.is_dir
         )
     if (total := sum(files.values())) > folder.limit:
         raise ValueError(f"{human_size(total)} do not fit in a disk cache of {human_size(folder.limit)}")
-    with console.progress(total) as bar:
+    with console.progress(total) as progress:
 
         def read(url: str) -> None:
             with fs.open(url, "rb") as file:
@@ -69,7 +71,7 @@ def warm(console: Console) -> None:
                         redact(url), "it has no strong version, so the disk cache cannot keep it"
                     )
                 while piece := file.read(MIB):
-                    bar.update(len(piece))
+                    progress.advance(len(piece))
 
         for _ in mapping.in_order(read, list(files), 16):
             pass

@@ -13,6 +13,7 @@ from typing import Any
 
 from modfs._api.engine import Engine
 from modfs._api.filesystem import FileSystem
+from modfs._api.options import Source
 from modfs._cli.config import shown
 from modfs._cli.console import Console, human_size
 from modfs._model.errors import PluginError, describe
@@ -63,19 +64,21 @@ class _Doctor:
                 self.check("throughput", self._throughput)
 
     def _plugin(self) -> str:
-        self._place = self._fs._engine.locate(self._url)
-        scheme = self._place.backend.connection.scheme
+        self._location = self._fs._engine.locate(self._url)
+        scheme = self._location.store.connection.scheme
         return f"{scheme} ({self._fs._engine.registry.origin(scheme)})"
 
     def _options(self) -> str:
         engine = self._fs._engine
-        if not (options := engine.options.merged(key := engine.options_key(self._place))):
+        tables, options = engine.options_for(self._url)
+        if not options:
             return "none"
-        source = f", with {engine.settings.file}" if engine.options.layers(key)[0] else ""
-        return f"for {redact(key)}{source}: {json.dumps(shown('', options), default=str)}"
+        keys = " and ".join(dict.fromkeys(redact(table.key) for table in tables))
+        source = f", with {engine.settings.file}" if tables[0].source == Source.FILE else ""
+        return f"for {keys}{source}: {json.dumps(shown('', options), default=str)}"
 
     def _address(self) -> str:
-        return self._place.backend.connection.ops.store_id or self._place.url
+        return self._location.store.connection.ops.store_id or self._location.url
 
     def _endpoint(self) -> str:
         return redact(self._address())
@@ -89,9 +92,9 @@ class _Doctor:
         return proxy.rpartition("@")[2] or "none"
 
     def _caller(self) -> str:
-        if not self._place.backend.driver.has("caller"):
+        if not self._location.store.driver.has("caller"):
             raise _NotTriedError("the plugin does not say")
-        return str(self._place.backend.driver.call("caller", self._place.path))
+        return str(self._location.store.driver.call("caller", self._location.path))
 
     def _stat(self) -> str:
         self._found = self._fs.stat(self._url)
@@ -101,24 +104,26 @@ class _Doctor:
         return f"allowed; it is a file of {human_size(self._found.size or 0)}"
 
     def _list(self) -> str:
-        backend, path = self._place
-        if not backend.driver.has("list"):
+        store, path = self._location.store, self._location.path
+        if not store.driver.has("list"):
             raise _NotTriedError("the scheme has no listings")
         if self._found is None:  # whoever may list, and not read, is refused the stat of a directory
             with contextlib.suppress(OSError):
-                if next(backend.names.children(path), None):
+                if next(store.names.children(path), None):
                     self._found = DIRECTORY
-        if self._sample or (self._found is None and not backend.names.names_directory(path)):
-            next(backend.names.children(path.rpartition("/")[0] + "/" * ("/" in path) or "."), None)
+        if self._sample or (self._found is None and not store.names.names_directory(path)):
+            next(store.names.children(path.rpartition("/")[0] + "/" * ("/" in path) or "."), None)
             return "allowed, on its directory"
-        entries = list(itertools.islice(backend.names.descendants(path, follow_links=False), _ENTRIES))
-        base = as_directory(self._place.url)
+        entries = list(itertools.islice(store.names.descendants(path, follow_links=False), _ENTRIES))
+        base = as_directory(self._location.url)
         files = [(info.size, base + name) for name, info in entries if info.size and not info.is_dir]
         self._sample = max(files, default=None)
         return f"allowed; {len(entries)}{' or more' * (len(entries) == _ENTRIES)} entries"
 
     def _read(self) -> str:
-        if not self._sample and (self._found or self._place.backend.names.names_directory(self._place.path)):
+        if not self._sample and (
+            self._found or self._location.store.names.names_directory(self._location.path)
+        ):
             raise _NotTriedError("there is no file to read here; name one")
         self._sample = self._sample or (0, self._url)
         self._fs.read_bytes(self._sample[1], 0, 1)

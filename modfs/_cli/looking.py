@@ -32,9 +32,9 @@ def cat(console: Console) -> None:
 
 
 def _below(console: Console, url: str) -> Iterator[Info]:
-    place = console.fs._engine.locate(url)
-    for name, info in place.backend.names.descendants(place.path, follow_links=False):
-        yield located(info, as_directory(place.url) + name.removesuffix("/"))
+    location = console.fs._engine.locate(url)
+    for name, info in location.store.names.descendants(location.path, follow_links=False):
+        yield located(info, as_directory(location.url) + name.removesuffix("/"))
 
 
 def _listed(console: Console, url: str) -> list[Info]:
@@ -50,8 +50,8 @@ def _listed(console: Console, url: str) -> list[Info]:
 
 def _versions(console: Console, url: str) -> Iterator[Info]:
     """A file that has been deleted has versions still, but is in no listing."""
-    place = console.fs._engine.locate(url)
-    place.backend.driver.require("versions", place.path)
+    location = console.fs._engine.locate(url)
+    location.store.driver.require("versions", location.path)
     try:
         listed = _listed(console, url)
     except FileNotFoundError:

@@ -13,9 +13,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import modfs
+from modfs._api.engine import Engine
 from modfs._api.filesystem import FileSystem
 from modfs._cli import changing, config, conformance, disk, doctor, looking, plugins
 from modfs._cli.console import Console, complain, printable
+from modfs._model import settings
 from modfs._model.errors import PluginError
 
 _DEFAULTS = {
@@ -212,7 +214,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: printable(f"modfs: warning: {message}") + "\n"
     filesystem = None
     try:
-        filesystem = FileSystem(disk_cache=args.disk_cache, options=_options(args.option))
+        in_force = settings.for_call(
+            settings.load(None), _options(args.option), {"disk_cache": args.disk_cache}
+        )
+        filesystem = FileSystem._over(Engine(in_force))
+        filesystem._engine.check_options()
         code = args.run(Console(args, filesystem))
         sys.stdout.flush()
         return code or 0

@@ -28,9 +28,6 @@ _DERIVED_FROM = {
 _NOT_FEATURES = (
     "is_link",
     "real_path",
-    "start_read",
-    "start_commit",
-    "warm_up",
     "close",
     "after_fork",
     "versions",
@@ -60,7 +57,7 @@ def schemes(console: Console) -> None:
         origin = engine.registry.origin(scheme)
         try:
             states = support(
-                engine.locate("/" if scheme == LOCAL_SCHEME else f"{scheme}://any").backend.connection.ops
+                engine.locate("/" if scheme == LOCAL_SCHEME else f"{scheme}://any").store.connection.ops
             )
         except (PluginError, ValueError, OSError) as error:
             record = {"scheme": scheme, "origin": origin, "error": describe(error)}

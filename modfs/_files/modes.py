@@ -7,11 +7,10 @@ import enum
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from modfs._blocks.backend import Place
 from modfs._files import readers
 from modfs._files.writers import open_updater, open_writer
 from modfs._model.ops import WriteRequest
-from modfs._model.urls import version_id_of
+from modfs._store.store import Location
 
 
 class Unset(enum.Enum):
@@ -41,9 +40,9 @@ _MODES = {
 }
 
 
-def open_place(
-    locate: Callable[[str], Place],
-    place: Place,
+def open_location(
+    locate: Callable[[str], Location],
+    location: Location,
     mode: str,
     buffering: int,
     text: tuple[str | None, str | None, str | None],
@@ -63,12 +62,12 @@ def open_place(
     as_text = None if binary else text_options(buffering, *text)
     if (kind == "r" or updating) and (content_type is not None or metadata is not None or properties):
         raise ValueError(f"content_type, metadata and properties are for modes w, x and a, not {mode!r}")
-    if version_id_of(place.path) and (kind != "r" or updating):
+    if location.version_id and (kind != "r" or updating):
         raise ValueError("an old version can only be read")
     if updating:
         if compression or version:
             raise ValueError("mode '+' takes no compression or if_version")
-        return open_updater(place, kind, buffering, as_text)
+        return open_updater(location, kind, buffering, as_text)
     if kind != "r":
         request = WriteRequest(
             exclusive=kind == "x",
@@ -77,10 +76,10 @@ def open_place(
             metadata=metadata,
             properties=properties,
         )
-        return open_writer(place, kind, buffering, as_text, compression, request)
-    if place.backend.is_native:
-        return readers.open_native(place, buffering, as_text, compression, version)
-    return readers.open_remote(locate, place, as_text, compression, version)
+        return open_writer(location, kind, buffering, as_text, compression, request)
+    if location.store.is_native:
+        return readers.open_native(location, buffering, as_text, compression, version)
+    return readers.open_remote(locate, location, as_text, compression, version)
 
 
 def text_options(

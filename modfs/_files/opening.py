@@ -1,144 +1,142 @@
-"""The first look at a file: one GET that brings its metadata along with its first bytes."""
+"""Finds out which version of a file is there now, in one round trip.
+
+There are three ways, and the first that applies is taken:
+
+1. The user's ``metadata_ttl`` lets us trust what we saw before, and no request is made.
+2. The bytes that the caller wants first are cached. A check with no body confirms their version.
+3. Otherwise the request for those bytes is the check, since its reply names the version.
+
+In these functions ``first`` is the range that will be read first. If it starts below 0, it counts from the
+end of the file. For a handle that range is only a guess, so ``is_handle`` makes any cached part of the
+file reason enough for the second way.
+"""
 
 from __future__ import annotations
 
-import functools
+import _thread
+import errno
 import time
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import TypeVar
+from collections.abc import Hashable
 
-from modfs._blocks.backend import Place
-from modfs._blocks.ram import Fill
-from modfs._files.cached import CachedSnapshot, identity
-from modfs._files.snapshot import Snapshot, SpooledSnapshot
-from modfs._files.verifying import is_intact
-from modfs._model.info import Info
+from modfs._files.version import OpenVersion, disk_key, lower_tiers
+from modfs._model.errors import os_error
 from modfs._runtime import pool
-from modfs._store.metadata import Known
-
-_Result = TypeVar("_Result")
-# Telling a directory from a missing file costs a request, which not every caller wants to pay.
-explains_absence = ContextVar("explains_absence", default=True)
-
-
-class Abandoned(BaseException):
-    """A guess has failed. As it is no Exception, a reader who shares the look asks the store for itself."""
-
-    @classmethod
-    def instead(cls, function: Callable[..., _Result], *args: object) -> Callable[[], _Result]:
-        def call() -> _Result:
-            try:
-                return function(*args)
-            except Exception:
-                raise cls from None
-
-        return call
+from modfs._store import freshness
+from modfs._store.fetch import Fetched, fetch
+from modfs._store.freshness import Detail
+from modfs._store.store import Location
 
 
-def _disk_identity(place: Place) -> tuple[str, ...]:
-    connection = place.backend.connection
-    return (connection.scheme, connection.ops.store_id or "", place.path)
+def open_version(
+    location: Location, first: range, *, is_handle: bool = False, needs: Detail = Detail.VERSION
+) -> OpenVersion:
+    """``needs`` says how much of the version's Info the caller will look at."""
+    found = trusted(location, first, needs) or pool.call(ask_store, location, first, is_handle)
+    return OpenVersion(location, found)
 
 
-def snapshot_of(place: Place, info: Info, head: tuple[int, bytes] = (0, b"")) -> Snapshot:
-    """Stacks the tiers on the store. ``head`` is bytes that have come already, with their offset."""
-    backend, path = place
-    fill: Fill = functools.partial(backend.downloader.fill, path, info)
-    entry = None
-    if backend.disk and info.version is not None:
-        entry = backend.disk.entry(_disk_identity(place), info.version, info.size or 0, fill)
-        entry.keep(*head)
-        fill = entry.fill
-    if backend.uses_ram:
-        snapshot: Snapshot = CachedSnapshot(place, info, fill)
+def trusted(location: Location, first: range, needs: Detail = Detail.VERSION) -> Fetched | None:
+    """Takes no lock and makes no request, so a caller's thread may use it."""
+    known = location.store.trusted(location)
+    if known is None or known.info is None or known.detail < needs:
+        return None
+    if known.info.version is None or known.info.size is None:
+        return None
+    if known.detail == Detail.VERSION and known.info.size:
+        # Only a listing has shown the file. If a download is due anyway, let it bring the headers too.
+        file = location.store.ram.files.get(location.store.ram_key(location))
+        if (file is None or file.version != known.info.version) and not _is_on_disk(location, first):
+            return None
+    return Fetched(known.info, known.detail)
+
+
+def ask_store(location: Location, first: range, is_handle: bool = False) -> Fetched:
+    """Runs on a worker. Whatever bytes come with the answer are in the caches when it returns."""
+    store, began, waiting_since = location.store, freshness.clock(), time.monotonic()
+    store.names.check_file_name(location.path)
+    key = store.ram_key(location)
+    try:
+        if found := _check(location, key, first, is_handle, began):
+            return found
+        if not store.uses_ram:
+            return download(location, first)
+        # Threads that open one file together should not each download its start. The first one holds a
+        # lock while it does. The others wait for that lock, and then find the bytes cached.
+        downloads, mine = store.connection.first_downloads, _thread.allocate_lock()
+        with mine:
+            leader = downloads.setdefault((key, first.start), mine)
+            if leader is mine:
+                try:
+                    return download(location, first, key)
+                finally:
+                    del downloads[key, first.start]
+        with leader:
+            pass
+        return _check(location, key, first, is_handle, began) or download(location, first, key)
+    finally:
+        store.counters.read_wait_ms += (time.monotonic() - waiting_since) * 1000
+
+
+def _check(location: Location, key: Hashable, first: range, is_handle: bool, began: float) -> Fetched | None:
+    """Asks for the file's Info alone, if its bytes are likely to be cached. None says to download them."""
+    store = location.store
+    file = store.ram.files.get(key)
+    if store.trusted_versions:
+        if found := trusted(location, first, Detail.HEADERS):  # by a reply that has come this instant
+            return found
+        if file and (known := store.trusted(location)) and known.info and known.info.version != file.version:
+            return None  # a listing has shown that the cached bytes are outdated
+    if file is None or not file.extents:
+        is_cached = False
+    elif first.start < 0:
+        is_cached = not file.first_gap(max(0, file.size + first.start), file.size)
     else:
-        snapshot = Snapshot(place, info, fill)
-    if entry:
-        snapshot.purge = entry.purge
-    if head[1]:
-        snapshot.seed(*head)
-    return snapshot
+        is_cached = is_handle or not file.first_gap(first.start, min(first.stop, file.size))
+    if not is_cached and not (store.disk and _is_on_disk(location, first)):
+        return None
+    try:
+        info = store.check(location, began)
+    except PermissionError:  # a store may allow a download to a caller who may not ask for metadata
+        return None
+    if info.is_dir:
+        raise os_error(errno.EISDIR, location.url)
+    return None if info.version is None or info.size is None else Fetched(info, Detail.FULL)
 
 
-def _is_enough(known: Known) -> bool:
-    info = known.info
-    return known.has_ranges and not info.is_dir and info.version is not None and info.size is not None
+def _is_on_disk(location: Location, first: range) -> bool:
+    disk = location.store.disk
+    return disk is not None and disk.may_hold(disk_key(location), first.start)
 
 
-def take_snapshot(place: Place, start: int, stop: int, *, fresh: bool = False) -> Snapshot:
-    """Makes no request for a file seen lately, and otherwise fetches the range with the metadata."""
-    if not fresh and (known := place.backend.metadata.peek(place.path)) and _is_enough(known):
-        return snapshot_of(place, known.info)
-    found = pool.call(look, place, start, stop, fresh)
-    assert isinstance(found, Snapshot)
+def download(location: Location, first: range, key: Hashable = None) -> Fetched:
+    """Runs on a worker. Fetches the range from whichever version is there, and puts it in the caches."""
+    store = location.store
+    start, length = first.start, len(first)
+    if store.is_cached and start >= 0:
+        step = store.ram.block_size
+        start = first.start - first.start % step
+        length = first.stop + -first.stop % step - start
+    if store.disk is None:
+        found = fetch(location, start, length)
+    else:
+        found = _download_to_disk(location, start, length)
+    if store.uses_ram and found.data and found.info.version is not None:
+        file = store.ram.entry(key or store.ram_key(location), found.info.version, found.info.size or 0)
+        store.ram.seed(file, found.start, found.data)
     return found
 
 
-def look(
-    place: Place,
-    start: int,
-    stop: int,
-    fresh: bool = False,
-    may_be_bytes: bool = False,
-    is_guess: bool = False,
-) -> Snapshot | bytes:
-    """Runs on a worker. With ``may_be_bytes``, a file that comes whole needs no snapshot."""
-    backend, path = place
-    backend.names.check_file_name(path)
-    entries, mine = backend.metadata.entries, list[Snapshot | bytes]()
-
-    def fetch() -> Known:
-        info, found = _fetch(place, start, stop, may_be_bytes)
-        mine.append(found)
-        return Known(info, False, not isinstance(found, SpooledSnapshot))
-
-    if fresh:
-        entries.delete(path)
-    began = time.monotonic()
-    try:
-        known = entries.get_or_compute(path, Abandoned.instead(fetch) if is_guess else fetch)
-        if not mine and not _is_enough(known):
-            entries.delete(path)
-            known = fetch()
-        if not is_guess:
-            backend.counters.add_wait(began)
-        if mine and isinstance(mine[0], bytes):
-            return _kept_if_intact(place, known.info, mine[0])
-        return mine[0] if mine else snapshot_of(place, known.info)
-    except FileNotFoundError as error:  # out here, as a stat may share the look and wants the plain answer
-        raise (backend.names.explain_absence(path, error) if explains_absence.get() else error) from None
-
-
-def _kept_if_intact(place: Place, info: Info, data: bytes) -> Snapshot | bytes:
-    if not is_intact(place, info, data):
-        return snapshot_of(place, info)
-    if place.backend.uses_ram and info.version is not None:
-        place.backend.ram.seed(place.backend.ram.entry(*identity(place, info)), 0, data)
-    return data
-
-
-def _fetch(place: Place, start: int, stop: int, may_be_bytes: bool) -> tuple[Info, Snapshot | bytes]:
-    backend, path = place
-    if start < 0:
-        if not backend.disk and (tail := backend.downloader.last(path, -start)):
-            return tail.info, snapshot_of(
-                place, tail.info, ((tail.info.size or 0) - len(tail.data), tail.data)
-            )
-        start, stop = 0, 1
-    if backend.is_cached:
-        step = backend.ram.block_size
-        start, stop = start - start % step, stop + -stop % step
-    if backend.disk:
-        with backend.disk.first_look(_disk_identity(place), start) as is_on_disk:
-            # One byte proves the version, and that the store still lets this caller read it.
-            info, data, spool = backend.downloader.first(path, start, start + 1 if is_on_disk else stop)
-            if spool is None:
-                return info, snapshot_of(place, info, (start, b"" if is_on_disk else data))
-    else:
-        info, data, spool = backend.downloader.first(path, start, stop)
-    if spool is not None:
-        return info, SpooledSnapshot(place, info, spool)
-    if not may_be_bytes or len(data) != info.size:
-        return info, snapshot_of(place, info, (start, data))
-    return info, data
+def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
+    """Processes that open one file together also leave the download to the first of them."""
+    store = location.store
+    assert store.disk is not None
+    with store.disk.first_download(disk_key(location), start) as is_stored_now:
+        if is_stored_now and (
+            found := _check(location, None, range(start, start + 1), False, freshness.clock())
+        ):
+            return found
+        # The disk keeps only whole blocks, so the end of a file needs one more to be sure of covering it.
+        found = fetch(location, start, length + store.disk.block_size * (start < 0))
+        if found.data and (entry := lower_tiers(location, found.info)[1]):
+            entry.keep(found.start, found.data)
+        return found

@@ -1,80 +1,104 @@
-"""Reads that need no handle: one range, or many ranges of one file."""
+"""Reads that need no handle: a whole file, one range, or many ranges of one file."""
 
 from __future__ import annotations
 
 import bisect
 from collections.abc import Iterable
 
-from modfs._blocks.backend import Place
-from modfs._files.ahead import notice
-from modfs._files.opening import look
+from modfs._files.next_files import note_visit
+from modfs._files.opening import ask_store, trusted
 from modfs._files.readers import open_file, pread
 from modfs._files.remote import RemoteFile, checked_range, clamp
-from modfs._files.snapshot import Snapshot
+from modfs._files.verifying import is_intact
+from modfs._files.version import OpenVersion
 from modfs._model.spans import merged
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping, pool
+from modfs._store.fetch import Fetched
+from modfs._store.store import Location
 
 
-def _open_for(place: Place, start: int, length: int | None) -> RemoteFile:
+def _first_range(start: int, length: int | None) -> range:
+    """The part of a read that its first request asks for. The rest follows in parallel."""
     if start < 0:
-        return RemoteFile.open(place, first=(start, 0) if start >= -TUNING.first_read_bytes else (0, 1))
+        return range(start, 0) if start >= -TUNING.first_read_bytes else range(1)
     wanted = TUNING.first_read_bytes if length is None else min(max(1, length), TUNING.first_read_bytes)
-    return RemoteFile.open(place, first=(start, start + wanted))
+    return range(start, start + wanted)
 
 
-def read_bytes(place: Place, start: int, length: int | None) -> bytes:
-    start, length = checked_range(start, length)
-    if place.backend.is_native:
-        with open_file(place, "r", None)[0] as raw:
+def _one_off(location: Location, found: Fetched) -> RemoteFile:
+    version = OpenVersion(location, found)
+    version.is_one_off = True
+    return RemoteFile(location, version, found.info)
+
+
+def read_bytes(location: Location, start: int, length: int | None, *, explains_absence: bool = True) -> bytes:
+    """With ``explains_absence`` it spends a request on telling a directory from a missing file."""
+    store = location.store
+    if start != 0 or length is not None or type(start) is not int:
+        start, length = checked_range(start, length)
+    if store.is_native:
+        with open_file(location, "r", None)[0] as raw:
             return raw.readall() if (start, length) == (0, None) else pread(raw, start, length)
-    if place.backend.metadata.peek(place.path):  # its bytes may be at hand, and then need no worker
-        with _open_for(place, start, length) as file:
-            return file.read_at(start, length)
-    return pool.call(_read_unseen, place, start, length)
+    first = _first_range(start, length)
+    if store.listed and location.path in store.listed.files:
+        note_visit(location, first)
+    try:
+        if store.trusted_versions and (found := trusted(location, first)):  # cached bytes then need no worker
+            with _one_off(location, found) as file:
+                return file.read_at(start, length)
+        return pool.call(_ask_and_read, location, first, start, length)
+    except FileNotFoundError as error:
+        raise (store.names.explain_absence(location.path, error) if explains_absence else error) from None
 
 
-def _read_unseen(place: Place, start: int, length: int | None) -> bytes:
-    if is_whole := (start, length) == (0, None):
-        notice(place, range(TUNING.first_read_bytes))
-    found = bytes_or_file(place) if is_whole else _open_for(place, start, length)
-    if isinstance(found, bytes):
-        return found
-    with found:
-        return found.read_at(start, length)
+def _ask_and_read(location: Location, first: range, start: int, length: int | None) -> bytes:
+    found = ask_store(location, first)
+    if start == 0 and length is None and _is_whole(location, found):
+        return found.data
+    with _one_off(location, found) as file:
+        return file.read_at(start, length)
 
 
-def bytes_or_file(place: Place) -> bytes | RemoteFile:
+def _is_whole(location: Location, found: Fetched) -> bool:
+    """A small file comes whole and intact with the first reply, and then needs no open version."""
+    if len(found.data) != found.info.size or not is_intact(location, found.info, found.detail, found.data):
+        return False
+    location.store.counters.bytes_read += len(found.data)
+    return True
+
+
+def bytes_or_file(location: Location) -> bytes | RemoteFile:
     """Runs on a worker. Returns all of a file that came with the first request, and otherwise opens it."""
-    found = look(place, 0, TUNING.first_read_bytes, may_be_bytes=True)
-    if isinstance(found, bytes):
-        place.backend.counters.bytes_read += len(found)
-        return found
-    return RemoteFile.over(found)
+    first = range(TUNING.first_read_bytes)
+    try:
+        found = (location.store.trusted_versions and trusted(location, first)) or ask_store(location, first)
+    except FileNotFoundError as error:
+        raise location.store.names.explain_absence(location.path, error) from None
+    if _is_whole(location, found):
+        return found.data
+    return RemoteFile(location, OpenVersion(location, found), found.info)
 
 
-def read_ranges(place: Place, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
+def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
     wanted = []
     for pair in ranges:
         if not isinstance(pair, Iterable) or len(pair := tuple(pair)) != 2:  # type: ignore[assignment]
             raise ValueError(f"each range is a pair (start, length), not {pair!r}")
         wanted.append(checked_range(*pair))
-    if place.backend.is_native:
-        with open_file(place, "r", None)[0] as raw:
+    if location.store.is_native:
+        with open_file(location, "r", None)[0] as raw:
             return [pread(raw, start, length) for start, length in wanted]
 
-    def read_all(snapshot: Snapshot) -> list[bytes]:
-        snapshot.expect_no_more()
-        spans = [range(*clamp(start, length, snapshot.size)) for start, length in wanted]
+    def read_all(version: OpenVersion) -> list[bytes]:
+        version.may_prefetch = False
+        spans = [range(*clamp(start, length, version.size)) for start, length in wanted]
         runs = merged(spans, TUNING.merge_gap_bytes, TUNING.request_bytes)
-        parts = list(
-            mapping.in_order(
-                lambda run: snapshot.read(run.start, run.stop),
-                runs,
-                TUNING.requests_per_call,
-                pool.Priority.URGENT,
-            )
-        )
+
+        def read(run: range) -> bytes:
+            return file.read_whole(version) if len(run) == version.size else version.read(run.start, run.stop)
+
+        parts = list(mapping.in_order(read, runs, TUNING.requests_per_call, pool.Priority.URGENT))
 
         def cut(span: range) -> bytes:
             index = bisect.bisect_right(runs, span.start, key=lambda run: run.start) - 1
@@ -82,7 +106,13 @@ def read_ranges(place: Place, ranges: Iterable[tuple[int, int | None]]) -> list[
 
         return [cut(span) if span else b"" for span in spans]
 
-    with _open_for(place, *(wanted[0] if wanted else (0, 1))) as file:
+    first = _first_range(*wanted[0]) if wanted else range(1)
+    note_visit(location, first)
+    try:
+        found = trusted(location, first) or pool.call(ask_store, location, first)
+    except FileNotFoundError as error:
+        raise location.store.names.explain_absence(location.path, error) from None
+    with _one_off(location, found) as file:
         results = file.use(read_all)
-    place.backend.counters.bytes_read += sum(map(len, results))
+    location.store.counters.bytes_read += sum(map(len, results))
     return results

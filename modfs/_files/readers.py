@@ -10,13 +10,12 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, SupportsIndex
 
-from modfs._blocks.backend import Place
 from modfs._files.compression import DECODING_ERRORS, decompressing, encoding_codec, named_codec
 from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._model.errors import changed
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
-from modfs._model.urls import version_id_of
+from modfs._store.store import Location
 
 
 class Text(NamedTuple):
@@ -28,7 +27,7 @@ class Text(NamedTuple):
 class Recipe(NamedTuple):
     """How to put a reader together again. ``locate`` is a method of a FileSystem's engine."""
 
-    locate: Callable[[str], Place]
+    locate: Callable[[str], Location]
     url: str
     codecs: tuple[str, ...]
     text: Text | None
@@ -204,23 +203,23 @@ Text.__module__ = Recipe.__module__ = _resume.__module__ = "modfs._pickles"
 
 
 def open_remote(
-    locate: Callable[[str], Place],
-    place: Place,
+    locate: Callable[[str], Location],
+    location: Location,
     text: Text | None,
     compression: str | None,
     if_version: str | None,
 ) -> Any:
-    named = named_codec(compression, place.url)
-    raw = RemoteFile.open(place, if_version)
+    named = named_codec(compression, location.url)
+    raw = RemoteFile.open(location, if_version, decodes=bool(text or compression))
     try:
         codecs = [named] if named else []
         if text or compression:
             encoding = raw.content_encoding()
             if encoding == "identity" and named == "gzip":  # the store has inflated it already
                 codecs = []
-            elif (undo := encoding_codec(encoding, place.url)) and undo != named:
+            elif (undo := encoding_codec(encoding, location.url)) and undo != named:
                 codecs.insert(0, undo)
-        recipe = Recipe(locate, place.url, tuple(codecs), text, version_id_of(place.path))
+        recipe = Recipe(locate, location.url, tuple(codecs), text, location.version_id)
         return _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, text, recipe)
     except BaseException:
         raw.close()
@@ -236,23 +235,23 @@ def pread(file: io.FileIO, start: int, length: int | None) -> bytes:
     return b"".join(parts)
 
 
-def open_file(place: Place, mode: str, if_version: str | None) -> tuple[io.FileIO, Info]:
+def open_file(location: Location, mode: str, if_version: str | None) -> tuple[io.FileIO, Info]:
     """Calls a plugin's native ``open``."""
-    backend, path = place
+    store, path = location.store, location.path
     raw: io.FileIO
-    raw, info = backend.driver.guarded("open", path, backend.connection.ops.open, path, mode)  # type: ignore[arg-type]
+    raw, info = store.driver.guarded("open", path, store.connection.ops.open, path, mode)  # type: ignore[arg-type]
     if if_version is not None and info.version != if_version:
         raw.close()
-        raise changed(place.url, f"the version is {info.version!r}, not {if_version!r}")
-    return raw, place.describe(info)
+        raise changed(location.url, f"the version is {info.version!r}, not {if_version!r}")
+    return raw, location.describe(info)
 
 
 def open_native(
-    place: Place, buffering: int, text: Text | None, compression: str | None, if_version: str | None
+    location: Location, buffering: int, text: Text | None, compression: str | None, if_version: str | None
 ) -> Any:
     """Uses the builtin classes themselves, since a subclass loses their fast paths."""
-    codec = named_codec(compression, place.url) if compression else None
-    raw, info = open_file(place, "r", if_version)
+    codec = named_codec(compression, location.url) if compression else None
+    raw, info = open_file(location, "r", if_version)
     handle: Any = io.BufferedReader(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
     handle.info = info
     if codec:

@@ -1,4 +1,10 @@
-"""The raw file behind every reader of a store. It keeps the promise of one version."""
+"""The raw file behind every reader of a store. It adds a cursor to an open version, and two promises.
+
+*One version.* If the file changes before the handle has given out a byte or a size, the handle moves to
+the new version silently. From then on it is *pinned*, and a change is a FileChangedError.
+
+*Checked.* A handle that has given out the file from its first byte to its last has verified the checksum.
+"""
 
 from __future__ import annotations
 
@@ -9,22 +15,23 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from modfs._blocks.backend import Place
-from modfs._files.ahead import notice
-from modfs._files.cached import CachedSnapshot
-from modfs._files.opening import take_snapshot
-from modfs._files.snapshot import Snapshot
-from modfs._files.verifying import is_intact, mismatch, with_checksums
-from modfs._model.checksums import Checksum, quickest
+from modfs._files.next_files import note_visit
+from modfs._files.opening import download, open_version
+from modfs._files.verifying import RunningCheck, is_intact, mismatch
+from modfs._files.version import OpenVersion
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
-from modfs._store.download import RangesIgnoredError, same_version
+from modfs._runtime import pool
+from modfs._store.fetch import RangesIgnoredError, same_version
+from modfs._store.freshness import Detail
+from modfs._store.store import Location
 
 _Result = TypeVar("_Result")
 _NOTHING = memoryview(b"")
+_DELETED = "the file was deleted while it was being read"
 
 
 def checked_range(start: int, length: int | None) -> tuple[int, int | None]:
@@ -43,79 +50,91 @@ def clamp(start: int, length: int | None, size: int) -> tuple[int, int]:
     return start, size if length is None else min(size, start + length)
 
 
-def _head_bytes(place: Place) -> int:
+def _head_bytes(location: Location) -> int:
     """How much to ask for when nothing says what a handle will read. Many handles each get less."""
-    ram = place.backend.ram
+    ram = location.store.ram
     if ram.budget < ram.block_size:
         return TUNING.head_bytes
     return max(1, min(TUNING.head_bytes, int(ram.budget * TUNING.head_share) // (len(ram.handles) + 1)))
 
 
 class RemoteFile(io.RawIOBase):
-    """Moves to a newer version silently until it is *pinned* by handing out a byte or a size."""
-
     mode = "rb"
     closed = False  # the layers above ask for each line, and the inherited property is slower
 
-    def __init__(self, place: Place) -> None:
-        self._place, self._counters = place, place.backend.counters
-        self._snapshot: Snapshot | None = None
-        self._info = Info()
-        self._pinned = self._keeps_encoding = False
-        self._position = self._held_start = 0
-        self._held = _NOTHING
+    def __init__(self, location: Location, version: OpenVersion | None, info: Info) -> None:
+        self._location, self._counters = location, location.store.counters
+        self._version, self._info = version, info
+        self._is_pinned = self._keeps_encoding = self._is_damaged = False
+        self._check: RunningCheck | None = None
+        self._position = 0
+        # Bytes that came with a small read and did not fit the caller's buffer.
+        self._held, self._held_start = _NOTHING, 0
         self._lock = threading.RLock()
 
     @classmethod
-    def open(
-        cls,
-        place: Place,
-        if_version: str | None = None,
-        first: tuple[int, int] | None = None,
-        *,
-        is_all_wanted: bool = False,
-    ) -> RemoteFile:
-        """``first`` is the range that a one-off read is about to ask for. It may count from the end."""
-        head = first or (0, TUNING.first_read_bytes if is_all_wanted else _head_bytes(place))
-        if if_version is None and not is_all_wanted:  # a copy has its own parallelism, and looks afresh
-            notice(place, range(*first) if first else range(0))
-        snapshot = take_snapshot(place, *head, fresh=if_version is not None)
-        if first is None and isinstance(snapshot, CachedSnapshot):
-            snapshot.head = (0, b"")  # the cache has it, inside the budget
-        snapshot.is_one_off = first is not None
-        file = cls.over(snapshot)
-        if if_version is not None:
-            file._pinned = True
-            if snapshot.info.version != if_version:
-                file.close()
-                raise changed(place.url, f"the version is {snapshot.info.version!r}, not {if_version!r}")
+    def open(cls, location: Location, if_version: str | None = None, *, decodes: bool = False) -> RemoteFile:
+        """Opens a file for a user. A handle that ``decodes`` needs to know the Content-Encoding."""
+        first = range(_head_bytes(location))
+        note_visit(location, first, is_handle=True)
+        version = cls._at(location, first, if_version, Detail.HEADERS if decodes else Detail.VERSION)
+        version.release_head()
+        file = cls(location, version, version.info)
+        file._is_pinned = if_version is not None
         return file
 
     @classmethod
-    def over(cls, snapshot: Snapshot) -> RemoteFile:
-        file = cls(snapshot.place)
-        file._snapshot, file._info = snapshot, snapshot.info
+    def open_to_stream(cls, location: Location, if_version: str | None = None) -> RemoteFile:
+        """Opens a file that is about to be copied or hashed whole."""
+        version = cls._at(location, range(TUNING.first_read_bytes), if_version, Detail.HEADERS)
+        file = cls(location, version, version.info)
+        file._is_pinned = if_version is not None
         return file
 
+    @staticmethod
+    def _at(location: Location, first: range, if_version: str | None, needs: Detail) -> OpenVersion:
+        if if_version is not None:  # a condition is never judged on trust
+            location.store.distrust(location)
+        try:
+            version = open_version(location, first, is_handle=True, needs=needs)
+        except FileNotFoundError as error:
+            raise location.store.names.explain_absence(location.path, error) from None
+        if if_version is not None and version.info.version != if_version:
+            version.close()
+            raise changed(location.url, f"the version is {version.info.version!r}, not {if_version!r}")
+        return version
+
     @classmethod
-    def resume(cls, place: Place, info: Info) -> RemoteFile:
+    def resume(cls, location: Location, info: Info) -> RemoteFile:
         """Makes no request yet: a failure inside pickle.loads would hang a multiprocessing pool."""
-        file = cls(place)
-        file._info, file._pinned = info, True
+        file = cls(location, None, info)
+        file._is_pinned = True
         return file
 
     @property
     def name(self) -> str:
-        return redact(self._place.url)
+        return redact(self._location.url)
 
     @property
     def info(self) -> Info:
-        return self._place.describe(self._pin())
+        if self._version is not None and self._version.detail < Detail.HEADERS:
+            self.use(self._complete_info)
+        return self._location.describe(self.pin())
 
-    def _pin(self) -> Info:
-        if not self._pinned:
+    def _complete_info(self, version: OpenVersion) -> None:
+        """The handle was opened on the word of a listing, which lacks the content type and the like."""
+        if version.detail < Detail.HEADERS:
+            known = self._location.store.trusted(self._location)
+            info = known.info if known and known.info and known.detail >= Detail.HEADERS else None
+            if not same_version(version.info, info := info or self._location.stat()):
+                raise changed(self._location.url, "the file changed after it was opened; open it again")
+            self._info, version.info, version.detail = info, info, Detail.HEADERS
+
+    def pin(self) -> Info:
+        """Returns what is known of the version, to which the handle keeps from now on."""
+        if not self._is_pinned:
             with self._lock:
-                self._pinned = True
+                self._is_pinned = True
         return self._info
 
     def content_encoding(self) -> str | None:
@@ -126,79 +145,105 @@ class RemoteFile(io.RawIOBase):
     def size_hint(self) -> int:
         return self._info.size or 0
 
-    def use(self, action: Callable[[Snapshot], _Result], start: int = 0, length: int | None = 1) -> _Result:
+    # Keeping to one version
+
+    def use(
+        self, action: Callable[[OpenVersion], _Result], start: int = 0, length: int | None = 1
+    ) -> _Result:
         """Runs an action on the handle's version, and pins it. The range says what to fetch on a restart."""
         if self.closed:
             raise ValueError("I/O operation on closed file")
+        if self._is_damaged:
+            raise mismatch(self._location)
         for restarts in range(TUNING.restarts):
-            snapshot = self._snapshot
+            version = self._version
             try:
-                if snapshot is not None:
-                    result = action(snapshot)
-                    self._pin()
-                    if self._snapshot is snapshot:
+                if version is not None:
+                    result = action(version)
+                    self.pin()
+                    if self._version is version:
                         return result
-                    continue
+                    continue  # another thread moved the handle before it was pinned
             except RangesIgnoredError:
                 pass
-            except (FileChangedError, FileNotFoundError) as error:
-                self._place.backend.expire(self._place.path)
-                if self._pinned and self._snapshot is snapshot:
-                    if isinstance(error, FileChangedError):
-                        raise
-                    raise changed(self._place.url, "the file was deleted while it was being read") from error
-            # A single request cannot be torn, so it ends a chase after a file that keeps changing.
-            wanted = (
-                2 * self.size_hint() + TUNING.first_read_bytes
-                if length is None or start < 0
-                else max(1, length)
-            )
-            self._move_on(
-                snapshot,
-                max(0, start),
-                min(wanted, TUNING.single_request_bytes if restarts else TUNING.first_read_bytes),
-            )
-        raise changed(self._place.url, "the file keeps changing while it is read")
+            except FileChangedError:
+                if self._is_pinned and self._version is version:
+                    raise
+            except FileNotFoundError as error:
+                if self._is_pinned and self._version is version:
+                    raise changed(self._location.url, _DELETED) from error
+            # A single request cannot be torn, so a large one ends a chase after a file that keeps changing.
+            is_open_ended = length is None or start < 0
+            wanted = 2 * self.size_hint() + TUNING.first_read_bytes if is_open_ended else length or 1
+            wanted = min(wanted, TUNING.single_request_bytes if restarts else TUNING.first_read_bytes)
+            self._reopen(version, range(max(0, start), max(0, start) + wanted))
+        raise changed(self._location.url, "the file keeps changing while it is read")
 
-    def _move_on(self, old: Snapshot | None, start: int, length: int) -> None:
-        if self._snapshot is not old:
+    def _reopen(self, old: OpenVersion | None, first: range) -> None:
+        """Replaces the open version. ``old`` is None in a handle that was unpickled and has yet to read."""
+        if self._version is not old:
             return
+        location = self._location
         try:
-            new = take_snapshot(self._place, start, start + length, fresh=old is not None)
-            if old is None and not same_version(self._info, new.info):  # the cache may be the stale one
+            new = open_version(location, first, is_handle=True, needs=Detail.HEADERS) if old is None else None
+            if new is not None and not same_version(self._info, new.info):  # it may have been on trust
                 new.close()
-                new = take_snapshot(self._place, start, start + length, fresh=True)
+                new = None
+            new = new or OpenVersion(location, pool.call(download, location, first))
         except FileNotFoundError as error:
-            if not self._pinned:
+            if not self._is_pinned:
                 raise
-            raise changed(self._place.url, "the file was deleted while it was being read") from error
+            raise changed(location.url, _DELETED) from error
+        unused: OpenVersion | None = new
         with self._lock:
-            recoded = self._keeps_encoding and new.info.content_encoding != self._info.content_encoding
-            refused = recoded or (self._pinned and not same_version(self._info, new.info))
-            unused = new
-            if not refused and self._snapshot is old:
-                self._snapshot, self._info, unused = new, new.info, old  # type: ignore[assignment]
+            is_recoded = self._keeps_encoding and new.info.content_encoding != self._info.content_encoding
+            is_refused = is_recoded or (self._is_pinned and not same_version(self._info, new.info))
+            if not is_refused and self._version is old:
+                self._version, self._info, unused = new, new.info, old
         if unused is not None:
             unused.close()
-        if refused:
-            raise changed(self._place.url, "the file changed after it was opened; open it again")
+        if is_refused:
+            raise changed(location.url, "the file changed after it was opened; open it again")
+
+    def _hand_out(self, start: int, data: Buffer) -> None:
+        """Every byte passes here on its way to the caller, after the handle has been pinned."""
+        if self._check is None and start == 0 and (version := self._version):
+            self._check = RunningCheck(self._location, version.info, version.detail)
+        if self._check is not None and not self._check.is_sound_after(start, data):
+            # Some of the wrong bytes may be with the caller already, so this handle stays failed.
+            self.use(OpenVersion.discard)
+            self._is_damaged, self._held = True, _NOTHING
+            raise mismatch(self._location)
+        self._counters.bytes_read += len(data)
+
+    # Reading
 
     def read_at(self, start: int, length: int | None) -> bytes:
         start, length = checked_range(start, length)
 
-        def read(snapshot: Snapshot) -> bytes:
-            first, stop = clamp(start, length, snapshot.size)
-            if (first, stop) != (0, snapshot.size) or not stop:
-                return snapshot.read(first, stop) if first < stop else b""
-            for _ in range(TUNING.checksum_tries):
-                if is_intact(self._place, snapshot.info, data := snapshot.read(0, stop)):
-                    return data
-                snapshot.discard()
-            raise mismatch(self._place)
+        def read(version: OpenVersion) -> tuple[int, bytes]:
+            first, stop = clamp(start, length, version.size)
+            if first >= stop:
+                return first, b""
+            return first, self.read_whole(version) if stop - first == version.size else version.read(
+                first, stop
+            )
 
-        data = self.use(read, start, length)
-        self._counters.bytes_read += len(data)
+        first, data = self.use(read, start, length)
+        if len(data) == self._info.size:  # it is verified already
+            self._counters.bytes_read += len(data)
+        else:
+            self._hand_out(first, data)
         return data
+
+    def read_whole(self, version: OpenVersion) -> bytes:
+        """Since nothing has been handed out yet, damaged bytes can simply be fetched again."""
+        for _ in range(TUNING.checksum_tries):
+            data = version.read(0, version.size)
+            if is_intact(self._location, version.info, version.detail, data):
+                return data
+            version.discard()
+        raise mismatch(self._location)
 
     def readall(self) -> bytes:
         data = self.read_at(self._position, None)
@@ -206,7 +251,7 @@ class RemoteFile(io.RawIOBase):
         return data
 
     def readinto(self, buffer: Any) -> int:
-        """This thread does the copying. A worker might outlive an interrupted caller's buffer."""
+        """This thread does the copying, since a worker might outlive an interrupted caller's buffer."""
         size, position = len(buffer), self._position
         offset = position - self._held_start
         if 0 <= offset < len(self._held):
@@ -214,96 +259,82 @@ class RemoteFile(io.RawIOBase):
         elif size > TUNING.reader_buffer_bytes:
             return self._read_large(position, memoryview(buffer).cast("B"))
         else:
-            piece = memoryview(self._around(position, size or 1))
+            piece = memoryview(self._read_some(position, size or 1))
             if len(piece) > size:
                 self._held, self._held_start, piece = piece, position, piece[:size]
+        self._hand_out(position, piece)
         size = len(piece)
         buffer[:size] = piece
         self._position = position + size
-        self._counters.bytes_read += size
         return size
 
-    def _around(self, position: int, length: int) -> Buffer:
-        snapshot = self._snapshot
-        if self._pinned and snapshot is not None and position < snapshot.size:
+    def _read_some(self, position: int, length: int) -> Buffer:
+        version = self._version
+        if self._is_pinned and version is not None and position < version.size and not self._is_damaged:
             try:
-                return snapshot.around(position, length)
+                return version.read_some(position, length)
             except (FileChangedError, FileNotFoundError, RangesIgnoredError):
-                pass  # the slow way below knows what to do
+                pass  # the slower way below knows what to do
         return self.use(
-            lambda new: new.around(position, length) if position < new.size else b"", position, length
+            lambda new: new.read_some(position, length) if position < new.size else b"", position, length
         )
 
     def _read_large(self, position: int, target: memoryview) -> int:
-        def pieces(snapshot: Snapshot) -> list[Buffer]:
-            stop = min(snapshot.size, position + min(len(target), TUNING.window_bytes))
-            return snapshot.pieces(position, stop) if position < stop else []
+        def read(version: OpenVersion) -> list[Buffer]:
+            stop = min(version.size, position + min(len(target), TUNING.window_bytes))
+            return version.read_pieces(position, stop) if position < stop else []
 
         size = 0
-        for piece in self.use(pieces, position, len(target)):
-            target[size : (size := size + len(piece))] = piece
+        for piece in self.use(read, position, len(target)):
+            self._hand_out(position + size, piece)
+            target[size : size + len(piece)] = piece
+            size += len(piece)
         self._position = position + size
-        self._counters.bytes_read += size
         return size
 
     def stream(self, known: Info | None = None) -> Iterator[Buffer]:
-        """Yields the whole file, and fails at its end if that does not match its checksum.
-
-        ``known`` is from a stat or a listing of this version.
-        """
-        info = self._pin()
+        """Yields the whole file. ``known`` is from a stat or a listing, and may have its checksums."""
+        info, done = self.pin(), 0
         if (info.size or 0) <= TUNING.first_read_bytes:
             yield self.read_at(0, None)
             return
-        if known is None or not known.checksums or not same_version(known, info):
-            known = with_checksums(self._place, info)
-        kind = quickest(known.checksums)
-        checksum = Checksum(kind) if kind else None
-        for piece in self._all_pieces():
-            if checksum:
-                checksum.update(piece)
-            yield piece
-        if kind and checksum and checksum.hexdigest() != known.checksums[kind]:
-            self.use(lambda snapshot: snapshot.discard())
-            raise mismatch(self._place)
-
-    def _all_pieces(self) -> Iterator[Buffer]:
-        done = 0
+        if known is not None and known.checksums and same_version(known, info):
+            self._check = RunningCheck(self._location, known, Detail.FULL)
         for _ in range(TUNING.restarts):
-            snapshot = self.use(lambda current: current)
+            version = self.use(lambda current: current)
             try:
-                for piece in snapshot.stream(done):
+                for piece in version.stream(done):
+                    self._hand_out(done, piece)
                     done += len(piece)
-                    self._counters.bytes_read += len(piece)
                     yield piece
                 return
             except RangesIgnoredError:
-                self._move_on(snapshot, done, 1)
+                self._reopen(version, range(done, done + 1))
             except FileNotFoundError as error:
-                raise changed(self._place.url, "the file was deleted while it was being read") from error
-        raise changed(self._place.url, "the file keeps changing while it is read")
+                raise changed(self._location.url, _DELETED) from error
+        raise changed(self._location.url, "the file keeps changing while it is read")
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_CUR:
             offset += self._position
         elif whence == io.SEEK_END:
-            offset += self._pin().size or 0
+            offset += self.pin().size or 0
         elif whence != io.SEEK_SET:
             raise ValueError(f"whence must be 0, 1 or 2, not {whence!r}")
         if offset < 0:
-            raise os_error(errno.EINVAL, self._place.url, "cannot seek before the start of the file")
+            raise os_error(errno.EINVAL, self._location.url, "cannot seek before the start of the file")
         self._position = offset
         return offset
 
     def tell(self) -> int:
         return self._position
 
-    # BufferedReader asks on every seek, so answer without entering Python.
+    # BufferedReader asks on every seek. A builtin method that returns True answers without entering Python.
     readable = seekable = True.__bool__
 
     def close(self) -> None:
-        snapshot, self._snapshot, self._held = self._snapshot, None, _NOTHING
+        version, self._version, self._held, self._check = self._version, None, _NOTHING, None
         super().close()
         self.closed = True
-        if snapshot is not None:
-            snapshot.close()
+        if version is not None:
+            version.close()

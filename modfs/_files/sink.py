@@ -12,15 +12,22 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from modfs._blocks.backend import Place
 from modfs._files import compression
 from modfs._files.remote import RemoteFile
-from modfs._model.errors import FileChangedError, changed, duplicate, os_error, unsupported
+from modfs._model.errors import (
+    ExistsAfterLostReplyError,
+    FileChangedError,
+    changed,
+    duplicate,
+    os_error,
+    unsupported,
+)
 from modfs._model.info import Info
 from modfs._model.ops import PROPERTIES, AppendRequest, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
+from modfs._store.store import Location
 from modfs._store.upload import CheckedUpload
 
 _Result = TypeVar("_Result")
@@ -29,27 +36,27 @@ _Result = TypeVar("_Result")
 _in_place: set[Sink] = set()
 
 
-def check_request(place: Place, request: WriteRequest) -> None:
+def check_request(location: Location, request: WriteRequest) -> None:
     """Refuses what the plugin would have to ignore, and what could add a header."""
-    backend, traits, scheme = place.backend, place.backend.traits, place.backend.connection.scheme
-    backend.driver.require("create", place.path)
-    backend.names.check_file_name(place.path, creating=True)
+    store, traits, scheme = location.store, location.store.traits, location.store.connection.scheme
+    store.driver.require("create", location.path)
+    store.names.check_file_name(location.path, creating=True)
     if request.exclusive and request.if_version is not None:
         raise ValueError("mode 'x' needs the file to be absent, so it cannot take if_version")
     if request.exclusive and not traits.exclusive_create:
-        raise unsupported(place.url, f"{scheme}:// cannot create a file only if it is absent")
+        raise unsupported(location.url, f"{scheme}:// cannot create a file only if it is absent")
     if request.if_version is not None and not traits.conditional_write:
-        raise unsupported(place.url, f"{scheme}:// cannot make a write depend on a version")
+        raise unsupported(location.url, f"{scheme}:// cannot make a write depend on a version")
     if request.metadata is not None and not isinstance(request.metadata, Mapping):
         raise TypeError(f"metadata must map str to str, not be a {type(request.metadata).__name__}")
     if request.properties is not None and not isinstance(request.properties, Mapping):
         raise TypeError(f"properties must map str to str, not be a {type(request.properties).__name__}")
-    properties = {**backend.connection.properties, **(request.properties or {})}
+    properties = {**store.properties, **(request.properties or {})}
     for name, value in properties.items():
         if name not in PROPERTIES:
             raise ValueError(f"unknown property {name!r}; there are {', '.join(PROPERTIES)}")
         if name not in traits.properties:
-            raise unsupported(place.url, f"{scheme}:// cannot store the property {name!r}")
+            raise unsupported(location.url, f"{scheme}:// cannot store the property {name!r}")
         if not isinstance(value, str) or not value or not value.isprintable():
             raise ValueError(f"the property {name!r} takes one line of text, not {value!r}")
     texts = [text for pair in (request.metadata or {}).items() for text in pair]
@@ -60,7 +67,7 @@ def check_request(place: Place, request: WriteRequest) -> None:
         if any(character in text for character in "\r\n\0"):
             raise ValueError("content_type and metadata cannot hold a line break or a NUL")
     if texts and not traits.attributes:
-        raise unsupported(place.url, f"{scheme}:// stores no content type or metadata")
+        raise unsupported(location.url, f"{scheme}:// stores no content type or metadata")
 
 
 class Finalized:
@@ -75,7 +82,7 @@ class Sink(Finalized, io.RawIOBase):
 
     def __init__(
         self,
-        place: Place,
+        location: Location,
         request: WriteRequest,
         mode: str = "w",
         codec: str | None = None,
@@ -84,60 +91,60 @@ class Sink(Finalized, io.RawIOBase):
         """``decodes`` says that readers in the same mode would undo a Content-Encoding."""
         self._upload: CheckedUpload | None = None
         self._pending = bytearray()
-        self._place, self._request, self._codec = place, request, codec
+        self._location, self._request, self._codec = location, request, codec
         self._generation = forks.generation
         self._compressor: compression.Compressor | None = None
         self._position, self._is_dirty = 0, True
         self._published: Info | None = None
         self._creates_for_append = False
-        self.name, self.mode = redact(place.url), mode + "b"
+        self.name, self.mode = redact(location.url), mode + "b"
         self.failure: BaseException | None = None
         self.claims_to_seek = self.in_place = False
-        check_request(place, request)
+        check_request(location, request)
         if mode == "a":
             self._begin_append(decodes)
         else:
-            self._upload = place.backend.start_upload("create", place.path, request)
+            self._upload = location.store.start_upload("create", location.path, request)
         self.in_place = self._upload is not None and self._upload.in_place
         self._has_started = True
         if self.in_place:
             _in_place.add(self)
 
     def _begin_append(self, decodes: bool) -> None:
-        (backend, path), request = self._place, self._request
-        if backend.is_native and backend.driver.has("append"):
+        store, path, request = self._location.store, self._location.path, self._request
+        if store.is_native and store.driver.has("append"):
             self._continue_natively()
             return
-        check_request(self._place, dataclasses.replace(request, if_version=""))
+        check_request(self._location, dataclasses.replace(request, if_version=""))
         try:
-            base = backend.fresh_stat(path)
+            base = self._location.stat(fresh=True)
         except FileNotFoundError:
             if request.if_version is not None:
-                raise changed(self._place.url, "the file no longer exists") from None
+                raise changed(self._location.url, "the file no longer exists") from None
             request, self._creates_for_append = dataclasses.replace(request, exclusive=True), True
-            check_request(self._place, request)
-            self._upload = backend.start_upload("create", path, request)
+            check_request(self._location, request)
+            self._upload = store.start_upload("create", path, request)
             return
         if base.is_dir:
-            raise os_error(errno.EISDIR, self._place.url)
+            raise os_error(errno.EISDIR, self._location.url)
         if request.if_version not in (None, base.version):
-            raise changed(self._place.url, f"the version is {base.version!r}, not {request.if_version!r}")
+            raise changed(self._location.url, f"the version is {base.version!r}, not {request.if_version!r}")
         if decodes:
-            self._codec = self._codec or compression.encoding_codec(base.content_encoding, self._place.url)
+            self._codec = self._codec or compression.encoding_codec(base.content_encoding, self._location.url)
         self._published, self._position = base, base.size or 0
         self._is_dirty = bool(request.content_type or request.properties) or request.metadata is not None
         self._request = dataclasses.replace(
             request,
             content_type=request.content_type or base.content_type,
             content_encoding=base.content_encoding,
-            properties=backend.properties_for(base.properties, request.properties),
+            properties=store.properties_for(base.properties, request.properties),
             metadata=base.metadata if request.metadata is None else request.metadata,
         )
 
     def _continue_natively(self) -> CheckedUpload:
         base = self._published
         request = AppendRequest(if_version=base.version if base else self._request.if_version, base=base)
-        upload = self._upload = self._place.backend.start_upload("append", self._place.path, request)
+        upload = self._upload = self._location.store.start_upload("append", self._location.path, request)
         if upload.file and upload.file.seekable():
             self._position = upload.file.tell()
         return upload
@@ -146,20 +153,20 @@ class Sink(Finalized, io.RawIOBase):
         """After ``sync``, and in mode 'a', an upload extends what is published."""
         if self._upload is not None:
             return self._upload
-        (backend, path), base = self._place, self._published
-        if backend.is_native and backend.driver.has("append"):
+        store, path, base = self._location.store, self._location.path, self._published
+        if store.is_native and store.driver.has("append"):
             return self._continue_natively()
         assert base is not None
         request = dataclasses.replace(self._request, exclusive=False, if_version=base.version)
-        if backend.driver.has("append") and base.size:
+        if store.driver.has("append") and base.size:
             with contextlib.suppress(io.UnsupportedOperation):
-                self._upload = backend.start_upload("append", path, AppendRequest(**vars(request), base=base))
+                self._upload = store.start_upload("append", path, AppendRequest(**vars(request), base=base))
                 return self._upload
-        if backend.driver.has("append") and backend.traits.properties:  # so that it can keep what Info lacks
+        if store.driver.has("append") and store.traits.properties:  # so that it can keep what Info lacks
             request = AppendRequest(**vars(request), base=base)
-        upload = self._upload = backend.start_upload("create", path, request)
+        upload = self._upload = store.start_upload("create", path, request)
         if base.size:
-            with RemoteFile.open(self._place, base.version, is_all_wanted=True) as old:
+            with RemoteFile.open_to_stream(self._location, base.version) as old:
                 for piece in old.stream(base):
                     upload.write(piece)
         return upload
@@ -167,7 +174,7 @@ class Sink(Finalized, io.RawIOBase):
     def _send(self, data: Any) -> None:
         """A caller's memory may be gone after an interruption, so a worker gets a copy, and few of them."""
         upload = self._current_upload()
-        if self._place.backend.is_native or (pool.current() and not self._pending):
+        if self._location.store.is_native or (pool.current() and not self._pending):
             upload.write(data)
             return
         view = memoryview(data)
@@ -189,9 +196,11 @@ class Sink(Finalized, io.RawIOBase):
         if self.failure is not None:
             if isinstance(self.failure, Exception):
                 raise duplicate(self.failure) from self.failure
-            raise os_error(errno.EINTR, self._place.url, "an earlier write was interrupted") from self.failure
+            raise os_error(
+                errno.EINTR, self._location.url, "an earlier write was interrupted"
+            ) from self.failure
         if self.is_inherited:
-            raise os_error(errno.EBADF, self._place.url, "this writer belongs to the parent process")
+            raise os_error(errno.EBADF, self._location.url, "this writer belongs to the parent process")
         if self.closed:
             raise ValueError("I/O operation on closed file")
 
@@ -242,17 +251,17 @@ class Sink(Finalized, io.RawIOBase):
         if self._is_dirty or self._published is None:
             self._end_frame()
             try:
-                self._published = self._place.backend.run(self._commit)
+                self._published = self._location.store.run(self._commit)
             except FileExistsError as error:
                 if not self._creates_for_append:
                     raise
-                if getattr(error, "is_in_doubt", False):  # "changed" would invite appending it twice
+                if isinstance(error, ExistsAfterLostReplyError):  # "changed" would invite appending it twice
                     reason = "a commit got no reply, and another writer has followed it"
-                    raise os_error(errno.EIO, self._place.url, reason) from error
+                    raise os_error(errno.EIO, self._location.url, reason) from error
                 reason = "another writer created the file first"
                 raise FileChangedError(errno.ESTALE, reason, self.name) from error
             self._upload, self._is_dirty = None, False
-        return self._place.describe(self._published)
+        return self._location.describe(self._published)
 
     def commit(self) -> Info:
         info = self._step(self._publish)
@@ -260,19 +269,19 @@ class Sink(Finalized, io.RawIOBase):
         return info
 
     def sync(self) -> None:
-        upload, backend = self._upload, self._place.backend
+        upload, store = self._upload, self._location.store
         if upload is not None and upload.in_place:
             self._step(self._end_frame)
             if upload.file and upload.file.seekable():
                 os.fsync(upload.file.fileno())
             return
-        if not backend.is_native:  # refuse now what the next write could not do
-            check_request(self._place, WriteRequest(if_version=""))
+        if not store.is_native:  # refuse now what the next write could not do
+            check_request(self._location, WriteRequest(if_version=""))
         self._step(self._publish)
 
     @property
     def published(self) -> Info | None:
-        return self._published and self._place.describe(self._published)
+        return self._published and self._location.describe(self._published)
 
     def _discard(self, *, wait: bool = True) -> None:
         upload, self._upload, self._pending = self._upload, None, bytearray()
@@ -326,5 +335,7 @@ class Sink(Finalized, io.RawIOBase):
 
     def _needs_file(self, action: str) -> io.FileIO:
         if (file := self._file()) is None:
-            raise unsupported(self._place.url, f"an upload cannot {action}; try modfs.local_path(url, 'w')")
+            raise unsupported(
+                self._location.url, f"an upload cannot {action}; try modfs.local_path(url, 'w')"
+            )
         return file

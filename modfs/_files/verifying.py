@@ -1,46 +1,90 @@
-"""Checks a whole file against its store's checksum."""
+"""Compares a whole file with the checksum that its store keeps, whether it is read at once or in pieces."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 
-from modfs._blocks.backend import Place
 from modfs._model.checksums import Checksum, quickest
 from modfs._model.errors import ABSENT, RefusedError, label
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
+from modfs._store.freshness import Detail
+from modfs._store.store import Location
 
 
 class MismatchError(OSError):
     __module__ = "modfs._pickles"
 
 
-def mismatch(place: Place) -> OSError:
+def mismatch(location: Location) -> OSError:
     reason = "the bytes do not match the store's checksum; the link, a proxy or the stored object is damaged"
-    return label(MismatchError(errno.EBADMSG, reason), place.url)
+    return label(MismatchError(errno.EBADMSG, reason), location.url)
 
 
-def with_checksums(place: Place, info: Info) -> Info:
-    """Some stores tell a checksum to a stat, and not to a listing or a ranged read."""
-    backend = place.backend
-    if info.checksums or not backend.traits.checksums or info.content_encoding == "identity":
-        return info
-    with contextlib.suppress(
-        PermissionError, RefusedError, *ABSENT
-    ):  # the bytes are still those of their version
-        if (full := backend.names.stat(place.path)).version == info.version:
-            return full
+def _stat_may_tell(location: Location, info: Info, detail: Detail) -> bool:
+    """Some stores tell a checksum to a stat, but not to a listing or a ranged read."""
+    is_lacking = not info.checksums and detail < Detail.FULL and info.content_encoding != "identity"
+    return is_lacking and location.store.traits.checksums
+
+
+def with_checksums(location: Location, info: Info, detail: Detail = Detail.VERSION) -> Info:
+    """Returns an Info of the same version that has whatever checksums the store keeps."""
+    if _stat_may_tell(location, info, detail):
+        # The bytes are still those of their version if that has since gone, or may not be described.
+        with contextlib.suppress(PermissionError, RefusedError, *ABSENT):
+            if (full := location.stat()).version == info.version:
+                return full
     return info
 
 
-def is_intact(place: Place, info: Info, data: Buffer) -> bool:
-    # An ETag is no checksum, but one that happens to be the MD5 is proof, and saves a request.
-    is_worth_a_try = (
-        not info.checksums and place.backend.traits.checksums and len(data) <= TUNING.first_read_bytes
-    )
-    if is_worth_a_try and Checksum("md5", data).hexdigest() == info.version:
+def is_intact(location: Location, info: Info, detail: Detail, data: Buffer) -> bool:
+    if not info.checksums and _stat_may_tell(location, info, detail):
+        # An ETag is no checksum, but one that happens to be the MD5 is proof, and saves a request.
+        if len(data) <= TUNING.first_read_bytes and Checksum("md5", data).hexdigest() == info.version:
+            return True
+        info = with_checksums(location, info, detail)
+    kind = quickest(info.checksums)
+    return kind is None or Checksum(kind, data).hexdigest() == info.checksums[kind]
+
+
+class RunningCheck:
+    """Follows a handle that reads a version from its first byte on, and verifies it at the last.
+
+    It takes no lock. The offset reached and the checksum up to there are replaced together, in one
+    assignment, so neither another thread nor an interruption can leave one without the other.
+    """
+
+    def __init__(self, location: Location, info: Info, detail: Detail) -> None:
+        self._location, self._info, self._detail = location, info, detail
+        # Finding the kind of checksum may take a request, which a reader of only a header should not pay.
+        # Until it is known, the state holds the bytes themselves.
+        self._state: tuple[int, Checksum | bytes | None] = (0, b"")
+
+    def is_sound_after(self, start: int, data: Buffer) -> bool:
+        """Notes bytes that are about to be handed out. Returns False if they end a damaged file."""
+        reached, so_far = self._state
+        stop = start + len(data)
+        if so_far is None or not start <= reached < stop:
+            return True
+        if start < reached:
+            data = memoryview(data)[reached - start :]
+        is_last = stop == self._info.size
+        if isinstance(so_far, bytes):
+            if _stat_may_tell(self._location, self._info, self._detail) and stop <= TUNING.head_bytes:
+                so_far += data
+                if is_last and not is_intact(self._location, self._info, self._detail, so_far):
+                    return False
+                self._state = (stop, None if is_last else so_far)
+                return True
+            self._info, self._detail = with_checksums(self._location, self._info, self._detail), Detail.FULL
+            if (kind := quickest(self._info.checksums)) is None:
+                self._state = (stop, None)
+                return True
+            so_far = Checksum(kind, so_far)
+        checksum = so_far.continued(data)
+        if is_last and checksum.hexdigest() != self._info.checksums[checksum.kind]:
+            return False
+        self._state = (stop, checksum)
         return True
-    checksums = with_checksums(place, info).checksums
-    return (kind := quickest(checksums)) is None or Checksum(kind, data).hexdigest() == checksums[kind]

@@ -10,7 +10,6 @@ import time
 import weakref
 from typing import Any, NoReturn
 
-from modfs._blocks.backend import Place
 from modfs._files.compression import named_codec
 from modfs._files.readers import Text, open_file, position_known, pread
 from modfs._files.sink import Finalized, Sink
@@ -18,6 +17,7 @@ from modfs._model.errors import unsupported
 from modfs._model.info import Info
 from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
+from modfs._store.store import Location
 from modfs._store.upload import aborts
 
 _unfinished: weakref.WeakSet[Sink] = weakref.WeakSet()
@@ -102,7 +102,7 @@ def _drop_unfinished() -> None:
 
 
 def open_writer(
-    place: Place,
+    location: Location,
     mode: str,
     buffering: int,
     text: Text | None,
@@ -110,8 +110,8 @@ def open_writer(
     request: WriteRequest,
     kind: type[Writer] = Writer,
 ) -> Any:
-    codec = named_codec(compression, place.url)
-    sink = Sink(place, request, mode, codec, decodes=bool(text or compression))
+    codec = named_codec(compression, location.url)
+    sink = Sink(location, request, mode, codec, decodes=bool(text or compression))
     try:
         with position_known(sink):
             handle: Any = kind(
@@ -136,11 +136,11 @@ class _InPlace:
     flush: Any
     close: Any
     fileno: Any
-    _place: Place
+    _location: Location
 
     @property
     def info(self) -> Info:
-        return self._place.describe(self._place.backend.fresh_stat(self._place.path))
+        return self._location.describe(self._location.stat(fresh=True))
 
     def sync(self) -> None:
         self.flush()
@@ -160,13 +160,13 @@ class TextUpdater(_InPlace, io.TextIOWrapper):
     pass
 
 
-def open_updater(place: Place, mode: str, buffering: int, text: Text | None) -> Any:
-    if not place.backend.is_native:
-        raise unsupported(place.url, "mode '+' works only on local files; try modfs.local_path")
-    raw = open_file(place, mode + "+", None)[0]
+def open_updater(location: Location, mode: str, buffering: int, text: Text | None) -> Any:
+    if not location.store.is_native:
+        raise unsupported(location.url, "mode '+' works only on local files; try modfs.local_path")
+    raw = open_file(location, mode + "+", None)[0]
     handle: Any = Updater(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)
-    handle._place = place
+    handle._location = location
     if text:
         handle = TextUpdater(handle, *text, line_buffering=buffering == 1)
-        handle._place, handle.mode = place, mode + "+"
+        handle._location, handle.mode = location, mode + "+"
     return handle

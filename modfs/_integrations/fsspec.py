@@ -22,20 +22,23 @@ from modfs._api.awaitable import AsyncFile, on_pool
 from modfs._api.default import default
 from modfs._api.engine import find_engine
 from modfs._api.filesystem import FileSystem
-from modfs._blocks.backend import Place
 from modfs._bulk import tree_copy
 from modfs._files import copying
 from modfs._files.compression import CODECS
 from modfs._files.modes import text_options
-from modfs._files.opening import explains_absence
+from modfs._files.ranges import read_bytes
+from modfs._files.remote import RemoteFile
 from modfs._files.writers import open_writer
 from modfs._integrations import storage_options
 from modfs._integrations.fsspec_bulk import Bulk
 from modfs._integrations.fsspec_files import FsspecWriter, RangeFile, SharedReader
+from modfs._integrations.fsspec_listings import Listings
 from modfs._model import urls
 from modfs._model.errors import os_error, unsupported
 from modfs._model.ops import WriteRequest
+from modfs._model.progress import Progress
 from modfs._model.urls import LOCAL_SCHEME
+from modfs._store.store import Location
 
 _AWAITED = (
     "cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path", "find", "get",
@@ -54,6 +57,7 @@ class ModfsFileSystem(Bulk):
         if isinstance(filesystem, str):  # from to_json
             filesystem = FileSystem._over(find_engine(filesystem))
         self._filesystem, self._configured = filesystem or self._base, {}
+        self._listings = Listings(options)
         self._missed, self._made = deque(maxlen=1000), deque(maxlen=1000)
         dropped = storage_options.GENERIC | ({"block_size"} if self._mimic else set())
         self._options = {name: value for name, value in options.items() if name not in dropped}
@@ -75,7 +79,7 @@ class ModfsFileSystem(Bulk):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # With its FileSystem, so that a worker has the same settings.
-        options = {**self._options, "asynchronous": self.asynchronous}
+        options = {**self._options, **self._listings.options, "asynchronous": self.asynchronous}
         return _rebuild, (self._scheme, self._filesystem or default(), options, self._mimic)
 
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
@@ -104,15 +108,11 @@ class ModfsFileSystem(Bulk):
             for name in names:
                 fsspec.register_implementation(name, stand_in, clobber=True)
 
-    def _place(self, path: str) -> Place:
-        filesystem, url = self._resolve(path)
-        return filesystem._engine.locate(url)
-
-    def _for_writing(self, path: str) -> Place:
-        backend, inner = place = self._place(path)
-        if backend.driver.has("mkdir") and (parent := inner.rpartition("/")[0]):
-            backend.names.makedirs(parent)
-        return place
+    def _for_writing(self, path: str) -> Location:
+        store, inner, _ = location = self._location(path)
+        if store.driver.has("mkdir") and (parent := inner.rpartition("/")[0]):
+            store.names.makedirs(parent)
+        return location
 
     # Handles
 
@@ -150,10 +150,10 @@ class ModfsFileSystem(Bulk):
         self, path: str, kind: str, arguments: dict[str, Any], text: Any = None, codec: str | None = None
     ) -> Any:
         request = self._write_request(arguments, exclusive=kind == "x")
-        place = self._for_writing(path)
-        if kind == "x" and place.backend.names.is_file(place.path):  # fsspec wants this at open
-            raise os_error(errno.EEXIST, place.url)
-        file = open_writer(place, kind, -1, text, codec, request, FsspecWriter)
+        location = self._for_writing(path)
+        if kind == "x" and location.store.names.is_file(location.path):  # fsspec wants this at open
+            raise os_error(errno.EEXIST, location.url)
+        file = open_writer(location, kind, -1, text, codec, request, FsspecWriter)
         file.path, file.fs = path, self
         return file
 
@@ -171,6 +171,8 @@ class ModfsFileSystem(Bulk):
         file = filesystem.open(
             url if "r" in mode else self._for_writing(path).url, mode, version_id=version_id
         )
+        if mode == "rb" and isinstance(file.raw, RemoteFile) and self._listings.peek(self._location(path)):
+            file.raw.pin()  # the caller may now ask the file system for the size, and that must stay true
         if mode == "rb" and kwargs.get("cache_type") == "none":
             return RangeFile(self, path, file, kwargs.get("block_size"))
         if mode == "rb" and file.seekable():
@@ -188,23 +190,21 @@ class ModfsFileSystem(Bulk):
         start = start or 0
         if end is None or min(start, end) >= 0:
             length = None if end is None else max(0, end - start)
-            token = explains_absence.set(not self._mimic)  # a sparse zarr array has many missing chunks
-            try:
-                return filesystem.read_bytes(url, start, length, version_id=version_id)
-            finally:
-                explains_absence.reset(token)
+            location = filesystem._engine.locate(url).at_version(version_id)
+            # A sparse zarr array has many missing chunks, and s3fs does not ask whether each is a directory.
+            return read_bytes(location, start, length, explains_absence=not self._mimic)
         with filesystem.open(url, "rb", version_id=version_id) as file:
             first, stop, _ = slice(start, end).indices(file.info.size)
             return bytes(file.read_at(first, max(0, stop - first)))
 
     def _copy_one(
-        self, source: Place, target: Callable[[], Place], request: WriteRequest, callback: Any
+        self, source: Location, target: Callable[[], Location], request: WriteRequest, callback: Any
     ) -> bool:
         """Says whether the source was a file."""
-        if (info := source.backend.fresh_stat(source.path)).is_dir:
+        if (info := source.stat(fresh=True)).is_dir:
             return False
         (callback := callback or DEFAULT_CALLBACK).set_size(info.size)
-        copying.copy(source, target(), request, callback.relative_update, info)
+        copying.copy(source, target(), request, Progress(on_bytes=callback.relative_update), info)
         return True
 
     def get_file(
@@ -216,7 +216,7 @@ class ModfsFileSystem(Bulk):
             return
         locate, path = filesystem._engine.locate, os.path.abspath(lpath)
 
-        def target() -> Place:
+        def target() -> Location:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             return locate(path)
 
@@ -291,28 +291,28 @@ class ModfsFileSystem(Bulk):
     # Directories
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
-        backend, inner = place = self._place(path)
-        if backend.names.is_protected(inner) and backend.is_flat:
-            if not backend.names.is_dir(inner):
-                raise unsupported(place.url, "modfs never creates a bucket")
-        elif backend.is_flat:  # there, a directory comes with its first file
+        store, inner, _ = location = self._location(path)
+        if store.names.is_protected(inner) and store.is_flat:
+            if not store.names.is_dir(inner):
+                raise unsupported(location.url, "modfs never creates a bucket")
+        elif store.is_flat:  # there, a directory comes with its first file
             if (name := self._strip_protocol(path)) in self._missed.copy():
                 self._made.append(name)
         else:
             self._for_writing(path) if create_parents else None
-            backend.names.mkdir(inner)
+            store.names.mkdir(inner)
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
         if not exist_ok:
             self.mkdir(path)
-        elif not self._place(path).backend.is_flat:
+        elif not self._location(path).store.is_flat:
             FileSystem.makedirs(*self._resolve(path))
 
     def rmdir(self, path: str) -> None:
         self._write_request({})
         while self._strip_protocol(path) in self._made:
             self._made.remove(self._strip_protocol(path))
-        with contextlib.suppress(*[FileNotFoundError] * self._place(path).backend.is_flat):
+        with contextlib.suppress(*[FileNotFoundError] * self._location(path).store.is_flat):
             FileSystem.rmdir(*self._resolve(path))
 
     async def _walk(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> AsyncIterator[Any]:

@@ -13,7 +13,6 @@ from typing import Any
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
 
-from modfs._blocks.backend import Place
 from modfs._bulk import tree
 from modfs._bulk.glob import has_magic
 from modfs._bulk.tree_copy import Job, copy_here
@@ -26,6 +25,7 @@ from modfs._model.info import Info
 from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping
+from modfs._store.store import Location
 
 
 def _each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
@@ -71,10 +71,10 @@ class Bulk(Names):
             if len(jobs[key]) == 1:
                 return [self.cat_file(key[0], *jobs[key][0][1:], **kwargs)]
             filesystem, url, version_id = self._resolve_version(key[0], {})
-            if version_id:
-                return [self.cat_file(key[0], *job[1:]) for job in jobs[key]]
             return filesystem.read_ranges(
-                url, [(a, None if b is None else max(0, b - a)) for _, a, b in jobs[key]]
+                url,
+                [(a, None if b is None else max(0, b - a)) for _, a, b in jobs[key]],
+                version_id=version_id,
             )
 
         results: list[Any] = [None] * len(paths)
@@ -135,8 +135,8 @@ class Bulk(Names):
         locate, errors = self._resolve(remote)[0]._engine.locate, []
         folders = {job.target if job.listed.is_dir else job.target.rpartition("/")[0] for job in jobs}
         for folder in sorted(filter(None, folders)):
-            if not folder.endswith(":/") and (place := locate(folder + "/")).backend.driver.has("mkdir"):
-                place.backend.names.makedirs(place.path)
+            if not folder.endswith(":/") and (location := locate(folder + "/")).store.driver.has("mkdir"):
+                location.store.names.makedirs(location.path)
         files = [job for job in jobs if not job.listed.is_dir]
         for job in files[:1]:
             check_request(locate(job.target), request)
@@ -248,34 +248,36 @@ class Bulk(Names):
 
     def _without_files(self, listed: dict[str, Info | None]) -> list[str]:
         """Deletes the files of flat stores in bulk, and returns the names that may still be there."""
-        left, places = [], list[tuple[str, Place]]()
+        left, locations = [], list[tuple[str, Location]]()
         for name in listed:
             filesystem, url = self._resolve(name)
-            place = filesystem._engine.locate(url)
-            is_bulk = place.backend.is_flat and not place.backend.names.names_directory(place.path)
-            places.append((name, place)) if is_bulk else left.append(name)
-        for _, run in itertools.groupby(places, lambda pair: pair[1].backend):
+            location = filesystem._engine.locate(url)
+            is_bulk = location.store.is_flat and not location.store.names.names_directory(location.path)
+            locations.append((name, location)) if is_bulk else left.append(name)
+        for _, run in itertools.groupby(locations, lambda pair: pair[1].store):
             batch = list(run)
-            locate, backend = self._resolve(batch[0][0])[0]._engine.locate, batch[0][1].backend
-            tree.delete_names(locate, Place(backend, ""), [place.path for _, place in batch], [])
-        siblings: dict[str, dict[str, tuple[str, Place]]] = {}
-        for name, place in places:
+            locate, store = self._resolve(batch[0][0])[0]._engine.locate, batch[0][1].store
+            tree.delete_names(locate, Location(store, ""), [location.path for _, location in batch], [])
+        siblings: dict[str, dict[str, tuple[str, Location]]] = {}
+        for name, location in locations:
             if (info := listed[name]) is None or info.is_dir:
-                siblings.setdefault(place.url.rpartition("/")[0], {})[urls.base_name(place.path) + "/"] = (
+                siblings.setdefault(location.url.rpartition("/")[0], {})[
+                    urls.base_name(location.path) + "/"
+                ] = (
                     name,
-                    place,
+                    location,
                 )
         _raise_first(found := _each(_directories_among, siblings.values()))
         return left + [name for names in found for name in names]
 
 
-def _directories_among(siblings: dict[str, tuple[str, Place]]) -> list[str]:
+def _directories_among(siblings: dict[str, tuple[str, Location]]) -> list[str]:
     """One listing tells, unless the folder is too long for that to pay."""
-    backend, path = next(iter(siblings.values()))[1]
+    store, path, _ = next(iter(siblings.values()))[1]
     start = os.path.commonprefix(list(siblings)).removesuffix("/")  # noqa: RUF071
     with contextlib.suppress(PermissionError):
-        entries = backend.driver.entries("list", path[: path.rfind("/") + 1], start, names_only=True)
+        entries = store.driver.entries("list", path[: path.rfind("/") + 1], start, names_only=True)
         if len(found := list(itertools.islice(entries, TUNING.listing_batch))) < TUNING.listing_batch:
             folders = {name[: name.find("/") + 1] for name, _ in found}
             return [name for key, (name, _) in siblings.items() if key in folders]
-    return [name for name, place in siblings.values() if place.backend.names.is_dir(place.path)]
+    return [name for name, location in siblings.values() if location.store.names.is_dir(location.path)]

@@ -14,6 +14,7 @@ from fsspec.core import OpenFile
 from fsspec.spec import AbstractBufferedFile
 
 from modfs._files.readers import Reader, pread
+from modfs._files.remote import RemoteFile
 from modfs._files.writers import Writer
 from modfs._model.tuning import TUNING
 
@@ -50,7 +51,7 @@ class SharedReader(Reader):
     @property
     def size(self) -> int | None:
         """Asking pins the version."""
-        return self.info.size
+        return self._source.pin().size if isinstance(self._source, RemoteFile) else self.info.size
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence != io.SEEK_SET or offset < 0 or self.closed:

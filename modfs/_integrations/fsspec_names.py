@@ -7,6 +7,7 @@ absolute local path. Names come back spelled as they went in, which pyarrow insi
 from __future__ import annotations
 
 import base64
+import contextlib
 import errno
 import io
 import os
@@ -22,11 +23,13 @@ from modfs._api.default import default
 from modfs._api.filesystem import FileSystem
 from modfs._bulk.glob import escape, has_magic, matches
 from modfs._integrations import storage_options
+from modfs._integrations.fsspec_listings import Listings
 from modfs._model import urls
 from modfs._model.errors import ABSENT, os_error
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.ops import WriteRequest
 from modfs._model.urls import LOCAL_SCHEME
+from modfs._store.store import Location
 
 _VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
 
@@ -75,6 +78,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
     _mimic = False
     _filesystem: FileSystem | None
     _options: dict[str, Any]
+    _listings: Listings
     _configured: dict[tuple[FileSystem, str], FileSystem]
     # On a flat store mkdir writes nothing. DuckDB finds a directory missing, makes it, and then lists it.
     _missed: deque[str]
@@ -116,30 +120,41 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
                 url, version_id = start, version_id or end
         return filesystem, url, version_id
 
+    def _location(self, path: Any) -> Location:
+        filesystem, url = self._resolve(path)
+        return filesystem._engine.locate(url)
+
     def _write_request(self, arguments: Mapping[str, Any], *, exclusive: bool = False) -> WriteRequest:
         return storage_options.write_request(self._options, arguments, exclusive=exclusive)
 
     # Looking
 
     def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
+        """``size`` and ``modified`` come here too."""
         filesystem, url, version_id = self._resolve_version(path, kwargs)
-        if kwargs.get("refresh"):
-            filesystem.invalidate(url)
+        location = filesystem._engine.locate(url).at_version(version_id)
+        is_refresh = bool(kwargs.get("refresh"))
         try:
-            return _details(self._strip_protocol(path), filesystem.stat(url, version_id=version_id), url)
+            info = (not is_refresh and self._listings.get(location)) or location.stat(fresh=is_refresh)
         except NotADirectoryError:
             raise os_error(errno.ENOENT, url) from None
+        return _details(self._strip_protocol(path), info, url)
 
     def exists(self, path: str, **kwargs: Any) -> bool:
+        filesystem, url, version_id = self._resolve_version(path, kwargs)
+        if version_id is None and not kwargs.get("refresh"):
+            return filesystem.exists(url)
         try:
-            self.info(path, **kwargs)
+            self.info(path, **{**kwargs, "refresh": True})
         except FileNotFoundError:
             return False
         return True
 
     def isfile(self, path: str) -> bool:
         filesystem, url, version_id = self._resolve_version(path, {})
-        return self.exists(path) if version_id else filesystem.isfile(url)
+        if version_id:
+            return self.exists(path)
+        return self._listings.get(filesystem._engine.locate(url)) is not None or filesystem.isfile(url)
 
     def isdir(self, path: str) -> bool:
         if not (is_dir := FileSystem.isdir(*self._resolve(path))):
@@ -169,6 +184,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
         return self.sign(path, expires, **kwargs)
 
     def invalidate_cache(self, path: str | None = None) -> None:
+        self._listings.clear()
         if path:
             FileSystem.invalidate(*self._resolve(path))
         else:
@@ -182,9 +198,12 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             raise ValueError("ls lists no old versions; use object_version_info on a file")
         base, (filesystem, url) = urls.as_directory(self._strip_protocol(path)), self._resolve(path)
         try:
-            entries = [_details(base + info.name, info, url) for info in filesystem.scandir(url) if info.name]
+            with self._listings.recording(filesystem._engine.locate(url)):
+                entries = [
+                    _details(base + info.name, info, url) for info in filesystem.scandir(url) if info.name
+                ]
         except NotADirectoryError:
-            entries = [self.info(path)]
+            entries = [self.info(path, refresh=True)]
         except FileNotFoundError:
             if self._strip_protocol(path) not in self._made:
                 raise
@@ -202,9 +221,13 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
         if maxdepth is not None and maxdepth < 1:
             raise ValueError("maxdepth must be at least 1")
         filesystem, url = self._resolve(path)
-        (backend, inner), base, found = filesystem._engine.locate(url), urls.as_directory(path), {}
+        location, base, found = filesystem._engine.locate(url), urls.as_directory(path), {}
         try:
-            for name, info in backend.names.down_to(inner, maxdepth, prefix, names_only=names_only):
+            with contextlib.nullcontext() if names_only else self._listings.recording(location):
+                entries = list(
+                    location.store.names.down_to(location.path, maxdepth, prefix, names_only=names_only)
+                )
+            for name, info in entries:
                 if not info.is_dir:
                     found[base + name] = info
                 while withdirs and (name := name.rpartition("/")[0]) and base + name not in found:
@@ -214,7 +237,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
         except (NotADirectoryError, io.UnsupportedOperation):
             found = {path: filesystem.stat(url)} if filesystem.isfile(url) else {}
         except FileNotFoundError:
-            if found:
+            if location.store.names.is_dir(location.path):  # it was something inside that went missing
                 raise
         return found
 
@@ -258,14 +281,16 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             path, maxdepth, topdown, _raise_unless_absent if on_error == "omit" else on_error, **kwargs
         )
 
-    def _matches(self, path: Any, maxdepth: int | None, names_only: bool) -> dict[str, Info]:
+    def _matches(self, path: Any, maxdepth: int | None, wants_details: bool) -> dict[str, Info]:
         if maxdepth is not None and maxdepth < 1:
             raise ValueError("maxdepth must be at least 1")
         pattern = self._strip_protocol(path)
         filesystem, url = self._resolve(pattern)
         shared = len(os.path.commonprefix([url[::-1], pattern[::-1]]))  # noqa: RUF071
         cut, spelling, locate = len(url) - shared, pattern[: len(pattern) - shared], filesystem._engine.locate
-        found = matches(locate, locate(url + "/" * str(path).endswith("/")), names_only=names_only)
+        location = locate(url + "/" * str(path).endswith("/"))
+        with self._listings.recording(location):
+            found = matches(locate, location, names_only=not (wants_details or self._listings.is_on))
         named = {
             self._strip_protocol(spelling + match[cut:]): found[match]
             for match in sorted(found, reverse=True)
@@ -279,7 +304,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         found, url = (
-            self._matches(path, maxdepth, names_only=not kwargs.get("detail")),
+            self._matches(path, maxdepth, wants_details=bool(kwargs.get("detail"))),
             self._resolve(path)[1],
         )
         return (
@@ -307,7 +332,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             if (pattern := self._as_pattern(given)) is None:
                 found.update(self._below(given, maxdepth, True) if recursive else {given: None})
                 continue
-            found.update(matched := self._matches(pattern, maxdepth, names_only=False))
+            found.update(matched := self._matches(pattern, maxdepth, wants_details=True))
             for name, info in matched.items():
                 if recursive and info.is_dir and maxdepth != 1:
                     found.update(self._below(name, maxdepth and maxdepth - 1, True))

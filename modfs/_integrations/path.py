@@ -168,7 +168,7 @@ class Path:
         if scheme in _HOSTED or scheme not in engine.registry.schemes():
             return True
         with contextlib.suppress(OSError, ValueError, PluginError):  # such as the want of a bucket
-            return engine.locate(f"{scheme}://any").backend.traits.buckets
+            return engine.locate(f"{scheme}://any").store.traits.buckets
         return True
 
     @property
@@ -278,8 +278,8 @@ class Path:
         return self.stat(follow_symlinks=False)
 
     def is_symlink(self) -> bool:
-        backend, path = self._fs._engine.locate(self)
-        return backend.is_link(path)
+        store, path, _ = self._fs._engine.locate(self)
+        return store.is_link(path)
 
     def samefile(self, other: Url) -> bool:
         ours, theirs = self.resolve(strict=True), self._at(other).resolve(strict=True)

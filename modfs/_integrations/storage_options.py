@@ -9,7 +9,7 @@ from typing import Any
 from modfs._api.engine import Engine
 from modfs._api.filesystem import FileSystem
 from modfs._model.ops import PROPERTIES, WriteRequest
-from modfs._model.settings import SCALAR_NAMES, updated
+from modfs._model.settings import SCALAR_NAMES, for_call
 from modfs._runtime import pool
 from modfs._store.expiring import ExpiringLRUCache
 
@@ -123,13 +123,12 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
             del changed["block_size"]
         rest = {name: value for name, value in given.items() if name not in (*SCALAR_NAMES, "options")}
         extra = _plugin_options(engine.registry.canonical(scheme), rest)
+        if "metadata_ttl" in changed:  # as an option too, so that it beats that of a prefix
+            extra["metadata_ttl"] = changed["metadata_ttl"]
         if not (changed or extra or given.get("options")):
             return base
-        options = {**engine.settings.options, **given.get("options", {})}
-        if extra:
-            inherited = options.pop(f"{scheme}://", {})
-            options[scheme] = {**inherited, **options.get(scheme, {}), **extra}
-        filesystem = FileSystem._over(Engine(updated(engine.settings, options, changed)))
+        settings = for_call(engine.settings, {scheme: extra} if extra else {}, changed)
+        filesystem = FileSystem._over(Engine(for_call(settings, given.get("options") or {}, {})))
         filesystem._engine.check_options()
         for plugin in engine.registry.registered.values():
             filesystem.register(plugin, replace=True)

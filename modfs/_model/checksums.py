@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Container
 from typing import Any
 
 from modfs._model.ops import Buffer
@@ -21,8 +21,11 @@ def _crc(kind: str) -> Any:
     return anycrc.Model(_CRCS[kind][0])
 
 
-def quickest(kinds: Iterable[str]) -> str | None:
-    return min((kind for kind in kinds if kind in _QUICKEST_FIRST), key=_QUICKEST_FIRST.index, default=None)
+def quickest(kinds: Container[str]) -> str | None:
+    for kind in _QUICKEST_FIRST:
+        if kind in kinds:
+            return kind
+    return None
 
 
 class Checksum:
@@ -31,9 +34,10 @@ class Checksum:
     __module__ = "modfs.plugin.http"
 
     def __init__(self, kind: str, data: Buffer = b"") -> None:
-        self._kind, self._value = kind, 0  # the CRC of nothing
+        self.kind, self._value = kind, 0  # the CRC of nothing
         self._hash = None if kind in _CRCS else hashlib.new(kind, usedforsecurity=False)
-        self.update(data)
+        if len(data):
+            self.update(data)
 
     def update(self, data: Buffer) -> None:
         if self._hash:
@@ -41,7 +45,14 @@ class Checksum:
             return
         view, step = memoryview(data), TUNING.request_bytes
         for at in range(0, len(view), step):  # in steps, as it keeps the GIL
-            self._value = _crc(self._kind).calc(view[at : at + step], self._value)
+            self._value = _crc(self.kind).calc(view[at : at + step], self._value)
+
+    def continued(self, data: Buffer) -> Checksum:
+        """Returns a copy that has been updated with the data, and leaves this one as it is."""
+        copy = object.__new__(Checksum)
+        copy.kind, copy._value, copy._hash = self.kind, self._value, self._hash and self._hash.copy()
+        copy.update(data)
+        return copy
 
     def hexdigest(self) -> str:
-        return self._hash.hexdigest() if self._hash else f"{self._value:0{_CRCS[self._kind][1]}x}"
+        return self._hash.hexdigest() if self._hash else f"{self._value:0{_CRCS[self.kind][1]}x}"

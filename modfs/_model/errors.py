@@ -54,6 +54,22 @@ class BusyError(TransientError):
     __module__ = "modfs.plugin.http"
 
 
+class UnreachableError(TransientError):
+    """No connection could be made. A server that ``has_answered`` before is likely to come back."""
+
+    def __init__(self, *args: object, has_answered: bool = False) -> None:
+        super().__init__(*args)
+        self.has_answered = has_answered
+
+
+class RetriesSpentError(Exception):
+    """Is the cause of an error that has had all its tries, so that an outer retry loop leaves it alone."""
+
+
+class ExistsAfterLostReplyError(FileExistsError):
+    """Another writer's file is there, but our own commit got no reply and may have come before it."""
+
+
 class RefusedError(OSError):
     """An HTTP ``status`` with no builtin error of its own."""
 

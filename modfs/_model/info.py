@@ -4,18 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from modfs._model.urls import name_of, redact
 
 
 class _Nothing(dict[str, str]):
-    """The default that all Infos share, and that those from older pickles fall back on."""
+    """The empty default that all Infos share, so it refuses changes. Older pickles fall back on it too."""
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return 0
+        return 0  # a dataclass takes only a hashable default
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return dict, ()
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("an Info cannot be changed; pass checksums and properties when you make it")
+
+    __setitem__ = __ior__ = setdefault = update = _refuse
 
 
 _NOTHING = _Nothing()

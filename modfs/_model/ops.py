@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import io
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,10 +15,21 @@ from modfs._model.info import Info
 API_VERSION = 1
 CONTENT_HEADERS = ("cache_control", "content_disposition", "content_language")
 PROPERTIES = (*CONTENT_HEADERS, "storage_class", "kms_key", "encryption", "acl", "custom_time")
+_ENCRYPTION = ("kms_key", "encryption")
 
 Buffer = bytes | bytearray | memoryview
 _Result = TypeVar("_Result")
-_Reply_co = TypeVar("_Reply_co", covariant=True)
+
+
+def with_properties(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
+    """Adds properties up. A KMS key and a kind of encryption go together, so a new one drops the other."""
+    is_reencrypted = "kms_key" in new or new.get("encryption", old.get("encryption")) != old.get("encryption")
+    kept = {name: value for name, value in old.items() if not (is_reencrypted and name in _ENCRYPTION)}
+    if "kms_key" in old and "kms_key" not in new and new.get("encryption", "").startswith("aws:kms"):
+        kept["kms_key"] = old["kms_key"]  # that kind takes a key, and must not fall back on the account's
+    if "kms_key" in new and old.get("encryption") == "aws:kms:dsse":  # another key must not mean fewer layers
+        kept["encryption"] = old["encryption"]
+    return kept | dict(new)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +46,54 @@ class ReadRequest:
     timeout: float = 30.0
     #: An old version to read. It is set only for a plugin that has the op ``versions``.
     version_id: str | None = None
+
+
+class DirectRead(ReadRequest):
+    """The ReadRequest that the core makes. It also tells the HTTP kit how to receive the body.
+
+    The extra values are no dataclass fields. So if a plugin derives another request from this one with
+    ``dataclasses.replace``, they are left out, and that request cannot write into the core's memory.
+    """
+
+    __slots__ = ("into", "least_rate", "suffix")
+    #: Where the body may be received, to save a copy.
+    into: memoryview | None
+    #: If it is not 0, so many of the file's last bytes are wanted in place of the range.
+    suffix: int
+    #: In bytes a second. A body that is slower is given up.
+    least_rate: float
+
+    def __init__(
+        self, *, start: int, length: int, version: str | None = None, timeout: float = 30.0,
+        version_id: str | None = None, into: memoryview | None = None, suffix: int = 0, least_rate: float = 0,
+    ) -> None:  # fmt: skip
+        vars(self).update(start=start, length=length, version=version, timeout=timeout, version_id=version_id)
+        object.__setattr__(self, "into", into)
+        object.__setattr__(self, "suffix", suffix)
+        object.__setattr__(self, "least_rate", least_rate)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(ReadRequest, **vars(self)), ()
+
+
+class Received:
+    """The body of a Download from the HTTP kit: what has arrived, and the failure that cut it short if any.
+
+    If ``data`` is a memoryview, it lies in the request's ``into`` already.
+    """
+
+    __slots__ = ("data", "failure", "waited")
+
+    def __init__(self, data: Buffer, failure: OSError | None, waited: float) -> None:
+        self.data, self.failure = data, failure
+        #: The seconds from the request to the first byte of the reply.
+        self.waited = waited
+
+    def __iter__(self) -> Iterator[Buffer]:
+        if self.data:
+            yield self.data
+        if self.failure:
+            raise self.failure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,19 +227,6 @@ class BufferedUpload(Upload):
         self._buffer.close()
 
 
-class Pending(Protocol[_Reply_co]):
-    """A request that has been sent. It ends with a ``result``, an error from that, or ``close``."""
-
-    def fileno(self) -> int:
-        """A descriptor that becomes readable when there is more of the reply."""
-
-    def result(self) -> _Reply_co | None:
-        """The reply, or None until more has come. After an error, the core turns to the plain ops."""
-
-    def close(self) -> object:
-        """Gives the request up."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     """What the slots cannot say."""
@@ -241,10 +288,6 @@ class Ops:
     rename: Callable[[str, str, CopyRequest], object] | None = None
     append: Callable[[str, AppendRequest], Upload] | None = None
     delete_many: Callable[[Sequence[str]], Mapping[str, OSError]] | None = None
-    # Accepted, and never called: the pool overlaps the plain ops.
-    start_read: Callable[[str, ReadRequest], Pending[Download] | None] | None = None
-    start_commit: Callable[[Any], Pending[Info] | None] | None = None  # of an Upload from ``create``
-    warm_up: Callable[[str, int], object] | None = None
     # History: all the versions of a file, newest first, and one of them by its id
     versions: Callable[[str], Sequence[Info]] | None = None
     stat_version: Callable[[str, str], Info] | None = None
@@ -258,6 +301,8 @@ class Ops:
     traits: Traits = field(default_factory=Traits)
     #: Names the store behind the paths, such as its endpoint. The disk cache needs it.
     store_id: str | None = None
+    #: For a store that has several endpoints: a name that is the same for all. The default is ``store_id``.
+    identity: str | None = None
 
 
 class Context(Protocol):
@@ -289,6 +334,15 @@ class Plugin:
     ops: Ops | Callable[..., Ops]
     # Not API_VERSION: a plugin that says nothing was written for the first one.
     api_version: int = 1
+    #: The options that say who the caller is. They are replaced as a group, and stay with their endpoint.
+    #: By default the usual names are assumed, such as ``token`` and ``password``.
+    credential_options: tuple[str, ...] | None = None
+    #: Returns the part of some options that says where the store is. By default that is the usual names,
+    #: such as ``endpoint`` and ``host``.
+    endpoint_in: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
+    #: For a store whose paths can be written in several ways. Given a path and its options, it returns the
+    #: path in one standard form, and then any less exact forms by which a prefix may also cover it.
+    spellings: Callable[[str, Mapping[str, Any]], Sequence[str]] | None = None
 
 
 for _public in (

@@ -29,7 +29,7 @@ class Settings:
     cache_bytes: int = 256 * MIB
     block_size: int = 64 * KIB
     prefetch: Prefetch = True
-    metadata_ttl: float = 5.0
+    metadata_ttl: float = 0.0
     timeout: float = 30.0
     disk_cache: str | None = None
     disk_cache_bytes: int = 10 * GIB
@@ -37,6 +37,7 @@ class Settings:
     # The defaults of these are on the class, where a pickle that lacks them finds them.
     file: str | None = field(default=None, repr=False)
     filed_options: Options | None = field(default=None, repr=False)
+    call_options: Options | None = field(default=None, repr=False)  # from fsspec's storage_options, or -o
 
 
 Settings.__module__ = "modfs._pickles"
@@ -143,12 +144,28 @@ def load(options: Options | None, **given: object) -> Settings:
     for name in _PARSERS:
         if given.get(name) is None and (text := os.environ.get(variable(name))):
             values[name] = _parsed(name, variable(name), text)
-    return updated(Settings(file=path, filed_options=values.pop("options", None), **values), options, given)
+        elif given.get(name) is not None:
+            values[name] = _parsed(name, name, given[name])
+    filed = values.pop("options", None)
+    return Settings(
+        file=path, filed_options=filed, options=_options({} if options is None else options), **values
+    )
 
 
-def updated(base: Settings, options: Options | None, given: Mapping[str, object]) -> Settings:
+def for_call(base: Settings, options: Options, given: Mapping[str, object]) -> Settings:
+    """Adds a call's own settings and options, which beat all others."""
     values = {name: _parsed(name, name, value) for name, value in given.items() if value is not None}
-    return replace(base, **values, options=_options({} if options is None else options))
+    tables = dict(base.call_options or {})
+    for key, table in _options(options).items():
+        tables[key] = {**tables.get(key, {}), **table}
+    return replace(base, **values, call_options=tables)
+
+
+def for_prefix(base: Settings, options: Mapping[str, Any]) -> Settings:
+    """Returns the settings under a scheme or a prefix, whose options may have a ``metadata_ttl``."""
+    if (ttl := options.get("metadata_ttl")) is None:
+        return base
+    return replace(base, metadata_ttl=_parsed("metadata_ttl", "the option metadata_ttl", ttl))
 
 
 def _options(options: Options) -> Options:

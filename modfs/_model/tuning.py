@@ -71,14 +71,14 @@ class Tuning:
     spare_bytes: int = 32 * MIB  # of such buffers that a process keeps
     spare_buffers: int = 32  # each is looked at for every new one
     entry_bytes: int = 2 * KIB  # the bookkeeping of one cached range, which bounds their number
-    metadata_entries: int = 16_384
+    trusted_files: int = 250_000  # whose versions a prefix with a metadata_ttl remembers
     cached_read_share: float = 0.5  # of the budget; a longer read would push out too much, and skips it
 
     # Reading ahead in a stream
     window_bytes: int = 96 * MIB  # fills 1 GiB/s at a cloud's latency
     short_window_bytes: int = 32 * MIB  # up to here, it is twice what may be in flight
     window_share: float = 0.375  # of the budget for all streams, so that guesses are read before eviction
-    guesses_in_flight: int = 64
+    prefetches_in_flight: int = 64
     streams_per_file: int = 16
     stream_proof_bytes: int = 128 * KIB  # of progress, before a stream is believed
     scan_proof_bytes: int = 512 * KIB  # from byte 0, which is past any header
@@ -115,6 +115,7 @@ class Tuning:
     prune_seconds: float = 1.0  # between a BlockCache's looks for stale files
 
     # Many files
+    fsspec_listing_seconds: float = 5.0  # for which the fsspec adapter answers from its own listings
     files_at_once: int = 64
     least_files_at_once: int = 32
     file_cpu_seconds: float = 0.0004  # that a small file costs us

@@ -80,25 +80,6 @@ def name_of(url: str) -> str:
     return base_name(redact(url).removesuffix("?***") if _WEB_SECRETS.match(url) else url)
 
 
-class VersionedPath(str):
-    """The path of one version of a file. The caches take it for another file, and all else for the path."""
-
-    version_id: str
-
-    def __eq__(self, other: object) -> bool:
-        return str.__eq__(self, other) is True and version_id_of(other) == self.version_id
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    def __hash__(self) -> int:
-        return hash((str.__hash__(self), self.version_id))
-
-
-def version_id_of(path: object) -> str | None:
-    return path.version_id if isinstance(path, VersionedPath) else None
-
-
 def is_plain_relative(name: str) -> bool:
     """Says whether a file system would keep a relative name as it is, and so inside its folder."""
     return {"", ".", ".."}.isdisjoint(name.removesuffix("/").split("/"))

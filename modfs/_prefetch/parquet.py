@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from modfs._blocks.guesses import Guess
+from modfs._blocks.prefetch_queue import Prediction
 from modfs._model.tuning import TUNING
 
 _MAGIC = b"PAR1"
@@ -72,9 +72,9 @@ class ParquetAdvisor:
             self._chunks[group, column] = (start, start + chunk.total_compressed_size)
         return self._chunks[group, column]
 
-    def advise(self, start: int, stop: int) -> list[Guess] | None:
+    def advise(self, start: int, stop: int) -> list[Prediction] | None:
         """Returns None for a read that is no column chunk."""
-        predictions: list[Guess] | None = None
+        predictions: list[Prediction] | None = None
         first = max(0, bisect.bisect_right(self._starts, start) - 1)
         for group in range(first, bisect.bisect_left(self._starts, stop)):
             if columns := self._columns_read(group, start, stop):
@@ -94,7 +94,7 @@ class ParquetAdvisor:
         high -= low <= high and not is_wanted(high)
         return (low, high) if low <= high else None
 
-    def _predict(self, group: int, span: Span) -> list[Guess]:
+    def _predict(self, group: int, span: Span) -> list[Prediction]:
         is_new_group, is_new_span = group not in self._groups_read, span not in self._wanted
         self._wanted.setdefault(span, _Columns()).read.add(group)
         self._groups_read[group] = None
@@ -123,7 +123,7 @@ class ParquetAdvisor:
         depth = length - 1 if length < TUNING.growth else TUNING.growth * length
         return range(last + 1, min(last + 1 + depth, len(self._starts)))
 
-    def _within(self, room: int, chunks: Iterable[tuple[int, Span]]) -> list[Guess]:
+    def _within(self, room: int, chunks: Iterable[tuple[int, Span]]) -> list[Prediction]:
         """Earlier guesses that are still unread use up the room too."""
         predictions = []
         for group, span in chunks:
@@ -134,7 +134,7 @@ class ParquetAdvisor:
                 break
             if group not in columns.predicted:
                 columns.predicted.add(group)
-                predictions.append(Guess(start, stop, functools.partial(columns.is_unread, group)))
+                predictions.append(Prediction(start, stop, functools.partial(columns.is_unread, group)))
         return predictions
 
 

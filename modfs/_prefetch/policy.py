@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from modfs._blocks.guesses import Guess
+from modfs._blocks.prefetch_queue import Prediction
 from modfs._blocks.ram import CachedFile
 from modfs._model.settings import Prefetch
 from modfs._model.spans import aligned
@@ -10,7 +10,7 @@ from modfs._model.tuning import TUNING
 from modfs._prefetch.parquet import ParquetAdvisor, Spending
 from modfs._prefetch.scattered import Scattered
 from modfs._prefetch.streams import NO_ADVICE, Advice, Shares, Streams
-from modfs._store.link import Link
+from modfs._runtime.link import Link
 
 
 class Policy:
@@ -42,18 +42,21 @@ class Policy:
         wanted = self.aligned(start, end) if self._scattered.wants_blocks(start, end) else range(start, end)
         if self._prefetch is True:
             more = self._scattered.missed(start) if may_promote else self._scattered.neighbour(wanted)
-            advice = advice._replace(guesses=advice.guesses + more)
+            advice = advice._replace(predictions=advice.predictions + more)
         return wanted, advice
 
     def on_first_read(self, start: int, stop: int, has_cursor: bool) -> Advice:
-        if not self._prefetch or self._file.cached >= self._file.size <= TUNING.window_bytes:
+        if not self._prefetch:
             return NO_ADVICE
-        if self._parquet and (guesses := self._parquet.advise(start, stop)) is not None:
-            spans = [(self.aligned(guess.start, guess.stop), guess.is_alive) for guess in guesses]
-            return Advice([Guess(span.start, span.stop, is_alive) for span, is_alive in spans])
+        if self._parquet and (predictions := self._parquet.advise(start, stop)) is not None:
+            spans = [
+                (self.aligned(prediction.start, prediction.stop), prediction.is_alive)
+                for prediction in predictions
+            ]
+            return Advice([Prediction(span.start, span.stop, is_alive) for span, is_alive in spans])
         advice = self._streams.advise(start, stop, has_cursor)
         if self._prefetch is True and (rest := self._scattered.rest_of_run(start, stop)):
-            return advice._replace(guesses=advice.guesses + rest)
+            return advice._replace(predictions=advice.predictions + rest)
         return advice
 
     def _spending(self) -> Spending:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from modfs._blocks.guesses import Guess
+from modfs._blocks.prefetch_queue import Prediction
 from modfs._blocks.ram import CachedFile
 from modfs._model.spans import aligned
 from modfs._model.tuning import TUNING
 from modfs._prefetch.streams import Shares
-from modfs._store.link import Link
+from modfs._runtime.link import Link
 
 
 class Scattered:
     def __init__(self, file: CachedFile, step: int, shares: Shares, link: Link) -> None:
         self._file, self._step, self._shares, self._link = file, step, shares, link
         self._misses, self._miss_seconds = 0, 0.0
-        self._promotion: Guess | None = None
+        self._promotion: Prediction | None = None
         self._has_had_a_part = False
         self._run, self._runs = range(0), (0,) * TUNING.promotion_misses  # and the lengths of the last
         self._lone_misses, self._proof = 0, TUNING.lone_misses
@@ -37,7 +37,7 @@ class Scattered:
             self._lone_misses, self._proof = 0, 2 * self._proof  # a whole block would have saved a request
         return True
 
-    def missed(self, position: int) -> list[Guess]:
+    def missed(self, position: int) -> list[Prediction]:
         """Notes a round trip, and returns the whole file once that is the better buy.
 
         Of a file that does not fit it returns a part, once, and the less the larger the file is.
@@ -53,10 +53,10 @@ class Scattered:
         if size <= 0 or self._has_had_a_part or not self._is_worth_it() or not self._shares.admit(file, size):
             return []
         start, self._has_had_a_part = min(position, file.size - size), size < file.size
-        self._promotion = Guess(start - start % self._step, start + size, self._is_still_worth_it)
+        self._promotion = Prediction(start - start % self._step, start + size, self._is_still_worth_it)
         return [self._promotion]
 
-    def rest_of_run(self, start: int, stop: int) -> list[Guess]:
+    def rest_of_run(self, start: int, stop: int) -> list[Prediction]:
         """A reader who went on for a while after each of its last jumps, as in an archive, will again."""
         if self._run.start <= start <= self._run.stop + self._step:
             self._run = range(self._run.start, max(stop, self._run.stop))
@@ -65,9 +65,9 @@ class Scattered:
         if not stop - start + self._step // 2 < (usual := min(self._runs)) <= TUNING.first_read_bytes:
             return []
         span = aligned(start, start + usual, self._step, self._file.size)
-        return [Guess(span.start, span.stop, self._file.handles.__len__)]
+        return [Prediction(span.start, span.stop, self._file.handles.__len__)]
 
-    def neighbour(self, wanted: range) -> list[Guess]:
+    def neighbour(self, wanted: range) -> list[Prediction]:
         """For a caller who names its ranges, one after another: as much again, beside the one it missed."""
         file, link = self._file, self._link
         self._misses += 1
@@ -80,7 +80,7 @@ class Scattered:
         pair = aligned(
             wanted.start, wanted.start + 1, 2 * (len(wanted) + -len(wanted) % self._step), file.size
         )
-        return [Guess(pair.start, pair.stop, file.handles.__len__)]
+        return [Prediction(pair.start, pair.stop, file.handles.__len__)]
 
     def _is_worth_it(self) -> bool:
         rest = self._file.size - self._file.cached

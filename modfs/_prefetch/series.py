@@ -24,6 +24,13 @@ def total(spans: Iterable[range]) -> int:
     return sum(map(len, spans))
 
 
+def _lies_within(spans: Spans, outer: range, size: int, step: int) -> bool:
+    """``outer`` counts from the end of the file if it starts below 0."""
+    start, stop = (size + outer.start, size) if outer.start < 0 else (outer.start, outer.stop)
+    blocks = aligned(start, stop, step, size)
+    return all(blocks.start <= span.start and span.stop <= blocks.stop for span in spans)
+
+
 class Series:
     """Follows the reads of one kind of file, by their places in the listing.
 
@@ -70,18 +77,24 @@ class Series:
                 return steps.pop()
         return 0
 
-    def pace(self, *, was_late: bool, was_early: bool) -> None:
-        depth = self._depth * 2 if was_late else self._depth // 2 if was_early else self._depth
-        self._depth = max(TUNING.series_least_files, min(TUNING.series_files, depth))
+    def go_further_ahead(self) -> None:
+        """The reader has had to wait for a file that was prefetched."""
+        self._depth = min(TUNING.series_files, 2 * self._depth)
 
-    def learn(self, footprint: Footprint, guessed: int) -> None:
+    def learn(self, footprint: Footprint, prefetched: int) -> None:
         used = total(footprint.spans)
-        earned = min(used, guessed) + used * TUNING.waste_share
+        earned = min(used, prefetched) + used * TUNING.waste_share
         self._credit = min(self._credit + earned, TUNING.window_bytes)
         self._footprints.append(footprint)
 
-    def guesses(self, count: int, size_of: Callable[[int], int], room: int) -> Iterator[tuple[int, Spans]]:
-        """``room`` is for the bytes of all the guesses that the reader has yet to reach."""
+    def predictions(
+        self, count: int, size_of: Callable[[int], int], room: int, free: range
+    ) -> Iterator[tuple[int, Spans]]:
+        """Yields the places of the files to prefetch, each with its parts.
+
+        ``room`` is for the bytes of all the files that the reader has yet to reach. ``free`` is a range that
+        each file's first request brings anyway, so a file of which nothing else is wanted is left out.
+        """
         if not self._stride or not self._footprints:
             return
         latest = self._recent[-1]
@@ -90,15 +103,19 @@ class Series:
         most, room = room // 2, room - sum(self._ahead.values())
         while len(self._ahead) < self._depth and 0 <= (index := self._front) < count:
             spans = self._wanted(size_of(index), most)
+            if _lies_within(spans, free, size_of(index), self._step):
+                spans = []
             if (size := total(spans)) > room:
                 return
             if (cost := size - self._opened.get(index, 0)) > self._credit:
-                yield from self._openings(count, size_of, most)
+                if not free:
+                    yield from self._openings(count, size_of, most)
                 return
             self._opened.pop(index, None)
             self._ahead[index] = size
             self._front, self._credit, room = index + self._stride, self._credit - cost, room - size
-            yield index, spans
+            if spans:
+                yield index, spans
 
     def _openings(self, count: int, size_of: Callable[[int], int], most: int) -> Iterator[tuple[int, Spans]]:
         """What is left of the credit opens the next files, so that each will take a round trip less."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from modfs._blocks.guesses import Guess
+from modfs._blocks.prefetch_queue import Prediction
 from modfs._blocks.ram import CachedFile
 from modfs._model.tuning import TUNING
-from modfs._store.link import Link
+from modfs._runtime.link import Link
 
 
 class Advice(NamedTuple):
-    guesses: list[Guess]
+    predictions: list[Prediction]
     passed: range = range(0)  # what a large scan has left behind
     is_stream: bool = False
 
@@ -21,9 +21,12 @@ NO_ADVICE, _CARRY_ON = Advice([]), Advice([], is_stream=True)
 
 
 class _Stream:
-    __slots__ = ("ahead", "alive", "backward", "behind", "dropped", "forward", "origin", "position", "quiet")
+    __slots__ = (
+        "ahead", "alive", "backward", "behind", "dropped", "file", "forward", "origin", "position", "quiet",
+    )  # fmt: skip
 
-    def __init__(self, start: int, stop: int) -> None:
+    def __init__(self, file: CachedFile, start: int, stop: int) -> None:
+        self.file = file
         self.origin = self.behind = self.dropped = start
         self.position = self.ahead = stop
         self.forward = self.backward = self.quiet = 0
@@ -43,11 +46,17 @@ class Shares:
         self._promoted: dict[CachedFile, int] = {}
 
     def window(self, stream: _Stream) -> int:
+        """Returns how far a stream may run ahead, and notes that it is still active."""
         now = self._streams[stream] = next(self._reports)
         if not now % TUNING.idle_stream_reports:
             oldest = now - TUNING.idle_stream_reports * len(self._streams)
             self._streams = {other: at for other, at in self._streams.copy().items() if at > oldest}
         return int(self.budget * TUNING.window_share) // max(1, len(self._streams))
+
+    def is_contended(self) -> bool:
+        """Says whether several files are being scanned in turn, and do not all fit."""
+        files = {stream.file for stream in self._streams.copy()}
+        return len(files) > 1 and sum(file.size for file in files) > self.budget
 
     def end(self, stream: _Stream) -> None:
         stream.alive = False
@@ -77,6 +86,7 @@ class Streams:
 
     def close(self) -> None:
         streams, self._streams = self._streams, []
+        self._file.is_read_once = False
         for stream in streams:
             self._shares.end(stream)
 
@@ -94,7 +104,7 @@ class Streams:
             weakest = min(streams, key=lambda s: max(s.forward, s.backward) >= TUNING.stream_proof_bytes)
             streams = [other for other in streams if other is not weakest]
             self._shares.end(weakest)
-        self._streams = [*streams, stream := _Stream(start, stop)]
+        self._streams = [*streams, stream := _Stream(self._file, start, stop)]
         if not start:  # likely to go on, so the streams that prove themselves sooner must leave it room
             self._shares.window(stream)
         if start or not has_cursor:
@@ -124,19 +134,21 @@ class Streams:
             return _CARRY_ON
         growth = TUNING.growth_from_start if stop < TUNING.scan_proof_bytes else TUNING.growth_of_scan
         window = self._window(stream, stream.forward, TUNING.growth if stream.origin else growth)
-        ahead, guesses = max(stream.ahead, stream.position), []
+        self._file.is_read_once = len(self._file.handles) == 1 and self._shares.is_contended()
+        ahead, predictions = max(stream.ahead, stream.position), []
         while window and ahead < self._file.size:
             size = self._request_bytes(ahead - stream.position, window)
             # Aligned requests come in few sizes, whose buffers can be reused, and fit the disk's segments.
             upto = min(self._file.size, ahead + size - ahead % size // self._step * self._step)
             if upto > stream.position + window:
                 break
-            guesses.append(Guess(ahead, upto, stream.is_alive))
+            predictions.append(Prediction(ahead, upto, stream.is_alive))
             ahead = upto
         stream.ahead, stream.quiet = ahead, stream.position + min(window // 16, TUNING.piece_bytes)
-        return Advice(guesses, self._left_behind(stream, start), True) if window else NO_ADVICE
+        return Advice(predictions, self._left_behind(stream, start), True) if window else NO_ADVICE
 
     def _left_behind(self, stream: _Stream, start: int) -> range:
+        """Returns what a scan of a file that is larger than the budget has passed, and should drop."""
         budget = self._shares.budget
         # Another handle may be following a little way back.
         kept = min(TUNING.kept_behind_bytes, budget // 16) if len(self._file.handles) == 1 else budget // 2
@@ -152,16 +164,16 @@ class Streams:
         stream.backward += stream.origin - start if stream.backward else 1
         stream.origin, stream.position, stream.ahead, stream.forward, stream.quiet = start, stop, stop, 0, 0
         window = self._window(stream, stream.backward, TUNING.growth)
-        behind, guesses = min(stream.behind, start), []
+        behind, predictions = min(stream.behind, start), []
         while window and behind > 0:
             downto = max(0, behind - self._request_bytes(start - behind, window))
             if downto < start - window:
                 break
-            guesses.append(Guess(downto, behind, stream.is_alive))
+            predictions.append(Prediction(downto, behind, stream.is_alive))
             behind = downto
         stream.behind, passed = behind, range(0)
         if self._file.size > self._shares.budget and len(self._file.handles) == 1 and window:
             kept_upto = stop + TUNING.kept_behind_bytes
             passed = range(kept_upto + TUNING.request_bytes, stream.dropped + 2 * TUNING.request_bytes)
             stream.dropped = min(stream.dropped, kept_upto)
-        return Advice(guesses, passed, bool(window))
+        return Advice(predictions, passed, bool(window))

@@ -131,7 +131,7 @@ class _Growing:
     """A C stream into memory that grows."""
 
     def __init__(self) -> None:
-        self._start, self._size = c_void_p(), c_size_t()
+        self._start, self._size = ctypes.POINTER(ctypes.c_char)(), c_size_t()
         self.stream = c_void_p(libc.open_memstream(ctypes.byref(self._start), ctypes.byref(self._size)))
         if not self.stream:
             raise MemoryError
@@ -139,7 +139,7 @@ class _Growing:
 
     def take(self) -> bytes:
         libc.fflush(self.stream)
-        data = ctypes.string_at(self._start, self._size.value)
+        data: bytes = self._start[: self._size.value]  # type: ignore[assignment]
         libc.rewind(self.stream)
         return data
 
@@ -266,12 +266,12 @@ class Handle:
         if len(received) > TUNING.head_bytes:  # too much to keep for the next reply
             spent, self._body = self._body, _Growing()
             spent.close()
-        waited = self._get(pycurl.STARTTRANSFER_TIME_T, c_int64) - self._get(
-            pycurl.PRETRANSFER_TIME_T, c_int64
-        )
-        return Outcome(
-            code, self._get(pycurl.RESPONSE_CODE), _fields(self._head.take()), received, size, waited / 1e6
-        )
+        sent_at, answered_at, status = c_int64(), c_int64(), c_long()
+        _quick.curl_easy_getinfo(self._handle, pycurl.PRETRANSFER_TIME_T, ctypes.byref(sent_at))
+        _quick.curl_easy_getinfo(self._handle, pycurl.STARTTRANSFER_TIME_T, ctypes.byref(answered_at))
+        _quick.curl_easy_getinfo(self._handle, pycurl.RESPONSE_CODE, ctypes.byref(status))
+        waited = (answered_at.value - sent_at.value) / 1e6
+        return Outcome(code, status.value, _fields(self._head.take()), received, size, waited)
 
     def progress(self) -> int:
         """The bytes sent and received so far. Each call keeps the GIL, so no stream can close under it."""

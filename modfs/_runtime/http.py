@@ -11,12 +11,11 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import IO
 
-from modfs._model.errors import FileChangedError, malformed
+from modfs._model.errors import FileChangedError, UnreachableError, malformed
 from modfs._model.info import Info
-from modfs._model.ops import Buffer, Context, Download, ReadRequest
+from modfs._model.ops import Buffer, Context, DirectRead, Download, ReadRequest, Received
 from modfs._model.tuning import TUNING
 from modfs._runtime import pool, transport
-from modfs._runtime.placement import Destination, Received, destination
 from modfs._runtime.replies import Response
 from modfs._runtime.routes import UNSENDABLE, Origin, Route, find_route, split_url
 
@@ -34,7 +33,7 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict)
     body: Buffer = b""
     timeout: float | None = None
-    _read: Destination | None = None
+    _read: DirectRead | None = None
     _file: IO[bytes] | None = None
 
 
@@ -60,11 +59,15 @@ class Client:
         if pool.current() is None:
             return pool.call(Client.exchange, self, request)
         origin, target = split_url(request.url)
-        lines = [f"{name}: {value}" if value else f"{name};" for name, value in request.headers.items()]
-        if UNSENDABLE.search(target) or not all(map(_HEADER_LINE.fullmatch, lines)):
+        lines, is_sendable = list[bytes](), not UNSENDABLE.search(target)
+        for name, value in request.headers.items():
+            line = f"{name}: {value}" if value else f"{name};"  # which is how libcurl spells an empty value
+            is_sendable = is_sendable and _HEADER_LINE.fullmatch(line) is not None
+            lines.append(line.encode())
+        if not is_sendable:
             raise ValueError("a URL or a header holds a line break, or another character that HTTP forbids")
         if request.method not in ("GET", "HEAD"):
-            lines.append("Expect:")  # or libcurl would spend a round trip on asking whether to send the body
+            lines.append(b"Expect:")  # or libcurl would spend a round trip on asking whether to send the body
         if (route := self._routes.get(origin)) is None:
             route = self._routes[origin] = find_route(origin, self._ca_bundle, self._use_proxy)._replace(
                 certificate=self._certificate
@@ -72,9 +75,7 @@ class Client:
         url = f"{'https' if origin.is_tls else 'http'}://{origin.authority}{target}"
         sink, limits = self._receiver(request)
         began = time.monotonic()
-        outcome, failure = transport.send(
-            route, request.method, url, [line.encode() for line in lines], request.body, sink, limits
-        )
+        outcome, failure = transport.send(route, request.method, url, lines, request.body, sink, limits)
         status, body = outcome.status if outcome.status >= 200 else 0, outcome.body
         self.context.record_request(
             f"{request.method} {request.headers.get('Range', '-')} {status or 'no reply'} {url}"
@@ -83,7 +84,8 @@ class Client:
         if status:
             self._answered.add(origin)
         if failure and (not status or (status < 300 and request._read is None)):
-            vars(failure)["has_answered"] = origin in self._answered
+            if isinstance(failure, UnreachableError):
+                raise UnreachableError(*failure.args, has_answered=origin in self._answered)
             raise failure
         if not status:
             raise malformed("something other than HTTP")
@@ -99,9 +101,9 @@ class Client:
             request._file.seek(0)
             request._file.truncate()
             return request._file, transport.Limits(TUNING.spool_bytes, timeout)
-        length = read.request.length
-        if read.memory is not None and length >= TUNING.error_bytes:  # an error's text must fit too
-            return read.memory, transport.Limits(length, timeout, read.least_rate)
+        length = read.length
+        if read.into is not None and length >= TUNING.error_bytes:  # an error's text must fit too
+            return read.into, transport.Limits(length, timeout, read.least_rate)
         return None, transport.Limits(max(length, TUNING.unranged_bytes), timeout, read.least_rate)
 
     def error(self, request: Request, response: Response) -> OSError:
@@ -119,49 +121,48 @@ class Client:
         self, url: str, request: ReadRequest, describe: Describe, headers: Mapping[str, str] | None = None
     ) -> Download:
         """Is a plugin's ``read`` op. ``describe`` makes the file's Info from a reply and the file's size."""
-        if (into := destination.get()) is None or into.request is not request:
-            into = Destination(request)
-        plain = Request("GET", url, headers or {}, b"", request.timeout, into)
+        if not isinstance(request, DirectRead):  # the plugin has made it itself
+            request = DirectRead(**vars(request))
         wanted = (
-            f"bytes=-{into.tail}"
-            if into.tail
+            f"bytes=-{request.suffix}"
+            if request.suffix
             else f"bytes={request.start}-{request.start + request.length - 1}"
         )
-        ranged = Request("GET", url, {**plain.headers, "Range": wanted}, b"", request.timeout, into)
+        ranged = Request("GET", url, {**(headers or {}), "Range": wanted}, b"", request.timeout, request)
         response = self.send(ranged, accept=(416,))
-        if response.status == 206 and response.length == 0:  # as Azurite answers at the very end
+        if (
+            response.status == 206 and response.headers.get("content-length") == "0"
+        ):  # as Azurite answers at the very end
             response.status = 416
         if response.status == 416 and request.start:  # which seldom says the size or the version
             first = self.read(url, dataclasses.replace(request, start=0, length=1), describe, headers)
             if not first.whole and (first.info.size or 0) > request.start:
                 raise FileChangedError(errno.ESTALE, "the file changed size while it was being read")
             return first if first.whole else Download(info=first.info, body=b"")
-        # Some servers send a range under the status 200.
-        if response.status == 206 or (response.status != 416 and "content-range" in response.headers):
-            start, stop, size = _checked_span(response, into, wanted)
+        if response.status == 206 or (response.status != 416 and _is_ranged(response)):
+            start, stop, size = _checked_span(response, request, wanted)
             if size is not None:
                 return Download(
                     info=describe(response, size),
-                    body=_body(response, into, stop - start),
+                    body=_body(response, request, stop - start),
                     span=(start, stop),
                 )
-        elif response.status != 416:
-            return self._whole(plain, response, describe)
-        # An empty file, or ranges that are no use without a size.
-        return self._whole(plain, _unranged(self.send(plain)), describe)
+        plain = Request("GET", url, headers or {}, b"", request.timeout, request)
+        if response.status == 416 or _is_ranged(response):  # an empty file, or a range with no size
+            response = _unranged(self.send(plain))
+        return self._whole(plain, response, describe)
 
     def _whole(self, plain: Request, response: Response, describe: Describe) -> Download:
-        into = plain._read
-        assert into is not None
-        request = into.request
+        request = plain._read
+        assert request is not None
         if response.status not in (200, 203):
             raise malformed(f"HTTP {response.status} in place of a file")
         info = describe(response, response.length)
         if isinstance(response._failure, transport.TooLongError):
             return Download(info=info, body=self._spooled(plain, info, describe), whole=True)
         if request.start == 0 and info.size and info.size <= request.length:
-            return Download(info=info, body=_body(response, into, info.size), span=(0, info.size))
-        return Download(info=info, body=_body(response, into, None), whole=info.size != 0)
+            return Download(info=info, body=_body(response, request, info.size), span=(0, info.size))
+        return Download(info=info, body=_body(response, request, None), whole=info.size != 0)
 
     def _spooled(self, plain: Request, info: Info, describe: Describe) -> Iterator[bytes]:
         """Asks again, and only if the core wants it, for a file that is too large for RAM."""
@@ -183,29 +184,34 @@ class Client:
         pool.call(transport.close_idle, lambda route, _: route in routes)
 
 
+def _is_ranged(response: Response) -> bool:
+    """Some servers send a range under the status 200. Google's test server calls an empty file "0--1/0"."""
+    return response.status == 206 or response.headers.get("content-range", "bytes 0--1/0") != "bytes 0--1/0"
+
+
 def _unranged(response: Response) -> Response:
-    if response.status == 206 or "content-range" in response.headers:
+    if _is_ranged(response):
         raise malformed("a range when asked for the whole file")
     return response
 
 
-def _checked_span(response: Response, into: Destination, wanted: str) -> tuple[int, int, int | None]:
+def _checked_span(response: Response, request: DirectRead, wanted: str) -> tuple[int, int, int | None]:
     if not (match := _CONTENT_RANGE.fullmatch(response.headers.get("content-range", ""))):
         raise malformed("a range with no valid Content-Range")
     start, stop, size = int(match[1]), int(match[2]) + 1, None if match[3] == "*" else int(match[3])
     end = stop if size is None else size
-    first = max(0, end - into.tail) if into.tail else into.request.start
-    asked = min(first + (into.tail or into.request.length), end)
+    first = max(0, end - request.suffix) if request.suffix else request.start
+    asked = min(first + (request.suffix or request.length), end)
     if not first == start < stop <= asked or response.length not in (None, stop - start):
         raise malformed(f"the Content-Range {start}-{stop - 1} when asked for {wanted}")
     return start, stop, size
 
 
-def _body(response: Response, into: Destination, length: int | None) -> Received:
+def _body(response: Response, request: DirectRead, length: int | None) -> Received:
     failure, size = response._failure, response._size
     if length is not None and (size > length or isinstance(failure, transport.TooLongError)):
         raise malformed("more bytes than its Content-Range")
     if length is not None and size < length and not failure:
         failure = ConnectionResetError(errno.ECONNRESET, "the server's reply ended before it was whole")
-    data = response.body if len(response.body) == size or into.memory is None else into.memory[:size]
+    data = response.body if len(response.body) == size or request.into is None else request.into[:size]
     return Received(data, failure, response._waited)

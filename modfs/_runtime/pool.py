@@ -13,7 +13,6 @@ from __future__ import annotations
 import _thread
 import atexit
 import collections
-import contextlib
 import contextvars
 import enum
 import functools
@@ -37,7 +36,7 @@ _DESCRIPTORS_PER_WORKER = 3  # a socket, and two that libcurl keeps beside it
 class Priority(enum.IntEnum):
     URGENT = 0  # a caller waits for it
     BULK = 1
-    GUESS = 2
+    PREFETCH = 2
 
 
 class Cancelled(BaseException):
@@ -105,15 +104,19 @@ class Task(Generic[_Result]):
             return
         outer, _current.task = _current.task, self
         try:
-            check_cancelled()
+            if self._cancelled or (self._parent is not None and self._parent.is_cancelled):
+                raise Cancelled
             self.value = context.run(function, *args)
         except BaseException as error:
             self.error = error
         finally:
             _current.task, self.done = outer, True
-            with contextlib.suppress(IndexError):
-                while True:
-                    self._waiters.pop()()
+            while self._waiters:
+                try:
+                    callback = self._waiters.pop()
+                except IndexError:  # when_done has taken it back this instant
+                    break
+                callback()
 
     def when_done(self, callback: Callable[[], object]) -> None:
         self._waiters.append(callback)
@@ -152,7 +155,8 @@ class Task(Generic[_Result]):
         return self.done
 
     def result(self) -> _Result:
-        self.wait()
+        if not self.done:
+            self.wait()
         if self.error is None:
             return self.value
         try:
@@ -197,7 +201,9 @@ class _Pool:
         self._wakes = map(operator.call, iter(self.standby.pop, None))
 
     def wake(self) -> None:
-        if self.standby and not sys.is_finalizing() and self._has_work():
+        urgent, bulk, prefetch = self.queues
+        has_work = urgent or ((bulk or prefetch) and self._background_slots)
+        if has_work and self.standby and not sys.is_finalizing():
             try:
                 next(self._wakes)
             except IndexError:
@@ -208,31 +214,26 @@ class _Pool:
                 self._drain()  # the interpreter is exiting, or is out of threads
                 self.standby.insert(0, self._spawn)
 
-    def _has_work(self) -> bool:
-        urgent, bulk, guesses = self.queues
-        return bool(urgent or ((bulk or guesses) and self._background_slots))
-
     def _drain(self) -> None:
-        urgent, bulk, guesses = self.queues
-        while self._has_work():
-            if urgent:
-                self._run_next(urgent, Priority.URGENT)
-                continue
+        """Runs tasks until there is none that this worker may take. Another worker may win any pop."""
+        urgent, bulk, prefetch = self.queues
+        while urgent or ((bulk or prefetch) and self._background_slots):
+            priority = Priority.URGENT if urgent else Priority.BULK if bulk else Priority.PREFETCH
+            needs_slot, has_slot = priority != Priority.URGENT, False
             try:
-                self._background_slots.pop()
+                if needs_slot:
+                    self._background_slots.pop()
+                    has_slot = True
+                task = self.queues[priority].popleft()
             except IndexError:
-                continue
-            self._run_next(*((bulk, Priority.BULK) if bulk else (guesses, Priority.GUESS)))
-            self._background_slots.append(None)
-
-    def _run_next(self, queue: collections.deque[Task[Any]], priority: int) -> None:
-        try:
-            task = queue.popleft()
-        except IndexError:
-            return
-        self.running[task] = priority
-        task.run()
-        self.running.pop(task, None)
+                pass
+            else:
+                self.running[task] = priority
+                task.run()
+                self.running.pop(task, None)
+                del task  # or an idle worker would keep its result alive
+            if has_slot:
+                self._background_slots.append(None)
 
     def _work(self) -> None:
         idle = _thread.allocate_lock()
@@ -256,9 +257,9 @@ _pool = _Pool()
 
 
 @atexit.register
-def _drop_guesses() -> None:
+def _cancel_prefetches() -> None:
     for task, priority in _pool.running.copy().items():
-        if priority == Priority.GUESS:
+        if priority == Priority.PREFETCH:
             task.cancel()
 
 
@@ -272,8 +273,11 @@ def current() -> Task[Any] | None:
 
 
 def check_cancelled() -> None:
-    if _current.task is not None and _current.task.is_cancelled:
-        raise Cancelled
+    task = _current.task
+    while task is not None:
+        if task._cancelled:
+            raise Cancelled
+        task = task._parent
 
 
 def call(function: Callable[..., _Result], /, *args: Any) -> _Result:

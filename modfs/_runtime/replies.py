@@ -32,7 +32,7 @@ class Response:
     @property
     def length(self) -> int | None:
         text = "" if "transfer-encoding" in self.headers else self.headers.get("content-length", "")
-        if text and not re.fullmatch(r"[0-9]{1,18}", text):
+        if text and not (text.isascii() and text.isdigit() and len(text) <= 18):
             raise malformed("a Content-Length that is no number")
         return int(text) if text else None
 

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from modfs._model.errors import TransientError, malformed
+from modfs._model.errors import TransientError, UnreachableError, malformed
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._runtime import forks, pool
@@ -88,14 +88,15 @@ class _Connections:
         surplus = None
         with self._lock:
             idle = self._idle
-            at = next((at for at in range(len(idle) - 1, -1, -1) if idle[at][0] == route), None)
-            handle = (
-                Handle(route.proxy, route.no_proxy, route.trust, route.certificate)
-                if at is None
-                else idle.pop(at)[1]
-            )
-            if at is None and idle and len(idle) + len(self._busy) >= pool.size():
-                surplus = idle.pop(0)[1]
+            at = len(idle) - 1
+            while at >= 0 and idle[at][0] != route:  # the one used last is the least likely to be closed
+                at -= 1
+            if at >= 0:
+                handle = idle.pop(at)[1]
+            else:
+                handle = Handle(route.proxy, route.no_proxy, route.trust, route.certificate)
+                if idle and len(idle) + len(self._busy) >= pool.size():
+                    surplus = idle.pop(0)[1]
             watch = self._busy[handle] = _Watch(handle, limits)
             if not self._is_monitored:
                 with contextlib.suppress(RuntimeError):  # the interpreter is exiting
@@ -173,7 +174,7 @@ def _failure(route: Route, code: int, text: str, number: int, tunnel: int) -> OS
         return OSError(number, f"the proxy answered HTTP {tunnel} when asked for {address}")
     if code in _UNREACHABLE:
         peer = f"the proxy for {address}" if route.proxy and "proxy" in text.lower() else address
-        return TransientError(
+        return UnreachableError(
             number or errno.EHOSTUNREACH, f"cannot connect to {peer}: {text.split(': ')[-1]}"
         )
     if code == codes.E_PEER_FAILED_VERIFICATION:

@@ -6,25 +6,31 @@ import dataclasses
 import inspect
 import logging
 import threading
-from collections.abc import Callable, Container, Mapping
+from _thread import LockType
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from modfs._blocks.prefetch_queue import PrefetchQueue
+from modfs._blocks.ram import RamTier
 from modfs._model.errors import PluginError
 from modfs._model.ops import PROPERTIES, Ops, Plugin, Traits
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
 from modfs._runtime.counters import Counters
+from modfs._runtime.link import Link
+from modfs._store.freshness import SharedChecks
 from modfs._store.posix import with_derived_errors
 from modfs._store.retry import Attempts
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
 
-SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id"))
+SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id", "identity"))
 _NEEDS = {"mkdir": "rmdir", "rmdir": "mkdir", "list_recursive": "list", "delete_many": "delete"}
-_NEEDS |= {"append": "create", "is_link": "real_path", "start_commit": "create"}
+_NEEDS |= {"append": "create", "is_link": "real_path"}
 _NEEDS |= {"versions": "stat_version", "stat_version": "versions"}
+_CORE_OPTIONS = ("properties", "metadata_ttl")
 
 # A child keeps its parent's ops alive, as their finalizers could hang up the parent's connections.
 _inherited: list[Ops] = []
@@ -53,25 +59,28 @@ def check_ops(scheme: str, ops: object) -> Ops:
     return with_derived_errors(ops) if ops.traits.derive_errors else ops
 
 
-def split_options(plugin: Plugin, options: Mapping[str, Any]) -> tuple[Mapping[str, str], Mapping[str, Any]]:
-    """Returns the default properties, which are the core's business, and the plugin's own options."""
-    if "properties" not in options or (
-        callable(plugin.ops) and "properties" in inspect.signature(plugin.ops).parameters
-    ):
-        return {}, options
+def own_options(plugin: Plugin, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leaves out the options that the core looks after, unless ``connect`` has parameters of those names."""
+    taken = () if isinstance(plugin.ops, Ops) else inspect.signature(plugin.ops).parameters
+    return {name: value for name, value in options.items() if name not in _CORE_OPTIONS or name in taken}
+
+
+def default_properties(plugin: Plugin, options: Mapping[str, Any]) -> Mapping[str, str]:
+    if "properties" not in options or "properties" in own_options(plugin, options):
+        return {}
     if not isinstance(options["properties"], Mapping):
         raise ValueError("the option properties must map a property's name to its value")
-    return options["properties"], {name: value for name, value in options.items() if name != "properties"}
+    return options["properties"]
 
 
-def check_options(plugin: Plugin, options: Mapping[str, Any], filed: Container[str] = ()) -> None:
-    """Those that are ``filed`` come from the config file, where a type is easily mistaken."""
-    properties, options = split_options(plugin, options)
-    if "properties" in filed and (unknown := sorted(properties.keys() - PROPERTIES)):
+def check_options(plugin: Plugin, options: Mapping[str, Any], *, is_filed: bool = False) -> None:
+    """In the config file a type is easily mistaken, so options that are ``is_filed`` get more checks."""
+    properties, options = default_properties(plugin, options), own_options(plugin, options)
+    if is_filed and (unknown := sorted(properties.keys() - PROPERTIES)):
         raise ValueError(f"unknown property {unknown[0]!r}; there are {', '.join(PROPERTIES)}")
     parameters = [] if isinstance(plugin.ops, Ops) else [*inspect.signature(plugin.ops).parameters.values()]
-    for name, default in ((each.name, each.default) for each in parameters if each.name in filed):
-        if isinstance(default, bool) and not isinstance(options[name], bool):
+    for name, default in ((each.name, each.default) for each in parameters if each.name in options):
+        if is_filed and isinstance(default, bool) and not isinstance(options[name], bool):
             raise ValueError(f"the option {name!r} must be true or false, without quotes")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
@@ -82,16 +91,22 @@ def check_options(plugin: Plugin, options: Mapping[str, Any], filed: Container[s
 
 
 class Connection:
-    """Is also the plugin's Context."""
+    """Connects on first use. It is also the Context that the plugin is given."""
 
-    def __init__(self, plugin: Plugin, options: Mapping[str, Any], timeout: float, counters: Counters):
-        check_options(plugin, options)
-        self.properties, options = split_options(plugin, options)
+    def __init__(
+        self, plugin: Plugin, options: Mapping[str, Any], timeout: float, counters: Counters, ram: RamTier
+    ) -> None:
         self.scheme, self.timeout, self.counters = plugin.scheme, timeout, counters
         self.records_requests = self.has_answered = False
-        self._plugin, self._options = plugin, options
+        #: Cleared once the store has failed to give the end of a file whose size we did not know.
+        self.serves_suffixes = True
+        self.link = Link()
+        self.prefetches, self.checks = PrefetchQueue(ram, self.link), SharedChecks()
+        self._plugin, self.options = plugin, options
         self._ops = check_ops(self.scheme, plugin.ops) if isinstance(plugin.ops, Ops) else None
         self._lock = threading.Lock()
+        #: A lock for each download of a file's start that is in flight, which others may wait for.
+        self.first_downloads: dict[Hashable, LockType] = {}
         forks.watch(self)
 
     @property
@@ -104,7 +119,7 @@ class Connection:
             if self._ops is None:
                 source = self._plugin.ops
                 try:
-                    ops = source if isinstance(source, Ops) else source(self, **self._options)
+                    ops = source if isinstance(source, Ops) else source(self, **self.options)
                 except (OSError, ValueError, PluginError):
                     raise
                 except Exception as error:
@@ -113,7 +128,7 @@ class Connection:
             return self._ops
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock, self.first_downloads = threading.Lock(), {}
         if self._ops and self._ops.after_fork:
             self._ops.after_fork()
         elif self._ops and not isinstance(self._plugin.ops, Ops):
@@ -134,11 +149,9 @@ class Connection:
     def submit(self, task: Callable[[], _Result], /) -> Future[_Result]:
         return pool.submit_future(task)
 
-    def record_request(self, description: str, /) -> None:
-        self.records_requests = True
-        self.count_request(description)
-
-    def count_request(self, description: str) -> None:
+    def record_request(self, description: str, /, *, is_estimate: bool = False) -> None:
+        """The core counts one request for each op as an estimate, until the plugin records its own."""
+        self.records_requests |= not is_estimate
         self.counters.requests += 1
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("%s", " ".join(map(redact, description.split(" "))))

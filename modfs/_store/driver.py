@@ -6,17 +6,17 @@ import errno
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from modfs._model.errors import PluginError, label, os_error, unsupported
 from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, Info
 from modfs._model.ops import ListRequest, Page
 from modfs._model.tuning import TUNING
-from modfs._model.urls import redact, version_id_of
+from modfs._model.urls import redact
 from modfs._runtime import pool
+from modfs._store import freshness
 from modfs._store.connection import Connection
-from modfs._store.listed import Listed
 
 _Result = TypeVar("_Result")
 
@@ -27,10 +27,24 @@ _ABILITIES = {"list": "cannot list directories", "create": "is read-only", "dele
 _ABILITIES |= {"versions": "offers no old versions", "sign": "has no signed URLs"}
 
 
+class ListedPage(NamedTuple):
+    """A part of a listing, for the caches. The names are relative to the directory."""
+
+    directory: str
+    infos: Sequence[Info]
+    asked_at: float
+    is_recursive: bool
+    #: On the last page of a listing that has left no name out: when its first request was sent.
+    complete_since: float | None
+
+
 class Driver:
-    def __init__(self, connection: Connection, prefix: str) -> None:
+    def __init__(
+        self, connection: Connection, prefix: str, on_page: Callable[[ListedPage], None], wants_details: bool
+    ) -> None:
+        """``on_page`` is called on a worker. With ``wants_details``, no listing asks for names only."""
         self.connection, self.prefix = connection, prefix
-        self.listed, self.notes_names = Listed(), False
+        self._on_page, self._wants_details = on_page, wants_details
         self.is_local = connection.ops.open is not None
 
     def run(self, function: Callable[..., _Result], /, *args: Any) -> _Result:
@@ -82,35 +96,38 @@ class Driver:
                 counters.stat_ms += spent
             elif op.startswith("list"):
                 counters.listing_ms += spent
-            if op not in ("create", "append"):  # an upload counts at its commit
+            # An upload counts at its commit.
+            if not self.connection.records_requests and op not in ("create", "append"):
                 self.count(op, path, f" {spent:.0f} ms")
 
     def count(self, op: str, path: str, duration: str = "") -> None:
         if not self.connection.records_requests and self.connection.ops.traits.cacheable:
-            self.connection.count_request(f"{op} {self.prefix}{path}{duration}")
+            self.connection.record_request(f"{op} {self.prefix}{path}{duration}", is_estimate=True)
 
     def call(self, op: str, path: str, /, *args: Any) -> Any:
         """Calls ``op(path, *args)`` until it gives an answer."""
         return self.run(self.connection.retry, lambda: self.once(op, path, path, *args))
 
+    def wrong_type(self, op: str, path: str, value: object, kind: type) -> PluginError:
+        return self.fault(op, path, f"returned {type(value).__name__} in place of {kind.__name__}")
+
     def expect(self, op: str, path: str, value: object, kind: type[_Result]) -> _Result:
         if not isinstance(value, kind):
-            raise self.fault(op, path, f"returned {type(value).__name__} in place of {kind.__name__}")
+            raise self.wrong_type(op, path, value, kind)
         return value
 
-    def checked_info(self, op: str, path: str, value: object) -> Info:
-        info = self.expect(op, path, value, Info)
+    def checked_info(self, op: str, path: str, info: object) -> Info:
+        if not isinstance(info, Info):
+            raise self.wrong_type(op, path, info, Info)
         if info.size is not None and (not isinstance(info.size, int) or info.size < 0):
             raise self.fault(op, path, f"gave the size {info.size!r}")
         if info.version is not None and not isinstance(info.version, str):
             raise self.fault(op, path, f"gave the version {info.version!r}, which is no str")
         return info
 
-    def stat(self, path: str) -> Info:
-        if (version_id := version_id_of(path)) is not None:
-            return self.checked_info(
-                "stat_version", path, self.call("stat_version", str.__str__(path), version_id)
-            )
+    def stat(self, path: str, version_id: str | None = None) -> Info:
+        if version_id is not None:
+            return self.checked_info("stat_version", path, self.call("stat_version", path, version_id))
         return self.checked_info("stat", path, self.call("stat", path))
 
     def entries(
@@ -119,45 +136,48 @@ class Driver:
         for entries, _ in self.pages(op, directory, prefix, limit, names_only):
             yield from entries
 
-    def _named(self, op: str, directory: str, prefix: str, infos: Iterable[Info]) -> Iterator[Entry]:
-        room = self.listed.room() if self.notes_names else 0
-        sizes = self.listed.sizes
-        for info in infos:
-            name = self.checked_info(op, directory, info).name
-            if info.size and not info.is_dir and (room := room - 1) >= 0:
-                sizes[directory + name] = info.size
-            if info.is_dir and not name.endswith("/"):
-                name += "/"
-            if name.startswith(prefix):
-                is_marker = name.endswith("/") and not info.is_dir
-                yield name, (MARKER_WITH_DATA if info.size else DIRECTORY) if is_marker else info
-
     def pages(
         self, op: str, directory: str, prefix: str = "", limit: int | None = None, names_only: bool = False
     ) -> Iterator[tuple[Iterable[Entry], bool]]:
         """Yields what a listing op gives, page after page, and whether more follow."""
+        names_only = names_only and not self._wants_details
         token: str | None = None
         seen: set[str] = set()
+        began = freshness.clock()
         while True:
             request = ListRequest(prefix=prefix, limit=limit, names_only=names_only, token=token)
-            infos, token = self.run(
-                self.connection.retry, functools.partial(self._page, op, directory, request)
-            )
-            yield self._named(op, directory, prefix, infos), bool(token)
+            ask = functools.partial(self._page, op, directory, request, began)
+            infos, token = self.run(self.connection.retry, ask)
+            yield _as_entries(infos, prefix), bool(token)
             if not token:
                 return
             if token in seen:
                 raise os_error(errno.EPROTO, self.prefix + directory, "the store repeated a page token")
             seen.add(token)
 
-    def _page(self, op: str, directory: str, request: ListRequest) -> tuple[Iterable[Info], str | None]:
+    def _page(
+        self, op: str, directory: str, request: ListRequest, began: float
+    ) -> tuple[Iterable[Info], str | None]:
+        """Returns the Infos of one call of the op, and the token for the next."""
+        asked_at = freshness.clock()
         listing = self.once(op, directory, directory, request)
+
+        def accept(infos: Iterable[Info], is_last: bool) -> list[Info]:
+            checked = [self.checked_info(op, directory, info) for info in infos]
+            is_complete = is_last and not request.prefix and request.limit is None
+            is_recursive = op == "list_recursive"
+            self._on_page(
+                ListedPage(directory, checked, asked_at, is_recursive, began if is_complete else None)
+            )
+            return checked
+
         if isinstance(listing, Page):
-            return listing.entries, listing.next_token
+            return accept(listing.entries, not listing.next_token), listing.next_token
         infos, size = self.guarded(op, directory, iter, listing), request.limit or TUNING.listing_batch
 
         def take() -> list[Info]:
-            return self.guarded(op, directory, list, itertools.islice(infos, size))
+            batch: list[Info] = self.guarded(op, directory, list, itertools.islice(infos, size))
+            return accept(batch, len(batch) < size)
 
         def resumed(batch: list[Info]) -> Iterator[Info]:
             yield from batch
@@ -165,3 +185,13 @@ class Driver:
                 yield from (batch := self.run(take))
 
         return resumed(take()), None  # a generator does its work on the first step, so that one is retried
+
+
+def _as_entries(infos: Iterable[Info], prefix: str) -> Iterator[Entry]:
+    for info in infos:
+        name = info.name
+        if info.is_dir and not name.endswith("/"):
+            name += "/"
+        if name.startswith(prefix):
+            is_marker = name.endswith("/") and not info.is_dir
+            yield name, (MARKER_WITH_DATA if info.size else DIRECTORY) if is_marker else info

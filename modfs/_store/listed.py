@@ -1,22 +1,28 @@
-"""The names and sizes that listings gave lately. They are hints for reading ahead, and answer nothing."""
+"""The files that recent listings have named. They say what to prefetch, and never answer a call."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Iterable
 
+from modfs._model.info import Info
 from modfs._model.tuning import TUNING
 
 
-class Listed:
+class ListedFiles:
     def __init__(self) -> None:
-        self.sizes: dict[str, int] = {}
-        self._since = time.monotonic()
+        #: The version and the size of each file that is not empty, by its path.
+        self.files: dict[str, tuple[str, int]] = {}
+        self._had_room_at = time.monotonic()
 
-    def room(self) -> int:
-        """A listing that is too long keeps its start, which is what is read first."""
+    def add(self, directory: str, infos: Iterable[Info]) -> None:
+        """A listing that is too long keeps its start, since that is read first."""
         now = time.monotonic()
-        if len(self.sizes) >= TUNING.listed_files and now - self._since > TUNING.listed_seconds:
-            self.sizes = {}
-        if len(self.sizes) < TUNING.listed_files:
-            self._since = now
-        return TUNING.listed_files - len(self.sizes)
+        if len(self.files) >= TUNING.listed_files and now - self._had_room_at > TUNING.listed_seconds:
+            self.files = {}
+        files = self.files
+        if len(files) < TUNING.listed_files:
+            self._had_room_at = now
+        for info in infos:
+            if info.size and info.version and not info.is_dir and len(files) < TUNING.listed_files:
+                files[directory + info.name] = (info.version, info.size)

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from modfs._model.checksums import Checksum
-from modfs._model.errors import BusyError, FileChangedError
+from modfs._model.errors import BusyError, ExistsAfterLostReplyError, FileChangedError
 from modfs._model.info import Info
 from modfs._model.ops import Context, Upload, WriteRequest
 from modfs._model.tuning import GIB, MIB, TUNING
@@ -51,9 +51,8 @@ def publish_once(
                     errno.EIO, "a commit got no reply, and another writer has followed it"
                 ) from error
             if isinstance(error, FileChangedError) and request.exclusive:
-                exists = FileExistsError(errno.EEXIST, "File exists")
-                vars(exists)["is_in_doubt"] = in_doubt
-                raise exists from None
+                kind = ExistsAfterLostReplyError if in_doubt else FileExistsError
+                raise kind(errno.EEXIST, "File exists") from None
             if isinstance(error, FileChangedError) and request.if_version is not None:
                 reason = f"the file is no longer at version {request.if_version!r}"
                 raise FileChangedError(errno.ESTALE, reason) from None

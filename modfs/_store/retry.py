@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol, TypeVar
 
-from modfs._model.errors import TransientError, describe
+from modfs._model.errors import RetriesSpentError, TransientError, UnreachableError, describe
 from modfs._model.tuning import TUNING
 from modfs._runtime import pool
 from modfs._runtime.counters import Counters
@@ -18,7 +18,6 @@ _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
 _jitter = random.SystemRandom()  # differs between forked workers, and leaves a seeded program alone
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
-_SPENT = "_modfs_retries_spent"
 clock = time.monotonic
 
 
@@ -38,7 +37,7 @@ class Peer(Protocol):
 def is_passing(error: BaseException) -> bool:
     # On a caller's thread, where local files are used, a TimeoutError may be a signal handler's.
     kinds = (TransientError, ConnectionError, TimeoutError) if pool.current() else TransientError
-    return isinstance(error, kinds) and not hasattr(error, _SPENT)
+    return isinstance(error, kinds) and not isinstance(error.__cause__, RetriesSpentError)
 
 
 class Attempts:
@@ -63,14 +62,13 @@ class Attempts:
             TUNING.longest_pause_seconds, TUNING.first_pause_seconds * 2 ** min(self.failures - 1, 30)
         )
         pause = max(min(left, backoff * _jitter.uniform(0.5, 1)), getattr(error, "retry_after", None) or 0)
-        is_unknown = error.errno in _UNREACHABLE and not getattr(
-            error, "has_answered", self._peer.has_answered
-        )
+        has_answered = error.has_answered if isinstance(error, UnreachableError) else self._peer.has_answered
+        is_unknown = error.errno in _UNREACHABLE and not has_answered
         if left < 1e-6 or pause > left or (is_unknown and self.failures >= TUNING.unreachable_tries):
             reason = f"{describe(error)} (gave up after try {self.failures})"
-            final = OSError(error.errno or errno.EIO, reason, error.filename)
-            setattr(final, _SPENT, True)  # an outer retry must not multiply the tries
-            raise final from error
+            spent = RetriesSpentError(f"all {self.failures} tries failed")
+            spent.__cause__ = error
+            raise OSError(error.errno or errno.EIO, reason, error.filename) from spent
         self._peer.counters.retries += 1
         _log.debug("retrying in %.2f s: %s", pause, error)
         self._paused += pause

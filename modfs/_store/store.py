@@ -1,59 +1,128 @@
-"""One store as the rest of the core sees it."""
+"""A store as the rest of the core sees it, and the value that names one of its files."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from modfs._blocks.ram import RamTier
 from modfs._model.errors import ABSENT, label
-from modfs._model.info import Info
-from modfs._model.ops import DeleteRequest, WriteRequest
+from modfs._model.info import Info, located
+from modfs._model.ops import DeleteRequest, WriteRequest, with_properties
 from modfs._model.settings import Settings
 from modfs._model.tuning import TUNING
+from modfs._model.urls import as_directory
 from modfs._runtime import pool
+from modfs._store import freshness
 from modfs._store.connection import Connection
-from modfs._store.download import Downloader
-from modfs._store.driver import Driver
-from modfs._store.metadata import MetadataCache
+from modfs._store.driver import Driver, ListedPage
+from modfs._store.fetch import fetch
+from modfs._store.freshness import Detail, FileKey, Observation, TrustedVersions
+from modfs._store.listed import ListedFiles
 from modfs._store.namespace import FlatDirectories, Namespace, RealDirectories
 from modfs._store.upload import CheckedUpload
 
+if TYPE_CHECKING:
+    from modfs._blocks.disk import DiskTier
+
+
+class Location(NamedTuple):
+    """Names a file or a directory. ``version_id`` is set only if the user asked for an old version."""
+
+    store: Store
+    path: str
+    version_id: str | None = None
+
+    @property
+    def url(self) -> str:
+        return self.store.prefix + self.path
+
+    @property
+    def server(self) -> tuple[Connection, str]:
+        """An op that takes several paths, such as ``copy``, gets only those that have this in common."""
+        return self.store.connection, self.path.partition("/")[0] if self.store.traits.hosts else ""
+
+    def shares_store_with(self, other: Location) -> bool:
+        """Says whether equal real paths would be the same file."""
+        if self.store.identity == other.store.identity:
+            return True
+        # Options may give a folder another address for its own bucket. Its URL still says where it lies.
+        ours, theirs = as_directory(self.url), as_directory(other.url)
+        return ours.startswith(theirs) or theirs.startswith(ours)
+
+    def at_version(self, version_id: str | None) -> Location:
+        if version_id is None:
+            return self
+        if not isinstance(version_id, str) or not version_id:
+            raise ValueError(f"version_id takes the str in Info.version_id, not {version_id!r}")
+        self.store.driver.require("versions", self.path)
+        return Location(self.store, self.path, version_id)
+
+    def describe(self, info: Info) -> Info:
+        """Returns a copy of the Info for the user, with this URL and name in it."""
+        return located(info, self.url)
+
+    def stat(self, *, fresh: bool = False) -> Info:
+        """With ``fresh`` it asks the store whatever the TTL is, as a change that depends on it must."""
+        if fresh:
+            self.store.distrust(self)
+        if self.version_id is None:
+            return self.store.names.stat(self.path)
+        self.store.names.check_file_name(self.path, creating=True)
+        return self.store.stat_file(self)
+
+
+Locate = Callable[[str], Location]
+
 
 class Store:
-    """``prefix`` turns a path back into a URL. It is empty for plain local paths."""
+    """The files under one URL prefix: a connection, with the caches and the settings that hold there.
 
-    def __init__(self, connection: Connection, prefix: str, settings: Settings) -> None:
+    ``prefix`` turns a path back into a URL. It is the scheme with ``://``, or empty for plain local paths.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        prefix: str,
+        settings: Settings,
+        properties: Mapping[str, str],
+        ram: RamTier,
+        disk: DiskTier | None,
+    ) -> None:
         ops = connection.ops
         self.connection, self.prefix, self.settings = connection, prefix, settings
         self.traits, self.counters = ops.traits, connection.counters
-        self.driver = Driver(connection, prefix)
-        self.downloader = Downloader(self.driver)
-        self.link, self.run, self.is_native = self.downloader.link, self.driver.run, self.driver.is_local
+        #: What every write here gets, unless the call says otherwise.
+        self.properties = properties
+        #: Two stores with one identity hold the same files, whatever their options and URLs.
+        self.identity = (connection.scheme, ops.store_id if ops.identity is None else ops.identity)
+        self.is_native = ops.open is not None
         self.is_cached = ops.traits.cacheable and not self.is_native
-        self.metadata = MetadataCache(connection.scheme, settings.metadata_ttl if self.is_cached else 0)
         self.concurrency = TUNING.files_at_once if self.is_cached else 1
-        self.stats_asked = 0
+        self._has_spellings = ops.real_path is not None and ops.is_link is None and self.is_cached
+
+        self.ram, self.uses_ram = ram, self.is_cached and ram.budget >= ram.block_size
+        self.disk = disk if ops.store_id is not None and self.traits.cacheable else None
+        is_trusting = self.is_cached and settings.metadata_ttl > 0
+        self.trusted_versions = TrustedVersions(self.identity, settings.metadata_ttl) if is_trusting else None
+        #: Every cache in this process that trusts something about these files, and so has to hear news.
+        self.trust_caches = freshness.caches_of(self.identity)
+        self.listed = ListedFiles() if self.uses_ram and settings.prefetch is True else None
+        self.listing_prefetcher: Any = None  # made when a listed file is first read
+
+        self.driver = Driver(connection, prefix, self._note_listing, wants_details=is_trusting)
+        self.run = self.driver.run
         self.names: Namespace
         if ops.mkdir:
-            self.names = RealDirectories(self.driver, self._stat)
+            self.names = RealDirectories(self.driver, self._stat_path)
         elif ops.list:
-            self.names = FlatDirectories(self.driver, self._stat, self.put_marker, self.delete)
+            self.names = FlatDirectories(self.driver, self._stat_path, self.put_marker, self.delete)
         else:
-            self.names = Namespace(self.driver, self._stat)
+            self.names = Namespace(self.driver, self._stat_path)
         self.is_flat = isinstance(self.names, FlatDirectories)
-
-    def _stat(self, path: str) -> Info:
-        self.stats_asked += 1
-        if (known := self.metadata.peek(path)) and known.from_stat and not known.info.is_dir:
-            return known.info
-        if not self.is_cached:
-            return self.driver.stat(path)
-        return pool.call(self.metadata.stat, path, lambda: self.driver.stat(path))
-
-    def fresh_stat(self, path: str) -> Info:
-        self.expire(path)
-        return self.names.stat(path)
 
     def is_link(self, path: str) -> bool:
         return isinstance(self.names, RealDirectories) and self.names.is_link(path)
@@ -61,31 +130,98 @@ class Store:
     def real_path(self, path: str) -> str:
         return self.names.real_path(path)
 
-    def expire(self, path: str) -> None:
-        """Makes the next use of a file ask the store."""
-        if self.is_cached:
-            pool.call(self.metadata.entries.delete, path)
+    # Freshness
+
+    def key(self, location: Location) -> FileKey:
+        """Names a file in the caches. All the spellings of a path have one key."""
+        return self.real_path(location.path) if self._has_spellings else location.path, location.version_id
+
+    def ram_key(self, location: Location) -> tuple[Connection, FileKey]:
+        """Other credentials may not be allowed to read a file, so connections share no bytes."""
+        if self._has_spellings:
+            return self.connection, self.key(location)
+        return self.connection, (location.path, location.version_id)
+
+    def directory_key(self, directory: str) -> str:
+        """Returns what the keys of a directory's files start with."""
+        return as_directory(self.real_path(directory)) if self._has_spellings and directory else directory
+
+    def trusted(self, location: Location) -> Observation | None:
+        """Returns what ``metadata_ttl`` allows us to believe of a file, without asking the store."""
+        return self.trusted_versions.get(self.key(location)) if self.trusted_versions else None
+
+    def _stat_path(self, path: str) -> Info:
+        return self.stat_file(Location(self, path))
+
+    def stat_file(self, location: Location) -> Info:
+        """Calls the ``stat`` op, unless a trusted or a concurrent call has the answer."""
+        if not self.is_cached:
+            return self.driver.stat(location.path, location.version_id)
+        if (known := self.trusted(location)) and known.info and known.detail == Detail.FULL:
+            return known.info
+        return pool.call(self.check, location, freshness.clock())
+
+    def check(self, location: Location, began: float) -> Info:
+        """Runs on a worker. Returns the file's Info from a request that is sent after ``began``."""
+        return self.connection.checks.check(self.key(location), began, lambda: fetch(location, 0, 0).info)
+
+    def observe(self, location: Location, observation: Observation) -> None:
+        """Runs on a worker. Tells every cache that trusts this store what a request has shown."""
+        if self.trust_caches:
+            self._tell([(self.key(location), observation)])
+
+    def _tell(self, observations: Sequence[tuple[FileKey, Observation]], *, is_listing: bool = False) -> None:
+        for reference in self.trust_caches.copy():
+            if cache := reference():
+                is_own = cache is self.trusted_versions or (is_listing and self.connection in cache.listers)
+                cache.update(observations, is_own=is_own)
+
+    def _void(self, directory: str, before: float, all_levels: bool) -> None:
+        for reference in self.trust_caches.copy():
+            if cache := reference():
+                cache.void(self.directory_key(directory), before, all_levels=all_levels)
+
+    def _note_listing(self, page: ListedPage) -> None:
+        """A listing counts as a check of each file in it, and shows that the others are gone."""
+        if self.listed:
+            self.listed.add(page.directory, page.infos)
+        if not self.trust_caches or not self.is_cached:
+            return
+        start = self.directory_key(page.directory)
+        files = [info for info in page.infos if info.name and not info.is_dir and not info.name.endswith("/")]
+        observations = [
+            ((start + info.name, None), freshness.from_listing(info, page.asked_at)) for info in files
+        ]
+        self._tell(observations, is_listing=True)
+        if page.complete_since is not None:
+            self._void(page.directory, page.complete_since, page.is_recursive)
+
+    def distrust(self, location: Location) -> None:
+        """Makes the next use of a file ask the store. Its cached bytes stay, for that check to confirm."""
+        if self.trust_caches and self.is_cached:
+            pool.call(self.observe, location, Observation(None, freshness.clock(), Detail.FULL))
 
     def forget(self, path: str) -> None:
+        """Drops all that is known of a file, as it has changed."""
         if self.is_cached:  # and a finalizer that closes a local file must take no lock
-            pool.call(self._forget, path)
+            pool.call(self._forget, Location(self, path))
 
-    def _forget(self, path: str) -> None:
-        for entries in self.metadata.everywhere():
-            entries.delete(path)
-        self._drop(path)
+    def _forget(self, location: Location) -> None:
+        self.distrust(location)
+        self.ram.invalidate(self.ram_key(location))
 
-    def forget_tree(self, path: str, *, everywhere: bool = False) -> None:
+    def forget_tree(self, directory: str) -> None:
         if self.is_cached:
-            for entries in self.metadata.everywhere() if everywhere else [self.metadata.entries]:
-                pool.call(entries.clear)
-            pool.call(self._drop_tree, path)
+            pool.call(self._forget_tree, as_directory(directory))
 
-    def _drop(self, path: str) -> None:
-        """Lets a subclass that keeps a file's bytes free them."""
+    def _forget_tree(self, directory: str) -> None:
+        self._void(directory, freshness.clock(), all_levels=True)
+        start = self.directory_key(directory)
+        for key in list(self.ram.files):
+            if isinstance(key, tuple) and key[0] is self.connection and key[1][0].startswith(start):
+                self.ram.invalidate(key)
 
-    def _drop_tree(self, path: str) -> None:
-        """The same, for all the files whose paths start so."""
+    # Changes
 
     @contextlib.contextmanager
     def changing(self, *paths: str) -> Iterator[None]:
@@ -97,23 +233,17 @@ class Store:
                 self.forget(path)
 
     def start_upload(self, op: str, path: str, request: WriteRequest) -> CheckedUpload:
-        if self.connection.properties:
+        if self.properties:
             request = dataclasses.replace(request, properties=self.properties_for(None, request.properties))
-        return CheckedUpload(self.downloader, op, path, request, self.forget)
+        return CheckedUpload(Location(self, path), op, request)
 
     def properties_for(
         self, kept: Mapping[str, str] | None, given: Mapping[str, str] | None
     ) -> Mapping[str, str] | None:
         """A call's own beat the scheme's, which beat those that the object had."""
         merged = {name: value for name, value in (kept or {}).items() if name in self.traits.properties}
-        for layer in (self.connection.properties, given or {}):
-            if "kms_key" in layer or layer.get("encryption", merged.get("encryption")) != merged.get(
-                "encryption"
-            ):
-                merged = {
-                    name: value for name, value in merged.items() if name not in ("kms_key", "encryption")
-                }
-            merged |= layer
+        for layer in (self.properties, given or {}):
+            merged = with_properties(merged, layer)
         return merged or None
 
     def put_marker(self, directory: str) -> None:

@@ -8,15 +8,18 @@ import functools
 import logging
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from modfs._model.errors import FileChangedError, os_error
+from modfs._model.errors import ExistsAfterLostReplyError, FileChangedError, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import pool
-from modfs._store.download import Downloader
+from modfs._store.fetch import fetch
+
+if TYPE_CHECKING:
+    from modfs._store.store import Location
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
@@ -24,16 +27,9 @@ aborts: set[pool.Task[None]] = set()  # those under way, which exit waits for
 
 
 class CheckedUpload:
-    def __init__(
-        self,
-        downloader: Downloader,
-        op: str,
-        path: str,
-        request: WriteRequest,
-        forget: Callable[[str], object],
-    ) -> None:
-        driver, self._downloader = downloader.driver, downloader
-        self._driver, self._path, self._forget = driver, path, forget
+    def __init__(self, location: Location, op: str, request: WriteRequest) -> None:
+        driver, path = location.store.driver, location.path
+        self._location, self._driver, self._path = location, driver, path
         self._base_size = (getattr(request, "base", None) or Info()).size if op == "append" else 0
         self._written, self._first_bytes = 0, b""
         self._upload = driver.expect(op, path, driver.call(op, path, request), Upload)  # type: ignore[type-abstract]
@@ -71,12 +67,11 @@ class CheckedUpload:
             if not attempts.failures:
                 raise
             if isinstance(conflict, FileExistsError) and self._is_anothers():
-                vars(conflict)["is_in_doubt"] = True  # ours may yet have come first
-                raise
+                raise ExistsAfterLostReplyError(*conflict.args, conflict.filename) from None
             reason = "a commit got no reply and its repeat met a conflict, so it may have succeeded"
             raise os_error(errno.EIO, driver.prefix + path, reason) from conflict
         finally:
-            self._forget(path)  # even after a failure, which may have taken effect
+            self._location.store.forget(path)  # even after a failure, which may have taken effect
         driver.count("commit", path)
         size = driver.checked_info("create", path, info).size
         if (
@@ -90,8 +85,8 @@ class CheckedUpload:
 
     def _is_anothers(self) -> bool:
         with contextlib.suppress(OSError):
-            info, data, _ = self._downloader.first(self._path, 0, max(1, len(self._first_bytes)))
-            return (info.size, data) != (self._written, self._first_bytes)
+            found = fetch(self._location, 0, max(1, len(self._first_bytes)))
+            return (found.info.size, found.data) != (self._written, self._first_bytes)
         return False
 
     def abort(self, *, wait: bool = True) -> None:

@@ -13,7 +13,6 @@ from modfs._model.ops import (
     ListRequest,
     Ops,
     Page,
-    Pending,
     Plugin,
     ReadRequest,
     SignRequest,
@@ -24,6 +23,6 @@ from modfs._model.ops import (
 
 __all__ = [
     "API_VERSION", "AppendRequest", "BufferedUpload", "Context", "CopyRequest", "DeleteRequest", "Download",
-    "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Pending", "Plugin", "PluginError",
+    "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Plugin", "PluginError",
     "ReadRequest", "SignRequest", "Traits", "TransientError", "Upload", "WriteRequest",
 ]  # fmt: skip

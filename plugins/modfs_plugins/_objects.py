@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import binascii
 import contextlib
 import errno
 import os
@@ -46,19 +47,28 @@ def checksums(**in_base64: str | None) -> dict[str, str]:
     """Leaves out what has the wrong length, such as a checksum of the parts' checksums, with its "-N"."""
     found = {}
     for kind, text in in_base64.items():
-        with contextlib.suppress(ValueError):
-            if text and len(digest := base64.b64decode(text, validate=True)) == _DIGEST_SIZES[kind]:
-                found[kind] = digest.hex()
+        try:
+            digest = binascii.a2b_base64(text or "", strict_mode=True)
+        except ValueError:
+            continue
+        if len(digest) == _DIGEST_SIZES[kind]:
+            found[kind] = digest.hex()
     return found
 
 
 def properties_in(headers: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
     """Headers are read as Latin-1 and sent as UTF-8, so a value would otherwise grow with each rewrite."""
-    found = {name: headers[header] for name, header in names.items() if header in headers}
-    for name, value in found.items():
-        with contextlib.suppress(UnicodeError):
-            found[name] = value.encode("latin-1").decode()
+    found = {}
+    for name, header in names.items():
+        if (value := headers.get(header)) is not None:
+            found[name] = value if value.isascii() else as_utf8(value)
     return found
+
+
+def as_utf8(header_value: str) -> str:
+    with contextlib.suppress(UnicodeError):
+        return header_value.encode("latin-1").decode()
+    return header_value
 
 
 def completion_xml(receipts: Sequence[str]) -> bytes:

@@ -92,5 +92,7 @@ def _connect(scheme: str, context: Context, *, headers: Mapping[str, str] | None
     return Ops(stat=web.stat, read=web.download, close=web.close, store_id="")
 
 
-http_plugin = Plugin(scheme="http", ops=functools.partial(_connect, "http"))
-https_plugin = Plugin(scheme="https", ops=functools.partial(_connect, "https"))
+http_plugin = Plugin(scheme="http", ops=functools.partial(_connect, "http"), credential_options=("headers",))
+https_plugin = Plugin(
+    scheme="https", ops=functools.partial(_connect, "https"), credential_options=("headers",)
+)

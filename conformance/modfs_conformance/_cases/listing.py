@@ -23,7 +23,7 @@ _PATTERNS = {
     "missing_directory": ("no/*", ""),
     "through_a_file": ("a.txt/*", ""),
 }
-PAGED = 2005  # three pages, where a store puts a thousand entries on one
+PAGED = 5005  # more than one page of Azure's, which are the longest
 
 
 @case("list", each=_PATTERNS)
@@ -52,7 +52,7 @@ def entries_agree_with_stat(scene: Scene) -> None:
         [("a", False), ("empty", False), ("s", True)],
         "the entries",
     )
-    deep = [(scene.url(name), info) for name, info in scene.backend.names.descendants(scene.path(""))]
+    deep = [(scene.url(name), info) for name, info in scene.store.names.descendants(scene.path(""))]
     for url, info in [*((info.url, info) for info in entries), *deep]:
         found = scene.fs.stat(url)
         if not info.is_dir:
@@ -82,7 +82,7 @@ def walk_of_missing_directory(scene: Scene) -> None:
 
 @case("list", once=True)
 def paging(scene: Scene) -> None:
-    """A listing of over two thousand entries is complete, with no entry twice, and rmtree takes them all."""
+    """A listing of over five thousand entries is complete, with no entry twice, and rmtree takes them all."""
     names = [f"{index:04}" for index in range(PAGED)]
     scene.build("d/sub/x d/0998d/x e")
     with ThreadPoolExecutor(8) as pool:

@@ -68,7 +68,7 @@ def _stay_apart(scene: Scene, name: str, rival: str) -> None:
     else:
         scene.put(name, b"one+")
     expect("a move to it and an append", x=b"one", it=b"one+")
-    scene.backend.delete_many([scene.path(name), scene.path("x")])
+    scene.store.delete_many([scene.path(name), scene.path("x")])
     expect("a bulk delete")
 
 
@@ -93,7 +93,7 @@ def directory(scene: Scene, names: tuple[str, str]) -> None:
         _put_odd(scene, f"{name}/{index}", b"")
     same([scene.fs.listdir(scene.url(name)) for name in names], [["0"], ["1"]], "the two listings")
     same(scene.fs.listdir(scene.root), sorted(names), "their parent's listing")
-    below = [name for name, _ in scene.backend.names.descendants(scene.path(names[0]))]
+    below = [name for name, _ in scene.store.names.descendants(scene.path(names[0]))]
     same(below, ["0"], "all that is under the first")
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import io
-import selectors
 from collections.abc import Callable
 from typing import Any
 
@@ -40,7 +38,7 @@ def read(scene: Scene, wanted: tuple[int, int]) -> None:
     """The read op gives exactly the range, with the size of the whole file."""
     data, (start, length) = noise(100), wanted
     scene.put("f", data)
-    download = scene.backend.driver.call("read", scene.path("f"), ReadRequest(start=start, length=length))
+    download = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=start, length=length))
     same(
         body_of(download), data if download.whole else data[start : start + length], f"the body for {wanted}"
     )
@@ -57,9 +55,7 @@ def read_at_an_old_version(scene: Scene) -> None:
     old = scene.fs.stat(scene.put("f", b"old")).version
     scene.put("f", b"new")
     try:
-        opened = scene.backend.driver.call(
-            "read", scene.path("f"), ReadRequest(start=0, length=3, version=old)
-        )
+        opened = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=0, length=3, version=old))
     except (modfs.FileChangedError, FileNotFoundError):
         return
     found = body_of(opened)
@@ -73,7 +69,7 @@ _LISTINGS = {"list": "list", "list_recursive": "list_recursive"}
 
 def _listed(scene: Scene, op: str, **hints: Any) -> list[str]:
     scene.require(op)
-    names = [name for name, _ in scene.backend.driver.entries(op, scene.path("d/"), **hints) if name]
+    names = [name for name, _ in scene.store.driver.entries(op, scene.path("d/"), **hints) if name]
     if op == "list":  # which may give every key
         return sorted({name.partition("/")[0] for name in names})
     return sorted(name for name in names if not name.endswith("/"))
@@ -103,7 +99,7 @@ def list_while_deleting(scene: Scene, op: str) -> None:
     """A listing goes on from where it was, even if the names that it has given are deleted."""
     scene.require(op)
     scene.build("d/a d/b d/c d/d d/e")
-    for name, _ in scene.backend.driver.entries(op, scene.path("d/"), limit=2):
+    for name, _ in scene.store.driver.entries(op, scene.path("d/"), limit=2):
         if name:
             scene.fs.remove(scene.url(f"d/{name}"))
     same([name for name in scene.tree() if name != "d/"], [], "the names that were never listed")
@@ -112,7 +108,7 @@ def list_while_deleting(scene: Scene, op: str) -> None:
 @case("create")
 def abort_after_a_write(scene: Scene) -> None:
     """An Upload that is aborted publishes nothing."""
-    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
     upload.write(memoryview(b"data"))
     upload.abort()
     same(scene.fs.exists(scene.url("f")), False, "exists")
@@ -124,7 +120,7 @@ def delete_at_an_old_version(scene: Scene) -> None:
     old = scene.fs.stat(scene.put("f", b"old")).version
     scene.put("f", b"new")
     with raises(modfs.FileChangedError, "delete"):
-        scene.backend.driver.call("delete", scene.path("f"), DeleteRequest(if_version=old))
+        scene.store.driver.call("delete", scene.path("f"), DeleteRequest(if_version=old))
     same(scene.content("f"), b"new", "the file")
 
 
@@ -137,14 +133,14 @@ def copy_at_an_old_version(scene: Scene, op: str) -> None:
     old = scene.fs.stat(scene.put("f", b"old"))
     scene.put("f", b"new")
     with raises((modfs.FileChangedError, FileNotFoundError, io.UnsupportedOperation), op):
-        scene.backend.driver.call(op, scene.path("f"), scene.path("g"), CopyRequest(source=old))
+        scene.store.driver.call(op, scene.path("f"), scene.path("g"), CopyRequest(source=old))
     same((scene.content("f"), scene.fs.exists(scene.url("g"))), (b"new", False), "the source, and a target")
 
 
 @case("create", each={"low": 3, "high": 300_000})
 def size_is_a_hint(scene: Scene, hint: int) -> None:
     """An Upload stores what is written, whatever size its request foretold."""
-    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest(size=hint))
+    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest(size=hint))
     upload.write(noise(100_000))
     upload.commit()
     same(scene.content("f"), noise(100_000), "the file")
@@ -156,7 +152,7 @@ def bodies_stay_as_they_are(scene: Scene) -> None:
     for index in range(2):
         scene.put(str(index), noise(1000, index))
     request = ReadRequest(start=0, length=1000)
-    downloads = [scene.backend.driver.call("read", scene.path(name), request) for name in "01"]
+    downloads = [scene.store.driver.call("read", scene.path(name), request) for name in "01"]
     same(list(map(body_of, downloads)), [noise(1000, 0), noise(1000, 1)], "the two bodies")
 
 
@@ -164,7 +160,7 @@ def bodies_stay_as_they_are(scene: Scene) -> None:
 def delete_many(scene: Scene) -> None:
     """The op deletes the paths that it is given and no others, even if some are missing."""
     scene.build("a b bb c d/x e")
-    same(scene.backend.delete_many([scene.path(name) for name in ("a", "no", "b", "e")]), {}, "the failures")
+    same(scene.store.delete_many([scene.path(name) for name in ("a", "no", "b", "e")]), {}, "the failures")
     same(scene.tree(), ["bb", "c", "d/", "d/x"], "what is left")
 
 
@@ -174,7 +170,7 @@ def content_encoding(scene: Scene) -> None:
     import gzip
 
     packed = gzip.compress(noise(200_000).hex().encode())
-    upload = scene.backend.start_upload("create", scene.path("f.gz"), WriteRequest(content_encoding="gzip"))
+    upload = scene.store.start_upload("create", scene.path("f.gz"), WriteRequest(content_encoding="gzip"))
     upload.write(memoryview(packed))
     upload.commit()
     url = scene.url("f.gz")
@@ -188,44 +184,6 @@ def content_encoding(scene: Scene) -> None:
     same(scene.info("h").content_encoding, "gzip", "the encoding after a move")
     scene.append("h", packed)
     same(scene.info("h").content_encoding, "gzip", "the encoding after an append")
-
-
-def _reply_to(scene: Scene, op: str, *args: Any) -> Any:
-    """Drives a pending request. A plugin that declines is asked again after a plain op."""
-    for _ in range(20):
-        scene.backend.driver.stat(scene.path("f"))  # which may leave a connection free
-        with contextlib.suppress(BlockingIOError):
-            if (pending := getattr(scene.ops, op)(*args)) is not None:
-                break
-    else:
-        raise SkipError(f"the plugin declines every {op!r}")
-    with selectors.DefaultSelector() as selector:
-        selector.register(pending.fileno(), selectors.EVENT_READ)
-        while True:
-            holds(selector.select(scene.backend.connection.timeout), "a readable descriptor", "a timeout")
-            if (reply := pending.result()) is not None:
-                return reply
-
-
-@case("start_read", each={"small": 100, "large": 300_000})
-def start_read(scene: Scene, size: int) -> None:
-    """A pending read gives what the read op gives."""
-    info = scene.fs.stat(scene.put("f", noise(size)))
-    download = _reply_to(scene, "start_read", scene.path("f"), ReadRequest(start=0, length=MIB))
-    same(body_of(download), noise(size), "the body")
-    same((download.info.size, download.info.version), (size, info.version), "the size and the version")
-
-
-@case("start_commit", each={"empty": 0, "small": 100_000})
-def start_commit(scene: Scene, size: int) -> None:
-    """A pending commit has replaced the file once it has a result."""
-    scene.put("f", b"old")
-    upload = scene.backend.driver.call("create", scene.path("f"), WriteRequest())
-    upload.write(memoryview(noise(size)))
-    info = _reply_to(scene, "start_commit", upload)
-    scene.fs.invalidate()
-    same(scene.content("f"), noise(size), "the file")
-    same((info.size, info.version), (size, scene.fs.stat(scene.url("f")).version), "the size and the version")
 
 
 def _append(fs: modfs.FileSystem, root: str) -> None:
@@ -252,7 +210,7 @@ def _compare(slot: str, scene: Scene) -> None:
         scene.require("conditional_write")
     ops = dataclasses.replace(scene.ops, **{slot: None, "close": None})  # type: ignore[arg-type]
     derived = modfs.FileSystem(cache_bytes=0, metadata_ttl=0)
-    derived.register(Plugin(scheme=scene.backend.connection.scheme, ops=ops), replace=True)
+    derived.register(Plugin(scheme=scene.store.connection.scheme, ops=ops), replace=True)
     outcomes = []
     for side, fs in (("native", scene.fs), ("derived", derived)):
         layout = f"d/a=5 d/b=2 d/.h d/s/empty d/hollow/ d2/c=1 big={9 * MIB if slot == 'append' else 1}"

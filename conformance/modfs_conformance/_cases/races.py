@@ -53,11 +53,11 @@ def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int
         before = sys.gettrace()
         sys.settrace(trace)
         try:
-            return scene.backend.connection.retry(race.op)
+            return scene.store.connection.retry(race.op)
         finally:
             sys.settrace(before)
 
-    ours, began = _outcome(lambda: scene.backend.run(traced)), time.monotonic()
+    ours, began = _outcome(lambda: scene.store.run(traced)), time.monotonic()
     if rival.ident is None:
         rival.start()
     rival.join()
@@ -80,8 +80,8 @@ def _explore(scene: Scene, set_up: Callable[[str], _Race]) -> None:
 
 
 def _commit(scene: Scene, name: str, request: WriteRequest, op: str = "create") -> Callable[[], object]:
-    upload = scene.backend.driver.call(op, scene.path(name), request)
-    scene.backend.run(upload.write, memoryview(b"ours"))
+    upload = scene.store.driver.call(op, scene.path(name), request)
+    scene.store.run(upload.write, memoryview(b"ours"))
 
     def commit() -> object:
         try:

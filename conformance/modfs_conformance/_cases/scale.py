@@ -44,7 +44,7 @@ def whole_parts(scene: Scene, size: int) -> None:
 @case("create", once=True)
 def many_writes(scene: Scene) -> None:
     """An Upload keeps the order of over a thousand writes."""
-    upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
     pieces = [b"%d," % index for index in range(1100)]
     for piece in pieces:
         upload.write(piece)
@@ -115,7 +115,7 @@ def leaks(scene: Scene) -> None:
 
     threading.Thread(target=repeat, daemon=True).start()
     try:
-        while (end := ends.get(timeout=3 * scene.backend.connection.timeout)) is False:
+        while (end := ends.get(timeout=3 * scene.store.connection.timeout)) is False:
             pass
     except queue.Empty:
         raise HungError("expected calls to go on after many errors, got a hang") from None
@@ -133,7 +133,7 @@ def aborts_keep_no_memory(scene: Scene) -> None:
     tracemalloc.start(12)
     try:
         for _ in range(8):
-            upload = scene.backend.start_upload("create", scene.path("f"), WriteRequest())
+            upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
             upload.write(bytearray(MIB))
             upload.abort()
         gc.collect()

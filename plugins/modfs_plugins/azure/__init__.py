@@ -63,6 +63,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Op
         close=api.close,
         traits=_TRAITS,
         store_id=accounts.store_id,
+        identity="azure",  # a real path names its account
     )
 
 

@@ -156,7 +156,7 @@ class Accounts:
     def real_path(self, path: str) -> str:
         """The one spelling of a blob, so that the core's guards see through the others."""
         account, container, name = self.find(path)
-        return f"{container}@{account.name}/{name}"
+        return f"{container}@{account.name}@{split_url(account.url)[0].address}/{name}"
 
     def _account(self, host: str) -> Account:
         return self._by_host.get(host) or self._by_host.setdefault(host, self._resolve(host))

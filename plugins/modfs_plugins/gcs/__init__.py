@@ -70,7 +70,8 @@ def connect(
         after_fork=identity.after_fork,
         traits=_TRAITS,
         store_id=api.endpoint,
+        identity=api.identity,
     )
 
 
-plugin = Plugin(scheme="gs", ops=connect)
+plugin = Plugin(scheme="gs", ops=connect, credential_options=("credentials", "key_file", "anonymous"))

@@ -72,7 +72,9 @@ class Api(Client):
             "" if "://" in endpoint else "https://" if is_google else "http://"
         )  # as emulators are named
         self.endpoint = (assumed + endpoint).rstrip("/")
-        self._origin = split_url(self.endpoint)[0]
+        self._origin, self._home = split_url(self.endpoint)[0], self.endpoint + "/"
+        #: A bucket's name means the same at all of Google's endpoints.
+        self.identity = "google" if self._origin.host.endswith(".googleapis.com") else self._origin.address
         self._identity, self.user_project = identity, user_project
 
     def url(self, path: str, **query: object) -> str:
@@ -85,7 +87,8 @@ class Api(Client):
             url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
             request = dataclasses.replace(request, url=url)
         # An upload session's URL comes from the server, and needs no token.
-        if not (proof := self._identity.headers() if split_url(url)[0] == self._origin else {}):
+        is_home = url.startswith(self._home) or split_url(url)[0] == self._origin
+        if not (proof := self._identity.headers() if is_home else {}):
             return super().exchange(request)
         response = super().exchange(dataclasses.replace(request, headers={**request.headers, **proof}))
         if response.status == 401:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import errno
+import re
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
@@ -33,6 +34,7 @@ PROPERTIES = {
 _FIELDS = "name,size,generation,updated,contentType,contentEncoding,metadata,crc32c,md5Hash"
 _LIST_FIELDS = f"nextPageToken,prefixes,items({_FIELDS},{','.join(PROPERTIES.values())})"
 _BRIEF_FIELDS = "nextPageToken,prefixes,items(name,size,generation)"
+_HASH = re.compile(r"(\w+)=([^,\s]*)")
 _HEADERS = {**CONTENT_HEADERS, "storage_class": "x-goog-storage-class"}
 
 
@@ -66,9 +68,7 @@ def checked(resource: Mapping[str, Any]) -> Info:
 
 
 def hashes(response: Response) -> dict[str, str]:
-    found = dict(
-        item.strip().partition("=")[::2] for item in response.headers.get("x-goog-hash", "").split(",")
-    )
+    found = dict(_HASH.findall(response.headers.get("x-goog-hash", "")))
     return checksums(crc32c=found.get("crc32c"), md5=found.get("md5"))
 
 

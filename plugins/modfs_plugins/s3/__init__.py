@@ -75,7 +75,12 @@ def connect(
         after_fork=account.after_fork,
         traits=_TRAITS,
         store_id=account.endpoint,
+        identity=api.identity,
     )
 
 
-plugin = Plugin(scheme="s3", ops=connect)
+plugin = Plugin(
+    scheme="s3",
+    ops=connect,
+    credential_options=("profile", "access_key_id", "secret_access_key", "session_token", "anonymous"),
+)

@@ -79,6 +79,8 @@ class Api(Client):
         self._always = {"x-amz-request-payer": "requester"} if requester_pays else {}
         host = split_url(account.endpoint)[0].host
         self._is_aws = host.endswith(_AWS)
+        #: A bucket's name means the same at all of AWS's endpoints.
+        self.identity = "aws" if self._is_aws else split_url(account.endpoint)[0].address
         self.needs_equal_parts = host.endswith(".r2.cloudflarestorage.com")
         #: Cleared once the store refuses a CRC, and set once it has echoed one, and so checks them.
         self.sends_crcs = account.sends_crcs and not self.needs_equal_parts  # R2 takes no CRC beside an MD5

@@ -1,0 +1,87 @@
+"""A plugin must ask its store each time. The core can only be as fresh as the ops are."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import warnings
+from collections.abc import Callable
+
+import modfs
+from modfs_conformance._harness import Scene, SkipError, case, holds, same
+
+_Change = Callable[[modfs.FileSystem], object]
+
+
+def _on_another_connection(scene: Scene, change: _Change) -> None:
+    with scene.another_filesystem() as other:
+        if not other.exists(scene.url("f")):
+            raise SkipError("each connection has a store of its own")
+        change(other)
+
+
+def _in_another_process(scene: Scene, change: _Change) -> None:
+    """This also gets past a cache that all of a plugin's connections share."""
+
+    def work() -> None:
+        with contextlib.suppress(SkipError):  # the parent finds that out too
+            _on_another_connection(scene, change)
+
+    child = multiprocessing.get_context("fork").Process(target=work)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about forking with threads
+        child.start()
+    child.join(3 * scene.store.connection.timeout)
+    child.kill()
+    holds(child.exitcode is not None, "a forked child to be able to write", "a hang")
+
+
+def _view(fs: modfs.FileSystem, scene: Scene) -> dict[str, object]:
+    """Everything that a plugin might be tempted to remember."""
+    view: dict[str, object] = {
+        "the size from stat": fs.stat(scene.url("f")).size,
+        "the bytes": fs.read_bytes(scene.url("f")),
+        "whether the new file exists": fs.exists(scene.url("new")),
+        "whether the deleted file exists": fs.exists(scene.url("gone")),
+    }
+    fs.invalidate(scene.url("f"))
+    view["the bytes, with nothing in the core's cache"] = fs.read_bytes(scene.url("f"))
+    if scene.ops.list:
+        view["the listing"] = [name for name in fs.listdir(scene.root) if name != "witness"]
+    return view
+
+
+@case(
+    "create", "delete", each={"connection": _on_another_connection, "process": _in_another_process}, once=True
+)
+def anothers_changes(scene: Scene, elsewhere: Callable[[Scene, _Change], None]) -> None:
+    """Every op shows at once what another connection or process has written or deleted."""
+
+    def change(fs: modfs.FileSystem) -> None:
+        fs.write_bytes(scene.url("f"), b"a longer one")
+        fs.write_bytes(scene.url("new"), b"")
+        fs.remove(scene.url("gone"))
+        fs.write_bytes(scene.url("witness"), b"")
+
+    scene.build("f=3 gone")
+    with scene.another_filesystem() as reader:
+        _on_another_connection(scene, lambda fs: None)
+        _view(reader, scene)
+        elsewhere(scene, change)
+        # No cache can know about this name, as nobody here has asked for it before.
+        if not reader.exists(scene.url("witness")):
+            raise SkipError("each process has a store of its own")
+        expected = [12, b"a longer one", True, False, b"a longer one", ["f", "new"]]
+        for (what, found), right in zip(_view(reader, scene).items(), expected, strict=False):
+            same(found, right, what)
+
+
+@case(once=True)
+def seeded_again(scene: Scene) -> None:
+    """A file that is replaced shows its new size and bytes at once, with no call of invalidate."""
+    with scene.another_filesystem() as reader:
+        url = scene.put("f", b"old")
+        if not reader.exists(url):
+            raise SkipError("each connection has a store of its own")
+        same(reader.read_bytes(url), b"old", "the first version")
+        scene.put("f", b"a longer one")
+        same((reader.stat(url).size, reader.read_bytes(url)), (12, b"a longer one"), "the size and the bytes")

@@ -1,0 +1,148 @@
+"""Prefetches the files that follow in a listing, for a job that reads them in turn.
+
+A ``Series`` says which files come next and which parts of them the job will want. This module queues those
+parts under the version that the listing gave. That is safe however old the listing is: the bytes are cached
+under that version, and ``open`` still finds out for itself which version is current.
+"""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import functools
+import threading
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from modfs._blocks.prefetch_queue import Prediction
+from modfs._files.version import lower_tiers
+from modfs._model.info import Info
+from modfs._model.spans import aligned, merged
+from modfs._model.tuning import TUNING
+from modfs._prefetch.series import Footprint, Series, Spans
+from modfs._runtime import forks, pool
+from modfs._store.store import Location, Store
+
+
+class _Visit(NamedTuple):
+    """A file that the job has opened, and from whose reading we have yet to learn."""
+
+    path: str
+    asked: range  # what a one-off read wanted, which does not show in the cache as read
+    prefetched: int  # bytes
+
+
+@dataclass
+class _Kind:
+    """The listed files with one extension, since a job that reads the one kind may well skip the others."""
+
+    series: Series
+    paths: list[str] = field(default_factory=list)  # sorted
+    listed: dict[str, tuple[str, int]] = field(default_factory=dict)  # the files of all kinds
+    seen: int = 0  # how many of those have been sorted into the paths
+    visits: collections.deque[_Visit] = field(default_factory=lambda: collections.deque(maxlen=32))
+
+
+def _extension(path: str) -> str:
+    ending = path.rpartition(".")[2]
+    return ending if ending[:1].isalpha() and ending.isalnum() else ""
+
+
+def note_visit(location: Location, first: range, *, is_handle: bool = False) -> None:
+    """Tells of a file that is about to be read. ``first`` is what its first request will ask for."""
+    store = location.store
+    if store.listed and location.path in store.listed.files and location.version_id is None:
+        store.listing_prefetcher = store.listing_prefetcher or ListingPrefetcher(store)
+        pool.post(store.listing_prefetcher.visit, location.path, first, is_handle)
+
+
+class ListingPrefetcher:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._after_fork()
+        forks.watch(self)
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._kinds: dict[str, _Kind] = {}
+        self._queued: dict[str, list[Prediction]] = {}  # by path, until the job gets there
+
+    def visit(self, path: str, first: range, is_handle: bool) -> None:
+        store = self._store
+        with self._lock:
+            kind = self._kind_of(path)
+            index, series = bisect.bisect_left(kind.paths, path), kind.series
+            if kind.paths[index : index + 1] != [path] or any(path == visit.path for visit in kind.visits):
+                return
+            for visit in list(kind.visits):
+                if footprint := self._footprint(visit):
+                    series.learn(footprint, visit.prefetched)
+                    kind.visits.remove(visit)
+            kind.visits.append(_Visit(path, range(0) if is_handle else first, series.visit(index)))
+            if (predictions := self._queued.pop(path, None)) and self._is_late(path, predictions):
+                series.go_further_ahead()
+            room = min(int(store.ram.budget * TUNING.window_share), store.connection.link.window())
+            # Without trust, each file costs a round trip anyway, which brings its first range for nothing.
+            free = range(0) if store.trusted_versions else first
+            for at, spans in series.predictions(
+                len(kind.paths), lambda at: kind.listed[kind.paths[at]][1], room, free
+            ):
+                self._queue(kind.paths[at], *kind.listed[kind.paths[at]], spans)
+            while len(self._queued) > 4 * TUNING.series_files:
+                del self._queued[next(iter(self._queued))]
+
+    def _kind_of(self, path: str) -> _Kind:
+        """Also brings the kind's sorted paths up to date with the listings."""
+        assert self._store.listed is not None
+        extension, listed = _extension(path), self._store.listed.files
+        if (kind := self._kinds.get(extension)) is None:
+            if len(self._kinds) >= TUNING.series_kinds:
+                extension = ""
+            kind = self._kinds.setdefault(extension, _Kind(Series(self._store.ram.block_size)))
+        if kind.listed is not listed:
+            kind.paths, kind.listed, kind.seen = [], listed, 0
+            kind.series.renumber()
+        if len(listed) > kind.seen:  # a walk lists again after every few files, so sort only the new names
+            new = list(listed)[kind.seen :]
+            kind.seen += len(new)
+            new = sorted(each for each in new if _extension(each) == extension)
+            is_in_order = not new or new[:1] > kind.paths[-1:]
+            kind.paths += new
+            if not is_in_order:
+                kind.paths.sort()
+                kind.series.renumber()
+        return kind
+
+    def _footprint(self, visit: _Visit) -> Footprint | None:
+        """Returns the blocks of a file that were read, or None while it is still being read."""
+        ram = self._store.ram
+        file = ram.files.get(self._store.ram_key(Location(self._store, visit.path)))
+        if file is None or file.handles:
+            return None
+        asked = visit.asked if visit.asked.start >= 0 else range(file.size)[visit.asked.start :]
+        read = [asked, *(span for extent in file.extents.copy() for span in extent.read_spans())]
+        spans = merged(aligned(span.start, span.stop, ram.block_size, file.size) for span in read if span)
+        return Footprint(spans, file.size) if spans else None
+
+    def _is_late(self, path: str, predictions: list[Prediction]) -> bool:
+        """Says whether the job has got to a file before its bytes."""
+        file = self._store.ram.files.get(self._store.ram_key(Location(self._store, path)))
+        if file is None:
+            # Nothing has started, so the reader is downloading the start itself. Do not fetch that twice.
+            for prediction in predictions:
+                prediction.start = prediction.stop
+            return True
+        is_waiting = any(prediction.start < prediction.stop for prediction in predictions)
+        return is_waiting or any(extent.data is None for extent in file.extents.copy())
+
+    def _queue(self, path: str, version: str, size: int, spans: Spans) -> None:
+        store, location = self._store, Location(self._store, path)
+        find_file = functools.partial(store.ram.entry_unless_other, store.ram_key(location), version, size)
+        fill = lower_tiers(location, Info(version=version, size=size))[0]
+        predictions = []
+        for span in spans:  # a long one goes in a few parallel requests, since the job will be there soon
+            step = max(TUNING.first_read_bytes, len(span) // 4)
+            step += -step % store.ram.block_size
+            predictions += [Prediction(at, min(at + step, span.stop), lambda: True) for at in span[::step]]
+        self._queued[path] = predictions
+        store.connection.prefetches.add(find_file, fill, predictions, is_open=False)

@@ -1,0 +1,336 @@
+"""One version of one file, open for reading.
+
+An ``OpenVersion`` never changes its version: every request names it, and the caches keep bytes under it.
+So it needs no further check, and any two reads of it belong together.
+
+A read looks in the RAM tier first. A hit is served on the caller's thread, with no lock. A miss goes to a
+worker, which asks the prefetch policy how much to fetch, claims that in the RAM tier and waits for it. The
+claimed memory is filled from the disk tier if there is one, and otherwise by ``fetch``.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from modfs._blocks.prefetch_queue import Prediction
+from modfs._blocks.ram import CachedFile, Extent, Fill, RamTier
+from modfs._model.errors import PluginError
+from modfs._model.info import Info
+from modfs._model.ops import Buffer
+from modfs._model.spans import aligned
+from modfs._model.tuning import TUNING
+from modfs._prefetch.policy import Policy
+from modfs._prefetch.streams import NO_ADVICE, Advice, Shares
+from modfs._runtime import mapping, memory, pool
+from modfs._store.fetch import Fetched, fetch
+from modfs._store.store import Location
+
+if TYPE_CHECKING:
+    from modfs._blocks.disk import DiskEntry
+
+_shares: weakref.WeakKeyDictionary[RamTier, Shares] = weakref.WeakKeyDictionary()
+
+
+def disk_key(location: Location) -> tuple[str, ...]:
+    """The disk cache's format fixes these three parts."""
+    connection = location.store.connection
+    return connection.scheme, connection.ops.store_id or "", location.path
+
+
+def lower_tiers(location: Location, info: Info) -> tuple[Fill, DiskEntry | None]:
+    """Returns the function that gets a version's bytes when RAM lacks them, and its entry on disk if any."""
+
+    def download(start: int, target: memoryview) -> None:
+        fetch(location, start, len(target), target, info)
+
+    if location.store.disk is None or info.version is None:
+        return download, None
+    entry = location.store.disk.entry(disk_key(location), info.version, info.size or 0, download)
+    return entry.fill, entry
+
+
+class OpenVersion:
+    """All the ranges that its methods are given lie inside the file, and are not empty."""
+
+    def __init__(self, location: Location, first: Fetched) -> None:
+        """``first`` is the reply that showed this version."""
+        store, info = location.store, first.info
+        self.location, self.info, self.size, self.detail = location, info, info.size or 0, first.detail
+        #: Set for a read with no handle. Its caller names its bytes, so the whole file is a poor prediction.
+        self.is_one_off = False
+        #: Cleared once the caller has named all that it wants.
+        self.may_prefetch = True
+        self._ram, self._counters, self._spool = store.ram, store.counters, first.spool
+        # The bytes of the first reply, which the cache may be too small or too crowded to keep.
+        self._head_start, self._head = first.start, first.data
+        self._last_block = first.start // self._ram.block_size if first.data else -1  # counted already
+        self._reached = 0
+        self._file: CachedFile | None = None
+        if first.spool is not None:
+            self._fill: Fill = functools.partial(_read_spool, first.spool.fileno)
+            self._on_disk = None
+            if self.size <= TUNING.piece_bytes:  # then it is still in memory, and has no descriptor yet
+                first.spool.seek(0)
+                self._head = first.spool.read()
+            return
+        self._fill, self._on_disk = lower_tiers(location, info)
+        if store.uses_ram:
+            # With no version, nothing shows that another handle sees the same bytes, so none is shared.
+            key = object() if info.version is None else store.ram_key(location)
+            self._file = self._ram.attach(key, info.version, self.size, self)
+            if info.version is None and first.data:
+                self._ram.seed(self._file, first.start, first.data)
+
+    def release_head(self) -> None:
+        """A handle may stay open for long, so it leaves the first reply to the cache and its budget."""
+        if self._file:
+            self._head = b""
+
+    def discard(self) -> None:
+        """Drops all that was fetched from every tier, as some of it is wrong."""
+        if self._spool is None:
+            self._head = b""
+        if self._on_disk:
+            pool.call(self._on_disk.purge)
+        if self._file:
+            pool.call(self._ram.drop, self._file, 0, self.size)
+
+    def close(self) -> None:
+        if self._spool is not None:
+            self._spool.close()
+        if file := self._file:
+            self._ram.release(file, self)
+            if not file.handles and file.policy:
+                file.policy.close()
+            if not file.handles and not self.is_one_off:  # a one-off read prefetches for the next call
+                self.location.store.connection.prefetches.cancel(file)
+
+    # Reading
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Reads a range for a caller who has no cursor."""
+        if self._head_start <= start and stop <= self._head_start + len(self._head):
+            return self._head[start - self._head_start : stop - self._head_start]
+        file = self._file
+        is_too_long = stop - start > self._ram.budget * TUNING.cached_read_share
+        if file is None or (is_too_long and not file.ready(start, stop)):
+            return pool.call(self._read_past_ram, start, stop)
+        return b"".join(self._read_through_ram(file, start, stop, has_cursor=False))
+
+    def read_pieces(self, start: int, stop: int) -> list[Buffer]:
+        """Reads a long range at a handle's cursor. The pieces are views of the cache, to save a copy."""
+        if self._file is None:
+            return [self.read(start, stop)]
+        return self._read_through_ram(self._file, start, stop, has_cursor=True)
+
+    def read_some(self, position: int, length: int) -> Buffer:
+        """Refills a handle's small buffer. It may return fewer bytes, or more for the handle to keep."""
+        file = self._file
+        if file is None:
+            return self._read_some_uncached(position, length)
+        extent = file.find(position)
+        if extent is None or (data := extent.data) is None:
+            stop = min(self.size, position + length)
+            extents = pool.call(self._miss, file, position, stop, length, False)
+            # The handle gets the whole block, as a crowded cache may not keep the rest until it is read.
+            return b"".join(_slices(extents, position, position + self._ram.block_size)[0])
+        if (block := position // self._ram.block_size) != self._last_block:
+            self._counters.hits += 1
+            self._last_block = block
+        offset = position - extent.start
+        piece = data[offset : offset + length]  # no more, since a view keeps the whole extent in memory
+        if extent.unread and extent.mark_read(offset, offset + len(piece)):
+            self._note_first_read(file, position, position + len(piece), has_cursor=False)
+        self._ram.touch(extent)
+        return piece
+
+    def stream(self, start: int) -> Iterator[Buffer]:
+        """Yields the rest of the file, for a caller who is sure to want it all."""
+        if self._file is not None:
+            return self._stream_through_ram(self._file, start)
+        step = TUNING.request_bytes
+        return mapping.in_order(
+            lambda at: self.read(at, min(self.size, at + step)),
+            range(start, self.size, step),
+            TUNING.large_files_at_once,
+        )
+
+    # Without the RAM tier
+
+    def _read_some_uncached(self, position: int, length: int) -> Buffer:
+        if self._head_start <= position < self._head_start + len(self._head):
+            self._reached = self._head_start + len(self._head)
+            return memoryview(self._head)[position - self._head_start :]
+        is_sequential = position == self._reached and self.location.store.settings.prefetch
+        self._reached = min(self.size, position + (TUNING.piece_bytes if is_sequential else 4 * length))
+        return self.read(position, self._reached)
+
+    def _at_hand(self, start: int, stop: int) -> Iterable[tuple[int, Buffer]]:
+        """Returns the pieces of a range that need no request, in order, each with its offset."""
+        if self._file is not None:
+            extents = [
+                part for part in self._file.survey(start, stop) if isinstance(part, Extent) and part.data
+            ]
+            offsets = [max(start, extent.start) for extent in extents]
+            return zip(offsets, _slices(extents, start, stop)[0], strict=True)
+        first, end = max(start, self._head_start), min(stop, self._head_start + len(self._head))
+        if first >= end:
+            return []
+        return [(first, memoryview(self._head)[first - self._head_start : end - self._head_start])]
+
+    def _read_past_ram(self, start: int, stop: int) -> bytes:
+        """Fetches ranges in parallel, each straight into its place in the result."""
+        store = self.location.store
+        result, target = memory.blank_bytes(stop - start)
+        gaps, reached = [], start
+        for at, piece in self._at_hand(start, stop):
+            target[at - start : at - start + len(piece)] = piece
+            gaps.append(range(reached, at))
+            reached = at + len(piece)
+        gaps.append(range(reached, stop))
+        step = min(TUNING.direct_request_bytes, 2 * store.connection.link.request_bytes())
+        step = min(step, max(TUNING.first_read_bytes, (stop - start) // TUNING.requests_per_read))
+        spans = [range(at, min(at + step, gap.stop)) for gap in gaps for at in gap[::step]]
+
+        def fill(span: range) -> None:
+            self._fill(span.start, target[span.start - start : span.stop - start])
+
+        at_once = TUNING.requests_per_call if store.is_cached else 1
+        for _ in mapping.in_order(fill, spans, at_once, pool.Priority.URGENT):
+            pass
+        return result[: stop - start]
+
+    # Through the RAM tier
+
+    def _read_through_ram(self, file: CachedFile, start: int, stop: int, *, has_cursor: bool) -> list[Buffer]:
+        if (extents := file.ready(start, stop)) is None:
+            # A BufferedReader asks for the last bytes of a long read in a second step, so bring those too.
+            slack = TUNING.reader_buffer_bytes if has_cursor else 0
+            extents = pool.call(self._miss, file, start, stop, slack, has_cursor)
+            pieces = _slices(extents, start, stop)[0]
+        else:
+            self._counters.hits += self._ram.blocks(start, stop)
+            pieces, is_first_read = _slices(extents, start, stop)
+            if is_first_read:
+                self._note_first_read(file, start, stop, has_cursor)
+        for extent in extents:
+            self._ram.touch(extent)
+        return pieces
+
+    def _policy(self, file: CachedFile) -> Policy:
+        if file.policy is None:
+            ram, store = self._ram, self.location.store
+            shares = _shares.get(ram) or _shares.setdefault(ram, Shares(ram.budget))
+            file.policy = Policy(file, ram.block_size, store.settings.prefetch, shares, store.connection.link)
+        policy: Policy = file.policy
+        return policy
+
+    def _note_first_read(self, file: CachedFile, start: int, stop: int, has_cursor: bool) -> None:
+        # A file that is here whole has nothing left to prefetch. A large one still reports, so that its
+        # stream keeps its share of the budget.
+        if self.may_prefetch and not file.cached >= file.size <= TUNING.window_bytes:
+            self._act_on(file, self._policy(file).on_first_read(start, stop, has_cursor))
+
+    def _miss(self, file: CachedFile, start: int, stop: int, slack: int, has_cursor: bool) -> list[Extent]:
+        """Runs on a worker. ``slack`` is how much more the handle's buffer is about to ask for."""
+        ram = self._ram
+        if not self.may_prefetch:
+            wanted, advice = aligned(start, stop, ram.block_size, self.size), NO_ADVICE
+        elif file.first_gap(start, stop):
+            # The next one-off read has to ask the store anyway, unless it may trust this version.
+            is_helped = not self.is_one_off or self.location.store.trusted_versions is not None
+            policy = self._policy(file)
+            wanted, advice = policy.on_miss(start, stop, slack, has_cursor, not self.is_one_off)
+            advice = advice if is_helped or advice.is_stream else NO_ADVICE
+        else:  # it is all on its way
+            wanted, advice = range(start, stop), self._policy(file).on_first_read(start, stop, has_cursor)
+        if start == 0 and not file.extents and not self.is_one_off:  # it was opened on trust, with no request
+            wanted = range(max(wanted.stop, min(self.size, TUNING.head_bytes)))
+        is_crowded = len(ram.handles) * 4 * ram.block_size > max(ram.budget, TUNING.request_bytes)
+        if is_crowded:  # the rest of a block would be evicted before it was read
+            wanted = range(start, min(self.size, stop + slack))
+        self._last_block = (stop - 1) // ram.block_size
+        return self._claim_and_wait(file, wanted, start, stop, advice)
+
+    def _claim_and_wait(
+        self, file: CachedFile, wanted: range, start: int, stop: int, advice: Advice
+    ) -> list[Extent]:
+        """Starts requests for all that is ``wanted``, and waits for the part from ``start`` to ``stop``."""
+        ram, step, found = self._ram, self._ram.block_size, list[Extent]()
+        longest = max(TUNING.first_read_bytes + step, len(wanted) // TUNING.requests_per_read)
+        longest = max(step, min(longest, TUNING.request_bytes, ram.budget // 2) // step * step)
+        while start < stop:  # it goes round again if another's request for a part of the range has failed
+            tasks: list[pool.Task[None]] = []
+            keep = len(wanted) <= ram.budget * TUNING.cached_read_share or len(wanted) <= step
+            extents = ram.claim(file, wanted, longest, ram.fetch_with(self._fill, tasks), keep=keep)
+            for task in tasks:
+                task.start()
+            self._act_on(file, advice)  # only now, so that this read's own requests go first
+            try:
+                for extent in extents:
+                    if extent.stop <= start or extent.start >= stop:
+                        continue
+                    if not ram.wait(extent):
+                        break
+                    found.append(extent)
+                    start = extent.stop
+            except PluginError:  # a plugin that breaks its contract may have done so unnoticed before
+                ram.drop(file, 0, self.size)
+                raise
+            pool.check_cancelled()
+            wanted, advice = wanted[max(0, start - wanted.start) :], NO_ADVICE
+        return found
+
+    def _stream_through_ram(self, file: CachedFile, start: int) -> Iterator[Buffer]:
+        """Needs no policy: it keeps the link's whole window in flight from the start."""
+        ram, link = self._ram, self.location.store.connection.link
+        requested = kept_from = start
+        while start < self.size:
+            window = min(int(ram.budget * TUNING.window_share), link.window())
+            upto = min(self.size, start + window - (start + window) % min(link.request_bytes(), window or 1))
+            advice = Advice([Prediction(requested, upto, file.handles.__len__)] if upto > requested else [])
+            requested = max(requested, upto)
+            if self.size > ram.budget:
+                advice, kept_from = advice._replace(passed=range(kept_from, start)), start
+            if extent := file.find(start):
+                stop = extent.stop
+            else:
+                stop = aligned(start, start + TUNING.first_read_bytes, ram.block_size, self.size).stop
+            if extent and extent.data is not None:
+                self._act_on(file, advice)
+                extents = [extent]
+            else:
+                extents = pool.call(self._claim_and_wait, file, range(start, stop), start, stop, advice)
+            yield from _slices(extents, start, stop)[0]
+            start = stop
+
+    def _act_on(self, file: CachedFile, advice: Advice) -> None:
+        if advice.passed and pool.current() is None:  # dropping takes a lock
+            pool.post(self._act_on, file, advice)
+            return
+        if advice.passed:  # first, to make room for what is predicted
+            self._ram.drop(file, advice.passed.start, advice.passed.stop, prefetched_only=True)
+        if advice.predictions:
+            self.location.store.connection.prefetches.add(lambda: file, self._fill, advice.predictions)
+
+
+def _read_spool(descriptor: Callable[[], int], start: int, target: memoryview) -> None:
+    """Reads by position, since threads and forked children share the descriptor's offset."""
+    os.preadv(descriptor(), [target], start)
+
+
+def _slices(extents: list[Extent], start: int, stop: int) -> tuple[list[Buffer], bool]:
+    """Cuts a range out of its extents. Also says whether any of the bytes are read for the first time."""
+    pieces, is_first_read = list[Buffer](), False
+    for extent in extents:
+        assert extent.data is not None
+        first, end = max(0, start - extent.start), min(stop, extent.stop) - extent.start
+        if first < end:
+            pieces.append(extent.data[first:end])
+            is_first_read |= extent.unread != 0 and extent.mark_read(first, end)
+            start = extent.start + end  # one that was evicted meanwhile may overlap its successor
+    return pieces, is_first_read

@@ -1,0 +1,271 @@
+"""The one function that asks a store for a file's bytes or for its current version.
+
+A plugin's ``read`` op makes a single try. ``fetch`` turns that into a request which is retried, resumes
+where a body was cut, stays on one version of the file and brings exactly the bytes that were asked for.
+Whatever a plugin or a server does wrong ends here as an error, so the caches above can trust the result.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING
+
+from modfs._model.errors import FileChangedError, RefusedError, changed, os_error
+from modfs._model.info import Info
+from modfs._model.ops import Buffer, DirectRead, Download, Received
+from modfs._model.tuning import TUNING
+from modfs._runtime import pool
+from modfs._store import freshness
+from modfs._store.freshness import Detail, Observation
+from modfs._store.retry import Attempts
+
+if TYPE_CHECKING:
+    from modfs._store.store import Location
+
+
+@dataclass(slots=True)
+class Fetched:
+    """``data`` are the file's bytes from ``start`` on, unless they went into the caller's memory.
+
+    From a store that serves no ranges, ``spool`` is a temporary copy of the whole file instead.
+    """
+
+    info: Info
+    detail: Detail
+    start: int = 0
+    data: bytes = b""
+    spool: IO[bytes] | None = None
+
+
+class RangesIgnoredError(Exception):
+    """The store answered a range of a known version with the whole file, which has to be spooled."""
+
+
+class _NoSuffixError(Exception):
+    """The store did not give the end of the file when it was asked to."""
+
+
+def same_version(old: Info, new: Info) -> bool:
+    if (old.version, old.size) != (new.version, new.size):
+        return False
+    if old.version is not None:
+        # "identity" marks an object that the store has inflated, and those are other bytes.
+        return (old.content_encoding == "identity") == (new.content_encoding == "identity")
+    return (old.mtime, old.metadata, old.content_encoding) == (new.mtime, new.metadata, new.content_encoding)
+
+
+def fetch(
+    location: Location, start: int, length: int, into: memoryview | None = None, known: Info | None = None
+) -> Fetched:
+    """Fetches ``length`` bytes at ``start``, or fewer at the end of the file. It must run on a worker.
+
+    - With a ``length`` of 0 it is a check: it learns the file's Info and transfers none of its bytes.
+    - A negative ``start`` asks for the last ``length`` bytes. If the store cannot do that, the result has
+      only the first byte, and tells the size.
+    - With ``known``, the bytes must be of that version, and they go ``into`` the memory given. If the file
+      has changed, it raises FileChangedError. After any error, that memory holds nothing to trust.
+    - Without it, the bytes are of whichever version is there, and come back in the result.
+    """
+    store = location.store
+    asked_at = freshness.clock()
+    try:
+        if length == 0:
+            fetched = Fetched(store.driver.stat(location.path, location.version_id), Detail.FULL)
+        else:
+            fetched = _Transfer(location, start, length, into, known).run()
+    except (FileNotFoundError, FileChangedError):
+        store.observe(location, Observation(None, asked_at, Detail.FULL))
+        raise
+    if store.trust_caches:
+        is_reusable = fetched.spool is None and not fetched.info.is_dir
+        store.observe(location, Observation(fetched.info if is_reusable else None, asked_at, fetched.detail))
+    return fetched
+
+
+class _Transfer:
+    """The state of one download across its tries."""
+
+    __slots__ = ("attempts", "done", "info", "into", "is_pinned", "length", "location", "start", "suffix")
+
+    def __init__(
+        self, location: Location, start: int, length: int, into: memoryview | None, known: Info | None
+    ) -> None:
+        self.location, self.into = location, into
+        self.start, self.length, self.suffix = start, length, 0
+        if start < 0:
+            # A plugin sees a request for the first byte. Only the HTTP kit knows about the suffix.
+            self.start, self.length = 0, 1
+            self.suffix = length if location.store.connection.serves_suffixes else 0
+        #: The version that the bytes so far are of. The caller has pinned it, or the first reply sets it.
+        self.info, self.is_pinned = known, known is not None
+        #: How many bytes have arrived.
+        self.done = 0
+        self.attempts: Attempts | None = None  # most transfers never fail, and so never need this
+
+    def run(self) -> Fetched:
+        restarts = 0
+        while restarts < TUNING.restarts:
+            done_before = self.done
+            try:
+                if (fetched := self._try()) is not None:
+                    return fetched
+            except _NoSuffixError:
+                self.suffix = 0
+            except (FileChangedError, RangesIgnoredError):
+                if self.is_pinned:
+                    raise
+                # The file changed between a cut and its resumption, and nobody has seen the old bytes.
+                self.info, self.into, self.done = None, None, 0
+                restarts += 1
+            except OSError as error:
+                self.attempts = self.attempts or self.location.store.connection.attempts()
+                if self.done > done_before:
+                    self.attempts.progressed()
+                self.attempts.pause_or_raise(error)
+            pool.check_cancelled()
+        raise changed(self.location.url, "the file keeps changing while it is read")
+
+    def _try(self) -> Fetched | None:
+        """Makes one request for what is missing. Returns None if the store sent only a part of that."""
+        connection = self.location.store.connection
+        link, failures = connection.link, self.attempts.failures if self.attempts else 0
+        rest = None if self.into is None else self.into[self.done :]
+        request = DirectRead(
+            start=self.start + self.done,
+            length=self.length if rest is None else len(rest),
+            version=self.info.version if self.info else None,
+            # An early try is given up sooner than the timeout, since a new connection usually cures a stall.
+            timeout=min(connection.timeout, link.patience * TUNING.patience_growth ** min(failures, 9)),
+            version_id=self.location.version_id,
+            into=rest,
+            suffix=self.suffix,
+            least_rate=0 if self.attempts else link.least_rate,  # if a second one is slow too, the link is
+        )
+        began, done_before = time.monotonic(), self.done
+        is_bulk = rest is not None and len(rest) >= TUNING.sample_bytes
+        busy_before = link.count_transfers(is_bulk, began) if request.length >= TUNING.sample_bytes else 0.0
+        size, waited = 0, 0.0
+        try:
+            download = self._ask(request)
+            body = download.body
+            waited = body.waited if type(body) is Received else time.monotonic() - began
+            link.replied(waited)
+            try:
+                fetched = self._take(download) if self.info is None else self._go_on(download)
+            finally:
+                if hasattr(body, "close"):
+                    body.close()
+            size = len(fetched.data) if fetched and rest is None else self.done - done_before
+            return fetched
+        finally:
+            if is_bulk or size >= TUNING.sample_bytes:
+                now = time.monotonic()
+                busy = link.count_transfers(-is_bulk, now) - busy_before
+                link.received(size, now - began - waited, busy / max(now - began, 1e-6))
+
+    def _ask(self, request: DirectRead) -> Download:
+        store, path = self.location.store, self.location.path
+        try:
+            download = store.driver.once("read", path, path, request)
+        except OSError as error:
+            if not self.suffix or isinstance(error, FileNotFoundError):
+                raise
+            if isinstance(error, RefusedError):
+                store.connection.serves_suffixes = False
+            raise _NoSuffixError from None
+        if not isinstance(download, Download):
+            raise store.driver.wrong_type("read", path, download, Download)
+        store.driver.checked_info("read", path, download.info)
+        return download
+
+    def _take(self, download: Download) -> Fetched | None:
+        """Handles the reply that tells which version is there."""
+        store, info, body = self.location.store, download.info, download.body
+        size = info.size or 0
+        start = max(0, size - self.suffix) if self.suffix else self.start
+        stop = max(start, min(size, start + (self.suffix or self.length)))
+        is_received = type(body) is Received and download.span == (start, stop) and not info.is_dir
+        if is_received and not body.failure:  # type: ignore[union-attr]
+            # This is the usual case. The HTTP kit has checked the length, and the bytes need no copy.
+            store.counters.bytes_fetched += stop - start
+            return Fetched(info, Detail.HEADERS, start, bytes(body.data))  # type: ignore[union-attr]
+        if self.suffix:
+            if size and not is_received:
+                store.connection.serves_suffixes = False
+            raise _NoSuffixError
+        if info.is_dir:
+            raise os_error(errno.EISDIR, self.location.url)
+        if download.whole:
+            return self._spool(download)
+        if info.size is None:
+            raise store.driver.fault("read", self.location.path, "gave a range with no size for the file")
+        self.info, self.into = info, memoryview(bytearray(stop - start))
+        try:
+            return self._go_on(download)
+        except OSError:
+            # Only a version or a time could show that a later reply is of the same file.
+            if not self.done or (info.version is None and info.mtime is None):
+                self.info, self.into, self.done = None, None, 0
+            raise
+
+    def _go_on(self, download: Download) -> Fetched | None:
+        """Handles a reply that has to be of the version in ``self.info``."""
+        assert self.info is not None and self.into is not None
+        start, stop, span = self.start + self.done, self.start + len(self.into), download.span
+        if download.whole and (start, stop) != (0, download.info.size):
+            raise RangesIgnoredError
+        if not same_version(self.info, download.info):
+            raise changed(self.location.url, "the file changed while it was being read; open it again")
+        if span is not None and not span[0] == start < span[1] <= stop:
+            fault = f"gave the span {span} when asked for {(start, stop)}"
+            raise self.location.store.driver.fault("read", self.location.path, fault)
+        is_in_place = type(download.body) is Received and type(download.body.data) is memoryview
+        done = self.done
+        for piece in self._pieces(download, (span[1] if span else stop) - start):
+            if not is_in_place:
+                self.into[done : done + len(piece)] = piece
+            done += len(piece)
+            if span:  # without one, only their total number vouches for the bytes, so a cut loses them all
+                self.done = done
+        self.done = done
+        if done < len(self.into):
+            return None
+        return Fetched(download.info, Detail.HEADERS, self.start, b"" if self.is_pinned else bytes(self.into))
+
+    def _pieces(self, download: Download, expected: int | None) -> Iterator[Buffer]:
+        """Yields a body, and blames the plugin unless that is ``expected`` bytes long."""
+        store, path, body = self.location.store, self.location.path, download.body
+        driver, size = store.driver, 0
+        pieces = driver.guarded("read", path, iter, [body] if isinstance(body, Buffer) else body)
+        while (piece := driver.guarded("read", path, next, pieces, pieces)) is not pieces:
+            if not isinstance(piece, Buffer):
+                raise driver.fault("read", path, f"gave {type(piece).__name__} in place of bytes")
+            size += len(piece)
+            if expected is not None and size > expected:
+                raise driver.fault("read", path, f"gave more than the {expected} bytes that were due")
+            store.counters.bytes_fetched += len(piece)
+            yield piece
+            pool.check_cancelled()
+        if expected is not None and size != expected:
+            raise driver.fault("read", path, f"gave {size} bytes where {expected} were due")
+
+    def _spool(self, download: Download) -> Fetched:
+        reason = f"the store serves no ranges, and the file is over {TUNING.spool_bytes} bytes"
+        too_large = os_error(errno.EFBIG, self.location.url, reason)
+        if (download.info.size or 0) > TUNING.spool_bytes:
+            raise too_large
+        with contextlib.ExitStack() as on_failure:
+            spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(TUNING.piece_bytes))
+            for piece in self._pieces(download, download.info.size):
+                if spool.tell() + len(piece) > TUNING.spool_bytes:
+                    raise too_large
+                spool.write(piece)
+            spool.flush()
+            on_failure.pop_all()
+        return Fetched(dataclasses.replace(download.info, size=spool.tell()), Detail.HEADERS, spool=spool)
