@@ -43,6 +43,7 @@ if TYPE_CHECKING:
         write_text,
     )
     from modfs._api.filesystem import FileSystem
+    from modfs._bulk.sync import SyncResult
     from modfs._integrations.path import Path
     from modfs._integrations.setup import as_fsspec, replace_in_fsspec
     from modfs._model.errors import FileChangedError, PluginError, TreeError, UnknownSchemeError
@@ -52,7 +53,8 @@ del TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
-    "FileChangedError", "FileSystem", "Info", "Path", "PluginError", "TreeError", "UnknownSchemeError",
+    "FileChangedError", "FileSystem", "Info", "Path", "PluginError", "SyncResult", "TreeError",
+    "UnknownSchemeError",
     "aio", "as_fsspec", "cache", "configure", "copy", "copytree", "exists", "gfile", "glob", "glob_escape",
     "invalidate", "isdir", "isfile", "listdir", "local_path", "makedirs", "memory_map", "mkdir", "open",
     "plugin", "read_bytes", "read_many", "read_ranges", "read_text", "register", "remove", "rename",
@@ -65,6 +67,7 @@ _HOMES = {
     **dict.fromkeys(("as_fsspec", "replace_in_fsspec"), "_integrations.setup"),
     "FileSystem": "_api.filesystem",
     "Info": "_model.info",
+    "SyncResult": "_bulk.sync",
     "Path": "_integrations.path",
 }
 

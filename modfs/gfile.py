@@ -11,6 +11,7 @@ import typing as _t
 from collections import abc as _abc
 
 from modfs._api.default import default as _default
+from modfs._files.closing import FailureWatch as _FailureWatch
 from modfs._model import urls
 from modfs._model.errors import ABSENT as _ABSENT
 from modfs._model.errors import os_error as _os_error
@@ -167,6 +168,7 @@ class GFile:
         self._writer: _t.Any = None
         self._position = 0
         self._is_closed = False
+        self._watch = _FailureWatch()
 
     @property
     def name(self) -> _Path:
@@ -269,7 +271,7 @@ class GFile:
             reader.close()
 
     def close(self) -> None:
-        self.__exit__(None, None, None)
+        self.__exit__(BaseException if self._watch.is_given_up() else None)
 
     def __enter__(self) -> _t.Self:
         return self

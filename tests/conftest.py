@@ -44,7 +44,7 @@ os.environ.update(
 
 import loopback_only  # noqa: E402
 
-import modfs  # noqa: E402
+from modfs._api import default  # noqa: E402
 from modfs._model.tuning import TUNING  # noqa: E402
 from modfs._store import retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
@@ -56,9 +56,14 @@ def pytest_collection_finish():
     gc.freeze()  # or each collection would go through all that pandas, Dask and the rest have loaded
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_cache_folder(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def isolated():
-    modfs.configure()
+    default._instance.clear()
     yield
     refused, loopback_only.refused[:] = list(loopback_only.refused), []
     assert not refused, "something tried to leave this machine"

@@ -21,6 +21,7 @@ from collections.abc import (
 )
 from typing import Any, Self
 
+from modfs._files.closing import FailureWatch
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
 from modfs._model.urls import Url
@@ -66,6 +67,7 @@ class AsyncFile:
         self._lines: collections.deque[Any] = collections.deque()  # read ahead by iteration
         self._order, self._turn = asyncio.Lock(), threading.Lock()
         self._is_spoiled = False
+        self._watch = FailureWatch()
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -164,7 +166,8 @@ class AsyncFile:
         await self._run(self._file.abort)
 
     async def close(self) -> None:
-        await self._run(self._file.close)
+        # The file itself cannot see the calling frames, since it is closed on a worker.
+        await self.__aexit__(BaseException if self._watch.is_given_up() else None, None, None)
 
 
 def _awaited(name: str) -> Callable[..., Awaitable[Any]]:

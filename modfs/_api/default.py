@@ -20,8 +20,16 @@ def default() -> FileSystem:
 
 
 def configure(**settings: Any) -> FileSystem:
-    """Replaces the default instance with ``FileSystem(**settings)``, and returns it."""
-    filesystem = _instance["default"] = FileSystem(**settings)
+    """Replaces the default instance with ``FileSystem(**settings)``, and returns it.
+
+    The plugins that were registered stay.
+    """
+    filesystem, old = FileSystem(**settings), _instance.get("default")
+    if old is not None:
+        registry = filesystem._engine.registry
+        registry.registered.update(old._engine.registry.registered)
+        registry.inherited.update(registry.registered)
+    _instance["default"] = filesystem
     return filesystem
 
 

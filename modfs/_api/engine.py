@@ -67,6 +67,13 @@ class Engine:
                     )
                     for_prefix(self.settings, table.values)
 
+    def check_filed_schemes(self) -> None:
+        """This waits for the first use of a URL, so that a program has time to register its own schemes."""
+        for table in self.tables:
+            if table.source == Source.FILE:
+                with self.naming_the_file([table]):
+                    self.registry.require(table.scheme)
+
     @contextlib.contextmanager
     def naming_the_file(self, tables: Sequence[Table]) -> Iterator[None]:
         """Makes an error that may come from the config file say so."""
@@ -87,6 +94,8 @@ class Engine:
 
     def locate(self, url: Url) -> Location:
         written, path = urls.split(url)
+        if not written and path[0] == "~":
+            path = urls.expand_home(path)
         route = self._routes.get(written) or self._route(written)
         tables = route.options.covering(path) if route.options.has_prefixes else ()
         store = route.stores.get(tables) or route.stores.setdefault(tables, self._store(route, path))
@@ -117,6 +126,8 @@ class Engine:
                 plugin = registry.find(scheme)
                 return _Route(plugin, written and f"{spelling}://", SchemeOptions(plugin, tables), {})
 
+        if not self._routes:
+            self.check_filed_schemes()
         if written not in self._routes:
             self._routes.setdefault(written, make() if written in ("", LOCAL_SCHEME) else pool.call(make))
         return self._routes[written]

@@ -11,15 +11,18 @@ from datetime import timedelta
 from typing import Any, Self
 
 from modfs._api.engine import Engine
-from modfs._bulk import many, tree, tree_copy
+from modfs._bulk import many, tree, tree_copy, tree_move
 from modfs._bulk import sync as mirroring
+from modfs._bulk.filters import Filter
 from modfs._bulk.glob import escape, matches
 from modfs._bulk.local_path import local_path
-from modfs._files import copying
+from modfs._files import copying, moving
+from modfs._files.attributes import CopyOptions
 from modfs._files.modes import Unset, condition, open_location
-from modfs._files.ranges import read_bytes, read_ranges
+from modfs._files.ranges import memory_map, read_bytes, read_ranges
 from modfs._files.readers import naming
 from modfs._files.sharing import signed_url
+from modfs._files.writers import write_bytes
 from modfs._model import urls
 from modfs._model.errors import ABSENT, FileChangedError, os_error
 from modfs._model.info import Info
@@ -174,7 +177,7 @@ class FileSystem:
 
     def memory_map(self, url: Url) -> memoryview:
         """Maps a file read-only. A remote one is mapped from a temporary copy."""
-        return copying.memory_map(self._engine.locate(url))
+        return memory_map(self._engine.locate(url))
 
     # Writing
 
@@ -195,7 +198,7 @@ class FileSystem:
             metadata=metadata,
             properties=properties,
         )
-        return copying.write_bytes(self._engine.locate(url), data, request)
+        return write_bytes(self._engine.locate(url), data, request)
 
     def write_text(
         self,
@@ -299,7 +302,7 @@ class FileSystem:
 
     def remove(self, url: Url) -> None:
         """Deletes one file."""
-        copying.remove(self._engine.locate(url))
+        moving.remove(self._engine.locate(url))
 
     def rmtree(self, url: Url) -> None:
         """Deletes a directory and all in it. It follows no link, and refuses a bucket."""
@@ -316,7 +319,7 @@ class FileSystem:
     ) -> None:
         """Copies one file as it is stored: on the server within a store, and streamed otherwise."""
         source, target = self._engine.locate(src).at_version(version_id), self._engine.locate(dst)
-        copying.copy(source, target, WriteRequest(exclusive=not overwrite, properties=properties))
+        copying.copy(source, target, CopyOptions(exclusive=not overwrite, properties=properties))
 
     def copytree(
         self,
@@ -333,7 +336,7 @@ class FileSystem:
         ``progress`` is called in this thread with the Info of each source file once it is copied.
         """
         source, target = self._engine.locate(src), self._engine.locate(dst)
-        request = WriteRequest(exclusive=not overwrite, properties=properties)
+        request = CopyOptions(exclusive=not overwrite, properties=properties)
         tree_copy.copy_tree(
             self._engine.locate, source, target, request, Progress(on_file=progress), executor
         )
@@ -354,12 +357,12 @@ class FileSystem:
     ) -> mirroring.SyncResult:
         """Copies what is missing or differs into ``dst``. Returns what it copied, deleted and skipped.
 
-        Files of one size are compared by stored checksums. Where there are none, one that is clearly older
-        than its copy is skipped, unless ``checksum`` has both read. It deletes only after every copy.
+        A file is skipped only on evidence: a record from an earlier run, equal checksums or equal bytes. With
+        ``checksum``, records do not count. It deletes only after every copy has succeeded.
         """
         options = mirroring.Options(
-            delete=delete, checksum=checksum, include=include, exclude=exclude, dry_run=dry_run,
-            request=WriteRequest(properties=properties), executor=executor,
+            delete=delete, checksum=checksum, filter=Filter(include, exclude), dry_run=dry_run,
+            copying=CopyOptions(properties=properties), executor=executor,
             progress=Progress(on_file=progress),
         )  # fmt: skip
         locate = self._engine.locate
@@ -368,7 +371,7 @@ class FileSystem:
     def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
         """Moves a file or a directory. It deletes nothing that was not copied."""
         locate = self._engine.locate
-        tree_copy.rename(locate, locate(src), locate(dst), WriteRequest(exclusive=not overwrite))
+        tree_move.rename(locate, locate(src), locate(dst), CopyOptions(exclusive=not overwrite))
 
     # Control
 

@@ -39,8 +39,10 @@ def _matcher(segment: str) -> Callable[[str], object]:
     return re.compile(fnmatch.translate(segment)).match
 
 
-def matches(locate: Locate, pattern: Location, *, names_only: bool = True) -> dict[str, Info]:
-    """Returns each matching URL with what its listing said, in no order."""
+def matches(
+    locate: Locate, pattern: Location, *, names_only: bool = True, follow_links: bool = True
+) -> dict[str, Info]:
+    """Returns each matching URL with what its listing said, in no order. ``follow_links`` is for ``**``."""
     store = pattern.store
     segments = pattern.path.split("/")
     if len(segments) > MAX_SEGMENTS or len(_MAGIC.findall(_ESCAPED.sub("", pattern.path))) > MAX_WILDCARDS:
@@ -62,7 +64,7 @@ def matches(locate: Locate, pattern: Location, *, names_only: bool = True) -> di
         if is_literal:
             step, directories = search.existing, [directory + literal for directory in directories]
         elif segment == "**":
-            step = _Deep(search, segments[index:]).matches
+            step = _Deep(search, segments[index:], follow_links).matches
         else:
             step = _Level(search, segment, literal, is_last).matches
         directories = [path for paths in _each(step, directories, store) for path in paths]
@@ -126,8 +128,8 @@ class _Level:
 class _Deep:
     """Matches from a ``**`` on. A state is the number of segments that a path has used up."""
 
-    def __init__(self, search: _Search, segments: list[str]) -> None:
-        self._search = search
+    def __init__(self, search: _Search, segments: list[str], follow_links: bool) -> None:
+        self._search, self._follow_links = search, follow_links
         self._matchers = [None if segment == "**" else _matcher(segment) for segment in segments]
 
     def _closure(self, states: set[int]) -> frozenset[int]:
@@ -147,7 +149,8 @@ class _Deep:
         store, path, _ = search.locate(directory)
         states, found = {"": self._closure({0})}, []
         ends_deep = self._matchers[-1] is None
-        for name, info in search.listed(store.names.descendants(path, names_only=search.names_only)):
+        entries = store.names.descendants(path, follow_links=self._follow_links, names_only=search.names_only)
+        for name, info in search.listed(entries):
             *folders, file = name.split("/")
             parent = ""
             for folder in folders:

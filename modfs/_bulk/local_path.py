@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from modfs._bulk.tree_copy import copy_tree
 from modfs._files import copying
+from modfs._files.attributes import CopyOptions
 from modfs._files.sink import check_request
 from modfs._model import urls
 from modfs._model.ops import WriteRequest
@@ -17,9 +18,9 @@ from modfs._store.store import Locate, Location
 def local_path(locate: Locate, location: Location, mode: str) -> Iterator[str]:
     def copy(source: Location, target: Location) -> None:
         if source.store.names.stat(source.path).is_dir:
-            copy_tree(locate, source, target, WriteRequest())
+            copy_tree(locate, source, target, CopyOptions())
         else:
-            copying.copy(source, target, WriteRequest())
+            copying.copy(source, target, CopyOptions())
 
     if mode not in ("r", "w"):
         raise ValueError(f"the mode of local_path is 'r' or 'w', not {mode!r}")

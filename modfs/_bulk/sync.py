@@ -1,28 +1,35 @@
-"""Makes one tree like another, copying only what differs."""
+"""Makes one tree like another, copying only what differs.
+
+It lists both trees, and skips a file only on evidence that it is the same on both sides: a record from an
+earlier run, equal checksums or equal bytes. Times are never compared, since a rollback makes a source older.
+It deletes last, and only if the whole source could be read and every copy has succeeded.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import errno
-import fnmatch
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import NamedTuple
 
-from modfs._bulk import tree, tree_copy
+from modfs._bulk import tree, tree_copy, tree_move
+from modfs._bulk.comparing import Side, have_same_bytes
+from modfs._bulk.filters import Filter
+from modfs._bulk.sync_records import Records
+from modfs._bulk.tree import Failures
 from modfs._bulk.tree_copy import Plan
-from modfs._files import copying, readers
-from modfs._files.remote import RemoteFile
-from modfs._files.verifying import with_checksums
-from modfs._model.checksums import Checksum, quickest
-from modfs._model.errors import os_error
+from modfs._files import moving
+from modfs._files.attributes import CopyOptions
+from modfs._files.copying import Copied
+from modfs._model.errors import os_error, tree_error
 from modfs._model.info import Info
-from modfs._model.ops import WriteRequest
 from modfs._model.progress import Progress
 from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME, as_directory
 from modfs._runtime import mapping
+from modfs._store.driver import Entry
 from modfs._store.store import Locate, Location
 
 
@@ -34,81 +41,76 @@ class SyncResult(NamedTuple):
     skipped: list[str]
 
 
-SyncResult.__module__ = "modfs._pickles"
+SyncResult.__module__ = "modfs"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
     delete: bool
     checksum: bool
-    include: Iterable[str]
-    exclude: Iterable[str]
+    filter: Filter
     dry_run: bool
-    request: WriteRequest
+    copying: CopyOptions
     executor: Executor | None
     progress: Progress
 
 
-def _matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """A pattern with a slash is for a whole relative name, or its start. Any other is for any one segment."""
-    listed = [patterns] if isinstance(patterns, str) else list(patterns)
+class _Evidence:
+    """Finds out which files are due to be copied, and keeps the records for the next run."""
 
-    def matches(name: str) -> bool:
-        return any(
-            fnmatch.fnmatchcase(name.rstrip("/"), pattern.strip("/"))
-            or fnmatch.fnmatchcase(name, pattern.strip("/") + "/*")
-            if "/" in pattern.rstrip("/")
-            else any(fnmatch.fnmatchcase(part, pattern.rstrip("/")) for part in name.split("/"))
-            for pattern in listed
+    def __init__(self, locate: Locate, source: Location, target: Location, options: Options) -> None:
+        self._locate, self._options = locate, options
+        self._sources, self._targets = as_directory(source.url), as_directory(target.url)
+        self.records = Records(source, target)
+        self._source_stamps: dict[str, tuple[Info, str | None]] = {}
+
+    def due(self, files: list[Entry], present: dict[str, Info]) -> list[Entry]:
+        due, doubtful = list[Entry](), list[tuple[str, Side, Side, str | None]]()
+        for name, info in files:
+            source = Side(self._locate(self._sources + name), info)
+            source_stamp = self.records.stamp(*source)
+            self._source_stamps[name] = info, source_stamp
+            is_chosen = self._options.filter.chooses(name)
+            target = Side(self._locate(self._targets + name), present.get(name, Info()))
+            store, path, _ = target.location
+            if info.size is None or info.size != target.info.size or store.is_link(path):
+                due += [(name, info)] * is_chosen
+                continue
+            target_stamp = self.records.stamp(*target)
+            is_recorded = self.records.has(name, source_stamp, target_stamp)
+            if is_recorded and not (is_chosen and self._options.checksum):
+                self.records.add(name, source_stamp, target_stamp)
+            elif is_chosen and info.size:
+                doubtful.append((name, source, target, target_stamp))
+        self.records.wait_for_next_tick()
+        answers = mapping.in_order(
+            lambda pair: have_same_bytes(*pair[1:3]), doubtful, TUNING.requests_per_read
         )
+        for (name, source, _, target_stamp), is_same in zip(doubtful, answers, strict=True):
+            if is_same:
+                self.records.add(name, self._source_stamps[name][1], target_stamp)
+            else:
+                due.append((name, source.info))
+        return due
 
-    return matches
-
-
-def _digest(location: Location, kind: str) -> str:
-    checksum = Checksum(kind)
-    if location.store.is_native:
-        with readers.open_file(location, "r", None)[0] as raw:
-            for data in iter(lambda: raw.read(TUNING.piece_bytes), b""):
-                checksum.update(data)
-    else:
-        with RemoteFile.open_to_stream(location) as file:
-            for piece in file.stream():
-                checksum.update(piece)
-    return checksum.hexdigest()
+    def note_copy(self, name: str, copied: Copied) -> None:
+        """Only the store's reply can name our own version. A later ``stat`` might show another writer's."""
+        listed, source_stamp = self._source_stamps[name]
+        if copied.target is not None and copied.source.version == listed.version:
+            target_stamp = self.records.stamp(self._locate(self._targets + name), copied.target)
+            self.records.add(name, source_stamp, target_stamp)
 
 
-def _by_checksums(sides: list[tuple[Location, Info]]) -> bool | None:
-    """Says whether two files of one size are equal, or None if that would take a download."""
-    stored = [(location, info) for location, info in sides if location.store.is_cached]
-    at_hand = [location for location, _ in sides if not location.store.is_cached]
-    if not stored:
-        return _digest(at_hand[0], "sha256") == _digest(at_hand[1], "sha256")
-    md5 = None
-    for may_ask in (False, True):
-        known = [(with_checksums(location, info) if may_ask else info).checksums for location, info in stored]
-        if kind := quickest(known[0].keys() & known[-1].keys()):
-            return known[0][kind] == (_digest(at_hand[0], kind) if at_hand else known[1][kind])
-        # An ETag that is the other side's MD5 proves them equal, and one that is not proves nothing.
-        tags = [sums.get("md5", info.version or "") for sums, (_, info) in zip(known, stored, strict=True)]
-        if len(tags[0]) == 32:
-            md5 = (md5 or _digest(at_hand[0], "md5")) if at_hand else tags[1]
-            if md5 == tags[0]:
-                return True
-    return None
-
-
-def _is_equal(source: Location, new: Info, target: Location, old: Info, *, may_trust_times: bool) -> bool:
-    if new.size != old.size or target.store.is_link(target.path):
-        return False
-    if new.size == 0 or (is_equal := _by_checksums([(source, new), (target, old)])) is not None:
-        return new.size == 0 or bool(is_equal)
-    # A local file's mtime can be set back, as tar and cp -p do, but its ctime cannot.
-    is_local = source.store.connection.scheme == LOCAL_SCHEME
-    edited = max(new.mtime or 0, os.stat(source.path).st_ctime) if is_local else new.mtime
-    if may_trust_times and edited and old.mtime and edited + TUNING.clock_slack_seconds < old.mtime:
-        return True
-    return _digest(source, "sha256") == _digest(target, "sha256")
+def _unreadable(source: Location, listed: Plan, filter: Filter) -> Failures:
+    """Finds the links that lead nowhere. Each could be a folder on a disk that is not mounted."""
+    failures = Failures()
+    for name, info in listed.files:
+        is_excluded = filter.excludes(name) or filter.excludes(name + "/")
+        is_unknown = info.size is None and info.mtime is None
+        if is_unknown and not is_excluded and source.store.is_link(as_directory(source.path) + name):
+            url = as_directory(source.url) + name
+            failures[url] = os_error(errno.ENOENT, url, "the link leads nowhere, so nothing was deleted")
+    return failures
 
 
 def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str, str]:
@@ -116,7 +118,7 @@ def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str,
     if source.server != target.server or not source.store.driver.has("is_link"):
         return {}
     root, needed = as_directory(target.store.real_path(target.path)), dict[str, str]()
-    for name in (*(name for name, _ in wanted.files), *wanted.folders):
+    for name in wanted.names():
         path, steps = as_directory(source.path) + name.rstrip("/"), list[str]()
         while source.store.connection.scheme == LOCAL_SCHEME and os.path.islink(path) and len(steps) < 40:
             folder, last = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
@@ -131,50 +133,45 @@ def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str,
 
 
 def sync(locate: Locate, source: Location, target: Location, options: Options) -> SyncResult:
-    tree_copy.check_copy(source, target, options.request)
+    tree_copy.check_copy(source, target, options.copying)
     if options.delete and tree_copy.is_inside(source, target):
         raise os_error(errno.EINVAL, target.url, "deleting would delete the source, which lies inside it")
-    include = [options.include] if isinstance(options.include, str) else list(options.include)
-    is_included, is_excluded = _matcher(include or "*"), _matcher(options.exclude)
-
-    def is_chosen(name: str) -> bool:
-        return is_included(name) and not is_excluded(name)
-
-    everything, sources, targets = tree_copy.plan(source), as_directory(source.url), as_directory(target.url)
-    wanted = Plan(
-        [e for e in everything.files if is_chosen(e[0])], list(filter(is_chosen, everything.folders))
-    )
+    listed = tree_copy.plan(source)
     is_there = target.store.names.is_dir(as_directory(target.path))
     present = tree_copy.plan(target, follow_links=False) if is_there else Plan([], [])
-    known, directories = dict(present.files), present.directories()
+    options.filter.check(listed.names() + (present.names() if options.delete else []), source, target)
 
-    def is_due(entry: tuple[str, Info]) -> bool:
-        name, info = entry
-        return name not in known or not _is_equal(
-            locate(sources + name),
-            info,
-            locate(targets + name),
-            known[name],
-            may_trust_times=not options.checksum,
-        )
+    evidence = _Evidence(locate, source, target, options)
+    due = evidence.due(listed.files, dict(present.files))
+    copied = {name for name, _ in due}
+    needed = _behind_links(listed, source, target) if is_there else {}
+    for name in sorted(copied):
+        if needed.get(name, name) != name:
+            reason = f"the source's {needed[name]!r} is a link to it, so replacing it would lose that file"
+            raise os_error(errno.EINVAL, as_directory(target.url) + name, reason)
+    unreadable = _unreadable(source, listed, options.filter) if options.delete else {}
+    doomed = _doomed(listed, present, needed, options.filter) if options.delete and not unreadable else []
 
-    verdicts = mapping.in_order(is_due, wanted.files, TUNING.requests_per_read)
-    due = [entry for entry, verdict in zip(wanted.files, verdicts, strict=True) if verdict]
-    copied, doomed = {name for name, _ in due}, list[str]()
-    needed = _behind_links(everything, source, target) if is_there else {}
-    if clash := next((name for name in sorted(copied) if needed.get(name, name) != name), None):
-        reason = f"the source's {needed[clash]!r} is a link to it, so replacing it would lose that file"
-        raise os_error(errno.EINVAL, targets + clash, reason)
-    if options.delete:
-        spared = [name for name in (*known, *present.folders) if not is_chosen(name)]
-        kept = {name for name, _ in everything.files} | everything.directories()
-        kept |= Plan([], [*needed, *spared]).directories()
-        doomed = sorted(name for name in (*known, *present.folders) if name not in kept and is_chosen(name))
+    wanted = listed.chosen_by(options.filter)
     if not options.dry_run:
-        options.progress.expect(sum(info.size or 0 for _, info in due))
-        missing = Plan(due, sorted(set(wanted.folders) - directories))
-        _apply(locate, source, target, missing, doomed, options, is_new=not is_there)
+        missing = Plan(due, sorted(set(wanted.folders) - present.directories()))
+        options.progress.expect(missing.size())
+        try:
+            _apply(locate, source, target, missing, doomed, options, evidence, is_new=not is_there)
+        finally:
+            evidence.records.save()
+    if unreadable:
+        raise tree_error(source.url, "read", unreadable)
     return SyncResult(sorted(copied), doomed, sorted(name for name, _ in wanted.files if name not in copied))
+
+
+def _doomed(listed: Plan, present: Plan, needed: Iterable[str], filter: Filter) -> list[str]:
+    """Returns the names in the target that are to be deleted. A folder stays if anything in it does."""
+    spared = [name for name in present.names() if not filter.chooses(name)]
+    kept = (
+        {name for name, _ in listed.files} | listed.directories() | Plan([], [*needed, *spared]).directories()
+    )
+    return sorted(name for name in present.names() if name not in kept)
 
 
 def _apply(
@@ -184,6 +181,7 @@ def _apply(
     missing: Plan,
     doomed: list[str],
     options: Options,
+    evidence: _Evidence,
     is_new: bool,
 ) -> None:
     """Deletes only when every copy has succeeded. What takes a doomed name waits beside it until then."""
@@ -192,7 +190,9 @@ def _apply(
         arriving = {name for name, _ in missing.files} | missing.directories()
         for name in doomed:
             if (rival := name.removesuffix("/") if name.endswith("/") else name + "/") in arriving:
-                staged[rival] = copying.beside(root._replace(path=name)).path + "/" * rival.endswith("/")
+                staged[rival] = moving.temporary_beside(root._replace(path=name)).path + "/" * rival.endswith(
+                    "/"
+                )
 
     def place_of(name: str) -> str:
         rival = next(
@@ -204,7 +204,7 @@ def _apply(
     try:
         if any(missing) or is_new:
             tree_copy.copy_plan(
-                locate, source, target, missing, options.request,
+                locate, source, target, missing, options.copying, on_copied=evidence.note_copy,
                 progress=options.progress, executor=options.executor, renamed=place_of, replaces_links=True,
             )  # fmt: skip
         files = [name for name in doomed if not name.endswith("/")]
@@ -213,7 +213,7 @@ def _apply(
             old, new = (
                 root._replace(path=(root.path + each).removesuffix("/")) for each in (staged[name], name)
             )
-            tree_copy.rename(locate, old, new, WriteRequest())
+            tree_move.rename(locate, old, new, CopyOptions())
             del staged[name]
     finally:
         for name in staged.values():  # the source still has all of it
@@ -221,4 +221,4 @@ def _apply(
             if leftover.store.names.is_dir(leftover.path):
                 tree.rmtree(locate, leftover)
             elif leftover.store.names.is_file(leftover.path):
-                copying.remove(leftover)
+                moving.remove(leftover)

@@ -66,8 +66,31 @@ def walk(location: Location) -> Iterator[tuple[str, list[str], list[str]]]:
                 pending.append((url, f"{directory}{name}/"))
 
 
+def has_directory_beside(location: Location) -> bool:
+    """For the name of a file. A flat store can have a directory of the same name."""
+    if not location.store.is_flat:
+        return False
+    try:
+        return location.store.names.is_dir(as_directory(location.path))
+    except PermissionError:
+        return False
+
+
+def is_directory(location: Location, info: Info) -> bool:
+    """Says whether a recursive command, whose argument has this Info, is to work on a directory.
+
+    Some tools mark a directory with an empty file of its name. If that file has data, we cannot tell.
+    """
+    if info.is_dir or not has_directory_beside(location):
+        return info.is_dir
+    if info.size:
+        reason = "both a file and a directory have this name; add a slash for the directory"
+        raise os_error(errno.EINVAL, location.url, reason)
+    return True
+
+
 def require_directory(location: Location) -> None:
-    if not location.stat(fresh=True).is_dir:
+    if not location.stat(fresh=True).is_dir and not has_directory_beside(location):
         raise os_error(errno.ENOTDIR, location.url)
 
 
@@ -135,10 +158,17 @@ def _sweep(store: Store, directory: str, failures: Failures) -> None:
         )
 
 
+def _depth(name: str) -> int:
+    return name.count("/")
+
+
 def remove_folders(locate: Locate, tree: Location, names: list[str], failures: Failures) -> None:
     store, root = tree.store, as_directory(tree.path)
     if store.is_flat:
-        _delete(locate, tree, [root + name for name in names if name], failures)
+        # The deepest go first, since an Azure account with a hierarchical namespace deletes only empty ones.
+        by_depth = sorted(filter(None, names), key=_depth, reverse=True)
+        for _, level in itertools.groupby(by_depth, _depth):
+            _delete(locate, tree, [root + name for name in level], failures)
         if "" in names and not failures:
             _sweep(store, root, failures)
         return

@@ -1,4 +1,4 @@
-"""Copying and moving directory trees."""
+"""Copies directory trees: lists the source, prepares the folders, and copies many files at once."""
 
 from __future__ import annotations
 
@@ -8,17 +8,22 @@ import errno
 import itertools
 import os
 import queue
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
-from modfs._bulk.tree import Failures, remove_folders, require_directory, require_removable
-from modfs._files import copying
+from modfs._bulk.filters import Filter
+from modfs._bulk.tree import (
+    Failures,
+    has_directory_beside,
+    require_directory,
+)
+from modfs._files import copying, moving
+from modfs._files.attributes import CopyOptions
 from modfs._files.copying import Copied
 from modfs._files.sink import check_request
-from modfs._model.errors import FileChangedError, os_error, tree_error
-from modfs._model.info import MARKER_WITH_DATA, Info
-from modfs._model.ops import WriteRequest
+from modfs._model.errors import os_error, tree_error
+from modfs._model.info import Info
 from modfs._model.progress import SILENT, Progress
 from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory, is_plain_relative
@@ -33,10 +38,29 @@ class Plan(NamedTuple):
     files: list[Entry]
     folders: list[str]
 
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> Plan:
+        plan = cls([], [])
+        for name, info in entries:
+            if info.is_dir:
+                plan.folders.append(name)
+            else:
+                plan.files.append((name, info))
+        return plan
+
+    def names(self) -> list[str]:
+        return [name for name, _ in self.files] + self.folders
+
+    def chosen_by(self, filter: Filter) -> Plan:
+        if not filter:
+            return self
+        files = [(name, info) for name, info in self.files if filter.chooses(name)]
+        return Plan(files, [name for name in self.folders if filter.chooses(name)])
+
     def parents(self) -> set[str]:
         """The folders that hold something, which on a flat store need no marker."""
         found: set[str] = set()
-        for name in (*(name for name, _ in self.files), *self.folders):
+        for name in self.names():
             while (name := name[: name.rfind("/", 0, -1) + 1]) and name not in found:
                 found.add(name)
         return found
@@ -49,13 +73,7 @@ class Plan(NamedTuple):
 
 
 def plan(location: Location, *, follow_links: bool = True) -> Plan:
-    return _planned(list(location.store.names.descendants(location.path, follow_links=follow_links)))
-
-
-def _planned(entries: list[Entry]) -> Plan:
-    return Plan(
-        [entry for entry in entries if not entry[1].is_dir], [n for n, info in entries if info.is_dir]
-    )
+    return Plan.of(location.store.names.descendants(location.path, follow_links=follow_links))
 
 
 def is_inside(inner: Location, outer: Location) -> bool:
@@ -65,12 +83,12 @@ def is_inside(inner: Location, outer: Location) -> bool:
     return paths[0].startswith(paths[1])
 
 
-def check_copy(source: Location, target: Location, request: WriteRequest) -> None:
+def check_copy(source: Location, target: Location, options: CopyOptions) -> None:
     require_directory(source)
     target.store.driver.require("create", target.path)
     check_request(
         target._replace(path=as_directory(target.path) + "file"),
-        dataclasses.replace(request, exclusive=False),
+        dataclasses.replace(options, exclusive=False),
     )
     if is_inside(target, source):
         raise os_error(errno.EINVAL, target.url, "cannot copy or move a directory into itself")
@@ -83,7 +101,7 @@ class Job(NamedTuple):
     replaces_link: bool = False
 
 
-def _copy_task(locate: Locate, job: Job, request: WriteRequest, progress: Progress = SILENT) -> Copied:
+def run_job(locate: Locate, job: Job, options: CopyOptions, progress: Progress = SILENT) -> Copied:
     """Runs on a worker of the pool, or of the caller's executor."""
     source, target = locate(job.source), locate(job.target)
     # Another's copy op may count on all that a stat gives.
@@ -97,18 +115,16 @@ def _copy_task(locate: Locate, job: Job, request: WriteRequest, progress: Progre
         raise os_error(errno.EINVAL, job.source, "it is a pipe, a socket or a device")
 
     def put(location: Location) -> Copied:
-        return copying.copy_file(source, location, info, request, progress)
+        return copying.copy_file(source, location, info, options, progress)
 
-    copied = copying.replace_link(target, put) if job.replaces_link and not request.exclusive else put(target)
+    copied = moving.replace_link(target, put) if job.replaces_link and not options.exclusive else put(target)
     return copied._replace(source=source.describe(copied.source))
 
 
 Outcomes = Generator[tuple[Job, Copied | BaseException]]
 
 
-def copy_here(
-    locate: Locate, jobs: list[Job], request: WriteRequest, progress: Progress = SILENT
-) -> Outcomes:
+def copy_here(locate: Locate, jobs: list[Job], options: CopyOptions, progress: Progress = SILENT) -> Outcomes:
     small = [job for job in jobs if (job.listed.size or 0) < TUNING.large_file_bytes]
     large = [job for job in jobs if (job.listed.size or 0) >= TUNING.large_file_bytes]
     at_once = max(
@@ -119,18 +135,18 @@ def copy_here(
     )
     for chosen, limit in ((small, at_once), (large, TUNING.large_files_at_once)):
         for job, done in mapping.as_completed(
-            lambda job: _copy_task(locate, job, request, progress), chosen, limit
+            lambda job: run_job(locate, job, options, progress), chosen, limit
         ):
             yield job, done.error or done.value
 
 
-def _copy_on(executor: Executor, locate: Locate, jobs: list[Job], request: WriteRequest) -> Outcomes:
+def _copy_on(executor: Executor, locate: Locate, jobs: list[Job], options: CopyOptions) -> Outcomes:
     finished: queue.SimpleQueue[Future[Copied]] = queue.SimpleQueue()
     remaining, running = iter(jobs), dict[Future[Copied], Job]()
     try:
         while True:
             for job in itertools.islice(remaining, TUNING.executor_tasks - len(running)):
-                running[future := executor.submit(_copy_task, locate, job, request)] = job
+                running[future := executor.submit(run_job, locate, job, options)] = job
                 future.add_done_callback(finished.put)
             if not running:
                 return
@@ -149,7 +165,7 @@ def _portable_url(location: Location) -> str:
 def _prepare_flat(target: Location, tree: Plan, failures: Failures) -> None:
     store, root = target.store, as_directory(target.path)
     with contextlib.suppress(PermissionError):
-        if store.names.is_file(target.path):
+        if store.names.is_file(target.path) and not has_directory_beside(target):
             raise os_error(errno.EEXIST, target.url, "a file has the directory's name")
     empty = [root + name for name in set(tree.folders) - tree.parents()] if any(tree) else [root]
     for marker, done in mapping.as_completed(store.put_marker, filter(None, empty), TUNING.files_at_once):
@@ -199,12 +215,13 @@ def copy_plan(
     source: Location,
     target: Location,
     tree: Plan,
-    request: WriteRequest,
+    options: CopyOptions,
     *,
     progress: Progress = SILENT,
     executor: Executor | None = None,
     renamed: Callable[[str], str] = str,
     replaces_links: bool = False,
+    on_copied: Callable[[str, Copied], object] | None = None,
 ) -> dict[str, Copied]:
     """Copies all that can be, and then raises TreeError if anything could not. Returns what it copied."""
     failures, copied = Failures(), {}
@@ -229,7 +246,7 @@ def copy_plan(
         if new in links
     ]
     outcomes = (
-        _copy_on(executor, locate, jobs, request) if executor else copy_here(locate, jobs, request, progress)
+        _copy_on(executor, locate, jobs, options) if executor else copy_here(locate, jobs, options, progress)
     )
     try:
         for job, outcome in outcomes:
@@ -240,6 +257,8 @@ def copy_plan(
                 raise outcome
             else:
                 copied[name] = outcome
+                if on_copied:
+                    on_copied(name, outcome)
                 if executor:  # its workers may be other processes, whose bytes are counted only at the end
                     progress.advance(outcome.source.size or 0)
                 progress.finish_file(outcome.source)
@@ -256,104 +275,10 @@ def copy_tree(
     locate: Locate,
     source: Location,
     target: Location,
-    request: WriteRequest,
+    options: CopyOptions,
     progress: Progress = SILENT,
     executor: Executor | None = None,
 ) -> None:
-    check_copy(source, target, request)
+    check_copy(source, target, options)
     progress.expect((tree := plan(source)).size())
-    copy_plan(locate, source, target, tree, request, progress=progress, executor=executor)
-
-
-def rename(
-    locate: Locate,
-    source: Location,
-    target: Location,
-    request: WriteRequest,
-    progress: Progress = SILENT,
-) -> None:
-    source.store.driver.require("delete", source.path)
-    overwrite, is_plain = not request.exclusive, request == WriteRequest(exclusive=request.exclusive)
-    is_link = source.store.is_link(source.path)
-    if is_link and source.server == target.server:
-        copying.refuse_self_copy(source, target)
-        if copying.rename_natively(source, target, Info(), overwrite=overwrite):
-            return
-    info = source.stat(fresh=True)
-    if info.is_dir:
-        _rename_directory(locate, source, target, info, request, progress)
-        return
-    copying.refuse_self_copy(source, target)
-    _refuse_twin(source, target, info)
-    copying.check_target(target, request)
-    with contextlib.suppress(FileChangedError):  # the copy below moves on to the new version
-        if is_plain and copying.rename_natively(source, target, info, overwrite=overwrite):
-            return
-    progress.expect(info.size or 0)
-    job = Job(source.url, target.url, info, target.store.is_link(target.path))
-    copying.delete_copied(source, target, _copy_task(locate, job, request, progress))
-
-
-def _refuse_twin(source: Location, target: Location, info: Info) -> None:
-    """Two host names may be one server, where a move would write over the file and then delete it."""
-    names = {
-        (location.store.connection.scheme, location.path.partition("/")[2]) for location in (source, target)
-    }
-    if source.store.traits.hosts and len(names) == 1:
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            found = target.stat(fresh=True)
-            if (found.size, found.mtime, found.version) == (info.size, info.mtime, info.version):
-                raise os_error(errno.EINVAL, target.url, "it may be the same file under another host name")
-
-
-def _rename_directory(
-    locate: Locate,
-    source: Location,
-    target: Location,
-    info: Info,
-    request: WriteRequest,
-    progress: Progress,
-) -> None:
-    overwrite = not request.exclusive
-    require_removable(source)
-    check_copy(source, target, request)
-    if not overwrite:  # before the plugin's rename, which need not heed the condition
-        with contextlib.suppress(FileNotFoundError):
-            target.stat(fresh=True)
-            raise os_error(errno.EEXIST, target.url)
-    if not source.store.is_flat and copying.rename_natively(source, target, info, overwrite=overwrite):
-        return
-    if overwrite:
-        with contextlib.suppress(FileNotFoundError):
-            if not target.stat(fresh=True).is_dir:
-                raise os_error(errno.ENOTDIR, target.url)
-            if target.store.is_link(target.path):
-                raise os_error(errno.ENOTDIR, target.url, "it is a symbolic link")
-            if next(target.store.names.children(target.path), None):
-                raise os_error(errno.ENOTEMPTY, target.url)
-    entries = list(source.store.names.descendants(source.path))
-    if odd := [name for name, info in entries if info is MARKER_WITH_DATA]:
-        reason = "a key that ends in a slash holds data, which a rename would lose"
-        raise os_error(errno.EINVAL, as_directory(source.url) + odd[0], reason)
-    progress.expect((tree := _planned(entries)).size())
-    # What lies behind a link is copied, but only the link is deleted.
-    owned = plan(source, follow_links=False) if source.store.driver.has("is_link") else tree
-    copied = copy_plan(locate, source, target, tree, request, progress=progress)
-    copied.update(
-        (name[:-1], Copied(Info(), True))
-        for name in tree.folders
-        if source.store.is_link(source.path + "/" + name)
-    )
-    base, failures = as_directory(source.url), Failures()
-
-    def delete(name: str) -> None:
-        copying.delete_copied(locate(base + name), locate(as_directory(target.url) + name), copied[name])
-
-    for name, done in mapping.as_completed(
-        delete, (name for name, _ in owned.files if name in copied), TUNING.files_at_once
-    ):
-        if isinstance(error := done.error, Exception):
-            failures[base + name] = error
-    remove_folders(locate, source, ["", *owned.folders], failures)
-    if failures:
-        raise tree_error(source.url, "delete, after copying it,", failures)
+    copy_plan(locate, source, target, tree, options, progress=progress, executor=executor)

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 
 from modfs._bulk import sync as mirroring
-from modfs._bulk import tree_copy
+from modfs._bulk import tree_copy, tree_move
+from modfs._bulk.filters import Filter
 from modfs._cli.console import Console
 from modfs._files import copying
+from modfs._files.attributes import CopyOptions, type_by_name
 from modfs._files.writers import open_writer
 from modfs._model.errors import os_error
 from modfs._model.ops import WriteRequest
@@ -63,9 +65,10 @@ def _pairs(console: Console) -> list[tuple[str, str]]:
     return list(zip(sources, targets, strict=True))
 
 
-def _request(console: Console, *, exclusive: bool = False) -> WriteRequest:
+def _request(console: Console, *, exclusive: bool = False) -> CopyOptions:
     args = console.args
-    return (copying.GuessingType if args.guess_type else WriteRequest)(
+    return CopyOptions(
+        guesses_type=args.guess_type,
         exclusive=exclusive,
         content_type=args.content_type,
         metadata=dict(args.metadata) or None,
@@ -89,7 +92,7 @@ def _pipe(console: Console, source: str, target: str, request: WriteRequest) -> 
         if target != "-":
             location = fs._engine.locate(target)
             if console.args.guess_type and not request.content_type and location.store.traits.attributes:
-                request = dataclasses.replace(request, content_type=copying.type_by_name(target))
+                request = dataclasses.replace(request, content_type=type_by_name(target))
             writer = stack.enter_context(open_writer(location, kind, -1, None, None, request))
         progress = stack.enter_context(console.progress(None, is_wanted=not writer.isatty()))
         while piece := reader.read(MIB):
@@ -121,10 +124,10 @@ def cp(console: Console) -> None:
 def mv(console: Console) -> None:
     if "-" in (*console.args.sources, console.args.target):
         raise ValueError("mv takes no pipe; use cp")
-    locate, request = console.fs._engine.locate, WriteRequest(exclusive=console.args.no_clobber)
+    locate, request = console.fs._engine.locate, CopyOptions(exclusive=console.args.no_clobber)
     for source, target in _pairs(console):
         with console.progress(None) as progress:
-            tree_copy.rename(locate, locate(source), locate(target), request, progress)
+            tree_move.rename_recursively(locate, locate(source), locate(target), request, progress)
         _report(console, "move", source, target)
 
 
@@ -153,8 +156,8 @@ def sync(console: Console) -> None:
     args, locate = console.args, console.fs._engine.locate
     with _executor(args.dask) as executor, console.progress(None) as progress:
         options = mirroring.Options(
-            delete=args.delete, checksum=args.checksum, include=args.include, exclude=args.exclude,
-            dry_run=args.dry_run, request=_request(console), executor=executor,
+            delete=args.delete, checksum=args.checksum, filter=Filter(args.include, args.exclude),
+            dry_run=args.dry_run, copying=_request(console), executor=executor,
             progress=progress,
         )  # fmt: skip
         done = mirroring.sync(locate, source := locate(args.source), target := locate(args.target), options)

@@ -14,7 +14,15 @@ from modfs._model.urls import name_of
 _MODULES = {"gzip": "gzip", "bz2": "bz2", "xz": "lzma"}
 _MODULES["zstd"] = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 CODECS = tuple(_MODULES)
-_SUFFIXES = {"gz": "gzip", "tgz": "gzip", "bz2": "bz2", "xz": "xz", "zst": "zstd", "zstd": "zstd"}
+_SUFFIXES = {
+    "gz": "gzip",
+    "tgz": "gzip",
+    "bgz": "gzip",
+    "bz2": "bz2",
+    "xz": "xz",
+    "zst": "zstd",
+    "zstd": "zstd",
+}
 _ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd"}
 # Other values, such as "utf-8" and "aws-chunked", are common slips that change no byte.
 _UNSUPPORTED_ENCODINGS = ("br", "deflate", "compress")

@@ -1,4 +1,4 @@
-"""Writing, copying, moving and deleting single files."""
+"""Copies one file: on the server where the store can, and otherwise by streaming it through this process."""
 
 from __future__ import annotations
 
@@ -6,78 +6,34 @@ import contextlib
 import dataclasses
 import errno
 import io
-import mmap
 import os
-import tempfile
 import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from modfs._files import readers
+from modfs._files.attributes import CopyOptions, request_for_copy
 from modfs._files.remote import RemoteFile
 from modfs._files.sink import Sink, check_request
 from modfs._files.verifying import MismatchError
 from modfs._model.checksums import Checksum
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
-from modfs._model.ops import CONTENT_HEADERS, Buffer, CopyRequest, WriteRequest
+from modfs._model.ops import Buffer, CopyRequest, WriteRequest
 from modfs._model.progress import SILENT, Progress
 from modfs._model.tuning import TUNING
-from modfs._model.urls import base_name, redact
+from modfs._model.urls import redact
+from modfs._store.commits import publish_checked
 from modfs._store.store import Location
 
 
-class GuessingType(WriteRequest):
-    """A copy that has no content type gets one by its source's name."""
-
-
-def type_by_name(path: str) -> str | None:
-    import mimetypes
-
-    kind, packing = mimetypes.guess_type(f"/{base_name(path)}")
-    return {"gzip": "application/gzip"}.get(packing, f"application/x-{packing}") if packing else kind
-
-
 class Copied(NamedTuple):
+    #: The version that was copied.
     source: Info
-    is_proved: bool  # that the target holds it whole
-
-
-def write_bytes(location: Location, data: Any, request: WriteRequest) -> Info:
-    try:
-        view = memoryview(data)
-    except TypeError:
-        raise TypeError(f"write_bytes takes bytes, not {type(data).__name__}; see write_text") from None
-
-    def write() -> Info:
-        with Sink(location, dataclasses.replace(request, size=view.nbytes)) as sink:
-            sink.write(view)
-            return sink.commit()
-
-    return location.store.run(write)
-
-
-def memory_map(location: Location) -> memoryview:
-    with contextlib.ExitStack() as stack:
-        if location.store.is_native:
-            file: Any = stack.enter_context(readers.open_file(location, "r", None)[0])
-        else:
-            file = stack.enter_context(tempfile.TemporaryFile())
-            file.writelines(stack.enter_context(RemoteFile.open_to_stream(location)).stream())
-            file.flush()
-        if not file.seek(0, io.SEEK_END):
-            return memoryview(b"")  # the system cannot map nothing
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-
-
-def remove(location: Location) -> None:
-    store, path = location.store, location.path
-    store.driver.require("delete", path)
-    store.names.check_file_name(path)
-    try:
-        store.delete(path)
-    except FileNotFoundError as error:
-        raise store.names.explain_absence(path, error) from None
+    #: The version that the copy made, if the store has said which that is.
+    target: Info | None = None
+    #: Every byte passed through this process, and was counted and checked on its way.
+    was_streamed: bool = False
 
 
 def refuse_self_copy(source: Location, target: Location) -> None:
@@ -106,88 +62,73 @@ def file_info(location: Location) -> Info:
 def copy(
     source: Location,
     target: Location,
-    request: WriteRequest,
+    options: CopyOptions,
     progress: Progress = SILENT,
     info: Info | None = None,
 ) -> None:
+    """Checks both ends, and then copies. ``info`` saves a request if the caller has just made one."""
     info = info or file_info(source)
     refuse_self_copy(source, target)
-    check_target(target, request)
-    copy_file(source, target, info, request, progress)
+    check_target(target, options)
+    copy_file(source, target, info, options, progress)
 
 
 def copy_file(
-    source: Location, target: Location, info: Info, request: WriteRequest, progress: Progress = SILENT
+    source: Location, target: Location, info: Info, options: CopyOptions, progress: Progress = SILENT
 ) -> Copied:
-    """Copies the version in ``info``, or a newer one if that is gone. The request has what is to change."""
+    """Copies the version in ``info``, or a newer one if that is gone."""
     mismatches = 0
     for _ in range(TUNING.restarts):
         try:
-            if not _on_server("copy", source, target, info, request):
-                return Copied(_stream(source, target, info, request, progress), is_proved=True)
-            progress.advance(info.size or 0)
-            return Copied(info, is_proved=False)
+            if copied := on_server("copy", source, target, info, options):
+                progress.advance(info.size or 0)
+                return copied
+            return _stream(source, target, info, options, progress)
         except FileChangedError:
             info = file_info(source)
         except MismatchError:
-            if (mismatches := mismatches + 1) == TUNING.checksum_tries:
+            mismatches += 1
+            if mismatches == TUNING.checksum_tries:
                 raise
     raise changed(source.url, "the file keeps changing while it is copied")
 
 
-def replace_link(target: Location, put: Callable[[Location], Copied]) -> Copied:
-    """Has ``put`` make the file that takes a link's place. What the link leads to is left alone."""
+def on_server(op: str, source: Location, target: Location, info: Info, options: CopyOptions) -> Copied | None:
+    """Calls the op ``copy`` or ``rename``. Returns None if the store cannot do it."""
     store = target.store
-    if not store.driver.has("rename"):
-        store.delete(target.path)
-        return put(target)
-    copied = put(staged := beside(target))
-    rename_natively(staged, target, Info(), overwrite=True)
-    return copied
-
-
-def beside(location: Location) -> Location:
-    folder, slash, _ = location.path.rstrip("/").rpartition("/")
-    return location._replace(path=f"{folder}{slash}.modfs-{os.urandom(8).hex()}.tmp")
-
-
-def _on_server(op: str, source: Location, target: Location, info: Info, wanted: WriteRequest) -> bool:
-    store = target.store
-    if source.server != target.server or not store.driver.has(op):
-        return False
-    if any((wanted.content_type, wanted.content_encoding, wanted.metadata, wanted.if_version)):
-        return False
+    # Two folders of a bucket may have different options. A move between them still stays on the server,
+    # since only the plugin can carry over an ACL and tags.
+    is_reachable = source.server == target.server or (options.is_move and source.shares_bucket_with(target))
+    if not is_reachable or not store.driver.has(op) or options.changes_content_headers or options.if_version:
+        return None
     request = CopyRequest(
         source=info,
-        exclusive=wanted.exclusive,
-        properties=store.properties_for(None, wanted.properties) if op == "copy" else None,
+        exclusive=options.exclusive,
+        properties=store.properties_for(None, options.properties) if op == "copy" else None,
         version_id=source.version_id,
+        is_move=options.is_move,
     )
 
-    def attempt() -> None:
-        with store.changing(*((target.path,) if op == "copy" else (source.path, target.path))):
-            store.driver.once(op, target.path, source.path, target.path, request)
+    def attempt() -> object:
+        with store.changing(*([target.path] if op == "copy" else [source.path, target.path])):
+            return store.driver.once(op, target.path, source.path, target.path, request)
 
-    attempts = store.connection.attempts()
+    # The repeat of a rename that has succeeded finds no source.
+    conflicts = (FileExistsError, FileNotFoundError) if op == "rename" else (FileExistsError,)
     try:
-        store.run(attempts.run, attempt)
+        result = store.run(publish_checked, target, op, attempt, conflicts)
     except io.UnsupportedOperation:
-        return False
-    except (FileExistsError, FileNotFoundError) as error:
-        if attempts.failures and (op == "rename" or isinstance(error, FileExistsError)):
-            reason = f"a {op} got no reply and its repeat met a conflict, so it may have succeeded"
-            raise os_error(errno.EIO, target.url, reason) from error
-        if isinstance(error, FileExistsError):
-            raise
+        return None
+    except FileNotFoundError:
         if not source.store.is_link(source.path):
-            source.stat(fresh=True)  # raises with its own URL if it is what is missing
+            source.stat(fresh=True)  # This raises with the source's URL, if that is what is missing.
         raise
-    return True
+    return Copied(info, result if isinstance(result, Info) else None)
 
 
 def _stream(
-    source: Location, target: Location, info: Info, request: WriteRequest, progress: Progress
-) -> Info:
+    source: Location, target: Location, info: Info, options: CopyOptions, progress: Progress
+) -> Copied:
     with contextlib.ExitStack() as stack:
         if source.store.is_native:
             raw, opened = readers.open_file(source, "r", None)
@@ -195,95 +136,62 @@ def _stream(
         else:
             reader = stack.enter_context(RemoteFile.open_to_stream(source, info.version))
             pieces, opened = reader.stream(info), reader.info
-        if opened.version != info.version or (info.metadata is None and opened.metadata is not None):
-            info = opened  # a listing may lack the attributes that a download has
-        needs_more = (
-            info.metadata is None and source.store.traits.attributes and target.store.traits.attributes
+        info = _with_attributes(source, target, info, opened)
+        # The encoding "identity" says that the store has inflated the object, so the copy has none.
+        sent = (
+            dataclasses.replace(info, content_encoding=None)
+            if opened.content_encoding == "identity"
+            else info
         )
-        if needs_more and (info := file_info(source)).version != opened.version:
-            raise changed(source.url, "the file changed while it was being copied")
-        # "identity" says that the store has inflated it.
-        encoding = None if opened.content_encoding == "identity" else info.content_encoding
-        carried = _carried(source, target, info, encoding, request)
-        try:
-            sink = stack.enter_context(Sink(target, carried))
-        except ValueError as refusal:
-            if request.metadata is not None or not carried.metadata or source.shares_store_with(target):
-                raise
-            sink = stack.enter_context(Sink(target, dataclasses.replace(carried, metadata=None)))
-            message = f"{redact(target.url)} does not get its source's metadata: {refusal}"
-            warnings.warn(message, RuntimeWarning, stacklevel=5)
+        sink = stack.enter_context(_start(source, target, sent, options))
         for piece in pieces:
             sink.write(piece)
             progress.advance(len(piece))
-        sink.commit()
+        return Copied(info, sink.commit(), was_streamed=True)
+
+
+def _with_attributes(source: Location, target: Location, listed: Info, opened: Info) -> Info:
+    """A listing may lack the metadata that a download has, and a download may lack it too."""
+    info = listed
+    if opened.version != listed.version or (listed.metadata is None and opened.metadata is not None):
+        info = opened
+    if info.metadata is None and source.store.traits.attributes and target.store.traits.attributes:
+        info = file_info(source)
+        if info.version != opened.version:
+            raise changed(source.url, "the file changed while it was being copied")
     return info
 
 
-def _carried(
-    source: Location, target: Location, info: Info, encoding: str | None, wanted: WriteRequest
-) -> WriteRequest:
-    """A class or a key means nothing to another store."""
-    is_one_store = source.shares_store_with(target) and source.server[1] == target.server[1]
-    kept = {name: value for name, value in info.properties.items() if is_one_store or name in CONTENT_HEADERS}
-    request = dataclasses.replace(
-        wanted, size=info.size, properties=target.store.properties_for(kept, wanted.properties)
-    )
-    if target.store.traits.attributes:
-        metadata = info.metadata if wanted.metadata is None else wanted.metadata
-        content_type, encoding = wanted.content_type or info.content_type, wanted.content_encoding or encoding
-        if not content_type and isinstance(wanted, GuessingType):
-            content_type = type_by_name(source.path)
-        return dataclasses.replace(
-            request, content_type=content_type, content_encoding=encoding, metadata=metadata
-        )
-    if encoding:
-        message = f"{redact(target.url)} cannot record that its bytes are {encoding}-encoded"
+def _start(source: Location, target: Location, info: Info, options: CopyOptions) -> Sink:
+    """A copy goes on without metadata that another store refuses. A move fails, as it would lose that."""
+    request = request_for_copy(source, target, info, options)
+    try:
+        return Sink(target, request)
+    except ValueError as refusal:
+        is_carried = request.metadata and options.metadata is None
+        if not is_carried or options.is_move or source.shares_store_with(target):
+            raise
+        sink = Sink(target, dataclasses.replace(request, metadata=None))
+        message = f"{redact(target.url)} does not get its source's metadata: {refusal}"
         warnings.warn(message, RuntimeWarning, stacklevel=6)
-    return request
+        return sink
 
 
 def _steady_pieces(source: Location, file: io.FileIO, info: Info) -> Iterator[Buffer]:
     """Yields a local file, and fails at its end if it was edited meanwhile. Growth does no harm."""
 
     def read(checksum: Checksum) -> Iterator[bytes]:
-        left = info.size or None  # pipes, and files such as those in /proc, tell no size
+        left = info.size or None  # Pipes, and files such as those in /proc, tell no size.
         while left != 0 and (piece := file.read(min(left or TUNING.piece_bytes, TUNING.piece_bytes))):
             checksum.update(piece)
             left = left and left - len(piece)
             yield piece
 
-    before = os.fstat(file.fileno())
-    yield from read(sent := Checksum("crc32c"))
+    before, sent = os.fstat(file.fileno()), Checksum("crc32c")
+    yield from read(sent)
     after = os.fstat(file.fileno())
     if info.size and (before.st_ctime_ns, info.size) != (after.st_ctime_ns, after.st_size):
         file.seek(0)
-        if (
-            sum(map(len, read(again := Checksum("crc32c")))) != info.size
-            or again.hexdigest() != sent.hexdigest()
-        ):
+        again = Checksum("crc32c")
+        if sum(map(len, read(again))) != info.size or again.hexdigest() != sent.hexdigest():
             raise changed(source.url, "the file changed while it was being copied")
-
-
-def rename_natively(source: Location, target: Location, info: Info, *, overwrite: bool) -> bool:
-    done = _on_server("rename", source, target, info, WriteRequest(exclusive=not overwrite))
-    if done and info.is_dir:
-        source.store.forget_tree(source.path)
-    return done
-
-
-def delete_copied(source: Location, target: Location, copied: Copied) -> None:
-    """Deletes the source of a move, unless it is no longer what was copied, or its copy is not whole."""
-    info = copied.source
-    if not copied.is_proved:
-        with contextlib.suppress(PermissionError):  # whoever may not look has the store's word
-            found = target.stat(fresh=True)
-            shared = found.checksums.keys() & info.checksums.keys()
-            if found.size != info.size or any(
-                found.checksums[kind] != info.checksums[kind] for kind in shared
-            ):
-                raise os_error(
-                    errno.EIO, source.url, f"it is kept, as its copy {redact(target.url)!r} differs"
-                )
-    with contextlib.suppress(FileNotFoundError):
-        source.store.delete(source.path, None if source.store.is_link(source.path) else info.version)

@@ -3,7 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
+import io
+import mmap
+import tempfile
 from collections.abc import Iterable
+from typing import Any
 
 from modfs._files.next_files import note_visit
 from modfs._files.opening import ask_store, trusted
@@ -116,3 +121,16 @@ def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) ->
         results = file.use(read_all)
     location.store.counters.bytes_read += sum(map(len, results))
     return results
+
+
+def memory_map(location: Location) -> memoryview:
+    with contextlib.ExitStack() as stack:
+        if location.store.is_native:
+            file: Any = stack.enter_context(open_file(location, "r", None)[0])
+        else:
+            file = stack.enter_context(tempfile.TemporaryFile())
+            file.writelines(stack.enter_context(RemoteFile.open_to_stream(location)).stream())
+            file.flush()
+        if not file.seek(0, io.SEEK_END):
+            return memoryview(b"")  # The system cannot map an empty file.
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))

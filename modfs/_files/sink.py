@@ -23,10 +23,11 @@ from modfs._model.errors import (
     unsupported,
 )
 from modfs._model.info import Info
-from modfs._model.ops import PROPERTIES, AppendRequest, WriteRequest
+from modfs._model.ops import PROPERTIES, AppendRequest, WriteRequest, as_bytes_view
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
+from modfs._store.commits import FOLLOWED
 from modfs._store.store import Location
 from modfs._store.upload import CheckedUpload
 
@@ -78,7 +79,7 @@ class Finalized:
 
 
 class Sink(Finalized, io.RawIOBase):
-    _has_started = False
+    _has_started = claims_to_seek = was_dropped = False
 
     def __init__(
         self,
@@ -99,13 +100,15 @@ class Sink(Finalized, io.RawIOBase):
         self._creates_for_append = False
         self.name, self.mode = redact(location.url), mode + "b"
         self.failure: BaseException | None = None
-        self.claims_to_seek = self.in_place = False
+        self.in_place = False
         check_request(location, request)
         if mode == "a":
             self._begin_append(decodes)
         else:
             self._upload = location.store.start_upload("create", location.path, request)
         self.in_place = self._upload is not None and self._upload.in_place
+        # TextIOWrapper leaves out the byte order mark only if it may ask for the position, and that is not 0.
+        self.claims_to_seek = self._position > 0
         self._has_started = True
         if self.in_place:
             _in_place.add(self)
@@ -219,8 +222,7 @@ class Sink(Finalized, io.RawIOBase):
             raise
 
     def write(self, data: Any) -> int:
-        view = memoryview(data)
-        view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+        view = as_bytes_view(data)
         size = len(view)
         self._step(self._write, view)
         self._position += size
@@ -256,8 +258,7 @@ class Sink(Finalized, io.RawIOBase):
                 if not self._creates_for_append:
                     raise
                 if isinstance(error, ExistsAfterLostReplyError):  # "changed" would invite appending it twice
-                    reason = "a commit got no reply, and another writer has followed it"
-                    raise os_error(errno.EIO, self._location.url, reason) from error
+                    raise os_error(errno.EIO, self._location.url, FOLLOWED) from error
                 reason = "another writer created the file first"
                 raise FileChangedError(errno.ESTALE, reason, self.name) from error
             self._upload, self._is_dirty = None, False
@@ -302,6 +303,7 @@ class Sink(Finalized, io.RawIOBase):
         # A finalizer's worker may be sending the part that an abort waits for.
         self._discard(wait=wait and pool.current() is None)
         self.close()
+        self.was_dropped = is_news
         if is_news:
             # Not a ResourceWarning, which Python hides by default.
             message = f"{self.name} was never closed, so what was written to it is discarded"

@@ -20,6 +20,8 @@ class MismatchError(OSError):
 
 def mismatch(location: Location) -> OSError:
     reason = "the bytes do not match the store's checksum; the link, a proxy or the stored object is damaged"
+    if advice := location.store.traits.unverified_checksums:
+        reason += f", or the checksum is out of date. {advice}"
     return label(MismatchError(errno.EBADMSG, reason), location.url)
 
 

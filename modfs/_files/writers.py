@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import dataclasses
+import errno
 import io
 import os
 import time
 import weakref
 from typing import Any, NoReturn
 
+from modfs._files.closing import FailureWatch
 from modfs._files.compression import named_codec
 from modfs._files.readers import Text, open_file, position_known, pread
 from modfs._files.sink import Finalized, Sink
-from modfs._model.errors import unsupported
+from modfs._model.errors import os_error, unsupported
 from modfs._model.info import Info
 from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
@@ -25,6 +28,7 @@ _unfinished: weakref.WeakSet[Sink] = weakref.WeakSet()
 
 class _Publishing(Finalized):
     _sink: Sink
+    _watch: FailureWatch
     closed: Any
     flush: Any
 
@@ -34,6 +38,17 @@ class _Publishing(Finalized):
         return self._sink.published
 
     def close(self) -> None:
+        if self._sink.was_dropped and _LastExitHook.has_run:
+            raise os_error(errno.EIO, self._sink.name, "it was still open at exit, and has been discarded")
+        if self._is_given_up():
+            self.abort()
+        else:
+            self._publish()
+
+    def _is_given_up(self) -> bool:
+        return not self._sink.closed and not self._sink.in_place and self._watch.is_given_up()
+
+    def _publish(self) -> None:
         sink = self._sink
         if sink.closed:
             return
@@ -88,7 +103,6 @@ class TextWriter(_Publishing, io.TextIOWrapper):
         return super().write(text)
 
 
-@atexit.register
 def _drop_unfinished() -> None:
     """Runs while connections still work, and gives a stalled one only a moment."""
     sinks = [sink for sink in list(_unfinished) if not (sink.closed or sink.in_place or sink.is_inherited)]
@@ -99,6 +113,38 @@ def _drop_unfinished() -> None:
     for task in aborts.copy():
         if not task.is_lost:
             task.wait(max(0, deadline - time.monotonic()))
+
+
+class _LastExitHook:
+    """Discards the writers that are still open once every exit hook has had its chance to close them.
+
+    Hooks run in the reverse order of their registration, so an ordinary one would run before those that the
+    program, or ``logging``, registered earlier. But ``atexit`` lets go of its hooks' arguments only after the
+    last hook has run, while threads and connections still work. So the work is done in a finalizer.
+    """
+
+    has_run = False
+
+    def __del__(self) -> None:
+        _LastExitHook.has_run = True
+        _drop_unfinished()
+
+
+atexit.register(id, _LastExitHook())
+
+
+def write_bytes(location: Location, data: Any, request: WriteRequest) -> Info:
+    try:
+        view = memoryview(data)
+    except TypeError:
+        raise TypeError(f"write_bytes takes bytes, not {type(data).__name__}; see write_text") from None
+
+    def write() -> Info:
+        with Sink(location, dataclasses.replace(request, size=view.nbytes)) as sink:
+            sink.write(view)
+            return sink.commit()
+
+    return location.store.run(write)
 
 
 def open_writer(
@@ -112,17 +158,18 @@ def open_writer(
 ) -> Any:
     codec = named_codec(compression, location.url)
     sink = Sink(location, request, mode, codec, decodes=bool(text or compression))
+    watch = FailureWatch()
     try:
         with position_known(sink):
             handle: Any = kind(
                 sink, buffering if buffering > 1 else TUNING.writer_buffer_bytes if buffering else 1
             )
-        handle._sink = sink
+        handle._sink, handle._watch = sink, watch
         if text:
             # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
             sink.claims_to_seek, handle._finalize = True, int
             handle = TextWriter(handle, *text, line_buffering=buffering == 1)
-            handle._sink, handle.mode, sink.claims_to_seek = sink, mode, False
+            handle._sink, handle._watch, handle.mode, sink.claims_to_seek = sink, watch, mode, False
     except BaseException:
         sink.close()
         raise

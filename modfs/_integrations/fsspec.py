@@ -16,26 +16,27 @@ import fsspec
 from fsspec.asyn import get_loop
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.core import get_compression
+from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike, tokenize
 
 from modfs._api.awaitable import AsyncFile, on_pool
 from modfs._api.default import default
 from modfs._api.engine import find_engine
 from modfs._api.filesystem import FileSystem
-from modfs._bulk import tree_copy
+from modfs._bulk import tree_move
 from modfs._files import copying
+from modfs._files.attributes import CopyOptions
 from modfs._files.compression import CODECS
 from modfs._files.modes import text_options
 from modfs._files.ranges import read_bytes
 from modfs._files.remote import RemoteFile
-from modfs._files.writers import open_writer
+from modfs._files.writers import open_writer, write_bytes
 from modfs._integrations import storage_options
 from modfs._integrations.fsspec_bulk import Bulk
 from modfs._integrations.fsspec_files import FsspecWriter, RangeFile, SharedReader
 from modfs._integrations.fsspec_listings import Listings
 from modfs._model import urls
-from modfs._model.errors import os_error, unsupported
-from modfs._model.ops import WriteRequest
+from modfs._model.errors import MissingBucketError, os_error, unsupported
 from modfs._model.progress import Progress
 from modfs._model.urls import LOCAL_SCHEME
 from modfs._store.store import Location
@@ -110,7 +111,7 @@ class ModfsFileSystem(Bulk):
 
     def _for_writing(self, path: str) -> Location:
         store, inner, _ = location = self._location(path)
-        if store.driver.has("mkdir") and (parent := inner.rpartition("/")[0]):
+        if store.driver.has("mkdir") and (parent := inner.rstrip("/").rpartition("/")[0]):
             store.names.makedirs(parent)
         return location
 
@@ -198,7 +199,7 @@ class ModfsFileSystem(Bulk):
             return bytes(file.read_at(first, max(0, stop - first)))
 
     def _copy_one(
-        self, source: Location, target: Callable[[], Location], request: WriteRequest, callback: Any
+        self, source: Location, target: Callable[[], Location], request: CopyOptions, callback: Any
     ) -> bool:
         """Says whether the source was a file."""
         if (info := source.stat(fresh=True)).is_dir:
@@ -214,13 +215,15 @@ class ModfsFileSystem(Bulk):
         if outfile is not None or isfilelike(lpath):
             super().get_file(rpath, lpath, callback or DEFAULT_CALLBACK, outfile, **kwargs)
             return
-        locate, path = filesystem._engine.locate, os.path.abspath(lpath)
+        locate, path = filesystem._engine.locate, make_path_posix(lpath)
 
         def target() -> Location:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             return locate(path)
 
-        if not self._copy_one(locate(url).at_version(version_id), target, WriteRequest(), callback):
+        if not self._copy_one(
+            locate(url).at_version(version_id), target, CopyOptions(keeps_mtime=False), callback
+        ):
             os.makedirs(path, exist_ok=True)
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
@@ -229,13 +232,13 @@ class ModfsFileSystem(Bulk):
                 file.write(value)
         else:
             request = self._write_request(kwargs, exclusive=mode == "create")
-            copying.write_bytes(self._for_writing(path), value, request)
+            write_bytes(self._for_writing(path), value, request)
 
     def put_file(
         self, lpath: Any, rpath: str, callback: Any = None, mode: str = "overwrite", **kwargs: Any
     ) -> None:
-        request = self._for_upload(self._write_request(kwargs, exclusive=mode == "create"))
-        source = self._resolve(rpath)[0]._engine.locate(os.path.abspath(lpath))
+        request = self._upload_options(kwargs, mode)
+        source = self._resolve(rpath)[0]._engine.locate(make_path_posix(lpath))
         if not self._copy_one(source, lambda: self._for_writing(rpath), request, callback):
             self.makedirs(rpath, exist_ok=True)
 
@@ -248,23 +251,25 @@ class ModfsFileSystem(Bulk):
             self._resolve(path2)[0]._engine.locate(url).at_version(version_id),
             kwargs.pop("callback", None),
         )
-        if not self._copy_one(
-            source, lambda: self._for_writing(path2), self._write_request(kwargs), callback
-        ):
+        if not self._copy_one(source, lambda: self._for_writing(path2), self._copy_options(kwargs), callback):
             self.makedirs(path2, exist_ok=True)
 
     def touch(self, path: str, truncate: bool = True, **kwargs: Any) -> None:
         if str(path).endswith("/"):
             self._write_request(kwargs)
             filesystem, url = self._resolve(path)
-            filesystem.makedirs(url + "/")
+            filesystem.makedirs(urls.as_directory(url))
         else:
             super().touch(path, truncate, **kwargs)
 
     def rm_file(self, path: str, **kwargs: Any) -> None:
         self._write_request(kwargs)
-        with contextlib.suppress(*[FileNotFoundError] * (self._mimic and self._scheme == "s3")):
+        self._refuse_version(path)
+        try:
             FileSystem.remove(*self._resolve(path))
+        except FileNotFoundError as error:
+            if isinstance(error, MissingBucketError) or not self._ignores_missing_files:
+                raise
 
     def mv(
         self, path1: Any, path2: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any
@@ -277,16 +282,18 @@ class ModfsFileSystem(Bulk):
             pairs = list(zip(path1, path2, strict=True))
         else:
             is_many = isinstance(path1, list) or self._as_pattern(self._strip_protocol(path1)) is not None
-            sources = self.expand_path(path1) if is_many else [self._strip_protocol(path1)]
+            sources = self.expand_path(path1) if is_many else [self._as_written(path1)]
             into = is_many or str(path2).endswith("/") or self.isdir(path2)
             folder = urls.as_directory(self._strip_protocol(path2))
             pairs = [(source, folder + urls.base_name(source) if into else path2) for source in sources]
             if len({target for _, target in pairs}) < len(pairs):
                 raise ValueError("two of the files to move have the same name")
-        request = self._write_request(kwargs)
+        options = self._copy_options(kwargs)
         for source, target in pairs:
+            self._refuse_version(source)
             locate = self._resolve(target)[0]._engine.locate
-            tree_copy.rename(locate, locate(self._resolve(source)[1]), self._for_writing(target), request)
+            old, new = locate(self._resolve(source)[1]), self._for_writing(target)
+            (tree_move.rename_recursively if recursive else tree_move.rename)(locate, old, new, options)
 
     # Directories
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import errno
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -16,13 +18,12 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from modfs._bulk import tree
 from modfs._bulk.glob import has_magic
 from modfs._bulk.tree_copy import Job, copy_here
-from modfs._files.copying import GuessingType
+from modfs._files.attributes import CopyOptions
 from modfs._files.sink import check_request
 from modfs._integrations.fsspec_names import Names
 from modfs._model import urls
-from modfs._model.errors import ABSENT, os_error
+from modfs._model.errors import ABSENT, MissingBucketError, os_error, unsupported
 from modfs._model.info import Info
-from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping
 from modfs._store.store import Location
@@ -116,10 +117,14 @@ class Bulk(Names):
 
         def expand_path(path: Any, recursive: bool = False, maxdepth: int | None = None) -> list[str]:
             listed.update(self._expand(path, recursive, maxdepth))
+            for name in path if isinstance(path, list) else [path]:
+                if recursive and (info := listed.get(name)) and info.is_dir:
+                    self._is_directory(name)
             return list(listed)
 
         def note(source: str, target: str, **_: Any) -> None:
-            pairs.append((source, target, listed.get(source)))
+            info = listed.get(source)
+            pairs.append((source, target, info))
 
         planner = SimpleNamespace(
             expand_path=expand_path, get_file=note, put_file=note, cp_file=note,
@@ -127,10 +132,18 @@ class Bulk(Names):
             isdir=lambda path: info.is_dir if (info := listed.get(path)) else self.isdir(path),
         )  # fmt: skip
         call(planner, *args, **kwargs)
+        if not pairs and args[0]:  # fsspec's convention is to raise nothing here
+            message = f"nothing was copied from {args[0]!r}; a directory needs recursive=True"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         return pairs
 
+    def _is_directory(self, path: str) -> bool:
+        """For a recursive call. It raises if the name is that of a directory and also of a file with data."""
+        location = self._location(path)
+        return tree.is_directory(location, location.stat())
+
     def _transfer(
-        self, remote: str, jobs: list[Job], request: WriteRequest, callback: Any, missing_ok: bool = False
+        self, remote: str, jobs: list[Job], request: CopyOptions, callback: Any, missing_ok: bool = False
     ) -> None:
         locate, errors = self._resolve(remote)[0]._engine.locate, []
         folders = {job.target if job.listed.is_dir else job.target.rpartition("/")[0] for job in jobs}
@@ -176,10 +189,14 @@ class Bulk(Names):
                     self.get_file(source, target, callback=child, **kwargs)
         elif pairs:
             jobs = [Job(self._resolve(a)[1], os.path.abspath(b), info or Info()) for a, b, info in pairs]
-            self._transfer(pairs[0][0], jobs, WriteRequest(), callback)
+            self._transfer(pairs[0][0], jobs, CopyOptions(keeps_mtime=False), callback)
 
-    def _for_upload(self, request: WriteRequest) -> WriteRequest:
-        return GuessingType(**vars(request)) if self._mimic else request
+    def _copy_options(self, arguments: dict[str, Any], *, exclusive: bool = False) -> CopyOptions:
+        return CopyOptions(**vars(self._write_request(arguments, exclusive=exclusive)), keeps_mtime=False)
+
+    def _upload_options(self, arguments: dict[str, Any], mode: str | None) -> CopyOptions:
+        options = self._copy_options(arguments, exclusive=mode == "create")
+        return dataclasses.replace(options, guesses_type=self._mimic)
 
     def put(
         self,
@@ -190,11 +207,11 @@ class Bulk(Names):
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        request = self._write_request(kwargs, exclusive=kwargs.pop("mode", None) == "create")
+        options = self._upload_options(kwargs, kwargs.pop("mode", None))
         if pairs := self._pairs(AbstractFileSystem.put, lpath, rpath, recursive, maxdepth=maxdepth):
             stat = self._resolve(pairs[0][1])[0].stat
             jobs = [Job(path := os.path.abspath(a), self._resolve(b)[1], stat(path)) for a, b, _ in pairs]
-            self._transfer(pairs[0][1], jobs, self._for_upload(request), callback)
+            self._transfer(pairs[0][1], jobs, options, callback)
 
     def copy(
         self,
@@ -215,36 +232,59 @@ class Bulk(Names):
             jobs = [Job(self._resolve(a)[1], self._resolve(b)[1], info or Info()) for a, b, info in pairs]
             if same := [job.source for job in jobs if job.source == job.target and not job.listed.is_dir]:
                 raise os_error(errno.EINVAL, same[0], "it would be copied onto itself")
-            self._transfer(pairs[0][1], jobs, self._write_request(kwargs), callback, missing_ok)
+            self._transfer(pairs[0][1], jobs, self._copy_options(kwargs), callback, missing_ok)
 
     # Deleting
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
         self._write_request(kwargs)
-        listed = self._expand(path, recursive and maxdepth is not None, maxdepth) if path else {}
+        given = list(path) if isinstance(path, list | tuple | set) else [path]
+        for each in given:
+            self._refuse_version(each)
+        listed = self._expand(given, recursive and maxdepth is not None, maxdepth) if path else {}
         if maxdepth is not None:
             listed = {name: info for name, info in listed.items() if not (info and info.is_dir)}
+        # A name that was written with a last slash is never that of a file.
+        written = {self._as_written(each) for each in given}
+        listed = {
+            name + "/" if name + "/" in written and name not in written else name: info
+            for name, info in listed.items()
+        }
         names = self._without_files(listed) if len(listed) > 1 else list(listed)
 
         def remove(name: str) -> None:
             filesystem, url = self._resolve(name)
             try:
                 filesystem.remove(url)
+                if recursive and tree.has_directory_beside(self._location(name)):
+                    filesystem.rmtree(url + "/")
             except IsADirectoryError:
-                if recursive or not self._mimic:
-                    (filesystem.rmtree if recursive else filesystem.rmdir)(url)
+                if recursive:
+                    filesystem.rmtree(url)
+                elif name in written or not self._mimic:  # s3fs passes over the directories that match
+                    filesystem.rmdir(url)
+            except MissingBucketError:
+                raise
             except ABSENT:
-                if len(listed) == 1 and (
-                    recursive or not self._mimic
-                ):  # among many, it may have gone with another
+                # Among many names, this one may have gone with a directory that came before it.
+                if len(listed) == 1 and (recursive or not self._ignores_missing_files):
                     raise
 
-        for _ in (
-            map(remove, names)
-            if recursive or len(names) == 1
-            else mapping.in_order(remove, names, TUNING.files_at_once)
-        ):
-            pass
+        if recursive or len(names) == 1:
+            for name in names:
+                remove(name)
+        else:
+            _raise_first(_each(remove, names))
+
+    @property
+    def _ignores_missing_files(self) -> bool:
+        """S3 itself reports success for the delete of a missing key, and s3fs passes that on."""
+        return self._mimic and self._scheme == "s3"
+
+    def _refuse_version(self, path: Any) -> None:
+        _, url, version_id = self._resolve_version(path, {})
+        if version_id or (url.startswith("s3:") and "?versionId=" in url and not self.exists(path)):
+            raise unsupported(url, "modfs cannot delete or move one version of a file")
 
     def _without_files(self, listed: dict[str, Info | None]) -> list[str]:
         """Deletes the files of flat stores in bulk, and returns the names that may still be there."""

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import functools
 import io
-import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
 from typing import Any
 
-from fsspec.core import OpenFile
 from fsspec.spec import AbstractBufferedFile
 
 from modfs._files.readers import Reader, pread
@@ -132,14 +129,6 @@ class RangeFile(AbstractBufferedFile):  # type: ignore[misc]
         self._file.close()
 
 
-def _is_leaving_on_an_error() -> bool:
-    """fsspec's OpenFile closes its file whatever has happened. Only the arguments of its exit tell."""
-    frame: FrameType | None = sys._getframe() if sys.exception() else None
-    while frame is not None and frame.f_code is not OpenFile.__exit__.__code__:
-        frame = frame.f_back
-    return frame is not None and (frame.f_locals.get("args") or (None,))[0] is not None
-
-
 class FsspecWriter(Writer):
     """In a transaction, closing it only ends the writing, and ``commit`` publishes."""
 
@@ -152,9 +141,7 @@ class FsspecWriter(Writer):
     def close(self) -> None:
         if self.closed:
             return
-        if _is_leaving_on_an_error() and not self._sink.in_place:
-            self.abort()
-        elif self.is_deferred:
+        if self.is_deferred and not self._is_given_up():
             self.flush()
             self._is_waiting = True
         else:
@@ -167,6 +154,6 @@ class FsspecWriter(Writer):
 
     def commit(self) -> None:
         self._is_waiting = False
-        super().close()
+        self._publish()
 
     discard = Writer.abort

@@ -11,6 +11,7 @@ import contextlib
 import errno
 import io
 import os
+import re
 from collections import deque
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -31,6 +32,7 @@ from modfs._model.ops import WriteRequest
 from modfs._model.urls import LOCAL_SCHEME
 from modfs._store.store import Location
 
+_WEB = re.compile(r"https?(://|/)")
 _VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
 
 
@@ -94,10 +96,18 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             path = path.removeprefix(f"{protocol}://")
         if cls._mimic and cls._scheme in (*_VERSION_MARKS, "az"):
             path = path.lstrip("/")
-        return path if path.endswith("://") else path.rstrip("/") or path[:1]
+        is_web_address = cls._scheme in ("http", "https") or (not cls._scheme and _WEB.match(path))
+        return path if is_web_address or path.endswith("://") else path.rstrip("/") or path[:1]
+
+    @classmethod
+    def _as_written(cls, path: Any) -> str:
+        """Is like ``_strip_protocol``, but keeps a last slash, which tells a directory from a file."""
+        name: str = cls._strip_protocol(path)
+        written = path if type(path) is str else getattr(path, "_modfs_url", "")
+        return urls.as_directory(name) if written.endswith("/") else name
 
     def _resolve(self, path: Any) -> tuple[FileSystem, str]:
-        url = self._strip_protocol(path)
+        url = self._as_written(path)
         if self._scheme:
             url = os.path.abspath(url) if self._scheme == LOCAL_SCHEME else url
             url = f"{self._scheme}://{url}"
@@ -203,7 +213,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
                     _details(base + info.name, info, url) for info in filesystem.scandir(url) if info.name
                 ]
         except NotADirectoryError:
-            entries = [self.info(path, refresh=True)]
+            entries = [self.info(self._strip_protocol(path), refresh=True)]
         except FileNotFoundError:
             if self._strip_protocol(path) not in self._made:
                 raise
@@ -328,9 +338,12 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
     ) -> dict[str, Info | None]:
         """Returns the sorted names, each with its Info if a listing gave one."""
         found: dict[str, Info | None] = {}
-        for given in map(self._strip_protocol, path if isinstance(path, list | tuple | set) else [path]):
+        for written in path if isinstance(path, list | tuple | set) else [path]:
+            given = self._strip_protocol(written)
             if (pattern := self._as_pattern(given)) is None:
                 found.update(self._below(given, maxdepth, True) if recursive else {given: None})
+                if not recursive and self._as_written(written) != given and self.isdir(written):
+                    found[given] = DIRECTORY
                 continue
             found.update(matched := self._matches(pattern, maxdepth, wants_details=True))
             for name, info in matched.items():

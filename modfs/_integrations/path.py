@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import fnmatch
 import functools
 import os
@@ -14,7 +15,7 @@ from typing import Any, Self
 
 from modfs._api.default import default
 from modfs._api.filesystem import FileSystem
-from modfs._bulk.glob import escape
+from modfs._bulk.glob import escape, matches
 from modfs._model import urls
 from modfs._model.errors import PluginError, unsupported
 from modfs._model.info import Info
@@ -25,16 +26,24 @@ _HOSTED = ("gs", "s3", "http", "https")  # known without connecting
 
 
 class _Stat(Info):
-    """An Info that also answers to the names of os.stat_result."""
+    """An Info that also answers to the names of os.stat_result. A local file's has all of them."""
 
     __module__ = "modfs._pickles"
-    st_size = property(lambda self: self.size)
-    st_mtime = property(lambda self: self.mtime)
-    st_mode = property(lambda self: stat.S_IFDIR if self.is_dir else stat.S_IFREG)
+    _status: os.stat_result | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("st_") and self._status is not None:
+            return getattr(self._status, name)
+        known = {"st_size": self.size, "st_mtime": self.mtime}
+        known["st_mode"] = stat.S_IFDIR if self.is_dir else stat.S_IFREG
+        if name not in known:
+            raise AttributeError(f"only a local file's Info has {name!r}" if name[:3] == "st_" else name)
+        return known[name]
+
     __hash__ = Info.__hash__
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Info) and vars(self) == vars(other)
+        return isinstance(other, Info) and dataclasses.astuple(self) == dataclasses.astuple(other)
 
 
 def _only_locally(name: str) -> Callable[..., Any]:
@@ -47,9 +56,17 @@ def _only_locally(name: str) -> Callable[..., Any]:
     return method
 
 
+def _without_last_slash(path: str) -> str:
+    # One slash after an empty name is all that tells that directory from its parent.
+    return path if path == "/" or path.endswith("//") else path.removesuffix("/")
+
+
 @functools.total_ordering
 class Path:
-    """pathlib's interface for any URL. It keeps a name as it is written, apart from a trailing slash."""
+    """pathlib's interface for any URL. It keeps a name as it is written.
+
+    A last slash is not shown and not compared, but on a store it still means the directory of that name.
+    """
 
     __module__ = "modfs"
     __slots__ = ("_filesystem", "_modfs_url")
@@ -68,10 +85,15 @@ class Path:
                     else urls.as_directory(text) + segment
                 )
         scheme, path = urls.split(text)
-        # One slash after an empty name is all that tells that directory from its parent.
-        path = path if path == "/" or path.endswith("//") else path.removesuffix("/")
+        if scheme in ("", LOCAL_SCHEME):
+            path = _without_last_slash(path)
+        # This is what the FileSystem is given. On a store, "a/" is the directory even beside a file "a".
         self._modfs_url: str = f"{scheme}://{path}" if scheme else path
         self._filesystem: FileSystem | None = filesystem or getattr(url, "_filesystem", None)
+
+    @property
+    def _text(self) -> str:
+        return self._modfs_url if self._modfs_url.endswith(":///") else _without_last_slash(self._modfs_url)
 
     @property
     def _fs(self) -> FileSystem:
@@ -81,25 +103,25 @@ class Path:
         return type(self)(url, *segments, filesystem=self._filesystem)
 
     def __str__(self) -> str:
-        return self._modfs_url
+        return self._text
 
     def __repr__(self) -> str:
-        return f"modfs.Path({urls.redact(self._modfs_url)!r})"
+        return f"modfs.Path({urls.redact(self._text)!r})"
 
     def __fspath__(self) -> str:
-        scheme, path = urls.split(self._modfs_url)
+        scheme, path = urls.split(self._text)
         if scheme not in ("", LOCAL_SCHEME):
             raise TypeError(f"{self!r} is not on the local disk; use its open(), or modfs.local_path()")
         return path
 
     def __eq__(self, other: object) -> bool:
-        return self._modfs_url == other._modfs_url if isinstance(other, Path) else NotImplemented
+        return self._text == other._text if isinstance(other, Path) else NotImplemented
 
     def __lt__(self, other: Path) -> bool:
         return self.parts < other.parts if isinstance(other, Path) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._modfs_url)
+        return hash(self._text)
 
     def __truediv__(self, segment: Url) -> Self:
         return self._at(self, segment)
@@ -108,16 +130,16 @@ class Path:
         return self._at(start, self)
 
     def __bytes__(self) -> bytes:
-        return os.fsencode(self._modfs_url)
+        return os.fsencode(self._text)
 
     def _local(self, action: str) -> pathlib.Path:
         if not self._is_local:
-            raise unsupported(self._modfs_url, f"only a local path has {action}")
+            raise unsupported(self._text, f"only a local path has {action}")
         return pathlib.Path(self)
 
     @property
     def _is_local(self) -> bool:
-        return urls.split(self._modfs_url)[0] in ("", LOCAL_SCHEME)
+        return urls.split(self._text)[0] in ("", LOCAL_SCHEME)
 
     @classmethod
     def cwd(cls) -> Self:
@@ -136,7 +158,7 @@ class Path:
 
     def as_uri(self) -> str:
         """A local path is percent-encoded, as in pathlib. Any other is a URL already."""
-        return self._local("").as_uri() if self._is_local else self._modfs_url
+        return self._local("").as_uri() if self._is_local else self._text
 
     def with_segments(self, *segments: Url) -> Self:
         return self._at(*segments)
@@ -157,7 +179,7 @@ class Path:
     @property
     def anchor(self) -> str:
         """The scheme with the bucket or host, or the local root."""
-        scheme, path = urls.split(self._modfs_url)
+        scheme, path = urls.split(self._text)
         start = f"{scheme}://" if scheme else ""
         if scheme in ("", LOCAL_SCHEME):
             return start + "/" * path.startswith("/")
@@ -173,7 +195,7 @@ class Path:
 
     @property
     def _names(self) -> list[str]:
-        rest = self._modfs_url[len(self.anchor) :]
+        rest = self._text[len(self.anchor) :]
         return rest.removesuffix("/").split("/") if rest not in ("", ".") else []
 
     @property
@@ -212,7 +234,7 @@ class Path:
     def with_name(self, name: str) -> Self:
         if not self._names or not name or "/" in name:
             raise ValueError(f"cannot give {self!r} the name {name!r}")
-        return self._at(self._modfs_url.removesuffix(self.name) + name)
+        return self._at(self._text.removesuffix(self.name) + name)
 
     def with_stem(self, stem: str) -> Self:
         return self.with_name(stem + self.suffix)
@@ -265,14 +287,21 @@ class Path:
         return self if "://" in self.anchor else self._at(os.path.realpath(self))
 
     def as_posix(self) -> str:
-        return self._modfs_url
+        return self._text
 
     # Looking
 
     def stat(self, *, follow_symlinks: bool = True) -> Info:
-        if not follow_symlinks and self._is_local and self.is_symlink():
-            return _Stat(url=self._modfs_url, name=self.name, mtime=os.lstat(self).st_mtime)
-        return _Stat(**vars(self._fs.stat(self)))
+        is_link = not follow_symlinks and self._is_local and self.is_symlink()
+        info = (
+            Info(url=self._text, name=self.name, mtime=os.lstat(self).st_mtime)
+            if is_link
+            else self._fs.stat(self)
+        )
+        result = _Stat(**vars(info))
+        if self._is_local:
+            vars(result)["_status"] = os.stat(self._fs._engine.locate(self).path, follow_symlinks=not is_link)
+        return result
 
     def lstat(self) -> Info:
         return self.stat(follow_symlinks=False)
@@ -310,7 +339,10 @@ class Path:
         return (self._at(info.url) for info in self._fs.scandir(self))
 
     def glob(self, pattern: str) -> Iterator[Self]:
-        return map(self._at, self._fs.glob(urls.as_directory(escape(self._modfs_url)) + pattern))
+        """As in pathlib, ``**`` does not lead into linked folders."""
+        locate = self._fs._engine.locate
+        location = locate(urls.as_directory(escape(self._text)) + pattern)
+        return map(self._at, sorted(matches(locate, location, follow_links=False)))
 
     def rglob(self, pattern: str) -> Iterator[Self]:
         return self.glob("**/" + pattern)

@@ -141,7 +141,8 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
 def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     flat = _flattened(given, _NESTED_ARGUMENTS)
     if settings := flat.pop("content_settings", None):  # Azure's
-        flat = {name: value for name, value in vars(settings).items() if value} | flat
+        fields = settings if isinstance(settings, Mapping) else vars(settings)
+        flat = {name: value for name, value in fields.items() if value} | flat
     flat["exclusive"] = not flat.pop("overwrite", True) or flat.get("exclusive", False)
     return {
         _ARGUMENTS.get(k, k): v for k, v in flat.items() if k not in _TUNING and v is not False and v != ""

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Container
 from typing import Any
 
-from modfs._model.ops import Buffer
+from modfs._model.ops import Buffer, as_bytes_view
 from modfs._model.tuning import TUNING
 
 _CRCS = {"crc32c": ("CRC32C", 8), "crc64nvme": ("CRC64-NVME", 16), "crc32": ("CRC32", 8)}
@@ -43,7 +43,7 @@ class Checksum:
         if self._hash:
             self._hash.update(data)
             return
-        view, step = memoryview(data), TUNING.request_bytes
+        view, step = as_bytes_view(data), TUNING.request_bytes
         for at in range(0, len(view), step):  # in steps, as it keeps the GIL
             self._value = _crc(self.kind).calc(view[at : at + step], self._value)
 

@@ -70,6 +70,10 @@ class ExistsAfterLostReplyError(FileExistsError):
     """Another writer's file is there, but our own commit got no reply and may have come before it."""
 
 
+class MissingBucketError(FileNotFoundError):
+    """Not only the file is missing, so even a caller who accepts that has probably made a mistake."""
+
+
 class RefusedError(OSError):
     """An HTTP ``status`` with no builtin error of its own."""
 

@@ -21,6 +21,12 @@ Buffer = bytes | bytearray | memoryview
 _Result = TypeVar("_Result")
 
 
+def as_bytes_view(data: Any) -> memoryview:
+    """The length of a view counts its items, which may be wider than a byte. That of the result does not."""
+    view = memoryview(data)
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
 def with_properties(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
     """Adds properties up. A KMS key and a kind of encryption go together, so a new one drops the other."""
     is_reencrypted = "kms_key" in new or new.get("encryption", old.get("encryption")) != old.get("encryption")
@@ -153,6 +159,8 @@ class WriteRequest:
     properties: Mapping[str, str] | None = None
     #: A hint: how many bytes are likely to be written.
     size: int | None = field(default=None, compare=False)
+    #: A hint: the modification time to give the file, in a store that lets a writer choose it.
+    mtime: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,6 +180,8 @@ class CopyRequest:
     properties: Mapping[str, str] | None = None
     #: An old version to copy, as in ReadRequest.
     version_id: str | None = None
+    #: The source is about to be deleted. So keep its ACL, tags and encryption, or fail before any change.
+    is_move: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,6 +259,9 @@ class Traits:
     cacheable: bool = True
     #: ``stat`` may report checksums that ``read`` and ``list`` leave out.
     checksums: bool = False
+    #: Set it if the store keeps whatever checksum an uploader claims. ``sync`` then takes none as proof. The
+    #: text ends the error for a mismatch, and tells the user what to do about a wrong one.
+    unverified_checksums: str | None = None
     #: The names of the properties that writes and copies heed.
     properties: tuple[str, ...] = ()
     #: A path's first segment names a server. No op is then given paths on two of them.

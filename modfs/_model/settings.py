@@ -11,7 +11,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from modfs._model.tuning import GIB, KIB, MIB
-from modfs._model.urls import SCHEME, redact
+from modfs._model.urls import LOCAL_SCHEME, SCHEME, redact
 
 Prefetch = bool | Literal["sequential"]
 Options = Mapping[str, Mapping[str, Any]]
@@ -119,8 +119,8 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
     import tomllib
 
     try:
-        with open(path := os.path.abspath(os.path.expanduser(path)), "rb") as file:
-            values = tomllib.load(file)
+        with open(path := os.path.abspath(os.path.expanduser(path)), encoding="utf-8-sig") as file:
+            values = tomllib.loads(file.read())
         if unknown := sorted(values.keys() - {*_PARSERS, "options"}):
             raise ValueError(
                 f'unknown key {unknown[0]!r}; there are {", ".join(_PARSERS)} and [options."PREFIX"]'
@@ -128,8 +128,8 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
         if isinstance(folder := values.get("disk_cache"), str) and folder and "://" not in folder:
             values["disk_cache"] = os.path.join(os.path.dirname(path), os.path.expanduser(folder))
         options = _options(values.pop("options", {}))
-        if patterns := [key for key in options if key.endswith("*")]:
-            raise ValueError(f"the options key {redact(patterns[0])!r} is a prefix, and takes no pattern")
+        for key in options:
+            _check_filed_prefix(key)
         return path, {name: _parsed(name, name, value) for name, value in values.items()} | {
             "options": options
         }
@@ -137,6 +137,23 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
         raise ValueError(f"cannot read the config file {path}: {error.strerror}") from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _check_filed_prefix(key: str) -> None:
+    """Refuses a table that no URL would ever come under."""
+    scheme, _, path = key.partition("://")
+    first = path.partition("/")[0]
+    if "*" in path:
+        fault = "is a prefix, and takes no pattern"
+    elif scheme == LOCAL_SCHEME and first:
+        fault = "needs an absolute path, as in 'file:///data'"
+    elif path and not first and scheme in ("s3", "gs", "az", "abfs", "abfss", "http", "https"):
+        fault = "has a slash too many after its scheme"
+    elif path != path.strip() or " " in first or "://" in path:
+        fault = "has a space or a second scheme, so it matches no URL"
+    else:
+        return
+    raise ValueError(f"the options key {redact(key)!r} {fault}")
 
 
 def load(options: Options | None, **given: object) -> Settings:
@@ -172,12 +189,12 @@ def _options(options: Options) -> Options:
     """Turns each key into a URL prefix: 'gs' becomes 'gs://'."""
     if not isinstance(options, Mapping):
         raise TypeError("options must map a scheme or a URL prefix to a dict of that plugin's options")
-    result = {}
+    result: dict[str, dict[str, Any]] = {}
     for key, values in options.items():
         scheme, _, path = str(key).partition("://")
         if not SCHEME.fullmatch(scheme):
             raise ValueError(f"the options key {redact(str(key))!r} is neither a scheme nor a URL prefix")
         if not isinstance(values, Mapping):
             raise TypeError(f"options[{redact(key)!r}] must be a dict, or a table, of that plugin's options")
-        result[f"{scheme.lower()}://{path.removesuffix('/')}"] = dict(values)
+        result.setdefault(f"{scheme.lower()}://{path.removesuffix('/')}", {}).update(values)
     return result

@@ -125,7 +125,9 @@ class Tuning:
     large_files_at_once: int = 4
     uncached_at_once: int = 8  # for local files, where threads add little
     executor_tasks: int = 1024  # handed to a caller's executor at a time
-    clock_slack_seconds: float = 2.0  # stores keep whole seconds and clocks differ, so less decides nothing
+    clock_tick_seconds: float = 0.02  # the longest for which a file system's clock stands still
+    coarse_clock_seconds: float = 2.0  # the same for one that keeps whole seconds, as FAT and SFTP do
+    sync_record_seconds: float = 90 * 86_400.0  # after which sync forgets a pair of folders that is unused
     listing_batch: int = 1000  # entries that a worker takes from a plugin's iterator
     keys_per_listing: int = 200  # in a folder, on average, for which a request of its own pays
     keys_ahead: int = 5000  # of each folder that is listed ahead of its reader

@@ -71,6 +71,23 @@ def as_directory(path: str) -> str:
     return path if not path or path.endswith("/") else path + "/"
 
 
+def bucket_of(path: str) -> str:
+    """Returns the first segment. The ARN of an S3 access point stands in a bucket's place, and has two."""
+    first, _, rest = path.partition("/")
+    if first.startswith("arn:") and first.endswith(":accesspoint"):
+        return f"{first}/{rest.partition('/')[0]}"
+    return first
+
+
+def expand_home(path: str) -> str:
+    """Expands the ``~`` at the start of a local path, as a shell would have."""
+    expanded, first = os.path.expanduser(path), path.partition("/")[0]
+    if expanded != path and os.path.lexists(first):
+        reason = f"write './{path}' for the one here, or {expanded!r} for the one in the home folder"
+        raise ValueError(f"{path!r} is ambiguous, as the working directory has an entry {first!r}; {reason}")
+    return expanded
+
+
 def base_name(path: str) -> str:
     return path.removesuffix("/").rpartition("/")[2]
 

@@ -118,6 +118,7 @@ class Outcome(NamedTuple):
     code: int  # libcurl's, which is 0 for success
     status: int  # 0 if no reply began
     headers: dict[str, str]
+    head: bytes  # the headers as they came
     body: bytes  # unless it went to the caller's sink
     size: int
     waited: float  # seconds from the request to its reply
@@ -271,7 +272,8 @@ class Handle:
         _quick.curl_easy_getinfo(self._handle, pycurl.STARTTRANSFER_TIME_T, ctypes.byref(answered_at))
         _quick.curl_easy_getinfo(self._handle, pycurl.RESPONSE_CODE, ctypes.byref(status))
         waited = (answered_at.value - sent_at.value) / 1e6
-        return Outcome(code, status.value, _fields(self._head.take()), received, size, waited)
+        head = self._head.take()
+        return Outcome(code, status.value, _fields(head), head, received, size, waited)
 
     def progress(self) -> int:
         """The bytes sent and received so far. Each call keeps the GIL, so no stream can close under it."""

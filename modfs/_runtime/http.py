@@ -13,7 +13,7 @@ from typing import IO
 
 from modfs._model.errors import FileChangedError, UnreachableError, malformed
 from modfs._model.info import Info
-from modfs._model.ops import Buffer, Context, DirectRead, Download, ReadRequest, Received
+from modfs._model.ops import Buffer, Context, DirectRead, Download, ReadRequest, Received, as_bytes_view
 from modfs._model.tuning import TUNING
 from modfs._runtime import pool, transport
 from modfs._runtime.replies import Response
@@ -35,6 +35,10 @@ class Request:
     timeout: float | None = None
     _read: DirectRead | None = None
     _file: IO[bytes] | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.body) is not bytes:
+            self.body = as_bytes_view(self.body)
 
 
 class Client:
@@ -91,7 +95,7 @@ class Client:
             raise malformed("something other than HTTP")
         if status >= 300 and isinstance(sink, memoryview):
             body = bytes(sink[: min(outcome.size, TUNING.error_bytes)])
-        return Response(status, outcome.headers, body, outcome.size, failure, outcome.waited)
+        return Response(status, outcome.headers, body, outcome.size, failure, outcome.waited, outcome.head)
 
     def _receiver(self, request: Request) -> tuple[memoryview | IO[bytes] | None, transport.Limits]:
         timeout, read = request.timeout or self.context.timeout, request._read

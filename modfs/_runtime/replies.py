@@ -28,6 +28,12 @@ class Response:
     _size: int = 0
     _failure: OSError | None = None
     _waited: float = 0.0
+    _head: bytes = b""
+
+    def spelling(self, name: str) -> str:
+        """Returns a header's name with the capitals that the server gave it."""
+        match = re.search(rb"(?im)^(%b):" % re.escape(name.encode()), self._head)
+        return match[1].decode() if match else name
 
     @property
     def length(self) -> int | None:

@@ -68,9 +68,17 @@ def _trust(ca_bundle: str | None) -> Trust:
     if not bundles and not folders:
         system = ssl.get_default_verify_paths()
         bundles, folders = [certifi.where(), *filter(None, [system.cafile])], [*filter(None, [system.capath])]
-    return Trust(
-        tuple(sorted({*bundles, *_named("AWS_CA_BUNDLE"), *filter(None, [ca_bundle])})), tuple(folders)
-    )
+    more = [*_named("AWS_CA_BUNDLE"), *filter(None, [ca_bundle])]
+    places = sorted({os.path.expanduser(place) for place in (*bundles, *more)})
+    folders += filter(os.path.isdir, places)  # requests takes a folder in a bundle's place
+    return Trust(tuple(place for place in places if place not in folders), tuple(folders))
+
+
+def _with_port(proxy: str) -> str:
+    """libcurl assumes port 1080 for an HTTP proxy, where other clients assume 80."""
+    parts = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+    has_port = ":" in parts.netloc.rpartition("@")[2].rpartition("]")[2]
+    return f"http://{parts.netloc}:80" if parts.scheme == "http" and not has_port else proxy
 
 
 def find_route(origin: Origin, ca_bundle: str | None, use_proxy: bool) -> Route:
@@ -79,6 +87,7 @@ def find_route(origin: Origin, ca_bundle: str | None, use_proxy: bool) -> Route:
     proxy = proxies.get("https" if origin.is_tls else "http") or proxies.get("all", "")
     if proxy and urllib.request.proxy_bypass_environment(origin.address, proxies):  # type: ignore[attr-defined]
         proxy = ""
+    proxy = proxy and _with_port(proxy)
     needs_trust = origin.is_tls or proxy.startswith("https:")
     return Route(
         origin, proxy, proxies.get("no", "") if proxy else "", _trust(ca_bundle) if needs_trust else None

@@ -6,9 +6,9 @@ import contextlib
 import errno
 from collections.abc import Callable, Iterator
 
-from modfs._model.errors import ABSENT, os_error
+from modfs._model.errors import ABSENT, MissingBucketError, os_error
 from modfs._model.info import DIRECTORY, Info
-from modfs._model.urls import as_directory
+from modfs._model.urls import as_directory, bucket_of, redact
 from modfs._store.driver import Driver, Entry
 from modfs._store.listing import all_keys, rolled_up
 
@@ -181,7 +181,8 @@ class FlatDirectories(Namespace):
         self._root_depth = traits.hosts + traits.buckets
 
     def _is_root(self, path: str) -> bool:
-        return path.removesuffix("/").count("/") < self._root_depth or not path
+        depth = self._root_depth + (path.startswith("arn:") and bucket_of(path).count("/"))
+        return path.removesuffix("/").count("/") < depth or not path
 
     def names_directory(self, path: str) -> bool:
         return path.endswith("/") or self._is_root(path)
@@ -221,7 +222,7 @@ class FlatDirectories(Namespace):
         try:
             return self.error(errno.EISDIR, path) if self._has_directory(path) else error
         except FileNotFoundError as no_bucket:
-            return self.error(errno.ENOENT, path, no_bucket.strerror)
+            return MissingBucketError(errno.ENOENT, no_bucket.strerror, redact(self._driver.prefix + path))
         except PermissionError:
             return error
 

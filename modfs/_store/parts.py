@@ -7,61 +7,19 @@ import collections
 import contextlib
 import errno
 from collections.abc import Callable
-from typing import TypeVar
 
 from modfs._model.checksums import Checksum
-from modfs._model.errors import BusyError, ExistsAfterLostReplyError, FileChangedError
 from modfs._model.info import Info
-from modfs._model.ops import Context, Upload, WriteRequest
+from modfs._model.ops import Context, Upload, WriteRequest, as_bytes_view
 from modfs._model.tuning import GIB, MIB, TUNING
 from modfs._runtime import memory
 from modfs._runtime.pool import Priority, Task
 
-_Result = TypeVar("_Result")
 MAX_PARTS, _MAX_PART_SIZE = 10_000, 5 * GIB
 
 
 def size_of_part(first_size: int, number: int) -> int:
     return min(_MAX_PART_SIZE, first_size << (number - 1) // TUNING.parts_per_doubling)
-
-
-def publish_once(
-    context: Context, send: Callable[[], _Result], landed: Callable[[], _Result | None], request: WriteRequest
-) -> _Result:
-    """Retries a commit. After a try that may have succeeded, it first asks ``landed`` whether it did."""
-    in_doubt = False
-
-    def look() -> _Result | None:
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            return landed()
-        return None
-
-    def attempt() -> _Result:
-        nonlocal in_doubt
-        if in_doubt and (result := look()) is not None:
-            return result
-        try:
-            return send()
-        except (FileChangedError, FileExistsError, FileNotFoundError) as error:
-            if in_doubt and (result := look()) is not None:  # the earlier try was still on its way
-                return result
-            if in_doubt and request.if_version is not None:
-                # Our write may have landed and been replaced. "Conflict" would invite doing it twice.
-                raise OSError(
-                    errno.EIO, "a commit got no reply, and another writer has followed it"
-                ) from error
-            if isinstance(error, FileChangedError) and request.exclusive:
-                kind = ExistsAfterLostReplyError if in_doubt else FileExistsError
-                raise kind(errno.EEXIST, "File exists") from None
-            if isinstance(error, FileChangedError) and request.if_version is not None:
-                reason = f"the file is no longer at version {request.if_version!r}"
-                raise FileChangedError(errno.ESTALE, reason) from None
-            raise
-        except OSError as error:
-            in_doubt = in_doubt or not isinstance(error, BusyError)
-            raise
-
-    return context.retry(attempt)
 
 
 class PartUpload(Upload):
@@ -115,6 +73,7 @@ class PartUpload(Upload):
         return size_of_part(self.part_size, self._added + 1) if self._may_grow else self.part_size
 
     def write(self, data: memoryview) -> None:
+        data = as_bytes_view(data)
         self.size += len(data)
         self.crc32c.update(data)
         while data:

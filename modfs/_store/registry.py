@@ -80,15 +80,22 @@ def _fallback() -> Any:
 class Registry:
     def __init__(self) -> None:
         self.registered: dict[str, Plugin] = {}
+        #: The schemes that came from an earlier default FileSystem. They may be registered once more.
+        self.inherited: set[str] = set()
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
         scheme = check_plugin(plugin, "passed to register").scheme
-        if not replace and (scheme in self.registered or scheme in _entry_points()):
+        if (
+            not replace
+            and scheme not in self.inherited
+            and (scheme in self.registered or scheme in _entry_points())
+        ):
             raise PluginError(
                 f"the {scheme!r} plugin is a duplicate: {self.origin(scheme)} has that scheme; "
                 "pass replace=True to take it over"
             )
         self.registered[scheme] = plugin
+        self.inherited.discard(scheme)
 
     def schemes(self) -> list[str]:
         late = fallback.own_plugins() if (fallback := _fallback()) else ()
@@ -122,10 +129,20 @@ class Registry:
         fallback = _fallback()
         if fallback and (bridged := fallback.find(scheme)):
             return check_plugin(bridged, "fsspec")
-        known = self.schemes()
+        raise self._unknown(scheme)
+
+    def require(self, scheme: str) -> None:
+        """Raises if no plugin has the scheme. It loads none, and so is cheaper than ``find``."""
+        if self.canonical(scheme) not in self.schemes():
+            fallback = _fallback()
+            if not fallback or scheme not in fallback.schemes():
+                raise self._unknown(scheme)
+
+    def _unknown(self, scheme: str) -> UnknownSchemeError:
+        known, fallback = self.schemes(), _fallback()
         closest = difflib.get_close_matches(scheme, known, 1, 0.5)
         closest = closest or difflib.get_close_matches(scheme, fallback.schemes() if fallback else [], 1)
         hint = f" Did you mean {closest[0]!r}?" if closest else ""
-        raise UnknownSchemeError(
+        return UnknownSchemeError(
             f"unknown scheme {scheme!r}.{hint} The known ones are {', '.join(known)}, and fsspec's protocols"
         )

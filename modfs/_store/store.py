@@ -13,7 +13,7 @@ from modfs._model.info import Info, located
 from modfs._model.ops import DeleteRequest, WriteRequest, with_properties
 from modfs._model.settings import Settings
 from modfs._model.tuning import TUNING
-from modfs._model.urls import as_directory
+from modfs._model.urls import as_directory, bucket_of
 from modfs._runtime import pool
 from modfs._store import freshness
 from modfs._store.connection import Connection
@@ -51,6 +51,17 @@ class Location(NamedTuple):
         # Options may give a folder another address for its own bucket. Its URL still says where it lies.
         ours, theirs = as_directory(self.url), as_directory(other.url)
         return ours.startswith(theirs) or theirs.startswith(ours)
+
+    def shares_bucket_with(self, other: Location) -> bool:
+        if not self.shares_store_with(other):
+            return False
+        if not (self.store.traits.buckets or self.store.traits.hosts):
+            return True
+        return bucket_of(self.store.real_path(self.path)) == bucket_of(other.store.real_path(other.path))
+
+    def as_directory(self) -> Location:
+        """On a flat store, ``a/`` is the directory even if there is also a file ``a``."""
+        return self._replace(path=as_directory(self.path))
 
     def at_version(self, version_id: str | None) -> Location:
         if version_id is None:

@@ -10,12 +10,13 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
-from modfs._model.errors import ExistsAfterLostReplyError, FileChangedError, os_error
+from modfs._model.errors import FileChangedError, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import pool
+from modfs._store.commits import publish_checked
 from modfs._store.fetch import fetch
 
 if TYPE_CHECKING:
@@ -60,16 +61,11 @@ class CheckedUpload:
         return self._driver.run(self._commit)
 
     def _commit(self) -> Info:
-        driver, path, attempts = self._driver, self._path, self._driver.connection.attempts()
+        driver, path = self._driver, self._path
+        commit = functools.partial(self._in_turn, self._upload.commit)
         try:
-            info = attempts.run(lambda: self._in_turn(self._upload.commit))
-        except (FileExistsError, FileChangedError) as conflict:
-            if not attempts.failures:
-                raise
-            if isinstance(conflict, FileExistsError) and self._is_anothers():
-                raise ExistsAfterLostReplyError(*conflict.args, conflict.filename) from None
-            reason = "a commit got no reply and its repeat met a conflict, so it may have succeeded"
-            raise os_error(errno.EIO, driver.prefix + path, reason) from conflict
+            conflicts = (FileExistsError, FileChangedError)
+            info = publish_checked(self._location, "commit", commit, conflicts, self._is_anothers)
         finally:
             self._location.store.forget(path)  # even after a failure, which may have taken effect
         driver.count("commit", path)

@@ -16,6 +16,8 @@ from modfs.plugin.http import Checksum, Response, malformed
 
 MIB = 1 << 20
 MIN_PART_SIZE = 5 * MIB
+#: How long a store may be silent while it copies or joins large objects.
+SLOW_CALL_SECONDS = 600.0
 WRITE_ID = "modfs-write-id"
 CONTENT_HEADERS = {
     "cache_control": "cache-control",
@@ -61,11 +63,13 @@ def properties_in(headers: Mapping[str, str], names: Mapping[str, str]) -> dict[
     found = {}
     for name, header in names.items():
         if (value := headers.get(header)) is not None:
-            found[name] = value if value.isascii() else as_utf8(value)
+            found[name] = as_utf8(value)
     return found
 
 
 def as_utf8(header_value: str) -> str:
+    if header_value.isascii():
+        return header_value
     with contextlib.suppress(UnicodeError):
         return header_value.encode("latin-1").decode()
     return header_value
@@ -103,8 +107,12 @@ def conflict(request: WriteRequest) -> OSError:
     return FileChangedError(errno.ESTALE, f"the file is no longer at version {request.if_version!r}")
 
 
-def carried(properties: Mapping[str, str], source: str, target: str) -> dict[str, str]:
-    """What a copy inherits. Another bucket has its own class and key, and may be out of this key's reach."""
-    is_near = source.partition("/")[0] == target.partition("/")[0]
-    placed = () if is_near else ("storage_class", "encryption", "kms_key")
-    return {name: value for name, value in properties.items() if name not in placed}
+def carried(properties: Mapping[str, str], *, is_near: bool, is_move: bool) -> dict[str, str]:
+    """Returns what a copy inherits. ``is_near`` says that it stays in its bucket.
+
+    Another bucket has its own storage class and its own key. But a move must not weaken the encryption.
+    """
+    dropped: tuple[str, ...] = () if is_near else ("storage_class", "encryption", "kms_key")
+    if is_move and not is_near and "kms_key" in properties:
+        dropped = ("storage_class",)
+    return {name: value for name, value in properties.items() if name not in dropped}

@@ -148,7 +148,7 @@ class _Store:
             self._retire(key)
             del self._files[key], self._keys[bisect.bisect_left(self._keys, key)]
 
-    def copy(self, source: str, target: str, request: CopyRequest) -> None:
+    def copy(self, source: str, target: str, request: CopyRequest) -> Info:
         info, data = self._get(source, request.source.version, request.version_id)
         same = WriteRequest(
             exclusive=request.exclusive,
@@ -157,7 +157,7 @@ class _Store:
             metadata=info.metadata,
             properties={**info.properties, **(request.properties or {})},
         )
-        self.put(target, same, data)
+        return self.put(target, same, data)
 
     def rename(self, source: str, target: str, request: CopyRequest) -> None:
         with _lock:

@@ -79,6 +79,12 @@ class GcsServer(LoopbackServer):
         if not name:
             about = {"kind": "storage#bucket", "name": bucket.name}
             return json_reply(bucket.page(query, self.page_size) if has_objects else about)
+        if verb == "acl":
+            if bucket.has_uniform_access:
+                raise ApiError(
+                    400, "Cannot get legacy ACL for an object when uniform bucket-level access is enabled."
+                )
+            return json_reply({"items": bucket.get(name).resource.get("acl", [])})
         if verb == "compose":
             return self._compose(request, bucket, name)
         if verb:
@@ -123,7 +129,8 @@ class GcsServer(LoopbackServer):
         attributes = (given or attributes_of(blob.resource)) | placement_of(query)
         if verb == "moveTo":
             attributes |= {
-                name: value.partition("/cryptoKeyV")[0] for name, value in placement_of(blob.resource).items()
+                name: value.partition("/cryptoKeyV")[0] if name == "kmsKeyName" else value
+                for name, value in placement_of(blob.resource).items()
             }
         resource = target.put(other_name, blob.data, attributes, query.get("ifGenerationMatch")).resource
         if verb == "moveTo":

@@ -26,7 +26,7 @@ _ATTRIBUTES = (
     "contentLanguage",
     "metadata",
 )
-_PLACEMENT = ("storageClass", "kmsKeyName", "predefinedAcl")  # which a rewrite does not carry over
+_PLACEMENT = ("storageClass", "kmsKeyName", "predefinedAcl", "acl")  # which a rewrite does not carry over
 _generations = itertools.count(time.time_ns() // 1000)
 
 
@@ -59,6 +59,7 @@ class Blob:
 class Bucket:
     name: str
     requester_pays: bool = False
+    has_uniform_access: bool = False
     blobs: dict[str, Blob] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
     old: dict[tuple[str, str], Blob] | None = None  # if set, the bucket keeps replaced versions

@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 from modfs.plugin import Context, Ops, Plugin, Traits
+from modfs_plugins.azure import hosts
 
 _TRAITS = Traits(
     versions=True,
@@ -14,6 +15,7 @@ _TRAITS = Traits(
     conditional_write=True,
     attributes=True,
     buckets=True,
+    unverified_checksums="Correct or clear the blob's Content-MD5, or set the option ignore_md5",
     properties=("cache_control", "content_disposition", "content_language", "storage_class", "encryption"),
 )
 # adlfs's tuning, which has no effect here. docs/schemes.md lists these.
@@ -30,24 +32,26 @@ _FOR_THE_DEFAULT_CREDENTIAL = re.compile(
 _MAX_PART_SIZE = 4000 << 20
 
 
-def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Ops:
+def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = False, **options: Any) -> Ops:
     from modfs_plugins.azure.account import OPTIONS, Accounts
     from modfs_plugins.azure.api import Api
     from modfs_plugins.azure.blobs import Blobs
     from modfs_plugins.azure.changes import Changes
+    from modfs_plugins.azure.copies import Copies
     from modfs_plugins.azure.signing import sign
 
     for_default = {k: v for k, v in options.items() if _FOR_THE_DEFAULT_CREDENTIAL.fullmatch(k)}
     if unknown := sorted(options.keys() - {*OPTIONS, *_TUNING, *for_default}):
         raise ValueError(
-            f"unknown option {unknown[0]!r} for az://, which takes {', '.join(OPTIONS)}, part_size"
+            f"unknown option {unknown[0]!r} for az://, which takes {', '.join(OPTIONS)}, part_size, ignore_md5"
         )
     if not isinstance(part_size, int) or not 0 < part_size <= _MAX_PART_SIZE:
         raise ValueError(f"part_size must be a number of bytes up to 4000 MiB, not {part_size!r}")
     accounts = Accounts(options, for_default)
     api = Api(context, accounts)
-    blobs = Blobs(api)
+    blobs = Blobs(api, ignore_md5)
     changes = Changes(api, blobs, part_size)
+    copies = Copies(api, blobs, part_size)
     return Ops(
         stat=blobs.stat,
         read=blobs.read,
@@ -56,7 +60,8 @@ def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Op
         create=changes.create,
         append=changes.append,
         delete=changes.delete,
-        copy=changes.copy,
+        copy=copies.copy,
+        rename=copies.rename,
         sign=functools.partial(sign, api),
         caller=lambda path: accounts.find(path).account.caller,
         real_path=accounts.real_path,
@@ -67,4 +72,10 @@ def connect(context: Context, *, part_size: int = 8 << 20, **options: Any) -> Op
     )
 
 
-plugin = Plugin(scheme="az", ops=connect)
+plugin = Plugin(
+    scheme="az",
+    ops=connect,
+    credential_options=hosts.CREDENTIAL_OPTIONS,
+    endpoint_in=hosts.endpoint_in,
+    spellings=hosts.spellings,
+)

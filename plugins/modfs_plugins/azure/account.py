@@ -14,11 +14,13 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
+from azure.core.credentials import AzureNamedKeyCredential, AzureSasCredential
 from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
 from azure.storage.blob import BlobServiceClient
 
 from modfs.plugin import TransientError
 from modfs.plugin.http import split_url
+from modfs_plugins.azure import hosts
 
 _WITH_VARIABLES = (
     "account_name",
@@ -29,9 +31,10 @@ _WITH_VARIABLES = (
     "client_secret",
     "tenant_id",
 )
+_PLACING = {"connection_string", "endpoint", "account_host"}
 OPTIONS = (*_WITH_VARIABLES, "credential", "anon", "account_host", "endpoint", "location_mode")
-_CONTAINER = re.compile(r"[$a-z0-9][a-z0-9-]{0,62}")
-_PUBLIC_HOST = re.compile(r"[a-z0-9]+\.(dfs|blob)\.core\.windows\.net")
+# In Fabric the container is a workspace, whose name is freer than that of a container.
+_CONTAINER = re.compile(r"[$\w][\w-]{0,255}", re.ASCII)
 _SIGNED_HEADERS = (
     "content-encoding", "content-language", "content-length", "content-md5", "content-type", "date",
     "if-modified-since", "if-match", "if-none-match", "if-unmodified-since", "range",
@@ -45,6 +48,7 @@ class Tokens:
     def __init__(self, credential: Any) -> None:
         self._credential, self._lock = credential, threading.Lock()
         self._token: Any = None
+        self._tenant: dict[str, str] = {}
         self.name = f"a {type(credential).__name__}"
 
     def get(self) -> str:
@@ -53,13 +57,22 @@ class Tokens:
                 self._token = self._fetch()
             return str(self._token.token)
 
+    def follow(self, challenge: str, refused: str) -> bool:
+        """A 401 names the tenant that the account belongs to. Says whether another try could succeed."""
+        if not (match := re.search(r'authorization_uri="?https://[^/\s]+/([\w.-]+)', challenge)):
+            return False
+        with self._lock:
+            if self._token is not None and refused == f"Bearer {self._token.token}":  # and not replaced since
+                self._tenant, self._token = {"tenant_id": match[1]}, None
+        return True
+
     def _fetch(self) -> Any:
         try:
             if inspect.iscoroutinefunction(self._credential.get_token):  # the only kind that adlfs takes
                 from fsspec.asyn import get_loop, sync
 
-                return sync(get_loop(), self._credential.get_token, _SCOPE)
-            return self._credential.get_token(_SCOPE)
+                return sync(get_loop(), self._credential.get_token, _SCOPE, **self._tenant)
+            return self._credential.get_token(_SCOPE, **self._tenant)
         except (ServiceRequestError, ServiceResponseError) as error:
             raise TransientError(errno.EIO, f"cannot reach the token service of {self.name}") from error
         except AzureError as error:
@@ -70,9 +83,21 @@ class Tokens:
 class Account(NamedTuple):
     name: str
     url: str  # with no slash at its end
-    key: str | None
-    sas: str
+    # The user may update a credential object at any time, so we keep the object and not its value.
+    secret: AzureNamedKeyCredential | AzureSasCredential | None
     tokens: Tokens | None
+
+    @property
+    def key(self) -> str | None:
+        return self.secret.named_key.key if isinstance(self.secret, AzureNamedKeyCredential) else None
+
+    @property
+    def sas(self) -> str:
+        return self.secret.signature.lstrip("?") if isinstance(self.secret, AzureSasCredential) else ""
+
+    @property
+    def lake_url(self) -> str | None:
+        return hosts.lake_url(self.url)
 
     def __repr__(self) -> str:
         return f"Account({self.url!r})"
@@ -116,7 +141,12 @@ class Accounts:
     def __init__(self, options: Mapping[str, Any], for_default: Mapping[str, Any]) -> None:
         variables = {name: os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name in _WITH_VARIABLES}
         placed = {name for name in ("endpoint", "account_host") if options.get(name)}
-        if placed and options.get("connection_string"):
+        own = hosts.endpoint_in({"connection_string": options.get("connection_string")})
+        if (
+            placed
+            and options.get("connection_string")
+            and own.get("endpoint") != hosts.endpoint_in(options)["endpoint"]
+        ):
             raise ValueError(
                 f"a connection_string names its own endpoint, so it cannot go with {min(placed)}"
             )
@@ -141,10 +171,7 @@ class Accounts:
         self.store_id = self._account("").url if has_default else ""  # without one, each path names its own
 
     def find(self, path: str) -> Blob:
-        first, _, name = path.partition("/")
-        container, _, host = first.partition("@")
-        if _PUBLIC_HOST.fullmatch(first):
-            (container, _, name), host = name.partition("/"), first
+        host, container, name = hosts.split_path(path)
         if not _CONTAINER.fullmatch(container):
             raise ValueError(f"malformed URL: {container!r} is not the name of an Azure container")
         if "\\" in name or len(name) > 1024 or "./" in f"{name}/":
@@ -163,21 +190,29 @@ class Accounts:
 
     def _resolve(self, host: str) -> Account:
         given, in_url = self._given, host.partition(".")[0]
+        known = hosts.KNOWN_HOST.fullmatch(host)
+        cloud, secret = known[2] if known else "core.windows.net", None
         name, tokens = self._named or in_url or given.get("account_name"), None
         if "connection_string" in given:
             client = BlobServiceClient.from_connection_string(given["connection_string"])
         else:
             url = given.get("endpoint") or ("account_host" in given and f"https://{given['account_host']}")
-            if not url and not (name and (not host or _PUBLIC_HOST.fullmatch(host))):
+            if not url and not (name and (not host or known)):
                 raise ValueError(
                     "az:// needs an account: set the option account_name, account_host or connection_string, "
                     "or AZURE_STORAGE_ACCOUNT_NAME"
                 )
-            secret = self._secret(name)
+            secret = self._secret(name, hosts.CLOUDS[cloud])
             if hasattr(secret, "get_token"):
                 secret, tokens = None, Tokens(secret)
-            client = BlobServiceClient(url or f"https://{name}.blob.core.windows.net", secret)
-        name = getattr(client.credential, "account_name", None) or client.account_name or name or ""
+            client = BlobServiceClient(url or f"https://{name}.blob.{cloud}", secret)
+        name = (
+            getattr(client.credential, "account_name", None)
+            or (known and not given.keys() & _PLACING and name)
+            or client.account_name
+            or name
+            or ""
+        )
         if any(other and other != name for other in (in_url, self._named)):
             raise ValueError(f"the Azure options are for the account {name!r}, not {in_url or self._named!r}")
         is_secondary = given.get("location_mode") == "secondary"
@@ -189,10 +224,11 @@ class Accounts:
             base64.b64decode(key or "", validate=True)
         except ValueError:
             raise ValueError("the Azure account key is not in base64") from None
-        sas = getattr(client.credential, "signature", sas).lstrip("?")
-        return Account(name, url.rstrip("/"), key, sas, tokens)
+        if not isinstance(secret, AzureNamedKeyCredential | AzureSasCredential):
+            secret = AzureNamedKeyCredential(name, key) if key else AzureSasCredential(sas) if sas else None
+        return Account(name, url.rstrip("/"), secret, tokens)
 
-    def _secret(self, name: str | None) -> Any:
+    def _secret(self, name: str | None, authority: str | None) -> Any:
         given = self._given
         if "credential" in given:
             return given["credential"]
@@ -206,8 +242,9 @@ class Accounts:
             return None
         from azure import identity
 
+        login = {"authority": authority} if authority and "AZURE_AUTHORITY_HOST" not in os.environ else {}
         if "client_id" in given:
             return identity.ClientSecretCredential(
-                *(given.get(k, "") for k in ("tenant_id", "client_id", "client_secret"))
+                *(given.get(k, "") for k in ("tenant_id", "client_id", "client_secret")), **login
             )
-        return identity.DefaultAzureCredential(**self._for_default)
+        return identity.DefaultAzureCredential(**{**login, **self._for_default})

@@ -16,6 +16,14 @@ _VERSION = "2021-12-02"
 _HIDDEN = ("ResourceNotFound", "PublicAccessNotPermitted")
 
 
+class BlockIdError(OSError):
+    """The blob has uncommitted blocks whose ids are of another length."""
+
+
+class NameRefusedError(OSError):
+    """A hierarchical account says this of a name that ends in a slash."""
+
+
 class Api(Client):
     def __init__(self, context: Context, accounts: Accounts) -> None:
         super().__init__(context)
@@ -24,6 +32,7 @@ class Api(Client):
     def url(self, blob: Blob, **query: object) -> str:
         """A request for it is authorised as the blob's account."""
         self._accounts[blob.account.url + "/"] = blob.account
+        self._accounts[f"{blob.account.lake_url}/"] = blob.account
         given = urlencode({name: value for name, value in query.items() if value}, quote_via=quote)
         path = quote(f"{blob.container}/{blob.name}" if blob.name else blob.container)
         return f"{blob.account.url}/{path}{'?' * bool(given)}{given}"
@@ -35,12 +44,18 @@ class Api(Client):
         if request.headers.get("Range", "").startswith("bytes=-"):  # Azure would send the whole blob
             return Response(400, {}, b"")
         account = self._account(request)
+        response, proof = self._send_as(account, request)
+        challenge = response.headers.get("www-authenticate", "")
+        if response.status == 401 and account.tokens and account.tokens.follow(challenge, proof):
+            return self._send_as(account, request)[0]
+        return response
+
+    def _send_as(self, account: Account, request: Request) -> tuple[Response, str]:
         headers = {**request.headers, "x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True)}
         if proof := account.authorization(request.method, request.url, headers, len(request.body)):
             headers["Authorization"] = proof
-        return super().exchange(
-            dataclasses.replace(request, url=account.with_sas(request.url), headers=headers)
-        )
+        signed = dataclasses.replace(request, url=account.with_sas(request.url), headers=headers)
+        return super().exchange(signed), proof or ""
 
     def error(self, request: Request, response: Response) -> OSError:
         code, message, account = response.headers.get("x-ms-error-code", ""), "", self._account(request)
@@ -49,8 +64,16 @@ class Api(Client):
         detail = ": ".join(filter(None, (code, message)))
         if code == "ContainerNotFound":
             return FileNotFoundError(errno.ENOENT, "No such container")
-        if code == "BlobAlreadyExists":
+        if code == "DirectoryIsNotEmpty":
+            return OSError(errno.ENOTEMPTY, "Directory not empty")
+        if code == "CannotVerifyCopySource" and response.status != 412:  # The service could not read it.
+            return response.error(detail, 400)
+        if code in ("BlobAlreadyExists", "PathAlreadyExists"):
             return FileExistsError(errno.EEXIST, "File exists")
+        if code == "InvalidBlobOrBlock":
+            return BlockIdError(errno.EIO, detail)
+        if code == "InvalidUri":
+            return NameRefusedError(errno.EINVAL, detail)
         if code == "InvalidBlockList":
             return FileChangedError(
                 errno.ESTALE, "another writer's commit has discarded this upload's blocks"

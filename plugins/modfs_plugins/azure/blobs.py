@@ -69,8 +69,14 @@ def _listed(item: Element, prefix: str) -> Info:
 class Blobs:
     """Some tools, and hierarchical accounts, keep a directory as an empty blob that is marked as one."""
 
-    def __init__(self, api: Api) -> None:
-        self._api, self._has_seen_a_folder = api, False
+    def __init__(self, api: Api, ignore_md5: bool) -> None:
+        self._api, self._ignore_md5 = api, ignore_md5
+
+    def _described(self, response: Response, size: int | None) -> Info:
+        return self._as_trusted(describe(response, size))
+
+    def _as_trusted(self, info: Info) -> Info:
+        return dataclasses.replace(info, checksums={}) if self._ignore_md5 else info
 
     def head(self, path: str) -> Response:
         if not (blob := self._api.find(path)).name:
@@ -78,9 +84,8 @@ class Blobs:
         return self._api.send(Request("HEAD", self._api.url(blob)))
 
     def stat(self, path: str) -> Info:
-        info = describe(response := self.head(path), response.length)
-        self._has_seen_a_folder |= info.is_dir
-        return info
+        response = self.head(path)
+        return self._described(response, response.length)
 
     def is_folder(self, directory: str) -> bool:
         with contextlib.suppress(FileNotFoundError, PermissionError):
@@ -89,7 +94,7 @@ class Blobs:
 
     def read(self, path: str, request: ReadRequest) -> Download:
         pin = {"If-Match": f'"{request.version}"'} if request.version else {}
-        return self._api.read(self._api.url(self._api.find(path)), request, describe, pin)
+        return self._api.read(self._api.url(self._api.find(path)), request, self._described, pin)
 
     def tags(self, path: str, head: Response) -> dict[str, str]:
         """As the header of a write."""
@@ -115,15 +120,10 @@ class Blobs:
             raise malformed("something other than a listing")
         with expecting("listing"):
             entries = sorted(
-                (_listed(item, folder.name) for item in root.findall("Blobs/*")), key=lambda info: info.name
+                (self._as_trusted(_listed(item, folder.name)) for item in root.findall("Blobs/*")),
+                key=lambda info: info.name,
             )
         token = root.findtext("NextMarker") or None
-        # A probe for a directory follows a stat of its name, which would have seen such a blob.
-        is_unsure = request.limit != 1 or self._has_seen_a_folder
-        if (
-            not (entries or token or request.token or request.prefix)
-            and is_unsure
-            and self.is_folder(directory)
-        ):
+        if not (entries or token or request.token or request.prefix) and self.is_folder(directory):
             entries = [Info(name="", size=0)]
         return Page(entries=entries, next_token=token)

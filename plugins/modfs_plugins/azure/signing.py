@@ -46,3 +46,18 @@ def sign(api: Api, path: str, request: SignRequest) -> str:
         expiry=expiry,
     )
     return f"{api.url(blob)}?{token}"
+
+
+def source_headers(api: Api, blob: Blob, version: str | None) -> dict[str, str]:
+    """Names the source of a copy. The service reads it as a client would, and so needs its own credentials."""
+    account, headers = blob.account, {"x-ms-source-if-match": f'"{version}"'}
+    url = account.with_sas(api.url(blob))
+    if account.key:
+        expiry = datetime.now(UTC) + timedelta(hours=1)
+        token = generate_blob_sas(
+            account.name, blob.container, blob.name, account_key=account.key, permission="r", expiry=expiry
+        )
+        url = f"{url}?{token}"
+    elif account.tokens:
+        headers["x-ms-copy-source-authorization"] = f"Bearer {account.tokens.get()}"
+    return headers | {"x-ms-copy-source": url}

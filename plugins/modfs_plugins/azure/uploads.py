@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import base64
 import dataclasses
+import errno
 import os
 import re
 from collections.abc import Mapping, Sequence
 
 from modfs.plugin import FileChangedError, Info, WriteRequest
-from modfs.plugin.http import Checksum, PartUpload, Request, Response, publish_once
-from modfs_plugins.azure.api import Api
+from modfs.plugin.http import Checksum, PartUpload, Request, Response, expecting, publish_once
+from modfs_plugins.azure.api import Api, BlockIdError, NameRefusedError
 from modfs_plugins.azure.blobs import FOLDER, META, WRITE_ID, Blobs, describe
 
-BLOCK_ID_BYTES = 48  # all the blocks of a blob need names of one length, and Microsoft's clients have this
+# All the uncommitted blocks of a name need ids of one length, whoever sent them. This is adlfs's.
+_BLOCK_ID_BYTES = 32
+LEAST_BLOCK_ID_BYTES = 6  # two for the block's number, and enough random ones to tell two uploads apart
 _STORED = "x-ms-blob-"
 _HEADERS = {"storage_class": "x-ms-access-tier", "encryption": "x-ms-encryption-scope"}
 
@@ -40,6 +43,16 @@ def attribute_headers(request: WriteRequest) -> dict[str, str]:
     return headers | {META + WRITE_ID: os.urandom(12).hex()}
 
 
+def respelt(headers: Mapping[str, str], old: Response | None) -> dict[str, str]:
+    """Azure keeps the case of the keys of metadata, so a rewrite spells them as the old blob does."""
+    return {
+        META + old.spelling(name)[len(META) :]
+        if old and name.startswith(META) and name != META + WRITE_ID
+        else name: value
+        for name, value in headers.items()
+    }
+
+
 def publish(api: Api, blobs: Blobs, path: str, call: Request, request: WriteRequest) -> Response:
     """Sends the request that makes a blob appear, under the write's conditions."""
     condition = {"If-None-Match": "*"} if request.exclusive else {}
@@ -64,20 +77,28 @@ def publish(api: Api, blobs: Blobs, path: str, call: Request, request: WriteRequ
 
 
 class BlobUpload(PartUpload):
-    """``base`` is a blob to extend, with the names of its blocks."""
+    """``kept`` are more headers for the blob, and ``old`` describes a blob that this one takes after.
+
+    ``base`` is the size of a blob to extend, and the ids of its blocks.
+    """
 
     def __init__(
         self, api: Api, blobs: Blobs, path: str, request: WriteRequest, part_size: int,
-        tags: Mapping[str, str], base: tuple[int, Sequence[str]] = (0, ()),
+        kept: Mapping[str, str], old: Response | None = None, base: tuple[int, Sequence[str]] = (0, ()),
     ) -> None:  # fmt: skip
         super().__init__(api.context, part_size, request)
         self._api, self._blobs, self._path, self._request = api, blobs, path, request
-        self._blob, (self._base_size, self._base_blocks) = api.find(path), base
-        self._headers = {**attribute_headers(request), **tags} | (
-            {META + FOLDER: "true"} if path[-1] == "/" else {}
-        )
+        #: The blob's bytes that do not pass through ``write``, and so are missing from our MD5.
+        self.copied_bytes, self._base_blocks = base
+        self._blob = api.find(path)
+        self._headers = respelt(attribute_headers(request), old) | dict(kept)
+        if path.endswith("/"):
+            self._headers[META + FOLDER] = "true"
         self._md5 = Checksum("md5")
-        self._name = os.urandom(BLOCK_ID_BYTES - 4)  # so that no other writer's block can pass for ours
+        self._id_bytes = len(base64.b64decode(base[1][0])) if base[1] else _BLOCK_ID_BYTES
+        self._random = os.urandom(
+            64
+        )  # Our ids start with this, so no other writer's block can pass for ours.
 
     def write(self, data: memoryview) -> None:
         self._md5.update(data)
@@ -86,29 +107,62 @@ class BlobUpload(PartUpload):
     def _publish(self, url: str, more: Mapping[str, str], body: bytes | memoryview) -> Info:
         headers = {**self._headers, **more}
         reply = publish(self._api, self._blobs, self._path, Request("PUT", url, headers, body), self._request)
-        stored = {name.removeprefix(_STORED): value for name, value in self._headers.items()}
+        stored = {name.lower().removeprefix(_STORED): value for name, value in self._headers.items()}
         stored |= {name: reply.headers.get(name, "") for name in ("etag", "last-modified")}
-        info = describe(Response(200, stored, b""), self._base_size + self.size)
-        return dataclasses.replace(
-            info, checksums={} if self._base_blocks else {"md5": self._md5.hexdigest()}
+        info = describe(Response(200, stored, b""), self.copied_bytes + self.size)
+        return (
+            info if self.copied_bytes else dataclasses.replace(info, checksums={"md5": self._md5.hexdigest()})
         )
 
     def put_whole(self, data: memoryview) -> Info:
         if self._base_blocks:
             return self.finish([self.put_part(1, 0, data, True)] if data else [])
         headers = {"x-ms-blob-type": "BlockBlob", "Content-MD5": _in_base64(self._md5)}
-        return self._publish(self._api.url(self._blob), headers, data)
+        try:
+            return self._publish(self._api.url(self._blob), headers, data)
+        except NameRefusedError:
+            if not self._path.endswith("/"):
+                raise
+        # In a hierarchical account a directory has no slash, so take care not to replace a file of that name.
+        if not self._blobs.is_folder(self._path):
+            self._path, self._request = self._path[:-1], dataclasses.replace(self._request, exclusive=True)
+            self._publish(self._api.url(self._api.find(self._path)), headers, data)
+        return Info(size=0)
 
     def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
-        name = base64.b64encode(self._name + number.to_bytes(4)).decode()
-        url = self._api.url(self._blob, comp="block", blockid=name)
+        return self.stage(number, {"Content-MD5": _in_base64(Checksum("md5", data))}, data)
+
+    def stage(self, number: int, headers: Mapping[str, str], data: bytes | memoryview = b"") -> str:
         scope = {key: value for key, value in self._headers.items() if key == _HEADERS["encryption"]}
-        request = Request("PUT", url, {**scope, "Content-MD5": _in_base64(Checksum("md5", data))}, data)
-        self.context.retry(lambda: self._api.send(request))
-        return f"<Latest>{name}</Latest>"
+
+        def put() -> str:
+            name = base64.b64encode(self._random[: self._id_bytes - 2] + number.to_bytes(2)).decode()
+            url = self._api.url(self._blob, comp="block", blockid=name)
+            self._api.send(Request("PUT", url, {**scope, **headers}, data))
+            return f"<Latest>{name}</Latest>"
+
+        try:
+            return self.context.retry(put)
+        except BlockIdError:
+            self._id_bytes = self.context.retry(self._length_of_other_ids)
+            return self.context.retry(put)
+
+    def _length_of_other_ids(self) -> int:
+        """Another client's interrupted upload has left blocks, which Azure keeps for a week."""
+        url = self._api.url(self._blob, comp="blocklist", blocklisttype="all")
+        root = self._api.send(Request("GET", url)).xml()
+        name = root.findtext("UncommittedBlocks/Block/Name") or root.findtext("CommittedBlocks/Block/Name")
+        with expecting("list of blocks"):
+            length = len(base64.b64decode(name or ""))
+        if length < LEAST_BLOCK_ID_BYTES or self._base_blocks:
+            reason = (
+                "another upload has left blocks whose ids ours cannot match; write the blob anew, in one part"
+            )
+            raise OSError(errno.EBUSY, reason)
+        return length
 
     def finish(self, receipts: list[str]) -> Info:
         blocks = "".join([*(f"<Committed>{name}</Committed>" for name in self._base_blocks), *receipts])
-        headers = {} if self._base_blocks else {"x-ms-blob-content-md5": _in_base64(self._md5)}
+        headers = {} if self.copied_bytes else {"x-ms-blob-content-md5": _in_base64(self._md5)}
         body = f'<?xml version="1.0" encoding="utf-8"?><BlockList>{blocks}</BlockList>'.encode()
         return self._publish(self._api.url(self._blob, comp="blocklist"), headers, body)

@@ -33,6 +33,7 @@ def connect(
     key_file: str | os.PathLike[str] | None = None,
     anonymous: bool = False,
     user_project: str | None = None,
+    drop_unreadable: bool = False,
     part_size: int = 8 << 20,
 ) -> Ops:
     from modfs_plugins._objects import check_part_size
@@ -50,7 +51,7 @@ def connect(
     identity = Identity(context, credentials, key_file, anonymous, service)
     api = Api(context, service, identity, user_project)
     objects = Objects(api)
-    changes = Changes(api, objects, check_part_size(part_size))
+    changes = Changes(api, objects, check_part_size(part_size), drop_unreadable)
     return Ops(
         stat=objects.stat,
         read=objects.read,

@@ -103,7 +103,7 @@ class Identity:
             # A copy, so that no fetched token ends up in the options, which are pickled.
             return self._fitted(copy.copy(self._given))
         if path := self._key_file or _default_file():
-            return self._fitted(self._from_file(os.fspath(path)))
+            return self._fitted(self._from_file(os.path.expanduser(path)))
         if self._is_on_google_cloud():
             from google.auth import compute_engine
 
@@ -195,4 +195,6 @@ class Identity:
             )
             if getattr(error, "retryable", False):
                 raise TransientError(errno.EIO, reason) from None
-            raise PermissionError(errno.EACCES, reason) from None
+            raise PermissionError(
+                errno.EACCES, f"{reason}. For public data, set the option anonymous"
+            ) from None

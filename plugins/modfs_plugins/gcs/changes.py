@@ -10,7 +10,8 @@ import itertools
 import json
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 from urllib.parse import quote
 
 from modfs.plugin import (
@@ -28,7 +29,7 @@ from modfs.plugin.http import (
     expecting,
     publish_once,
 )
-from modfs_plugins._objects import carried
+from modfs_plugins._objects import SLOW_CALL_SECONDS, carried
 from modfs_plugins.gcs.api import Api, document, object_path, split_path
 from modfs_plugins.gcs.objects import Objects, checked
 from modfs_plugins.gcs.uploads import (
@@ -45,12 +46,41 @@ _log = logging.getLogger("modfs")
 
 
 class Changes:
-    def __init__(self, api: Api, objects: Objects, part_size: int) -> None:
+    def __init__(self, api: Api, objects: Objects, part_size: int, drop_unreadable: bool) -> None:
+        self._drop_unreadable = drop_unreadable
         self.api, self.objects, self._part_size = api, objects, part_size
         self._is_hierarchical: dict[str, bool] = {}
 
     def create(self, path: str, request: WriteRequest) -> GcsUpload:
-        return GcsUpload(self.api, self.objects, path, request, self._part_size)
+        """With an AppendRequest, the core sends the old bytes again."""
+        acl = self.acl(path, request.properties) if isinstance(request, AppendRequest) else None
+        return GcsUpload(self.api, self.objects, path, request, self._part_size, acl)
+
+    def acl(self, path: str, properties: Mapping[str, str] | None) -> dict[str, Any]:
+        """Returns the field that gives a new object the ACL of this one, unless the write sets another."""
+        if "acl" in (properties or {}):
+            return {}
+        try:
+            reply = self.api.send(Request("GET", self.api.url(f"/storage/v1{object_path(path)}/acl")))
+        except (RefusedError, FileNotFoundError):  # A bucket with uniform access has no ACLs.
+            return {}
+        except PermissionError:
+            if self._drop_unreadable or self._has_uniform_access(split_path(path)[0]):
+                return {}
+            advice = (
+                "allow storage.objects.getIamPolicy, or set the option drop_unreadable if objects have none"
+            )
+            reason = f"the object's ACL cannot be read, and would be lost; {advice}"
+            raise PermissionError(errno.EACCES, reason) from None
+        with expecting("ACL"):
+            entries = [{"entity": e["entity"], "role": e["role"]} for e in document(reply).get("items", ())]
+        return {"acl": entries} if entries else {}
+
+    def _has_uniform_access(self, bucket: str) -> bool:
+        with contextlib.suppress(PermissionError, KeyError):
+            about = document(self.api.send(Request("GET", self.api.url(f"/storage/v1/b/{bucket}"))))
+            return bool(about["iamConfiguration"]["uniformBucketLevelAccess"]["enabled"])
+        return False
 
     def append(self, path: str, request: AppendRequest) -> Upload:
         return _Append(self, path, request)
@@ -121,13 +151,15 @@ class Changes:
 
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
         info, given, token = request.source, request.properties or {}, None
-        properties = {**carried(info.properties, source, target), **given}
+        is_near = split_path(source)[0] == split_path(target)[0]
+        properties = {**carried(info.properties, is_near=is_near, is_move=request.is_move), **given}
+        acl = self.acl(source, given) if request.is_move else {}
         # A rewrite keeps either all of the source's fields but its class and its key, or none of them.
         same = WriteRequest(
             content_type=info.content_type, content_encoding=info.content_encoding,
             metadata=info.metadata, properties=properties,
         )  # fmt: skip
-        body = json.dumps(resource_for(same)).encode()
+        body = json.dumps(resource_for(same) | acl).encode()
         query = {
             "sourceGeneration" if request.version_id else "ifSourceGenerationMatch": info.version,
             "ifGenerationMatch": 0 if request.exclusive else None,
@@ -142,7 +174,7 @@ class Changes:
                     **query,
                     rewriteToken=token,
                 )
-                reply = document(self.api.send(Request("POST", url, JSON, body)))
+                reply = document(self.api.send(Request("POST", url, JSON, body, SLOW_CALL_SECONDS)))
                 with expecting("reply to a rewrite"):
                     if reply["done"]:
                         return True
@@ -191,6 +223,7 @@ class _Append(Upload):
         # Compose wants one class, and the new bytes are no less secret than the old.
         kept = {**(request.properties or {}), **(request.base.properties if request.base else {})}
         alike: dict[str, str] = {name: kept[name] for name in ("storage_class", "kms_key") if name in kept}
+        self._acl = changes.acl(path, request.properties)
         self._tail = changes.create(self._tail_path, WriteRequest(properties=alike))
 
     def write(self, data: memoryview) -> None:
@@ -198,7 +231,7 @@ class _Append(Upload):
 
     def commit(self) -> Info:
         api, objects = self._changes.api, self._changes.objects
-        resource, generation = resource_for(self._request), generation_condition(self._request)
+        resource, generation = resource_for(self._request) | self._acl, generation_condition(self._request)
 
         def compose() -> Info:
             sources = [{"name": split_path(path)[1]} for path in (self._path, self._tail_path)]
@@ -208,7 +241,7 @@ class _Append(Upload):
             )
             body = json.dumps({"sourceObjects": sources, "destination": resource}).encode()
             try:
-                return checked(document(api.send(Request("POST", url, JSON, body))))
+                return checked(document(api.send(Request("POST", url, JSON, body, SLOW_CALL_SECONDS))))
             except FileNotFoundError:
                 raise FileChangedError from None
 

@@ -18,6 +18,7 @@ from modfs.plugin.http import (
 from modfs_plugins._objects import (
     CONTENT_HEADERS,
     WRITE_ID,
+    as_utf8,
     checksums,
     properties_in,
 )
@@ -87,7 +88,7 @@ def _from_headers(response: Response, size: int | None) -> Info:
         size=size,
         mtime=response.mtime,
         version=headers.get("x-goog-generation"),
-        content_type=headers.get("content-type"),
+        content_type=as_utf8(headers.get("content-type", "")) or None,
         content_encoding=encoding,
         checksums={} if encoding == "identity" else hashes(response),
         properties=properties_in(headers, _HEADERS),

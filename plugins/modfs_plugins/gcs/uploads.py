@@ -24,6 +24,7 @@ from modfs.plugin.http import (
 from modfs_plugins._objects import (
     CONTENT_HEADERS,
     HEADER_NAME,
+    SLOW_CALL_SECONDS,
     WRITE_ID,
     completion_xml,
     conflict,
@@ -43,6 +44,8 @@ _HEADERS = {
     **CONTENT_HEADERS,
     "storage_class": "x-goog-storage-class",
     "kms_key": "x-goog-encryption-kms-key-name",
+    "custom_time": "x-goog-custom-time",
+    "acl": "x-goog-acl",
 }
 
 
@@ -88,13 +91,21 @@ def _uploaded(response: Response) -> Info:
 
 
 class GcsUpload(PartUpload):
-    def __init__(self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int) -> None:
+    def __init__(
+        self,
+        api: Api,
+        objects: Objects,
+        path: str,
+        request: WriteRequest,
+        part_size: int,
+        acl: Mapping[str, Any] | None = None,
+    ) -> None:
         super().__init__(api.context, part_size, request)
         self._api, self._objects, self._path, self._request = api, objects, path, request
         self._bucket, self._name = split_path(path)
         if self._name.startswith(".well-known/acme-challenge/"):
             raise ValueError("GCS forbids names under .well-known/acme-challenge/")
-        self._resource = {"name": self._name, **resource_for(request)}
+        self._resource = {"name": self._name, **resource_for(request), **(acl or {})}
         self._condition = generation_condition(request)
         self._session = ""
         self._result: Info | None = None
@@ -160,7 +171,7 @@ class GcsUpload(PartUpload):
         headers = {f"x-goog-meta-{key}": value for key, value in self._resource.get("metadata", {}).items()}
         headers["Content-Type"] = self._resource["contentType"]
         for name, value in (self._request.properties or {}).items():
-            headers[_HEADERS.get(name, "x-goog-acl")] = (
+            headers[_HEADERS[name]] = (
                 re.sub("[A-Z]", lambda c: f"-{c[0].lower()}", value) if name == "acl" else value
             )
         if self._request.content_encoding:
@@ -242,7 +253,9 @@ class GcsUpload(PartUpload):
 
         def send() -> Info:
             headers = {"Content-Type": "application/xml"}
-            response = self._api.send(Request("POST", self._session, headers, completion_xml(receipts)))
+            response = self._api.send(
+                Request("POST", self._session, headers, completion_xml(receipts), SLOW_CALL_SECONDS)
+            )
             if response.xml().tag == "Error":
                 raise TransientError(errno.EIO, "the server failed while it joined the parts")
             if hashes(response).get("crc32c", self.crc32c.hexdigest()) != self.crc32c.hexdigest():

@@ -94,7 +94,7 @@ def _delete(path: str, request: DeleteRequest) -> None:
         os.unlink(path)
 
 
-def _copy(source: str, target: str, request: CopyRequest) -> None:
+def _copy(source: str, target: str, request: CopyRequest) -> Info:
     """Is here so that a new file gets the source's permissions, as with cp."""
     if request.source.version is None:
         raise io.UnsupportedOperation("a pipe or a device is streamed")
@@ -103,13 +103,14 @@ def _copy(source: str, target: str, request: CopyRequest) -> None:
         if info.version != request.source.version:
             raise FileChangedError
         permissions = os.fstat(file.fileno()).st_mode & 0o777
-        upload = uploads.create(target, WriteRequest(exclusive=request.exclusive), permissions)
+        same = WriteRequest(exclusive=request.exclusive, mtime=info.mtime if request.is_move else None)
+        upload = uploads.create(target, same, permissions)
         on_failure.callback(upload.abort)
         while file.tell() <= (info.size or _COPY_PIECE) and (piece := file.read(_COPY_PIECE)):
             upload.write(memoryview(piece))
         if describe(os.fstat(file.fileno())).version != info.version:
             raise io.UnsupportedOperation("the core can tell growth from an edit")
-        upload.commit()
+        return upload.commit()
 
 
 def _rename(source: str, target: str, request: CopyRequest) -> None:

@@ -9,6 +9,7 @@ import os
 import stat
 import time
 import warnings
+from typing import IO
 
 from modfs.plugin import AppendRequest, FileChangedError, Info, Upload, WriteRequest
 from modfs_plugins.local.files import best_effort, check_version, describe, folder_lock, unlock
@@ -82,7 +83,8 @@ class Staged(_FileUpload):
         descriptor, request = self.file.fileno(), self._request
         # The system's clock is coarse and inodes are reused, so two writes could get one version.
         with best_effort():
-            os.utime(descriptor, ns=(time.time_ns(),) * 2)
+            now = time.time_ns()
+            os.utime(descriptor, ns=(now, now if request.mtime is None else round(request.mtime * 1e9)))
         os.fsync(descriptor)
         info = describe(os.fstat(descriptor))
         with folder_lock(self._path, required=request.if_version is not None) as folder:
@@ -111,10 +113,8 @@ class Staged(_FileUpload):
         except OSError as error:
             if error.errno != errno.EBUSY:
                 raise
-            import shutil
-
-            _warn_in_place(self._path, "is a mount point")
-            shutil.copyfile(self._temporary, self._path)
+            with open(self._temporary, "rb") as staged:
+                _overwrite(self._path, staged, "is a mount point")
             os.unlink(self._temporary)
 
     def abort(self) -> None:
@@ -122,6 +122,22 @@ class Staged(_FileUpload):
         if self._is_named:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._temporary)
+
+
+class Spooled(_FileUpload):
+    """Is for a file that may be written but not replaced. The old content stays until the new is complete."""
+
+    def __init__(self, path: str) -> None:
+        import tempfile
+
+        self._path = path
+        self.file = tempfile.TemporaryFile(buffering=0)
+
+    def commit(self) -> Info:
+        with self.file:
+            self.file.seek(0)
+            _overwrite(self._path, self.file, "cannot be replaced in its folder")
+        return describe(os.stat(self._path))
 
 
 def _inherit_access(path: str, old: os.stat_result, descriptor: int) -> None:
@@ -133,7 +149,9 @@ def _inherit_access(path: str, old: os.stat_result, descriptor: int) -> None:
     with best_effort():
         os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
     with best_effort(), contextlib.suppress(AttributeError):
-        os.setxattr(descriptor, "system.posix_acl_access", os.getxattr(path, "system.posix_acl_access"))
+        for name in os.listxattr(path):
+            if name == "system.posix_acl_access" or name.startswith("user."):
+                os.setxattr(descriptor, name, os.getxattr(path, name))
 
 
 def move(source: str, target: str, *, exclusive: bool) -> None:
@@ -171,9 +189,14 @@ def _names_a_descriptor(path: str) -> bool:
     return False
 
 
-def _warn_in_place(path: str, why: str) -> None:
-    message = f"{path} {why}, so it is written in place and a failure could leave it incomplete"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+def _overwrite(path: str, content: IO[bytes], why: str) -> None:
+    import shutil
+
+    warnings.warn(
+        f"{path} {why}, so a reader may see it while it is overwritten", RuntimeWarning, stacklevel=2
+    )
+    with open(path, "wb") as file:
+        shutil.copyfileobj(content, file)
 
 
 def _is_guarded_by_sticky_bit(path: str, old: os.stat_result) -> bool:
@@ -204,8 +227,7 @@ def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
             return Staged(real, request, old, mode)
     if request.if_version is not None:
         raise io.UnsupportedOperation("if_version needs a folder in which the file can be replaced")
-    _warn_in_place(path, "cannot be replaced in its folder")
-    return InPlace(path, "w")
+    return Spooled(path)
 
 
 def append(path: str, request: AppendRequest) -> Upload:

@@ -36,6 +36,7 @@ def connect(
     requester_pays: bool = False,
     addressing_style: str | None = None,
     forbidden_is_missing: bool = False,
+    drop_unreadable: bool = False,
     part_size: int = 8 << 20,
     ca_bundle: str | None = None,
 ) -> Ops:
@@ -46,6 +47,7 @@ def connect(
     from modfs_plugins._objects import check_part_size
     from modfs_plugins.s3.api import Api
     from modfs_plugins.s3.changes import Changes
+    from modfs_plugins.s3.kept import Kept
     from modfs_plugins.s3.objects import Objects
 
     if bool(access_key_id) != bool(secret_access_key):
@@ -56,7 +58,7 @@ def connect(
     account = Account(endpoint, region, profile, keys, anonymous, addressing_style)
     api = Api(context, account, requester_pays, ca_bundle or account.ca_bundle)
     objects = Objects(api, forbidden_is_missing)
-    changes = Changes(api, objects, check_part_size(part_size))
+    changes = Changes(api, objects, Kept(api, drop_unreadable), check_part_size(part_size))
     return Ops(
         stat=objects.stat,
         read=objects.read,

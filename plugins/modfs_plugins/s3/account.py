@@ -9,6 +9,7 @@ import hmac
 import threading
 import time
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import botocore
 import botocore.auth
@@ -124,18 +125,19 @@ class Account:
         return self._clients[region]
 
     def address(self, bucket: str, region: str | None = None) -> Address:
-        """``region`` is where S3 has said that the bucket lies."""
+        """``bucket`` is percent-encoded. ``region`` is where S3 has said that the bucket lies."""
         known = self._addresses.get(bucket)
         if known and region in (None, known.region):
             return known
-        region = region or self._region
+        name = unquote(bucket)
+        region = region or (name.split(":")[3] if name.startswith("arn:") else self._region)
         with self._lock:
             try:
-                self._client(region).get_object(Bucket=bucket, Key="k")
+                self._client(region).get_object(Bucket=name, Key="k")
             except _Resolved as resolved:
                 known = self._addresses[bucket] = Address(resolved.args[0].removesuffix("k"), region)
             except botocore.exceptions.BotoCoreError as error:
-                raise ValueError(f"malformed URL: {bucket!r} is not an S3 bucket name ({error})") from error
+                raise ValueError(f"malformed URL: {name!r} is not an S3 bucket name ({error})") from error
         assert known is not None
         return known
 

@@ -40,6 +40,7 @@ _PASSING = (
 CHECKSUM_MODE = "x-amz-checksum-mode"
 _HEAD_CODES = {400: "ExpiredToken", 403: "RequestTimeTooSkewed"}
 _AWS, _SKEW_SECONDS = (".amazonaws.com", ".amazonaws.com.cn"), 300
+_ACCESS_POINT = re.compile(r"arn:[\w-]+:s3:[\w-]+:\d+:accesspoint")
 _REGION = re.compile(r"[a-z0-9-]{1,40}")
 
 
@@ -47,8 +48,19 @@ class RaceError(BusyError):
     """Another conditional write was under way."""
 
 
-def split_path(path: str) -> tuple[str, str]:
+def split_bucket(path: str) -> tuple[str, str]:
+    """The ARN of an access point may stand in a bucket's place, and has a slash of its own."""
     bucket, _, key = path.partition("/")
+    if bucket.startswith("arn:"):
+        if not _ACCESS_POINT.fullmatch(bucket):
+            raise ValueError(f"malformed URL: {bucket!r} is not the ARN of an access point in one region")
+        name, _, key = key.partition("/")
+        bucket = f"{bucket}/{name}"
+    return bucket, key
+
+
+def split_path(path: str) -> tuple[str, str]:
+    bucket, key = split_bucket(path)
     if len(key.encode()) > 1024:
         raise ValueError(f"S3 forbids keys of over 1024 bytes, and this has {len(key.encode())}")
     return bucket, key

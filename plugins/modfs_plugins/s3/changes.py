@@ -26,11 +26,13 @@ from modfs.plugin.http import (
 from modfs_plugins._objects import (
     CONTENT_HEADERS,
     MIB,
+    SLOW_CALL_SECONDS,
     carried,
     checksum_header,
     conflict,
 )
 from modfs_plugins.s3.api import Api, split_path, target
+from modfs_plugins.s3.kept import Kept
 from modfs_plugins.s3.objects import Objects, describe, quoted
 from modfs_plugins.s3.uploads import S3Upload, copy_source_headers, property_headers
 
@@ -39,7 +41,6 @@ _NOT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$")
 
 COPY_PART_SIZE = 256 * MIB
 _MAX_COPIED_PARTS = 5000  # leaves room for what is appended
-_ALSO_KEPT = ("expires", "x-amz-website-redirect-location")
 
 
 def _overridden(kept: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
@@ -57,24 +58,20 @@ def _aborting(upload: S3Upload) -> Iterator[None]:
 
 
 class Changes:
-    def __init__(self, api: Api, objects: Objects, part_size: int) -> None:
-        self._api, self._objects, self._part_size = api, objects, part_size
-        self._encrypted: set[str] = set()  # buckets in which an ETag was seen to be no MD5
+    def __init__(self, api: Api, objects: Objects, kept: Kept, part_size: int) -> None:
+        self._api, self._objects, self._kept, self._part_size = api, objects, kept, part_size
 
-    def _kept(self, path: str, version_id: str | None = None) -> tuple[Info, dict[str, str]]:
-        """Returns an object's Info, and the headers for what it has beyond that."""
-        head = self._objects.head(path, version_id)
-        kept = {name: head.headers[name] for name in _ALSO_KEPT if name in head.headers}
-        if tags := self._objects.tags(path, version_id, head):
-            kept["x-amz-tagging"] = tags
-        return describe(head, head.length), kept
+    def _kept_by_append(self, path: str, request: WriteRequest) -> dict[str, str]:
+        try:
+            head = self._objects.head(path)
+        except FileNotFoundError:
+            raise conflict(request) from None
+        acl = {} if "acl" in (request.properties or {}) else self._kept.acl(path)
+        return self._kept.headers_and_tags(path, None, head) | acl
 
     def create(self, path: str, request: WriteRequest) -> S3Upload:
         """With an AppendRequest, the core sends the old bytes again."""
-        try:
-            kept = self._kept(path)[1] if isinstance(request, AppendRequest) else None
-        except FileNotFoundError:
-            raise conflict(request) from None
+        kept = self._kept_by_append(path, request) if isinstance(request, AppendRequest) else None
         return S3Upload(self._api, self._objects, path, request, self._part_size, kept)
 
     def append(self, path: str, request: AppendRequest) -> S3Upload:
@@ -83,7 +80,13 @@ class Changes:
             raise io.UnsupportedOperation("the object is smaller than a part")
         part_size = max(self._part_size, -(-size // _MAX_COPIED_PARTS // MIB) * MIB)
         upload = S3Upload(
-            self._api, self._objects, path, request, part_size, self._kept(path)[1], has_copies=True
+            self._api,
+            self._objects,
+            path,
+            request,
+            part_size,
+            self._kept_by_append(path, request),
+            has_copies=True,
         )
         with _aborting(upload):
             upload.copy_from(copy_source_headers(path, base, None), size, at := size - size % part_size)
@@ -102,48 +105,43 @@ class Changes:
                 at += len(data)
         return upload
 
-    def copy(self, source: str, destination: str, request: CopyRequest) -> None:
-        info, bucket = request.source, split_path(source)[0]
-        origin, given = copy_source_headers(source, info, request.version_id), dict(request.properties or {})
+    def copy(self, source: str, destination: str, request: CopyRequest) -> Info:
+        info, given = request.source, dict(request.properties or {})
+        is_near = split_path(source)[0] == split_path(destination)[0]
+        origin = copy_source_headers(source, info, request.version_id)
+        acl = self._kept.acl(source) if request.is_move and "acl" not in given else {}
+        # Compatible stores ignore a condition on a plain copy, but heed it when an upload is completed.
         is_plain = not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE
-        is_plain &= given.keys().isdisjoint(CONTENT_HEADERS)
-        if is_plain and info.metadata is None and bucket == split_path(destination)[0]:
-            # A listing does not show a KMS key. Under one, an ETag is no MD5, so a copy's differs.
-            if bucket not in self._encrypted and len(info.version or "") == 32:
-                if self._copy_plainly(source, destination, origin, info, given) == info.version:
-                    return
-                self._encrypted.add(bucket)
-            info = self._objects.stat(source)
+        is_plain = is_plain and given.keys().isdisjoint(CONTENT_HEADERS)
+        # A listing does not show whether an object has a KMS key, so we have to ask before we copy it.
+        if not is_plain or (info.metadata is None and (is_near or request.is_move)):
+            head = self._objects.head(source, request.version_id)
+            info = describe(head, head.length)
+            if info.version != request.source.version:
+                raise FileChangedError
+        properties = _overridden(carried(info.properties, is_near=is_near, is_move=request.is_move), given)
         if is_plain:
-            self._copy_plainly(source, destination, origin, info, given)
-            return
-        # Compatible stores ignore a condition on a plain copy, but heed it on completion.
-        info, kept = self._kept(source, request.version_id)
-        if info.version != request.source.version:
-            raise FileChangedError
+            # S3 itself carries over the content headers, the metadata and the tags.
+            placement = {name: value for name, value in properties.items() if name not in CONTENT_HEADERS}
+            headers = origin | property_headers(placement) | acl
+            root = self._api.document(Request("PUT", target(destination), headers, timeout=SLOW_CALL_SECONDS))
+            return Info(size=info.size, version=root.findtext("ETag", "").strip('"') or None)
+        size = info.size or 0
         same = WriteRequest(
             exclusive=request.exclusive,
             content_type=info.content_type,
             content_encoding=info.content_encoding,
             metadata=info.metadata,
-            properties=_overridden(carried(info.properties, source, destination), given),
-            size=(size := info.size or 0),
+            properties=properties,
+            size=size,
         )
+        kept = self._kept.headers_and_tags(source, request.version_id, head) | acl
         upload = S3Upload(
             self._api, self._objects, destination, same, COPY_PART_SIZE, kept, has_copies=size > 0
         )
         with _aborting(upload):
             upload.copy_from(origin, size, size)
-            upload.commit()
-
-    def _copy_plainly(
-        self, source: str, destination: str, origin: dict[str, str], info: Info, given: dict[str, str]
-    ) -> str:
-        """S3 carries over the content headers, the metadata and the tags, but not the class or the key."""
-        kept = {name: value for name, value in info.properties.items() if name not in CONTENT_HEADERS}
-        kept = carried(kept, source, destination)
-        request = Request("PUT", target(destination), origin | property_headers(_overridden(kept, given)))
-        return self._api.document(request).findtext("ETag", "").strip('"')
+            return upload.commit()
 
     def delete(self, path: str, request: DeleteRequest) -> None:
         # S3 deletes a missing key without complaint, and some stores ignore If-Match here.

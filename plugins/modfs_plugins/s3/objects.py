@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 from collections.abc import Callable
 from datetime import datetime
 from typing import TypeVar
-from urllib.parse import quote, unquote_plus, urlencode
+from urllib.parse import unquote_plus
 from xml.etree.ElementTree import Element
 
-from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest, TransientError
+from modfs.plugin import Download, Info, ListRequest, Page, ReadRequest
 from modfs.plugin.http import (
     Request,
     Response,
@@ -20,10 +21,11 @@ from modfs.plugin.http import (
 from modfs_plugins._objects import (
     CONTENT_HEADERS,
     WRITE_ID,
+    as_utf8,
     checksums,
     properties_in,
 )
-from modfs_plugins.s3.api import CHECKSUM_MODE, Api, split_path, target
+from modfs_plugins.s3.api import CHECKSUM_MODE, Api, split_bucket, split_path, target
 
 _Result = TypeVar("_Result")
 META = "x-amz-meta-"
@@ -46,7 +48,7 @@ def quoted(version: str) -> str:
 def describe(response: Response, size: int | None) -> Info:
     headers = response.headers
     etag, version_id = headers.get("etag", ""), headers.get("x-amz-version-id")
-    metadata = {name[len(META) :]: value for name, value in headers.items() if name.startswith(META)}
+    metadata = {name[len(META) :]: as_utf8(value) for name, value in headers.items() if name.startswith(META)}
     metadata.pop(WRITE_ID, None)
     stored = {kind: headers[name] for kind, name in _CHECKSUMS.items() if name in headers}
     # With a range, a checksum may be that of one part.
@@ -58,7 +60,7 @@ def describe(response: Response, size: int | None) -> Info:
         size=size,
         mtime=response.mtime,
         version=None if etag.startswith("W/") else etag.strip('"') or None,
-        content_type=headers.get("content-type"),
+        content_type=as_utf8(headers.get("content-type", "")) or None,
         content_encoding=response.content_encoding,
         metadata=metadata,
         checksums=checksums(**stored) if stored and is_whole and not is_joined else {},
@@ -110,10 +112,11 @@ class Objects:
             raise PermissionError(errno.EACCES, f"{reason}. {_HINT}") from None
 
     def head(self, path: str, version_id: str | None = None) -> Response:
-        request = Request(
-            "HEAD", target(path, {"versionId": version_id} if version_id else None), _WITH_CHECKSUMS
-        )
-        return self._getting("HEAD", lambda: self._api.send(request))
+        url = target(path, {"versionId": version_id} if version_id else None)
+        # S3 shows the checksum of an object under a KMS key only to those who may decrypt it.
+        with contextlib.suppress(PermissionError):
+            return self._api.send(Request("HEAD", url, _WITH_CHECKSUMS))
+        return self._getting("HEAD", lambda: self._api.send(Request("HEAD", url)))
 
     def stat(self, path: str, version_id: str | None = None) -> Info:
         response = self.head(path, version_id)
@@ -123,21 +126,6 @@ class Objects:
         headers = _WITH_CHECKSUMS if request.version is None else {"If-Match": quoted(request.version)}
         url = target(path, {"versionId": request.version_id} if request.version_id else None)
         return self._getting("GET", lambda: self._api.read(url, request, describe, headers))
-
-    def tags(self, path: str, version_id: str | None, head: Response) -> str:
-        """As a write takes them. Not every store counts them in a HEAD, or has them, or lets a reader see."""
-        try:
-            root = self._api.document(Request("GET", target(path, {"tagging": "", "versionId": version_id})))
-        except OSError as error:
-            if isinstance(error, TransientError | ConnectionError | TimeoutError):
-                raise
-            if head.headers.get("x-amz-tagging-count", "0") != "0":
-                raise PermissionError(errno.EACCES, f"its tags would be lost: {error.strerror}") from None
-            return ""
-        return urlencode(
-            [(tag.findtext("Key", ""), tag.findtext("Value", "")) for tag in root.iter("Tag")],
-            quote_via=quote,
-        )
 
     def versions(self, path: str) -> list[Info]:
         bucket, key = split_path(path)
@@ -162,7 +150,7 @@ class Objects:
         return self._list(directory, request, None)
 
     def _list(self, directory: str, request: ListRequest, delimiter: str | None) -> Page:
-        bucket, _, prefix = directory.partition("/")
+        bucket, prefix = split_bucket(directory)
         query = {
             "list-type": 2,
             "encoding-type": "url",

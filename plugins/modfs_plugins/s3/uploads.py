@@ -23,6 +23,7 @@ from modfs.plugin.http import (
 )
 from modfs_plugins._objects import (
     HEADER_NAME,
+    SLOW_CALL_SECONDS,
     WRITE_ID,
     checksum_header,
     completion_xml,
@@ -40,7 +41,9 @@ _WHOLE_CRC = {"x-amz-checksum-algorithm": "CRC32C", "x-amz-checksum-type": "FULL
 
 
 def copy_source_headers(source: str, info: Info, version_id: str | None) -> dict[str, str]:
-    name = quote(source) + (f"?versionId={quote(version_id, safe='')}" if version_id else "")
+    bucket, key = split_path(source)
+    name = f"{bucket}/object/{quote(key)}" if bucket.startswith("arn:") else quote(source)
+    name += f"?versionId={quote(version_id, safe='')}" if version_id else ""
     return {"x-amz-copy-source": name, "x-amz-copy-source-if-match": quoted(info.version or "")}
 
 
@@ -71,6 +74,7 @@ class S3Upload(PartUpload):
         split_path(path)
         self._api, self._objects, self._path, self._request = api, objects, path, request
         self._attributes = {**(kept or {}), **attribute_headers(request)}
+        self._sets_acl = any(name.startswith(("x-amz-acl", "x-amz-grant")) for name in self._attributes)
         self._has_copies, self._has_crcs = has_copies, False
         self._condition = {"If-None-Match": "*"} if request.exclusive else {}
         if request.if_version is not None:
@@ -91,7 +95,7 @@ class S3Upload(PartUpload):
             is_mine = response.headers.get(META + WRITE_ID) == self._attributes[META + WRITE_ID]
         else:
             has_my_crc = any(found.checksums.get(kind) == value for kind, value in mine.checksums.items())
-            is_mine = (has_my_crc or found.version == expected_etag()) and "acl" not in mine.properties
+            is_mine = (has_my_crc or found.version == expected_etag()) and not self._sets_acl
             is_mine &= (found.content_type, found.metadata) == (mine.content_type, mine.metadata)
             is_mine &= mine.properties.items() <= found.properties.items()
         return found if is_mine else None
@@ -124,7 +128,7 @@ class S3Upload(PartUpload):
 
     def _put(self, url: str, headers: Mapping[str, str], data: memoryview, crc: str | None) -> Response:
         """Any store checks an MD5, which takes ten times as long. So that goes until a CRC is echoed."""
-        if not (crc and self._api.checks_crcs):
+        if not (crc and self._api.checks_crcs and self._api.sends_crcs):
             headers = {**headers, "Content-MD5": checksum_header("md5", data)}
         response = self._send_with(Request("PUT", url, headers, data), {_CRC: crc} if crc else {})
         if crc and _CRC in response.headers:
@@ -183,7 +187,12 @@ class S3Upload(PartUpload):
         self.size += stop
 
     def _copy_part(self, headers: Mapping[str, str], number: int) -> str:
-        request = Request("PUT", target(self._path, {**self._session, "partNumber": number}), headers)
+        request = Request(
+            "PUT",
+            target(self._path, {**self._session, "partNumber": number}),
+            headers,
+            timeout=SLOW_CALL_SECONDS,
+        )
         return element("ETag", self.context.retry(lambda: self._api.document(request)).findtext("ETag", ""))
 
     def finish(self, receipts: list[str]) -> Info:
@@ -195,7 +204,13 @@ class S3Upload(PartUpload):
             headers = {**self._condition, "Content-Type": "application/xml"}
             if self._has_crcs:
                 headers |= {_CRC: to_base64(self.crc32c.hexdigest()), "x-amz-checksum-type": "FULL_OBJECT"}
-            request = Request("POST", target(self._path, self._session), headers, completion_xml(receipts))
+            request = Request(
+                "POST",
+                target(self._path, self._session),
+                headers,
+                completion_xml(receipts),
+                SLOW_CALL_SECONDS,
+            )
             try:
                 root = self._api.document(request, response := self._api.send(request))
             except RaceError:  # S3 wants the whole upload again, and its bytes are gone

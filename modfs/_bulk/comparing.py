@@ -1,0 +1,78 @@
+"""Finds out whether two files have the same bytes, with as little reading as the stores allow."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from modfs._files import readers
+from modfs._files.remote import RemoteFile
+from modfs._files.verifying import MismatchError, with_checksums
+from modfs._model.checksums import Checksum, quickest
+from modfs._model.errors import FileChangedError
+from modfs._model.info import Info
+from modfs._model.tuning import TUNING
+from modfs._store.store import Location
+
+
+class Side(NamedTuple):
+    """One of the two files, as its listing described it."""
+
+    location: Location
+    info: Info
+
+
+def have_same_bytes(source: Side, target: Side) -> bool:
+    """The sizes are equal. A file that is damaged, or has changed since its listing, is not the same."""
+    try:
+        if (is_same := _by_checksums(source, target)) is not None:
+            return is_same
+        return _digest(source, "sha256") == _digest(target, "sha256")
+    except (FileChangedError, MismatchError):
+        return False
+
+
+def _digest(side: Side, kind: str) -> str:
+    checksum = Checksum(kind)
+    if side.location.store.is_native:
+        with readers.open_file(side.location, "r", side.info.version)[0] as raw:
+            while data := raw.read(TUNING.piece_bytes):
+                checksum.update(data)
+    else:
+        with RemoteFile.open_to_stream(side.location, side.info.version) as file:
+            for piece in file.stream():
+                checksum.update(piece)
+    return checksum.hexdigest()
+
+
+def _stored_checksums(side: Side, *, may_ask: bool) -> Mapping[str, str]:
+    if side.location.store.traits.unverified_checksums:
+        return {}
+    return (with_checksums(side.location, side.info) if may_ask else side.info).checksums
+
+
+def _by_checksums(*sides: Side) -> bool | None:
+    """Returns None if only a download can tell. A file that is not remote is hashed to match the other."""
+    remote = [side for side in sides if side.location.store.is_cached]
+    nearby = [side for side in sides if not side.location.store.is_cached]
+    if not remote:
+        return None
+    md5 = None
+    for may_ask in (False, True):  # First we go by the listings, which costs no request.
+        known = [_stored_checksums(side, may_ask=may_ask) for side in remote]
+        if kind := quickest(known[0].keys() & known[-1].keys()):
+            return known[0][kind] == (_digest(nearby[0], kind) if nearby else known[1][kind])
+        # An ETag that equals the other file's MD5 proves them equal. One that does not proves nothing.
+        tags = [sums.get("md5", side.info.version or "") for sums, side in zip(known, remote, strict=True)]
+        if len(tags[0]) == 32 and (nearby or _may_compare_tags(remote, known)):
+            md5 = (md5 or _digest(nearby[0], "md5")) if nearby else tags[1]
+            if md5 == tags[0]:
+                return True
+    return None
+
+
+def _may_compare_tags(remote: list[Side], known: list[Mapping[str, str]]) -> bool:
+    """Two versions can be equal by chance, as counters are. But S3's ETags follow from the content."""
+    return any("md5" in sums for sums in known) or all(
+        side.location.store.traits.checksums for side in remote
+    )

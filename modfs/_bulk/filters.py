@@ -1,0 +1,125 @@
+"""The ``include`` and ``exclude`` patterns of sync, cp, mv and rm.
+
+The dialect is that of ``.gitignore``, as the pathspec library implements it, without comments or negation.
+A name is chosen if it matches an include, or there is none, and matches no exclude. Order does not matter.
+
+A filter that quietly matches less than its author meant can get a folder deleted or a secret uploaded. People
+also bring their habits from aws, rsync, rclone and gsutil, whose dialects all differ. So wherever there is a
+sign that a pattern was meant otherwise, it is refused before anything is changed.
+"""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from modfs._store.store import Location
+
+# These could be part of a real name, so they count against a pattern only if it matches nothing.
+_OTHER_DIALECTS = {
+    r"\{.*,.*\}|,.*\*|\*.*,": "give each alternative as a pattern of its own",
+    r"^\^|\$$|\||\\\.": "it looks like a regular expression",
+    r"\\[^][*?\\ !#]": "folders are separated by '/'",
+    r"^[-+] ": "leave out rsync's '+' or '-'",
+    r"^\s|\s$": "it starts or ends with a space",
+    r"^(['\"]).*\1$": "the quotes are part of it",
+    r"^~/": "a pattern starts from the source folder",
+}
+
+
+def _refusal(text: str, reason: str) -> ValueError:
+    return ValueError(f"the filter {text!r} {reason}")
+
+
+class _Pattern:
+    def __init__(self, text: str) -> None:
+        import pathspec
+
+        if not isinstance(text, str):
+            raise TypeError(f"a filter is a str, not {type(text).__name__}")
+        self.text = text
+        self._line = re.sub(r"^(\./)+", "/", text)
+        if text.startswith("!"):
+            raise _refusal(text, "is a negation; use include and exclude, or write '\\!' for that character")
+        if "//" in self._line or not {".", ".."}.isdisjoint(self._line.split("/")):
+            raise _refusal(text, "cannot match anything; write it as a path from the source folder")
+        try:
+            self._spec = pathspec.GitIgnoreSpec.from_lines(["\\" * text.startswith("#") + self._line])
+        except (ValueError, re.error):
+            raise _refusal(text, "is not a valid pattern") from None
+        if not any(pattern.include for pattern in self._spec.patterns):
+            raise _refusal(text, "cannot match anything; a '[' that is part of a name is written '[[]'")
+
+    def matches(self, name: str) -> bool:
+        """A pattern that matches a folder also matches all that is in it."""
+        # To a regular expression a line break is special, and to a file name it is not.
+        return self._spec.match_file(name.replace("\n", "\r"))
+
+    def examples(self) -> list[str]:
+        """Returns names that it matches, and that only a pattern at least as wide would match too."""
+        name = re.sub(r"\[([^!^])[^]]*\]", r"\1", self._line).strip("/")
+        name = re.sub(r"\[[^]]*\]|\?", "\x01", re.sub(r"\*+", "\x01" * 9, name))
+        name += "/\x01" * self._line.endswith("/")
+        return [each for each in (name, f"\x02/{name}") if self.matches(each)]
+
+    def matches_only_across_folders(self, name: str) -> bool:
+        """Says whether it would match if ``*`` could also stand for a slash, as it can with aws."""
+        line = self._line.rstrip("/")
+        if "/" not in line or line.startswith("/"):
+            return False
+        return fnmatch.fnmatchcase(name, line) or fnmatch.fnmatchcase(name, line + "/*")
+
+
+def _patterns(given: Iterable[str]) -> list[_Pattern]:
+    return [_Pattern(text) for text in ([given] if isinstance(given, str) else given)]
+
+
+class Filter:
+    """Names are relative to the folder that is filtered, and a folder's ends in a slash."""
+
+    def __init__(self, include: Iterable[str] = (), exclude: Iterable[str] = ()) -> None:
+        self._include, self._exclude = _patterns(include), _patterns(exclude)
+        for wanted in self._include:
+            for unwanted in self._exclude:
+                if (examples := wanted.examples()) and all(map(unwanted.matches, examples)):
+                    reason = "leaves out all that is not included, and exclude always wins"
+                    raise _refusal(unwanted.text, f"excludes all of {wanted.text!r}; include alone {reason}")
+
+    def __bool__(self) -> bool:
+        return bool(self._include or self._exclude)
+
+    def excludes(self, name: str) -> bool:
+        return any(pattern.matches(name) for pattern in self._exclude)
+
+    def chooses(self, name: str) -> bool:
+        is_included = not self._include or any(pattern.matches(name) for pattern in self._include)
+        return is_included and not self.excludes(name)
+
+    def check(self, names: Sequence[str], *folders: Location) -> None:
+        """Raises if the names in these folders suggest that a pattern was meant otherwise."""
+        for pattern in (*self._include, *self._exclude):
+            if not any(map(pattern.matches, names)):
+                _check_unmatched(pattern.text, names, folders)
+        for pattern in self._exclude:
+            for name in names:
+                if pattern.matches_only_across_folders(name) and self.chooses(name):
+                    advice = f"Write '**/' for any depth, or '/{pattern.text}' if that is what you mean"
+                    raise _refusal(pattern.text, f"misses {name!r}, as '*' stops at a slash. {advice}")
+
+
+def _check_unmatched(text: str, names: Sequence[str], folders: Sequence[Location]) -> None:
+    for sign, advice in _OTHER_DIALECTS.items():
+        if re.search(sign, text):
+            raise _refusal(text, f"matches nothing; {advice}")
+    for folder in folders:
+        path = os.path.abspath(folder.path) if folder.store.is_native else folder.path
+        segments = path.strip("/").split("/")
+        # With tar, rsync and aws, a pattern may start with the folder's own name, or with its whole path.
+        for start in ("/".join(segments[index:]) + "/" for index in range(len(segments))):
+            rest = text.removeprefix("./").lstrip("/")
+            if rest.startswith(start) and (rest := rest[len(start) :]):
+                is_whole_path = text.startswith(path.rstrip("/") + "/") and path.startswith("/")
+                if is_whole_path or any(map(_Pattern("/" + rest).matches, names)):
+                    raise _refusal(text, f"matches nothing; it starts from inside the folder, as in {rest!r}")

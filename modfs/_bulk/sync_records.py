@@ -1,0 +1,99 @@
+"""Remembers which versions ``sync`` has copied, or found to be equal, so that no later run reads them.
+
+A *stamp* names one version of one file. A *record* is a hash of a file's name and of two stamps, the source's
+and the target's, and says that those two versions have the same bytes. If either file changes, its stamp
+changes, and the record simply no longer matches. So a record that is lost, outdated or damaged can only cost
+a comparison, and never cause a file to be skipped.
+
+The records for one pair of folders are one file in the user's cache folder, which each run replaces.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import tempfile
+import time
+from pathlib import Path
+
+from modfs._model.info import Info
+from modfs._model.tuning import TUNING
+from modfs._model.urls import LOCAL_SCHEME
+from modfs._store.store import Location
+
+_RECORD_BYTES = 16
+
+
+def _digest(*parts: object) -> bytes:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=_RECORD_BYTES).digest()
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "modfs", "sync")
+
+
+class Records:
+    def __init__(self, source: Location, target: Location) -> None:
+        self._folders = [(each.store.identity, each.store.real_path(each.path)) for each in (source, target)]
+        self._path = _folder() / _digest(self._folders).hex()
+        try:
+            data = self._path.read_bytes()
+        except OSError:
+            data = b""
+        self._old = {data[at : at + _RECORD_BYTES] for at in range(0, len(data), _RECORD_BYTES)}
+        self._new: set[bytes] = set()
+        self._latest_change = 0.0
+
+    def stamp(self, location: Location, info: Info) -> str | None:
+        """Returns None if a later version could get the same stamp."""
+        if location.store.connection.scheme == LOCAL_SCHEME:
+            # tar and cp -p set a file's mtime back, but nothing can set its ctime.
+            try:
+                status = os.stat(location.path)
+            except OSError:
+                return None
+            if (status.st_size, status.st_mtime) != (info.size, info.mtime):
+                return None
+            stamp, changed_at = f"{info.version} {status.st_ctime_ns}", status.st_ctime
+        elif info.version is not None:
+            return f"{info.version} {info.size}"
+        elif info.mtime is not None:
+            stamp, changed_at = f"{info.mtime!r} {info.size}", info.mtime
+        else:
+            return None
+        # Clocks tick coarsely, so a second change within one tick would leave the time as it is.
+        if changed_at % 1 == 0:
+            return stamp if changed_at < time.time() - TUNING.coarse_clock_seconds else None
+        self._latest_change = max(self._latest_change, changed_at)
+        return stamp
+
+    def wait_for_next_tick(self) -> None:
+        """After this, any change to a file gives it another stamp than it has had so far."""
+        left = self._latest_change + TUNING.clock_tick_seconds - time.time()
+        if left > 0:
+            time.sleep(min(left, TUNING.clock_tick_seconds))
+
+    def has(self, name: str, source: str | None, target: str | None) -> bool:
+        return _digest(self._folders, name, source, target) in self._old
+
+    def add(self, name: str, source: str | None, target: str | None) -> None:
+        if source is not None and target is not None:
+            self._new.add(_digest(self._folders, name, source, target))
+
+    def save(self) -> None:
+        """Keeps only what this run has added. Where the cache folder cannot be written, nothing is kept."""
+        self.wait_for_next_tick()
+        with contextlib.suppress(OSError):
+            folder = self._path.parent
+            if self._new == self._old:
+                os.utime(self._path)
+                return
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+                file.writelines(self._new)
+            os.replace(file.name, self._path)
+            if not self._old:  # Only a new pair of folders makes the cache grow.
+                for other in folder.iterdir():
+                    if other.stat().st_mtime < time.time() - TUNING.sync_record_seconds:
+                        other.unlink()

@@ -1,0 +1,65 @@
+"""Decides what a copy or a move carries over besides the bytes."""
+
+from __future__ import annotations
+
+import dataclasses
+import warnings
+
+from modfs._model.info import Info
+from modfs._model.ops import CONTENT_HEADERS, WriteRequest
+from modfs._model.urls import base_name, redact
+from modfs._store.store import Location
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class CopyOptions(WriteRequest):
+    """The fields of a WriteRequest say what is to differ from the source."""
+
+    #: A file that has no content type gets the one that its name suggests.
+    guesses_type: bool = False
+    #: A download gets the source's modification time.
+    keeps_mtime: bool = True
+    #: The source will be deleted, so the copy must keep all that it has, or fail.
+    is_move: bool = False
+
+    @property
+    def changes_content_headers(self) -> bool:
+        return any((self.content_type, self.content_encoding, self.metadata))
+
+
+def type_by_name(path: str) -> str | None:
+    import mimetypes
+
+    kind, packing = mimetypes.guess_type(f"/{base_name(path)}")
+    if packing:
+        return "application/gzip" if packing == "gzip" else f"application/x-{packing}"
+    return kind
+
+
+def request_for_copy(source: Location, target: Location, info: Info, options: CopyOptions) -> WriteRequest:
+    """Returns the write that a streamed copy of the file in ``info`` makes."""
+    # A storage class or a key means nothing to another store, and another bucket has defaults of its own.
+    keeps_all = source.shares_bucket_with(target) or (options.is_move and source.shares_store_with(target))
+    kept = {name: value for name, value in info.properties.items() if keeps_all or name in CONTENT_HEADERS}
+    request = WriteRequest(
+        exclusive=options.exclusive,
+        if_version=options.if_version,
+        content_type=options.content_type,
+        content_encoding=options.content_encoding,
+        metadata=options.metadata,
+        properties=target.store.properties_for(kept, options.properties),
+        size=info.size,
+        mtime=info.mtime if options.is_move or (options.keeps_mtime and not source.store.is_native) else None,
+    )
+    if not target.store.traits.attributes:
+        if info.content_encoding:
+            message = f"{redact(target.url)} cannot record that its bytes are {info.content_encoding}-encoded"
+            warnings.warn(message, RuntimeWarning, stacklevel=6)
+        return request
+    guessed = type_by_name(source.path) if options.guesses_type else None
+    return dataclasses.replace(
+        request,
+        content_type=options.content_type or info.content_type or guessed,
+        content_encoding=options.content_encoding or info.content_encoding,
+        metadata=info.metadata if options.metadata is None else options.metadata,
+    )

@@ -1,0 +1,153 @@
+"""Copies and renames blobs within an account.
+
+Azure's plain Copy Blob runs in the background. It empties the target at once, and leaves it empty if it fails.
+So modfs never uses it. A small blob is copied by the synchronous form of that call. Any other is staged block
+by block, and then published by one request, as an upload is.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import io
+from urllib.parse import quote
+
+from modfs.plugin import CopyRequest, FileChangedError, Info, ReadRequest, WriteRequest
+from modfs.plugin.http import RefusedError, Request, Response
+from modfs_plugins.azure.account import Blob
+from modfs_plugins.azure.api import Api
+from modfs_plugins.azure.blobs import Blobs, describe
+from modfs_plugins.azure.signing import source_headers
+from modfs_plugins.azure.uploads import BlobUpload, attribute_headers, publish, respelt
+
+_MAX_SYNCHRONOUS_BYTES = 256 << 20
+_COPY_SECONDS = 600.0  # The service says nothing while it copies.
+
+
+class Copies:
+    def __init__(self, api: Api, blobs: Blobs, part_size: int) -> None:
+        self._api, self._blobs, self._part_size = api, blobs, part_size
+
+    def copy(self, source: str, target: str, request: CopyRequest) -> Info:
+        origin, blob = self._api.find(source), self._api.find(target)
+        if origin.account.url != blob.account.url:
+            raise io.UnsupportedOperation("the blobs are in different accounts")
+        head = self._blobs.head(source)
+        info = describe(head, head.length)
+        if info.version != request.source.version:
+            raise FileChangedError
+        properties = dict(info.properties)
+        if origin.container != blob.container and not request.is_move:  # That one has defaults of its own.
+            properties.pop("storage_class", None)
+            properties.pop("encryption", None)
+        same = WriteRequest(
+            exclusive=request.exclusive,
+            content_type=info.content_type,
+            content_encoding=info.content_encoding,
+            metadata=info.metadata,
+            properties=properties | dict(request.properties or {}),
+            size=info.size,
+        )
+        kept = self._blobs.tags(source, head)
+        changes_headers = (request.properties or {}).keys() - {"storage_class", "encryption"}
+        is_block_blob = head.headers.get("x-ms-blob-type", "BlockBlob") == "BlockBlob"
+        if (info.size or 0) <= _MAX_SYNCHRONOUS_BYTES and is_block_blob and not changes_headers:
+            # A firewall, or a server that lacks the call, refuses it before anything has changed.
+            with contextlib.suppress(RefusedError):
+                return self._copy_at_once(source, target, head, same, kept)
+        return self._copy_in_blocks(source, target, head, same, kept)
+
+    def _copy_at_once(
+        self, source: str, target: str, head: Response, request: WriteRequest, tags: dict[str, str]
+    ) -> Info:
+        api, info = self._api, describe(head, head.length)
+        headers = respelt(attribute_headers(request), head) | tags | {"x-ms-requires-sync": "true"}
+        headers |= source_headers(api, api.find(source), info.version)
+        call = Request("PUT", api.url(api.find(target)), headers, timeout=_COPY_SECONDS)
+        try:
+            reply = publish(api, self._blobs, target, call, request)
+        except FileExistsError:
+            if self._blobs.stat(source).version != info.version:  # Either condition fails in the same way.
+                raise FileChangedError from None
+            raise
+        if reply.headers.get("x-ms-copy-status", "success") != "success":
+            raise OSError(errno.EIO, "the service did not finish the copy")
+        return Info(size=info.size, version=reply.headers.get("etag", "").strip('"') or None)
+
+    def _copy_in_blocks(
+        self, source: str, target: str, head: Response, request: WriteRequest, kept: dict[str, str]
+    ) -> Info:
+        api, info = self._api, describe(head, head.length)
+        size = info.size or 0
+        if "md5" in info.checksums and size:
+            kept = kept | {"x-ms-blob-content-md5": head.headers["content-md5"]}
+        upload = BlobUpload(api, self._blobs, target, request, self._part_size, kept, head)
+        can_fetch = True  # whether the service can read the source itself
+
+        def copy_block(span: range, number: int) -> str:
+            nonlocal can_fetch
+            if can_fetch:
+                origin = source_headers(api, api.find(source), info.version)
+                try:
+                    return upload.stage(number, origin | {"x-ms-source-range": f"bytes={span[0]}-{span[-1]}"})
+                except RefusedError:
+                    can_fetch = False
+            data = api.context.retry(lambda: self._download(source, info, span))
+            return upload.put_part(number, span.start, data, span.stop == size)
+
+        try:
+            for start in range(0, size, upload.part_size):
+                upload.add_part(
+                    functools.partial(copy_block, range(start, min(size, start + upload.part_size)))
+                )
+            upload.copied_bytes = size
+            return upload.commit()
+        except BaseException:
+            upload.abort()
+            raise
+
+    def _download(self, path: str, info: Info, span: range) -> memoryview:
+        timeout = self._api.context.timeout
+        request = ReadRequest(start=span.start, length=len(span), version=info.version, timeout=timeout)
+        download = self._blobs.read(path, request)
+        data = b"".join(download.body)  # type: ignore[arg-type]
+        if download.info.version != info.version or len(data) != len(span):
+            raise FileChangedError
+        return memoryview(data)
+
+    def rename(self, source: str, target: str, request: CopyRequest) -> None:
+        """A hierarchical account renames a file or a directory at once, with its owner and its ACL."""
+        api = self._api
+        origin, blob = api.find(source.removesuffix("/")), api.find(target.removesuffix("/"))
+        if origin.account.url != blob.account.url or not blob.account.lake_url or not blob.name:
+            raise io.UnsupportedOperation("the service cannot rename this")
+        if "x-ms-resource-type" not in self._blobs.head(source.removesuffix("/")).headers:
+            raise io.UnsupportedOperation("the account is not hierarchical")
+        headers = {"x-ms-rename-source": origin.account.with_sas(quote(f"/{origin.container}/{origin.name}"))}
+        if request.exclusive or request.source.is_dir:
+            headers["If-None-Match"] = "*"
+        if not request.source.is_dir:
+            headers["x-ms-source-if-match"] = f'"{request.source.version}"'
+        url = blob.account.lake_url + api.url(blob, mode="legacy").removeprefix(blob.account.url)
+        self._make_parent(blob)
+        try:
+            api.send(Request("PUT", url, headers))
+        except FileExistsError:
+            if request.exclusive:
+                raise
+            # The core has seen that the directory in the way is empty, and this fails if it no longer is.
+            api.send(Request("DELETE", api.url(blob)))
+            api.send(Request("PUT", url, headers))
+
+    def _make_parent(self, blob: Blob) -> None:
+        """Unlike a write, a rename needs its target's directory to be there."""
+        if parent := blob.name.rpartition("/")[0]:
+            url = self._api.url(blob._replace(name=parent))
+            if self._api.send(Request("HEAD", url), accept=(404,)).status == 404:
+                headers = {
+                    "x-ms-blob-type": "BlockBlob",
+                    "x-ms-meta-hdi_isfolder": "true",
+                    "If-None-Match": "*",
+                }
+                self._api.send(Request("PUT", url, headers), accept=(409, 412))

@@ -1,0 +1,80 @@
+"""What an object has that S3 does not carry over when modfs rewrites it: its ACL, its tags and some headers.
+
+An append or a rename must keep these, or else fail before it changes anything. S3 shows a caller who may not
+read them no sign of whether there are any, so a refusal has to stop the change.
+"""
+
+from __future__ import annotations
+
+import errno
+from urllib.parse import quote, urlencode
+from xml.etree.ElementTree import Element
+
+from modfs.plugin import TransientError
+from modfs.plugin.http import Request, Response
+from modfs_plugins._objects import as_utf8
+from modfs_plugins.s3.api import Api, split_path, target
+
+_HEADERS = ("expires", "x-amz-website-redirect-location")
+_GRANTEES = {"ID": "id", "URI": "uri", "EmailAddress": "emailAddress"}
+
+
+class Kept:
+    """Each method returns the headers that give a new object what the old one has."""
+
+    def __init__(self, api: Api, drop_unreadable: bool) -> None:
+        self._api, self._drop_unreadable = api, drop_unreadable
+
+    def _ask(self, path: str, **query: object) -> Element | None:
+        """Returns None where the store has no such thing."""
+        try:
+            return self._api.document(Request("GET", target(path, query)))
+        except (TransientError, ConnectionError, TimeoutError, PermissionError):
+            raise
+        except OSError:
+            return None
+
+    def _refused(self, what: str, permission: str) -> dict[str, str]:
+        if self._drop_unreadable:
+            return {}
+        advice = f"allow {permission}, or set the option drop_unreadable if objects here have none"
+        raise PermissionError(
+            errno.EACCES, f"the object's {what} cannot be read, and would be lost; {advice}"
+        )
+
+    def headers_and_tags(self, path: str, version_id: str | None, head: Response) -> dict[str, str]:
+        kept = {name: as_utf8(head.headers[name]) for name in _HEADERS if name in head.headers}
+        try:
+            root = self._ask(path, tagging="", versionId=version_id)
+        except PermissionError:
+            return kept | self._refused("tags", "s3:GetObjectTagging")
+        if root is None or root.find(".//Tag") is None:
+            return kept
+        tags = [(tag.findtext("Key", ""), tag.findtext("Value", "")) for tag in root.iter("Tag")]
+        return kept | {"x-amz-tagging": urlencode(tags, quote_via=quote)}
+
+    def acl(self, path: str) -> dict[str, str]:
+        try:
+            root = self._ask(path, acl="")
+        except PermissionError:
+            return {} if self._has_no_acls(split_path(path)[0]) else self._refused("ACL", "s3:GetObjectAcl")
+        if root is None:
+            return {}
+        grants: dict[str, list[str]] = {}
+        for grant in root.iter("Grant"):
+            header = "x-amz-grant-" + grant.findtext("Permission", "").lower().replace("_", "-")
+            for tag, kind in _GRANTEES.items():
+                if name := grant.findtext(f"Grantee/{tag}"):
+                    grants.setdefault(header, []).append(f'{kind}="{name}"')
+                    break
+        # Every object starts with this one grant. A bucket that has ACLs turned off would refuse the header.
+        if grants == {"x-amz-grant-full-control": [f'id="{root.findtext("Owner/ID")}"']}:
+            return {}
+        return {header: ",".join(names) for header, names in grants.items()}
+
+    def _has_no_acls(self, bucket: str) -> bool:
+        try:
+            root = self._ask(bucket, ownershipControls="")
+        except PermissionError:
+            return False
+        return root is not None and root.findtext(".//ObjectOwnership") == "BucketOwnerEnforced"
