@@ -8,8 +8,10 @@ import sys
 import uuid
 from pathlib import Path
 
+import fsspec
 import pytest
 import trustme
+from fsspec.registry import _registry
 
 # Python imports sitecustomize from there at start-up, which puts the guard in child processes too.
 GUARD = str(Path(__file__).with_name("guard"))
@@ -44,6 +46,8 @@ os.environ.update(
 
 import loopback_only  # noqa: E402
 
+import modfs  # noqa: E402
+from azure_lake import Lake  # noqa: E402
 from modfs._api import default  # noqa: E402
 from modfs._model.tuning import TUNING  # noqa: E402
 from modfs._store import retry  # noqa: E402
@@ -75,6 +79,16 @@ def pauses(monkeypatch):
     taken = []
     monkeypatch.setattr(retry, "sleep", taken.append)
     return taken
+
+
+@pytest.fixture
+def stand_in():
+    """Is fsspec.filesystem, with modfs in the place of the other libraries for one test."""
+    before = dict(_registry)
+    modfs.replace_in_fsspec("s3", "gs", "az", "http", mimic=True)
+    yield fsspec.filesystem
+    _registry.clear()
+    _registry.update(before)
 
 
 @pytest.fixture
@@ -224,6 +238,14 @@ def az(azurite_port):
         store.keys = lambda: list(client.list_blob_names())
         yield store
         client.delete_container()
+
+
+@pytest.fixture
+def lake():
+    with Lake() as server, Store("az://box", server, server.options) as store:
+        store.put = lambda name, data, encoding=None: server.put(name, data)
+        store.keys = lambda: sorted(server.entries)
+        yield store
 
 
 @pytest.fixture

@@ -85,7 +85,8 @@ def damage(request, handle):
     """Only a whole read can notice a flipped bit, so only the file that is always read whole gets one."""
     if request.method == "POST" and len(request.body) > 4000:
         return faults.flip_sent_bit(request, handle)
-    return faults.flip_bit(request, handle) if request.path.endswith(f"/{FILES}") else handle(request)
+    is_whole_read = request.path.endswith(f"/{FILES}") and "range" in request.headers
+    return faults.flip_bit(request, handle) if is_whole_read else handle(request)
 
 
 def prepare(server, seed):

@@ -20,7 +20,7 @@ from fsspec.registry import _registry
 import modfs
 from conftest import AZURE_KEY, azurite, connection_string
 from modfs_conformance._servers import faults
-from modfs_conformance._servers.base import Reply
+from modfs_conformance._servers.web import WebServer
 from modfs_plugins import bridge, fallback, memory
 from support import MIB, noise
 
@@ -73,8 +73,9 @@ def test_ranges_are_pinned_and_a_tail_wastes_no_request(az):
 def test_a_wrong_checksum_is_an_error(az):
     az.put("f", b"data")
     az.client.get_blob_client("f").set_http_headers(ContentSettings(content_md5=bytearray(16)))
-    with pytest.raises(OSError, match="checksum"):
+    with pytest.raises(OSError, match=r"checksum.*ignore_md5"):
         az.fs.read_bytes(az.url("f"))
+    assert az.filesystem({"ignore_md5": True}).read_bytes(az.url("f")) == b"data"
 
 
 def test_two_writers_never_mix_their_blocks(az):
@@ -112,24 +113,74 @@ def test_a_copy_and_an_append_keep_all_that_a_blob_has(az, size):
         assert fs.read_bytes(az.url(name)) == data
 
 
-@pytest.mark.parametrize("ending", ["success", "failed"])
-def test_a_copy_that_the_service_finishes_later(az, monkeypatch, ending):
-    statuses, handle = iter(["pending", "pending", ending]), az.server.handle
+@pytest.mark.parametrize("properties", [None, {"content_language": "nl"}], ids=["at once", "in blocks"])
+def test_a_failed_copy_leaves_the_old_target(lake, pauses, properties):
+    lake.put("f", b"new"), lake.put("g", b"old")
+    lake.server.inject(faults.status(403), when=is_commit)
+    with pytest.raises(PermissionError):
+        lake.fs.copy(lake.url("f"), lake.url("g"), properties=properties)
+    assert lake.fs.read_bytes(lake.url("g")) == b"old"
+    lake.fs.copy(lake.url("f"), lake.url("g"), properties=properties)
+    assert (lake.fs.read_bytes(lake.url("g")), lake.server.entries["g"].data) == (b"new", b"new")
 
-    def slowly(request):
-        reply = handle(request)
-        if "X-Ms-Copy-Status" not in reply.headers:
-            return reply
-        return Reply(reply.status, {**reply.headers, "X-Ms-Copy-Status": next(statuses)}, reply.body)
 
-    monkeypatch.setattr(az.server, "handle", slowly)
-    monkeypatch.setattr("modfs_plugins.azure.changes._POLL_SECONDS", 0)
-    try:
-        az.fs.copy(az.seeded("f", b"data"), az.url("g"))
-        outcome = "success"
-    except OSError as error:
-        outcome = "did not finish" in str(error) and "failed"
-    assert (outcome, next(statuses, None)) == (ending, None)
+def test_a_hierarchical_accounts_directories_are_renamed_at_once_and_deleted_deepest_first(lake):
+    for name in ("staging/y=1/m=1/a", "staging/y=1/m=2/a", "kept"):
+        lake.put(name, b"data")
+    lake.fs.makedirs(lake.url("staging/empty"))
+    lake.server.log.clear()
+    lake.fs.rename(lake.url("staging"), lake.url("final"))
+    assert [".dfs." in request.path for request in lake.server.log if request.method != "GET"].count(
+        True
+    ) == 1
+    assert not any(request.method == "DELETE" for request in lake.server.log)
+    assert lake.fs.listdir(lake.url("final")) == ["empty", "y=1"]
+    assert lake.fs.isdir(lake.url("final/empty/"))
+    lake.fs.rmtree(lake.url("final"))
+    assert lake.keys() == ["kept"]
+
+
+def test_an_upload_follows_the_blocks_that_another_client_left(lake):
+    lake.put("f", b"old")
+    lake.server.staged["f"] = {base64.b64encode(bytes(32)).decode(): b"adlfs's"}
+    assert lake.filesystem(SMALL_PARTS).write_bytes(lake.url("f"), noise(2 * MIB)).size == 2 * MIB
+
+
+def test_a_sovereign_cloud_and_fabric_are_reached_at_their_own_hosts():
+    fs = modfs.FileSystem(options={"az": {"account_key": AZURE_KEY}})
+    for url, start in {
+        "box@acct.dfs.core.usgovcloudapi.net/f": "https://acct.blob.core.usgovcloudapi.net/box/f?",
+        "Finance_Prod@onelake.dfs.fabric.microsoft.com/f": "https://onelake.blob.fabric.microsoft.com/Finance_",
+    }.items():
+        assert fs.signed_url(f"abfss://{url}").startswith(start)
+
+
+def test_a_challenge_names_the_tenant(tls):
+    def get_token(scope, tenant_id="home"):
+        return AccessToken(tenant_id, int(time.time()) + 3600)
+
+    challenge = "Bearer authorization_uri=https://login.example/customer/oauth2/authorize resource_id=x"
+    with WebServer(tls=tls) as server:
+        server.put("acct/box/f", b"data")
+        is_foreign = lambda request: request.headers["authorization"] != "Bearer customer"  # noqa: E731
+        server.inject(faults.status(401, www_authenticate=challenge), when=is_foreign, times=9)
+        options = {"endpoint": f"{server.url}/acct", "credential": types.SimpleNamespace(get_token=get_token)}
+        assert modfs.FileSystem(options={"az": options}).read_bytes("az://box/f") == b"data"
+
+
+def test_an_updated_sas_credential_is_used_from_then_on(az):
+    credential = AzureSasCredential(sas(az, "w"))
+    fs = modfs.FileSystem(options={"az": {"endpoint": f"{az.server.url}/acct", "credential": credential}})
+    fs.write_bytes(az.url("f"), b"data")
+    credential.update(sas(az, "r"))
+    assert fs.read_bytes(az.url("f")) == b"data"
+
+
+def test_a_copy_keeps_the_case_of_metadata_keys(az):
+    az.client.upload_blob("f", b"data", metadata={"SourceSystem": "billing"})
+    fs = modfs.FileSystem(options={"az": az.direct})  # the relay would change the case itself
+    fs.copy(az.url("f"), az.url("g"))
+    assert az.client.get_blob_client("g").get_blob_properties().metadata["SourceSystem"] == "billing"
 
 
 def test_directories_that_other_tools_keep_as_blobs(az):
@@ -286,7 +337,7 @@ def test_each_name_of_the_scheme_may_have_options_of_its_own(az):
     ("name", "options", "reason"),
     [
         ("box@other.dfs.core.windows.net/f", {}, "for the account 'acct'"),
-        ("Box/f", {}, "container"),
+        ("b x/f", {}, "container"),
         ("box/a\\b", {}, "alter"),
         ("box/a./b", {}, "alter"),
         ("box/report.", {}, "alter"),
@@ -366,8 +417,8 @@ def test_what_a_copy_cannot_carry_is_warned_of(az):
     az.client.get_blob_client("f").set_blob_tags({"team": "a"})
     az.fs.copy(az.url("f"), az.url("same"), properties=dutch)
     assert az.client.get_blob_client("same").get_blob_tags() == {"team": "a"}
-    with pytest.warns(RuntimeWarning, match="tags"):
-        az.fs.copy(az.url("f"), az.url("other"), properties={"content_language": "fr"})
+    az.fs.copy(az.url("f"), az.url("other"), properties={"content_language": "fr"})
+    assert az.client.get_blob_client("other").get_blob_tags() == {"team": "a"}
 
 
 @SIZES

@@ -25,6 +25,7 @@ DEVIATIONS = {
         "writing.if_version_of_deleted_file": "ignores If-Match on a missing key",
         "names.doubled_slash": "refuses a key with '//' in it",
     },
+    "lake": {},
 }
 # moto checks a condition and writes in two steps, and ignores the conditions on a copy's source.
 MOTO_DEVIATIONS = {"ops.copy_at_an_old_version.copy": "ignores x-amz-copy-source-if-match"}
@@ -110,6 +111,12 @@ def test_s3_on_moto(moto_port):
 def test_az_on_azurite(az):
     check_docs("`az`", run(Target(az.url("base"), options=az.direct), modes=["cached"]))
     assert az.keys() == []
+
+
+def test_az_on_a_hierarchical_account(lake):
+    results = run(Target(lake.url("base"), options=lake.options), DEVIATIONS["lake"], modes=["cached"])
+    assert sum(result.outcome == "passed" for result in results) > 200
+    assert lake.keys() == []
 
 
 def test_http(http):

@@ -1,14 +1,18 @@
 """sync, against a model: afterwards both sides are equal."""
 
+import base64
+import hashlib
 import os
+import pathlib
 import random
+import uuid
 
 import pytest
 
 import modfs
 from conftest import one_of
 from modfs_conformance._servers import faults
-from support import MIB, is_download, is_listing, noise
+from support import MIB, Store, is_download, is_listing, noise
 
 checked = one_of("checked", "gs", "minio")
 NAMES = ["a", "b", "a/a", "a/b", "b/a", "a/a/a", "c/c/c"]
@@ -41,21 +45,36 @@ def edit(fs, root, chance, outside):
             os.utime(url, (chance.choice([1, 4e9]),) * 2)
 
 
+FILTERS = [
+    ({}, lambda name: True),
+    ({"exclude": ["b"]}, lambda name: "b" not in name.split("/")),
+    ({"include": ["/a/", "/a"], "exclude": ["/a/b"]}, lambda name: name[:2] in ("a", "a/") and name != "a/b"),
+]
+
+
+@pytest.fixture
+def plain():
+    """It has no checksums and no versions. Among the others, gs has CRCs and az has MD5s."""
+    return Store(f"memory:///{uuid.uuid4().hex}", None, {})
+
+
 @pytest.mark.parametrize(
-    "schemes", ["file-file", "file-gs", "gs-file", "gs-gs", "file-s3", "s3-mem", "mem-file"]
+    "schemes",
+    ["file-file", "file-gs", "gs-file", "gs-gs", "file-s3", "s3-mem", "mem-file", "gs-az", "file-plain"],
 )
-def test_random_edits_swaps_links_and_faults(request, tmp_path, pauses, schemes):
+def test_random_edits_rollbacks_filters_links_and_faults(request, tmp_path, pauses, schemes):
     stores = [request.getfixturevalue(name) for name in schemes.split("-")]
-    fs, chance = (
-        modfs.FileSystem(options={store.scheme: store.options for store in stores}),
-        random.Random(schemes),
-    )
-    source, target = stores[0].url("source"), stores[1].url("target")
+    fs = modfs.FileSystem(options={store.scheme: store.options for store in stores})
+    chance, target = random.Random(schemes), stores[1].url("target")
     (outside := tmp_path / "outside").mkdir()
     (outside / "precious").write_bytes(b"abc")
-    fs.makedirs(source)
-    fs.write_bytes(source + "/always", b"there")
-    for _ in range(5 if "s3" in schemes else 20):
+    # A change of source from one build to the other is a rollback: older files of the same size.
+    builds = [stores[0].url(name) for name in ("one", "two")]
+    for build in builds:
+        fs.makedirs(build)
+        fs.write_bytes(build + "/always", build[-3:].encode())
+    for _ in range(6 if "s3" in schemes or "az" in schemes else 24):
+        source = chance.choice(builds)
         for root in chance.choices([source, source, target], k=3):
             edit(fs, root, chance, outside)
         for server in filter(None, (store.server for store in stores)):
@@ -63,13 +82,24 @@ def test_random_edits_swaps_links_and_faults(request, tmp_path, pauses, schemes)
                 chance.choice([faults.lose_reply, faults.cut, faults.status(503)]),
                 when=lambda _: chance.random() < 0.2,
             )
-        before, expected = contents(fs, target), contents(fs, source)
-        planned = fs.sync(source, target, delete=True, dry_run=True)
+        before, offered = contents(fs, target), contents(fs, source)
+        filters, is_chosen = chance.choice(FILTERS)
+        spared = {name: data for name, data in before.items() if not is_chosen(name)}
+        wanted = {name: data for name, data in offered.items() if is_chosen(name)}
+        is_blocked = any(f"{a}/".startswith(f"{b}/") or b.startswith(f"{a}/") for a in spared for b in wanted)
+        if filters and (is_blocked or has_links(target)):
+            filters, spared, wanted = {}, {}, offered
+        planned = fs.sync(source, target, delete=True, dry_run=True, **filters)
         assert contents(fs, target) == before
-        assert fs.sync(source, target, delete=True) == planned
-        assert (contents(fs, source), contents(fs, target)) == (expected, expected)
-        assert fs.sync(source, target, delete=True) == ([], [], sorted(expected))
+        assert fs.sync(source, target, delete=True, **filters) == planned
+        assert (contents(fs, source), contents(fs, target)) == (offered, spared | wanted)
+        assert fs.sync(source, target, delete=True, **filters) == ([], [], sorted(wanted))
         assert contents(fs, outside) == {"precious": b"abc"}
+
+
+def has_links(root):
+    """The model sees through a link in the target, whereas a filter goes by the link's own name."""
+    return any(path.is_symlink() for path in pathlib.Path(root).rglob("*"))
 
 
 @pytest.mark.parametrize("checksum", [False, True])
@@ -86,12 +116,63 @@ def test_stored_checksums_save_the_downloads(checked, tmp_path, checksum):
     assert not any(map(is_download, checked.server.log))
 
 
-def test_with_no_checksum_an_old_file_is_skipped_unless_told_otherwise(tmp_path, tune):
-    (tmp_path / "f").write_text("source")
-    modfs.write_text(target := f"memory://{tmp_path}/f", "edited")
-    assert modfs.sync(tmp_path, target[:-2], dry_run=True).copied == ["f"]
-    tune(clock_slack_seconds=-1)  # as if the target were long since written
-    assert [modfs.sync(tmp_path, target[:-2], checksum=each).copied for each in (False, True)] == [[], ["f"]]
+@pytest.mark.parametrize("scheme", ["file", "gs", "az"])
+def test_a_run_with_nothing_to_do_reads_no_file(request, tmp_path, monkeypatch, scheme):
+    store = request.getfixturevalue(scheme)
+    (source := tmp_path / "source").mkdir()
+    (source / "f").write_bytes(b"first")
+    pairs = [(source, store.url("d")), (store.url("d"), tmp_path / "back")]
+    assert [store.fs.sync(*pair).copied for pair in pairs] == [["f"], ["f"]]
+    with monkeypatch.context() as patch:
+        patch.setattr("modfs._bulk.sync.have_same_bytes", lambda *_: pytest.fail("it compared the files"))
+        assert [store.fs.sync(*pair).skipped for pair in pairs] == [["f"], ["f"]]
+    old = (source / "f").stat()
+    (source / "f").write_bytes(b"other")  # in place, and with the old time, as tar and cp -p do
+    os.utime(source / "f", ns=(old.st_atime_ns, old.st_mtime_ns))
+    assert [store.fs.sync(*pair).copied for pair in pairs] == [["f"], ["f"]]
+
+
+def test_an_md5_that_the_store_never_checked_is_no_proof(lake, tmp_path):
+    (tmp_path / "f").write_bytes(b"right")
+    lake.server.put(
+        "d/f", b"wrong", {"content-md5": base64.b64encode(hashlib.md5(b"right").digest()).decode()}
+    )
+    assert lake.fs.sync(tmp_path, lake.url("d")).copied == ["f"]
+
+
+@pytest.mark.parametrize("pattern", ["uploads", "/uploads/", "./uploads/*", "**/uploads/**"])
+def test_the_usual_spellings_of_a_folder_spare_it(mem, tmp_path, pattern):
+    modfs.write_text(mem.url("uploads/photo"), "the only copy")
+    (tmp_path / "index").touch()
+    assert modfs.sync(tmp_path, mem.root, delete=True, exclude=[pattern]).deleted == []
+
+
+@pytest.mark.parametrize(
+    ("filters", "reason"),
+    [
+        ({"exclude": ["*"], "include": ["*.csv"]}, "excludes all"),
+        ({"exclude": ["{up,down}loads"]}, "alternative"),
+        ({"exclude": ["^uploads/.*$"]}, "regular expression"),
+        ({"exclude": ["site/uploads"]}, "inside the folder"),
+        ({"exclude": ["uploads/*.jpg"]}, "stops at a slash"),
+        ({"exclude": ["!uploads"]}, "negation"),
+        ({"exclude": ["../uploads"]}, "cannot match"),
+    ],
+)
+def test_a_filter_from_another_dialect_is_refused_before_any_change(mem, tmp_path, filters, reason):
+    modfs.write_text(mem.url("site/uploads/2020/a.jpg"), "the only copy")
+    (tmp_path / "a.csv").touch()
+    with pytest.raises(ValueError, match=reason):
+        modfs.sync(tmp_path, mem.url("site"), delete=True, **filters)
+    assert contents(modfs, mem.root) == {"site/uploads/2020/a.jpg": b"the only copy"}
+
+
+def test_a_link_that_leads_nowhere_stops_the_deletes(mem, tmp_path):
+    modfs.write_text(mem.url("photos/a.jpg"), "the backup")
+    (tmp_path / "photos").symlink_to(tmp_path / "unplugged")
+    with pytest.raises(modfs.TreeError, match="leads nowhere"):
+        modfs.sync(tmp_path, mem.root, include=["*.jpg"], delete=True)
+    assert modfs.exists(mem.url("photos/a.jpg"))
 
 
 def test_a_failed_or_partial_listing_deletes_nothing(gs, tmp_path):

@@ -58,7 +58,7 @@ class ModfsFileSystem(Bulk):
         if isinstance(filesystem, str):  # from to_json
             filesystem = FileSystem._over(find_engine(filesystem))
         self._filesystem, self._configured = filesystem or self._base, {}
-        self._listings = Listings(options)
+        self._listings, self._slashed_path = Listings(options), options.pop("slashed_path", None)
         self._missed, self._made = deque(maxlen=1000), deque(maxlen=1000)
         dropped = storage_options.GENERIC | ({"block_size"} if self._mimic else set())
         self._options = {name: value for name, value in options.items() if name not in dropped}
@@ -81,6 +81,7 @@ class ModfsFileSystem(Bulk):
     def __reduce__(self) -> tuple[Any, ...]:
         # With its FileSystem, so that a worker has the same settings.
         options = {**self._options, **self._listings.options, "asynchronous": self.asynchronous}
+        options |= {"slashed_path": self._slashed_path} if self._slashed_path else {}
         return _rebuild, (self._scheme, self._filesystem or default(), options, self._mimic)
 
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:

@@ -78,6 +78,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
     protocol: Any = "modfs"
     _scheme = ""  # set in the classes that stand in for one scheme, whose paths leave it out
     _mimic = False
+    _slashed_path: str | None = None
     _filesystem: FileSystem | None
     _options: dict[str, Any]
     _listings: Listings
@@ -100,6 +101,16 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
         return path if is_web_address or path.endswith("://") else path.rstrip("/") or path[:1]
 
     @classmethod
+    def _get_kwargs_from_urls(cls, path: str) -> dict[str, Any]:
+        """fsspec calls this with a URL as the user wrote it, and passes the result to the constructor."""
+        if cls._scheme == "s3" and _VERSION_MARKS["s3"] in path:
+            return {"version_aware": True}
+        if cls._scheme in ("http", "https") and path.endswith("/"):
+            # fsspec's caches cut a last slash before we see the path, and to a web server that slash matters.
+            return {"slashed_path": cls._strip_protocol(path)}
+        return {}
+
+    @classmethod
     def _as_written(cls, path: Any) -> str:
         """Is like ``_strip_protocol``, but keeps a last slash, which tells a directory from a file."""
         name: str = cls._strip_protocol(path)
@@ -109,6 +120,8 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
     def _resolve(self, path: Any) -> tuple[FileSystem, str]:
         url = self._as_written(path)
         if self._scheme:
+            if self._slashed_path and path == self._slashed_path.rstrip("/"):
+                url = self._slashed_path
             url = os.path.abspath(url) if self._scheme == LOCAL_SCHEME else url
             url = f"{self._scheme}://{url}"
         elif not url.startswith("/") and not url.partition("/")[0].endswith(":"):

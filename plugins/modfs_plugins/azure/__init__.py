@@ -42,9 +42,8 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
 
     for_default = {k: v for k, v in options.items() if _FOR_THE_DEFAULT_CREDENTIAL.fullmatch(k)}
     if unknown := sorted(options.keys() - {*OPTIONS, *_TUNING, *for_default}):
-        raise ValueError(
-            f"unknown option {unknown[0]!r} for az://, which takes {', '.join(OPTIONS)}, part_size, ignore_md5"
-        )
+        known = ", ".join((*OPTIONS, "part_size", "ignore_md5"))
+        raise ValueError(f"unknown option {unknown[0]!r} for az://, which takes {known}")
     if not isinstance(part_size, int) or not 0 < part_size <= _MAX_PART_SIZE:
         raise ValueError(f"part_size must be a number of bytes up to 4000 MiB, not {part_size!r}")
     accounts = Accounts(options, for_default)

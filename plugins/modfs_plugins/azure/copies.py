@@ -1,8 +1,8 @@
 """Copies and renames blobs within an account.
 
-Azure's plain Copy Blob runs in the background. It empties the target at once, and leaves it empty if it fails.
-So modfs never uses it. A small blob is copied by the synchronous form of that call. Any other is staged block
-by block, and then published by one request, as an upload is.
+Azure's plain Copy Blob runs in the background. It empties the target at once, and leaves it empty if it
+fails. So modfs never uses it. A small blob is copied by the synchronous form of that call. Any other is
+staged block by block, and then published by one request, as an upload is.
 """
 
 from __future__ import annotations

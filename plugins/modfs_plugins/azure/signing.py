@@ -49,7 +49,7 @@ def sign(api: Api, path: str, request: SignRequest) -> str:
 
 
 def source_headers(api: Api, blob: Blob, version: str | None) -> dict[str, str]:
-    """Names the source of a copy. The service reads it as a client would, and so needs its own credentials."""
+    """Names the source of a copy. The service reads it as a client would, and so needs credentials."""
     account, headers = blob.account, {"x-ms-source-if-match": f'"{version}"'}
     url = account.with_sas(api.url(blob))
     if account.key:

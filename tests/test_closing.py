@@ -1,0 +1,164 @@
+"""A close() that a failing with statement calls publishes nothing. Any other close() publishes."""
+
+import contextlib
+import gzip
+import io
+import tarfile
+import zipfile
+
+import fsspec
+import pytest
+
+import modfs
+from support import run_python
+
+
+@contextlib.contextmanager
+def in_a_generator(file):
+    try:
+        yield file
+    finally:
+        file.close()
+
+
+@contextlib.contextmanager
+def in_a_stack(file):
+    with contextlib.ExitStack() as stack:
+        stack.callback(file.close)
+        yield file
+
+
+class Owner(gzip.GzipFile):
+    def __init__(self, file):
+        super().__init__(fileobj=file, mode="wb")
+        self.myfileobj = file
+
+
+WRAPPERS = [contextlib.closing, in_a_generator, in_a_stack, Owner]
+DOORS = {
+    "api": lambda url: modfs.open(url, "wb"),
+    "path": lambda url: modfs.Path(url).open("wb"),
+    "fsspec": lambda url: modfs.as_fsspec().open(url, "wb"),
+    "gfile": lambda url: modfs.gfile.GFile(url, "wb"),
+}
+
+
+@pytest.fixture(params=["mem", "file"])
+def url(request):
+    modfs.write_bytes(url := request.getfixturevalue(request.param).url("f"), b"old")
+    return url
+
+
+@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("wrap", WRAPPERS)
+def test_a_failing_block_keeps_the_old_file_and_a_clean_one_replaces_it(url, door, wrap):
+    with pytest.raises(ZeroDivisionError), wrap(DOORS[door](url)) as file:
+        file.write(b"half")
+        raise ZeroDivisionError
+    assert modfs.read_bytes(url) == b"old"
+    with wrap(DOORS[door](url)) as file:
+        file.write(b"whole")
+    assert modfs.read_text(url, compression="gzip" if wrap is Owner else None) == "whole"
+
+
+def test_text_layers_and_archives(url):
+    with pytest.raises(KeyError), io.TextIOWrapper(modfs.open(url, "wb")) as text:
+        text.write("half")
+        raise KeyError
+    with pytest.raises(KeyError), fsspec.open(f"modfs://{url}", "wt", compression="gzip") as text:
+        text.write("half")
+        raise KeyError
+    for archive in (lambda f: zipfile.ZipFile(f, "w"), lambda f: tarfile.open(fileobj=f, mode="w|")):
+        with pytest.raises(KeyError), contextlib.closing(modfs.open(url, "wb")) as file, archive(file):
+            raise KeyError
+    assert modfs.read_bytes(url) == b"old"
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.csv.zip"])
+def test_pandas_failing_half_way(mem, name):
+    pandas = pytest.importorskip("pandas")
+
+    class Unprintable:
+        def __str__(self):
+            raise ZeroDivisionError
+
+    modfs.write_bytes(url := mem.url(name), b"old")
+    with pytest.raises(ZeroDivisionError):
+        pandas.DataFrame({"a": ["fine"] * 10 + [Unprintable()]}).to_csv(f"modfs://{url}", chunksize=2)
+    assert modfs.read_bytes(url) == b"old"
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_a_plain_close_publishes_while_an_error_is_handled(url, door):
+    file = DOORS[door](url)
+    try:
+        file.write(b"except")
+        raise EOFError
+    except EOFError:
+        file.close()
+    assert modfs.read_bytes(url) == b"except"
+    with contextlib.suppress(EOFError):
+        file = DOORS[door](url)
+        try:
+            file.write(b"finally")
+            raise EOFError
+        finally:
+            file.close()
+    assert modfs.read_bytes(url) == b"finally"
+
+
+def test_a_report_that_an_exit_method_writes_is_published(url):
+    class Reporter(contextlib.AbstractContextManager):
+        def __exit__(self, *details):
+            with io.TextIOWrapper(modfs.open(url, "wb")) as text:
+                text.write("what went wrong")
+
+    with pytest.raises(EOFError), Reporter():
+        raise EOFError
+    assert modfs.read_bytes(url) == b"what went wrong"
+
+
+async def test_async_with(url):
+    @contextlib.asynccontextmanager
+    async def owning(file):
+        try:
+            yield file
+        finally:
+            await file.close()
+
+    with pytest.raises(EOFError):
+        async with owning(await modfs.aio.open(url, "wb")) as file:
+            await file.write(b"half")
+            raise EOFError
+    assert modfs.read_bytes(url) == b"old"
+    async with owning(await modfs.aio.open(url, "wb")) as file:
+        await file.write(b"whole")
+    assert modfs.read_bytes(url) == b"whole"
+
+
+@pytest.mark.parametrize("scheme", ["file", "gs"])
+def test_exit_hooks_publish_whenever_they_were_registered(request, scheme):
+    store = request.getfixturevalue(scheme)
+    code = """
+        import atexit, logging, sys
+        atexit.register(lambda: early.close())
+        import modfs
+
+        class Handler(logging.StreamHandler):
+            def close(self):
+                self.stream.close()
+
+        early, late, log, never = (modfs.open(f"{sys.argv[1]}/{name}", "w") for name in "abcd")
+        atexit.register(late.close)
+        logging.getLogger().addHandler(Handler(log))
+        early.write("1"), late.write("2"), logging.warning("3"), never.write("4")
+    """
+    run_python(code, store.root, env=store.environment)
+    assert [store.fs.read_text(url) for url in store.fs.glob(store.url("*"))] == ["1", "2", "3\n"]
+
+
+def test_a_second_append_adds_no_byte_order_mark(mem):
+    for text in "12":
+        with io.TextIOWrapper(modfs.open(mem.url("f"), "ab"), "utf-8-sig") as file:
+            file.write(text)
+    assert modfs.read_bytes(mem.url("f")) == b"\xef\xbb\xbf12"
