@@ -172,6 +172,8 @@ class Lake(LoopbackServer):
             raise Refusal(409, "PathAlreadyExists")
         if (parent := name.rpartition("/")[0]) and parent not in self.entries:
             raise Refusal(404, "RenameDestinationParentPathNotFound")
+        if parent and not self.entries[parent].is_dir:
+            raise Refusal(409, "PathConflict")
         if name in self.entries and self.entries[name].is_dir != entry.is_dir:
             raise Refusal(409, "InvalidSourceOrDestinationResourceType")
         for old in (source, *self._below(source)):

@@ -105,7 +105,7 @@ def eventually(condition, seconds=30):
 def settle(fs):
     """Waits for read-ahead to come to rest."""
     engine = fs._engine
-    queues = [store.connection.prefetches for store in engine.stores()]
+    queues = [each.prefetches for store in engine.stores() for each in store.connection.channels.values()]
     eventually(lambda: all(queue.is_idle for queue in queues) and not engine.ram.in_flight)
 
 

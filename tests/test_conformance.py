@@ -25,7 +25,23 @@ DEVIATIONS = {
         "writing.if_version_of_deleted_file": "ignores If-Match on a missing key",
         "names.doubled_slash": "refuses a key with '//' in it",
     },
-    "lake": {},
+    # A hierarchical account has real directories, and these cases expect what a flat store does.
+    "lake": dict.fromkeys(
+        (
+            "basics.004_write",
+            "basics.005_write",
+            "basics.010_append",
+            "basics.026_mkdir",
+            "basics.031_makedirs",
+            "basics.033_makedirs",
+            "basics.059_rename",
+            "basics.067_copy",
+            "listing.file_and_directory_of_one_name",
+            "listing.implied_directory_goes_with_its_file",
+            "names.doubled_slash",
+        ),
+        "has real directories",
+    ),
 }
 # moto checks a condition and writes in two steps, and ignores the conditions on a copy's source.
 MOTO_DEVIATIONS = {"ops.copy_at_an_old_version.copy": "ignores x-amz-copy-source-if-match"}

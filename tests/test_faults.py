@@ -18,7 +18,7 @@ DATA = noise(2 * MIB)
 
 @pytest.fixture
 def impatient(tune):
-    tune(first_patience_seconds=0.5, least_patience_seconds=0.5, straggler_seconds=0.5)
+    tune(first_stall_seconds=0.5, least_stall_seconds=0.5)
 
 
 def offsets(store):
@@ -138,13 +138,19 @@ def test_no_progress_at_all_times_out(http):
 def test_a_failure_is_never_absence_and_is_not_cached(remote, pauses, fault, kind, text):
     url, fs = remote.seeded("f", b"data"), remote.fs
     remote.server.inject(fault, times=999)
-    read_many = lambda url: list(fs.read_many([url]))  # noqa: E731
+
+    def read_many(url):
+        return list(fs.read_many([url]))
+
     for call in (fs.read_bytes, fs.exists, fs.isfile, fs.isdir, read_many):
         remote.server.log.clear()
         with pytest.raises(OSError, match=text) as caught:
             call(url)
         assert (type(caught.value), caught.value.filename) == (kind, url)
-        assert remote.requests == 1 + len(pauses)
+        asks_again_without_checksums = (
+            remote.scheme == "s3" and kind is PermissionError and "read" not in call.__name__
+        )
+        assert remote.requests == 1 + len(pauses) + asks_again_without_checksums
         assert sum(pauses) == pytest.approx(0 if kind is PermissionError else 30, abs=5)
         pauses.clear()
     remote.server.heal()

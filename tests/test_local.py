@@ -73,7 +73,7 @@ def test_read_only_folders_and_files():
         + """
     with warnings.catch_warnings(record=True) as caught:
         modfs.write_text(sys.argv[1] + "/shut/writable", "new")
-    print("in place" in str(caught[0].message))
+    print("while it is overwritten" in str(caught[0].message))
     for name in ("shut/absent", "read-only"):
         try: modfs.write_text(f"{sys.argv[1]}/{name}", "new")
         except PermissionError as error: print(error.filename.endswith(name))

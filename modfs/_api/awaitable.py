@@ -26,16 +26,16 @@ from modfs._model.info import Info
 from modfs._model.tuning import TUNING
 from modfs._model.urls import Url
 from modfs._runtime import pool
-from modfs._runtime.pool import Task
+from modfs._runtime.pool import Lane, Task
 
 
-def on_pool(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
-    return Task(functools.partial(function, *args, **kwargs)).start()
+def on_pool(lane: Lane | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
+    return pool.start(Task(functools.partial(function, *args, **kwargs)), lane=lane)
 
 
-async def _acquire(get: Callable[[], Any], release: Callable[[Any], object]) -> Any:
+async def _acquire(lane: Lane, get: Callable[[], Any], release: Callable[[Any], object]) -> Any:
     """Releases what arrives after its caller has been cancelled."""
-    task = on_pool(get)
+    task = on_pool(lane, get)
     try:
         return await task
     except asyncio.CancelledError:
@@ -43,11 +43,11 @@ async def _acquire(get: Callable[[], Any], release: Callable[[Any], object]) -> 
         raise
 
 
-async def _iterate(start: Callable[[], Iterator[Any]], batch: int) -> AsyncGenerator[Any]:
-    items, step = await on_pool(start), Task[list[Any]](list)
+async def _iterate(lane: Lane, start: Callable[[], Iterator[Any]], batch: int) -> AsyncGenerator[Any]:
+    items, step = await on_pool(lane, start), Task[list[Any]](list)
     step.run()
     try:
-        while found := await (step := on_pool(list, itertools.islice(items, batch))):
+        while found := await (step := on_pool(lane, list, itertools.islice(items, batch))):
             for item in found:
                 yield item
     finally:
@@ -61,8 +61,8 @@ def _abandon(file: Any) -> None:
 class AsyncFile:
     """A file whose methods are awaited. A writer that is cancelled in any of them publishes nothing."""
 
-    def __init__(self, opener: Callable[[], Any]) -> None:
-        self._opener = opener
+    def __init__(self, lane: Lane, opener: Callable[[], Any]) -> None:
+        self._lane, self._opener = lane, opener
         self._file: Any = None
         self._lines: collections.deque[Any] = collections.deque()  # read ahead by iteration
         self._order, self._turn = asyncio.Lock(), threading.Lock()
@@ -74,7 +74,7 @@ class AsyncFile:
 
     async def __aenter__(self) -> Self:
         if self._file is None:
-            self._file = await _acquire(self._opener, _abandon)
+            self._file = await _acquire(self._lane, self._opener, _abandon)
         return self
 
     async def __aexit__(self, *details: Any) -> None:
@@ -89,7 +89,7 @@ class AsyncFile:
     async def _run(self, step: Callable[[], Any]) -> Any:
         try:
             async with self._order:
-                return await on_pool(self._in_turn, step)
+                return await on_pool(self._lane, self._in_turn, step)
         except asyncio.CancelledError:
             if hasattr(self._file, "abort"):
                 self._is_spoiled = True
@@ -126,7 +126,7 @@ class AsyncFile:
 
     async def read_at(self, start: int, length: int | None) -> Any:
         """Reads without the cursor. Calls run at the same time."""
-        return await on_pool(self._file.read_at, start, length)
+        return await on_pool(self._lane, self._file.read_at, start, length)
 
     def __aiter__(self) -> Self:
         return self
@@ -172,7 +172,13 @@ class AsyncFile:
 
 def _awaited(name: str) -> Callable[..., Awaitable[Any]]:
     async def method(self: Aio, /, *args: Any, **kwargs: Any) -> Any:
-        return await Task(lambda: getattr(self._filesystem(), name)(*args, **kwargs)).start()
+        urls = args[: 2 if name in ("copy", "copytree", "sync", "rename") else 1]
+        lane = pool.lane_of(*urls, kwargs.get("url"), kwargs.get("src"), kwargs.get("dst"))
+        if kwargs.get(
+            "executor"
+        ):  # The executor's threads need workers too, so these must not take them all.
+            lane = pool.lane_named("executor")
+        return await pool.start(Task(lambda: getattr(self._filesystem(), name)(*args, **kwargs)), lane=lane)
 
     method.__name__, method.__doc__ = name, f"Is ``modfs.{name}``, awaited."
     return method
@@ -186,32 +192,38 @@ class Aio:
 
     def open(self, url: Url, *args: Any, **kwargs: Any) -> AsyncFile:
         """Takes the arguments of ``modfs.open``. Use it in ``async with``, or await it."""
-        return AsyncFile(lambda: self._filesystem().open(url, *args, **kwargs))
+        return AsyncFile(pool.lane_of(url), lambda: self._filesystem().open(url, *args, **kwargs))
 
     @contextlib.asynccontextmanager
     async def local_path(self, url: Url, mode: str = "r") -> AsyncIterator[str]:
         """Is ``modfs.local_path``, for ``async with``."""
         manager, cancelled = self._filesystem().local_path(url, mode), asyncio.CancelledError()
-        path = await _acquire(manager.__enter__, lambda _: manager.__exit__(type(cancelled), cancelled, None))
+        path = await _acquire(
+            pool.lane_of(url), manager.__enter__, lambda _: manager.__exit__(type(cancelled), cancelled, None)
+        )
         try:
             yield path
         except BaseException as error:
             await pool.post(manager.__exit__, type(error), error, None)
             raise
-        await on_pool(manager.__exit__, None, None, None)
+        await on_pool(pool.lane_of(url), manager.__exit__, None, None, None)
 
     def scandir(self, url: Url) -> AsyncIterator[Info]:
         """Is ``modfs.scandir``, for ``async for``."""
-        return _iterate(lambda: self._filesystem().scandir(url), TUNING.listing_batch)
+        return _iterate(pool.lane_of(url), lambda: self._filesystem().scandir(url), TUNING.listing_batch)
 
     def walk(self, url: Url) -> AsyncIterator[tuple[str, list[str], list[str]]]:
         """Is ``modfs.walk``, for ``async for``."""
-        return _iterate(lambda: self._filesystem().walk(url), 1)  # one at a time, as the caller may prune
+        return _iterate(
+            pool.lane_of(url), lambda: self._filesystem().walk(url), 1
+        )  # one at a time, as the caller may prune
 
     async def read_many(self, urls: Iterable[Url] | AsyncIterable[Url]) -> AsyncIterator[bytes]:
         """Is ``modfs.read_many``, for ``async for``. URLs that come asynchronously are gathered first."""
         wanted = [url async for url in urls] if isinstance(urls, AsyncIterable) else urls
-        async with contextlib.aclosing(_iterate(lambda: self._filesystem().read_many(wanted), 1)) as results:
+        lane = pool.lane_of(*wanted[:1]) if isinstance(wanted, list | tuple) else pool.lane_named("read_many")
+        results = _iterate(lane, lambda: self._filesystem().read_many(wanted), 1)
+        async with contextlib.aclosing(results):
             async for data in results:
                 yield data
 

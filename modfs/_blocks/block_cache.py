@@ -79,7 +79,7 @@ class BlockCache:
                 blocks = range(start - start % step, min(size, stop + -stop % step))
                 extents = ram.claim(file, blocks, step, functools.partial(self._prepare, tasks), keep=keep)
                 for task in tasks[1:]:
-                    task.start()
+                    pool.start(task)
                 for task in tasks[:1]:  # a lone fetch stays on the caller's thread
                     task.run()
                 for extent in extents:

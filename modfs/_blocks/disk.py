@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
 from modfs._blocks.disk_folder import BusyError, Folder
-from modfs._blocks.disk_segments import BLOCK, SEGMENT, Segments, object_name, seems_stored
+from modfs._blocks.disk_format import BLOCK, SEGMENT
+from modfs._blocks.disk_segments import Segments, object_name, seems_stored
 from modfs._blocks.ram import Fill
 from modfs._model.errors import describe
 from modfs._model.tuning import TUNING
@@ -71,7 +72,7 @@ class DiskTier:
         while not (is_locked := self.safely(self.folder.try_lock, lock, 1)):
             if not self.is_working or time.monotonic() > deadline:
                 break
-            time.sleep(TUNING.poll_seconds)
+            time.sleep(TUNING.disk_poll_seconds)
         if is_stored := self.may_hold(identity, start):
             self.folder.unlock(lock, 1)  # the others need not wait for our check
         try:
@@ -119,7 +120,7 @@ class DiskEntry:
                 at, waiting_since = at + got, time.monotonic()
             else:
                 pool.check_cancelled()
-                time.sleep(TUNING.poll_seconds)
+                time.sleep(TUNING.disk_poll_seconds)
         if blocks is not target:
             target[:] = blocks[start - first : stop - first]
 

@@ -12,11 +12,10 @@ import threading
 import time
 from collections.abc import Iterator
 
+from modfs._blocks.disk_eviction import History, Segment
+from modfs._blocks.disk_format import FORMAT, OPEN_FLAGS, stored_blocks
 from modfs._model.tuning import TUNING
 from modfs._runtime import forks
-
-FORMAT = "modfs-v1"
-OPEN_FLAGS = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
 
 _SHARD, _SEGMENT = re.compile(r"[0-9a-f]{2}"), re.compile(r"[0-9a-f]{32}-\d+\.seg")
 _PAGE = 4096
@@ -35,6 +34,8 @@ def footprint(size: int) -> int:
 class Folder:
     def __init__(self, path: str, limit: int) -> None:
         self.root, self.limit = os.path.join(path, FORMAT), limit
+        #: Set it to have all that is written stay, at the cost of the least recently used segments.
+        self.is_lru = False
         self._locks = -1
         self._busy_until = 0.0
         self._after_fork()
@@ -99,8 +100,8 @@ class Folder:
                 raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
             time.sleep(0.0005)
 
-    def segments(self) -> list[tuple[int, int, str]]:
-        """Returns the last use, the footprint and the path of each file that modfs made."""
+    def segments(self) -> list[Segment]:
+        """Leaves out any file that modfs did not make."""
         found = []
         for shard in list(os.scandir(self.root)):
             if _SHARD.fullmatch(shard.name) and shard.is_dir(follow_symlinks=False):
@@ -108,7 +109,7 @@ class Folder:
                     if _SEGMENT.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
                         with contextlib.suppress(FileNotFoundError):
                             status = entry.stat()
-                            found.append((status.st_mtime_ns, footprint(status.st_size), entry.path))
+                            found.append(Segment(status.st_mtime_ns, footprint(status.st_size), entry.path))
         return found
 
 
@@ -126,20 +127,30 @@ class Ledger:
         record = os.pread(self._descriptor, 32, 0)
         used = int(record) if len(record) == 20 and record.isdigit() else self.shrink_to(limit)
         if used + size > limit:
-            used = self.shrink_to(min(limit - size, int(limit * TUNING.fill_after_eviction)))
+            # Freeing more than is needed lets one scan of the folder pay for many writes.
+            used = self.shrink_to(min(limit - size, int(limit * (1 - TUNING.probation_share / 2))))
         self._record(used + size)
         return True
 
     def shrink_to(self, target: int) -> int:
-        """Deletes the least recently used segments, and returns the bytes that are left."""
-        segments = sorted(self._folder.segments())
-        used = sum(size for _, size, _ in segments)
-        for _, size, path in segments:
-            if used <= target and target:
-                break
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-            used -= size
+        """Counts the folder's bytes afresh, and evicts down to the target. Returns what is left."""
+        folder = self._folder
+        segments = folder.segments()
+        descriptor = os.open(os.path.join(folder.root, "history"), OPEN_FLAGS | os.O_CREAT, 0o600)
+        with open(descriptor, "r+b") as file:
+            data = file.read() if target else b""
+            history, used = History(data, folder.limit), sum(segment.size for segment in segments)
+            victims = segments
+            if target:
+                excess = used + len(data) - target
+                victims = list(history.victims(segments, excess, stored_blocks, is_lru=folder.is_lru))
+            for victim in victims:
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(victim.path)
+                used -= victim.size
+            file.seek(0)
+            used += file.write(history.to_bytes() if used else b"")
+            file.truncate()
         os.ftruncate(self._descriptor, 20)
         self._record(used)
         return used

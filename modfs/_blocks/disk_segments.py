@@ -9,21 +9,22 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import struct
 
 import xxhash
 
-from modfs._blocks.disk_folder import OPEN_FLAGS, Folder, footprint
-
-BLOCK = 64 << 10
-SLOTS = 64
-SEGMENT = SLOTS * BLOCK
-
-_MAGIC = b"modfs\0v1"
-_TAG_SIZE = len(_MAGIC) + 32
-_SLOT = struct.Struct("<QQ")  # where the block lies in this file, or 0; its checksum
-_TABLE = struct.Struct(f"<{2 * SLOTS}Q")
-_HEADER_SIZE = _TAG_SIZE + _TABLE.size
+from modfs._blocks.disk_folder import Folder, footprint
+from modfs._blocks.disk_format import (
+    BLOCK,
+    HEADER_SIZE,
+    MAGIC,
+    OPEN_FLAGS,
+    SEGMENT,
+    SLOT,
+    SLOTS,
+    TABLE,
+    TAG_SIZE,
+    stored_blocks,
+)
 
 
 def object_name(identity: tuple[str, ...]) -> str:
@@ -38,16 +39,12 @@ def _digest(parts: tuple[str, ...]) -> bytes:
 def seems_stored(folder: Folder, name: str, start: int) -> bool:
     """Looks only at the block's slot, or with a negative ``start`` for any segment of the object."""
     path = folder.segment_path(name, max(0, start) // SEGMENT)
+    if start >= 0:
+        return bool(stored_blocks(path) >> start // BLOCK % SLOTS & 1)
     try:
-        if start < 0:
-            return any(other.startswith(name) for other in os.listdir(os.path.dirname(path)))
-        descriptor = os.open(path, OPEN_FLAGS)
+        return any(other.startswith(name) for other in os.listdir(os.path.dirname(path)))
     except FileNotFoundError:
         return False
-    try:
-        return any(os.pread(descriptor, _SLOT.size, _TAG_SIZE + start // BLOCK % SLOTS * _SLOT.size))
-    finally:
-        os.close(descriptor)
 
 
 class Segments:
@@ -57,12 +54,12 @@ class Segments:
         self._folder, self.size = folder, size
         self.name = object_name(identity)
         digest = _digest((*identity, version, str(size)))
-        self._tag, self._seed = _MAGIC + digest, int.from_bytes(digest[:8], "little")
+        self._tag, self._seed = MAGIC + digest, int.from_bytes(digest[:8], "little")
 
     def _table(self, descriptor: int) -> tuple[int, ...] | None:
-        header = os.pread(descriptor, _HEADER_SIZE, 0)
-        valid = len(header) == _HEADER_SIZE and header.startswith(self._tag)
-        return _TABLE.unpack_from(header, _TAG_SIZE) if valid else None
+        header = os.pread(descriptor, HEADER_SIZE, 0)
+        valid = len(header) == HEADER_SIZE and header.startswith(self._tag)
+        return TABLE.unpack_from(header, TAG_SIZE) if valid else None
 
     def _open(self, start: int) -> int | None:
         try:
@@ -119,13 +116,13 @@ class Segments:
             while written < len(data):
                 written += os.pwrite(descriptor, data[written:], offset + written)
             slots = (
-                _SLOT.pack(
+                SLOT.pack(
                     offset + at,
                     xxhash.xxh3_64_intdigest(data[at : at + BLOCK], self._seed ^ (start + at) // BLOCK),
                 )
                 for at in range(0, len(data), BLOCK)
             )
-            os.pwrite(descriptor, b"".join(slots), _TAG_SIZE + start // BLOCK % SLOTS * _SLOT.size)
+            os.pwrite(descriptor, b"".join(slots), TAG_SIZE + start // BLOCK % SLOTS * SLOT.size)
         finally:
             os.close(descriptor)
 
@@ -134,7 +131,7 @@ class Segments:
         path = self._folder.segment_path(self.name, start // SEGMENT)
         with self._folder.ledger() as ledger:
             # Charge first, as making room may delete this very segment.
-            if not ledger.charge(footprint(stop - start + _HEADER_SIZE)):
+            if not ledger.charge(footprint(stop - start + HEADER_SIZE)):
                 return None
             with contextlib.suppress(FileExistsError):
                 os.mkdir(os.path.dirname(path), 0o700)
@@ -149,7 +146,7 @@ class Segments:
             try:
                 if fresh:
                     os.pwrite(descriptor, self._tag, 0)
-                offset = max(_HEADER_SIZE, os.fstat(descriptor).st_size)
+                offset = max(HEADER_SIZE, os.fstat(descriptor).st_size)
                 os.ftruncate(descriptor, offset + stop - start)
             except BaseException:
                 os.close(descriptor)

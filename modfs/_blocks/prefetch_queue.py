@@ -1,4 +1,4 @@
-"""The queue that runs all prefetch for one connection, within files and across them.
+"""The queue that runs all prefetch for one bucket or host, within files and across them.
 
 It keeps no more bytes in flight than the link can carry, so that a reader's own request never waits long
 behind them. A predicted range is claimed in the RAM tier only when its request starts. Until then it costs
@@ -39,8 +39,8 @@ class _Item(NamedTuple):
 
 
 class PrefetchQueue:
-    def __init__(self, ram: RamTier, link: Link) -> None:
-        self._ram, self._link = ram, link
+    def __init__(self, ram: RamTier, link: Link, lane: pool.Lane) -> None:
+        self._ram, self._link, self._lane = ram, link, lane
         self._after_fork()
         forks.watch(self)
 
@@ -78,7 +78,7 @@ class PrefetchQueue:
 
     def _launch(self) -> None:
         ram, tasks = self._ram, list[Task[None]]()
-        allowance = min(self._link.allowance(), ram.budget // 2)
+        allowance = min(self._link.in_flight_bytes(), ram.budget // 2)
         longest = min(self._link.request_bytes(), allowance)
         longest = max(ram.block_size, longest - longest % ram.block_size)
         with self._lock:
@@ -100,7 +100,7 @@ class PrefetchQueue:
                 prediction.start = gap.stop
         for task in tasks:
             task.when_done(functools.partial(self._ended, task))
-            task.start(Priority.PREFETCH)
+            pool.start(task, Priority.PREFETCH, self._lane)
 
     def _ended(self, task: Task[None]) -> None:
         with self._lock:

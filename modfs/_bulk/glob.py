@@ -13,7 +13,7 @@ from modfs._model.info import DIRECTORY, Info
 from modfs._model.urls import as_directory
 from modfs._runtime import mapping
 from modfs._store.driver import Entry
-from modfs._store.store import Locate, Location, Store
+from modfs._store.store import Locate, Location
 
 MAX_SEGMENTS, MAX_WILDCARDS = 256, 256
 _MAGIC = re.compile(r"[*?[]")
@@ -67,16 +67,16 @@ def matches(
             step = _Deep(search, segments[index:], follow_links).matches
         else:
             step = _Level(search, segment, literal, is_last).matches
-        directories = [path for paths in _each(step, directories, store) for path in paths]
+        directories = [path for paths in _each(step, directories, pattern) for path in paths]
         if segment == "**":
             break
     return {store.prefix + path: search.files.get(path, DIRECTORY) for path in directories if path}
 
 
-def _each(step: Callable[[str], list[str]], directories: list[str], store: Store) -> Iterator[list[str]]:
-    if store.is_native:
+def _each(step: Callable[[str], list[str]], directories: list[str], pattern: Location) -> Iterator[list[str]]:
+    if pattern.store.is_native:
         return map(step, directories)
-    return mapping.in_order(step, directories, store.concurrency)
+    return mapping.in_order(step, directories, pattern.store.concurrency, lane=pattern.channel.lane)
 
 
 class _Search:

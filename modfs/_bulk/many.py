@@ -15,7 +15,7 @@ from modfs._store.store import Location
 def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
     large: dict[object, int] = {}  # the sizes of large files that have been read and not yet consumed
     failure: list[Exception] = []  # the iterator's, which waits for its turn like any other
-    typical_size, latency = float(TUNING.first_read_bytes), TUNING.latency_seconds
+    typical_size, latency = float(TUNING.first_read_bytes), TUNING.first_latency_seconds
 
     def until_failure() -> Iterator[Location]:
         try:
@@ -28,7 +28,7 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
         nonlocal latency
         if not location.store.is_cached:
             return location, None
-        latency = location.store.connection.link.latency
+        latency = location.channel.link.latency
         if isinstance(file := bytes_or_file(location), bytes):
             return file, None
         token = object()
@@ -45,7 +45,8 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
         ahead = min(TUNING.files_ahead, int(TUNING.bytes_ahead / typical_size))
         return max(TUNING.least_files_at_once, int(latency / TUNING.file_cpu_seconds)), ahead
 
-    with contextlib.closing(mapping.in_order(read, until_failure(), limits)) as results:
+    results = mapping.in_order(read, until_failure(), limits, lane=lambda location: location.channel.lane)
+    with contextlib.closing(results):
         for result, token in results:
             large.pop(token, None)
             if isinstance(result, Location):

@@ -28,7 +28,7 @@ from modfs._model.info import Info
 from modfs._model.progress import Progress
 from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME, as_directory
-from modfs._runtime import mapping
+from modfs._runtime import mapping, pool
 from modfs._store.driver import Entry
 from modfs._store.store import Locate, Location
 
@@ -84,7 +84,10 @@ class _Evidence:
                 doubtful.append((name, source, target, target_stamp))
         self.records.wait_for_next_tick()
         answers = mapping.in_order(
-            lambda pair: have_same_bytes(*pair[1:3]), doubtful, TUNING.requests_per_read
+            lambda pair: have_same_bytes(*pair[1:3]),
+            doubtful,
+            TUNING.requests_per_read,
+            lane=pool.lane_of(self._sources, self._targets),
         )
         for (name, source, _, target_stamp), is_same in zip(doubtful, answers, strict=True):
             if is_same:

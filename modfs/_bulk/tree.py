@@ -141,7 +141,7 @@ def _delete(locate: Locate, tree: Location, paths: Iterable[str], failures: Fail
 
     limit = TUNING.uncached_at_once if size > 1 else TUNING.files_at_once
     for (_, batch), done in mapping.as_completed(
-        lambda item: item[0].store.delete_many(item[1]), batches(), limit
+        lambda item: item[0].store.delete_many(item[1]), batches(), limit, lane=tree.channel.lane
     ):
         failed = dict.fromkeys(batch, done.error) if isinstance(done.error, Exception) else done.result()
         failures.update((prefix + path, error) for path, error in failed.items())

@@ -27,7 +27,7 @@ from modfs._model.info import Info
 from modfs._model.progress import SILENT, Progress
 from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory, is_plain_relative
-from modfs._runtime import mapping
+from modfs._runtime import mapping, pool
 from modfs._store.driver import Entry
 from modfs._store.store import Locate, Location
 
@@ -127,15 +127,11 @@ Outcomes = Generator[tuple[Job, Copied | BaseException]]
 def copy_here(locate: Locate, jobs: list[Job], options: CopyOptions, progress: Progress = SILENT) -> Outcomes:
     small = [job for job in jobs if (job.listed.size or 0) < TUNING.large_file_bytes]
     large = [job for job in jobs if (job.listed.size or 0) >= TUNING.large_file_bytes]
-    at_once = max(
-        [
-            TUNING.uncached_at_once,
-            *(locate(url).store.concurrency for job in jobs[:1] for url in (job.source, job.target)),
-        ]
-    )
+    ends = (jobs[0].source, jobs[0].target) if jobs else ()
+    at_once = max([TUNING.uncached_at_once, *(locate(url).store.concurrency for url in ends)])
     for chosen, limit in ((small, at_once), (large, TUNING.large_files_at_once)):
         for job, done in mapping.as_completed(
-            lambda job: run_job(locate, job, options, progress), chosen, limit
+            lambda job: run_job(locate, job, options, progress), chosen, limit, lane=pool.lane_of(*ends)
         ):
             yield job, done.error or done.value
 
@@ -168,7 +164,9 @@ def _prepare_flat(target: Location, tree: Plan, failures: Failures) -> None:
         if store.names.is_file(target.path) and not has_directory_beside(target):
             raise os_error(errno.EEXIST, target.url, "a file has the directory's name")
     empty = [root + name for name in set(tree.folders) - tree.parents()] if any(tree) else [root]
-    for marker, done in mapping.as_completed(store.put_marker, filter(None, empty), TUNING.files_at_once):
+    for marker, done in mapping.as_completed(
+        store.put_marker, filter(None, empty), TUNING.files_at_once, lane=target.channel.lane
+    ):
         if isinstance(done.error, Exception):
             failures[store.prefix + marker] = done.error
 

@@ -149,7 +149,7 @@ def move_plan(
         moving.delete_copied(locate(sources + name), locate(targets + name), copied[name])
 
     names = (name for name, _ in owned.files if name in copied)
-    for name, done in mapping.as_completed(delete, names, TUNING.files_at_once):
+    for name, done in mapping.as_completed(delete, names, TUNING.files_at_once, lane=source.channel.lane):
         if isinstance(done.error, Exception):
             failures[sources + name] = done.error
     tree.remove_folders(locate, source, owned.folders, failures)

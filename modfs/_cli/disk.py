@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 
-from modfs._blocks.disk_folder import FORMAT, Folder
+from modfs._blocks.disk_folder import Folder
+from modfs._blocks.disk_format import FORMAT
 from modfs._cli.console import Console, human_size
 from modfs._model.errors import unsupported
 from modfs._model.tuning import MIB
@@ -62,6 +63,8 @@ def warm(console: Console) -> None:
         )
     if (total := sum(files.values())) > folder.limit:
         raise ValueError(f"{human_size(total)} do not fit in a disk cache of {human_size(folder.limit)}")
+    if disk := fs._engine.disk():
+        disk.folder.is_lru = True
     with console.progress(total) as progress:
 
         def read(url: str) -> None:

@@ -116,7 +116,7 @@ def on_server(op: str, source: Location, target: Location, info: Info, options: 
     # The repeat of a rename that has succeeded finds no source.
     conflicts = (FileExistsError, FileNotFoundError) if op == "rename" else (FileExistsError,)
     try:
-        result = store.run(publish_checked, target, op, attempt, conflicts)
+        result = target.run(publish_checked, target, op, attempt, conflicts)
     except io.UnsupportedOperation:
         return None
     except FileNotFoundError:

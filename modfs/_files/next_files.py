@@ -81,7 +81,9 @@ class ListingPrefetcher:
             kind.visits.append(_Visit(path, range(0) if is_handle else first, series.visit(index)))
             if (predictions := self._queued.pop(path, None)) and self._is_late(path, predictions):
                 series.go_further_ahead()
-            room = min(int(store.ram.budget * TUNING.window_share), store.connection.link.window())
+            room = min(
+                int(store.ram.budget * TUNING.window_share), Location(store, path).channel.link.window()
+            )
             # Without trust, each file costs a round trip anyway, which brings its first range for nothing.
             free = range(0) if store.trusted_versions else first
             for at, spans in series.predictions(
@@ -145,4 +147,4 @@ class ListingPrefetcher:
             step += -step % store.ram.block_size
             predictions += [Prediction(at, min(at + step, span.stop), lambda: True) for at in span[::step]]
         self._queued[path] = predictions
-        store.connection.prefetches.add(find_file, fill, predictions, is_open=False)
+        location.channel.prefetches.add(find_file, fill, predictions, is_open=False)

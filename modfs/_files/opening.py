@@ -13,14 +13,13 @@ file reason enough for the second way.
 
 from __future__ import annotations
 
-import _thread
 import errno
 import time
 from collections.abc import Hashable
 
 from modfs._files.version import OpenVersion, disk_key, lower_tiers
 from modfs._model.errors import os_error
-from modfs._runtime import pool
+from modfs._runtime import threads
 from modfs._store import freshness
 from modfs._store.fetch import Fetched, fetch
 from modfs._store.freshness import Detail
@@ -31,7 +30,7 @@ def open_version(
     location: Location, first: range, *, is_handle: bool = False, needs: Detail = Detail.VERSION
 ) -> OpenVersion:
     """``needs`` says how much of the version's Info the caller will look at."""
-    found = trusted(location, first, needs) or pool.call(ask_store, location, first, is_handle)
+    found = trusted(location, first, needs) or location.run(ask_store, location, first, is_handle)
     return OpenVersion(location, found)
 
 
@@ -62,7 +61,7 @@ def ask_store(location: Location, first: range, is_handle: bool = False) -> Fetc
             return download(location, first)
         # Threads that open one file together should not each download its start. The first one holds a
         # lock while it does. The others wait for that lock, and then find the bytes cached.
-        downloads, mine = store.connection.first_downloads, _thread.allocate_lock()
+        downloads, mine = store.connection.first_downloads, threads.new_lock()
         with mine:
             leader = downloads.setdefault((key, first.start), mine)
             if leader is mine:

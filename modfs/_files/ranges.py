@@ -52,7 +52,7 @@ def read_bytes(location: Location, start: int, length: int | None, *, explains_a
         if store.trusted_versions and (found := trusted(location, first)):  # cached bytes then need no worker
             with _one_off(location, found) as file:
                 return file.read_at(start, length)
-        return pool.call(_ask_and_read, location, first, start, length)
+        return location.run(_ask_and_read, location, first, start, length)
     except FileNotFoundError as error:
         raise (store.names.explain_absence(location.path, error) if explains_absence else error) from None
 
@@ -103,7 +103,8 @@ def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) ->
         def read(run: range) -> bytes:
             return file.read_whole(version) if len(run) == version.size else version.read(run.start, run.stop)
 
-        parts = list(mapping.in_order(read, runs, TUNING.requests_per_call, pool.Priority.URGENT))
+        lane = location.channel.lane
+        parts = list(mapping.in_order(read, runs, TUNING.requests_per_call, pool.Priority.URGENT, lane=lane))
 
         def cut(span: range) -> bytes:
             index = bisect.bisect_right(runs, span.start, key=lambda run: run.start) - 1
@@ -114,7 +115,7 @@ def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) ->
     first = _first_range(*wanted[0]) if wanted else range(1)
     note_visit(location, first)
     try:
-        found = trusted(location, first) or pool.call(ask_store, location, first)
+        found = trusted(location, first) or location.run(ask_store, location, first)
     except FileNotFoundError as error:
         raise location.store.names.explain_absence(location.path, error) from None
     with _one_off(location, found) as file:

@@ -24,7 +24,6 @@ from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
-from modfs._runtime import pool
 from modfs._store.fetch import RangesIgnoredError, same_version
 from modfs._store.freshness import Detail
 from modfs._store.store import Location
@@ -189,7 +188,7 @@ class RemoteFile(io.RawIOBase):
             if new is not None and not same_version(self._info, new.info):  # it may have been on trust
                 new.close()
                 new = None
-            new = new or OpenVersion(location, pool.call(download, location, first))
+            new = new or OpenVersion(location, location.run(download, location, first))
         except FileNotFoundError as error:
             if not self._is_pinned:
                 raise

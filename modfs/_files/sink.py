@@ -253,7 +253,7 @@ class Sink(Finalized, io.RawIOBase):
         if self._is_dirty or self._published is None:
             self._end_frame()
             try:
-                self._published = self._location.store.run(self._commit)
+                self._published = self._location.run(self._commit)
             except FileExistsError as error:
                 if not self._creates_for_append:
                     raise

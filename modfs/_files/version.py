@@ -65,6 +65,7 @@ class OpenVersion:
         #: Cleared once the caller has named all that it wants.
         self.may_prefetch = True
         self._ram, self._counters, self._spool = store.ram, store.counters, first.spool
+        self._channel = location.channel
         # The bytes of the first reply, which the cache may be too small or too crowded to keep.
         self._head_start, self._head = first.start, first.data
         self._last_block = first.start // self._ram.block_size if first.data else -1  # counted already
@@ -107,7 +108,7 @@ class OpenVersion:
             if not file.handles and file.policy:
                 file.policy.close()
             if not file.handles and not self.is_one_off:  # a one-off read prefetches for the next call
-                self.location.store.connection.prefetches.cancel(file)
+                self._channel.prefetches.cancel(file)
 
     # Reading
 
@@ -118,7 +119,7 @@ class OpenVersion:
         file = self._file
         is_too_long = stop - start > self._ram.budget * TUNING.cached_read_share
         if file is None or (is_too_long and not file.ready(start, stop)):
-            return pool.call(self._read_past_ram, start, stop)
+            return pool.call(self._read_past_ram, start, stop, lane=self._channel.lane)
         return b"".join(self._read_through_ram(file, start, stop, has_cursor=False))
 
     def read_pieces(self, start: int, stop: int) -> list[Buffer]:
@@ -135,7 +136,7 @@ class OpenVersion:
         extent = file.find(position)
         if extent is None or (data := extent.data) is None:
             stop = min(self.size, position + length)
-            extents = pool.call(self._miss, file, position, stop, length, False)
+            extents = pool.call(self._miss, file, position, stop, length, False, lane=self._channel.lane)
             # The handle gets the whole block, as a crowded cache may not keep the rest until it is read.
             return b"".join(_slices(extents, position, position + self._ram.block_size)[0])
         if (block := position // self._ram.block_size) != self._last_block:
@@ -157,6 +158,7 @@ class OpenVersion:
             lambda at: self.read(at, min(self.size, at + step)),
             range(start, self.size, step),
             TUNING.large_files_at_once,
+            lane=self._channel.lane,
         )
 
     # Without the RAM tier
@@ -192,7 +194,7 @@ class OpenVersion:
             gaps.append(range(reached, at))
             reached = at + len(piece)
         gaps.append(range(reached, stop))
-        step = min(TUNING.direct_request_bytes, 2 * store.connection.link.request_bytes())
+        step = min(TUNING.direct_request_bytes, 2 * self._channel.link.request_bytes())
         step = min(step, max(TUNING.first_read_bytes, (stop - start) // TUNING.requests_per_read))
         spans = [range(at, min(at + step, gap.stop)) for gap in gaps for at in gap[::step]]
 
@@ -210,7 +212,7 @@ class OpenVersion:
         if (extents := file.ready(start, stop)) is None:
             # A BufferedReader asks for the last bytes of a long read in a second step, so bring those too.
             slack = TUNING.reader_buffer_bytes if has_cursor else 0
-            extents = pool.call(self._miss, file, start, stop, slack, has_cursor)
+            extents = pool.call(self._miss, file, start, stop, slack, has_cursor, lane=self._channel.lane)
             pieces = _slices(extents, start, stop)[0]
         else:
             self._counters.hits += self._ram.blocks(start, stop)
@@ -225,7 +227,7 @@ class OpenVersion:
         if file.policy is None:
             ram, store = self._ram, self.location.store
             shares = _shares.get(ram) or _shares.setdefault(ram, Shares(ram.budget))
-            file.policy = Policy(file, ram.block_size, store.settings.prefetch, shares, store.connection.link)
+            file.policy = Policy(file, ram.block_size, store.settings.prefetch, shares, self._channel.link)
         policy: Policy = file.policy
         return policy
 
@@ -268,7 +270,7 @@ class OpenVersion:
             keep = len(wanted) <= ram.budget * TUNING.cached_read_share or len(wanted) <= step
             extents = ram.claim(file, wanted, longest, ram.fetch_with(self._fill, tasks), keep=keep)
             for task in tasks:
-                task.start()
+                pool.start(task)
             self._act_on(file, advice)  # only now, so that this read's own requests go first
             try:
                 for extent in extents:
@@ -287,7 +289,7 @@ class OpenVersion:
 
     def _stream_through_ram(self, file: CachedFile, start: int) -> Iterator[Buffer]:
         """Needs no policy: it keeps the link's whole window in flight from the start."""
-        ram, link = self._ram, self.location.store.connection.link
+        ram, link = self._ram, self._channel.link
         requested = kept_from = start
         while start < self.size:
             window = min(int(ram.budget * TUNING.window_share), link.window())
@@ -304,7 +306,15 @@ class OpenVersion:
                 self._act_on(file, advice)
                 extents = [extent]
             else:
-                extents = pool.call(self._claim_and_wait, file, range(start, stop), start, stop, advice)
+                extents = pool.call(
+                    self._claim_and_wait,
+                    file,
+                    range(start, stop),
+                    start,
+                    stop,
+                    advice,
+                    lane=self._channel.lane,
+                )
             yield from _slices(extents, start, stop)[0]
             start = stop
 
@@ -315,7 +325,7 @@ class OpenVersion:
         if advice.passed:  # first, to make room for what is predicted
             self._ram.drop(file, advice.passed.start, advice.passed.stop, prefetched_only=True)
         if advice.predictions:
-            self.location.store.connection.prefetches.add(lambda: file, self._fill, advice.predictions)
+            self._channel.prefetches.add(lambda: file, self._fill, advice.predictions)
 
 
 def _read_spool(descriptor: Callable[[], int], start: int, target: memoryview) -> None:

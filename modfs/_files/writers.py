@@ -144,7 +144,7 @@ def write_bytes(location: Location, data: Any, request: WriteRequest) -> Info:
             sink.write(view)
             return sink.commit()
 
-    return location.store.run(write)
+    return location.run(write)
 
 
 def open_writer(

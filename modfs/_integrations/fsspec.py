@@ -183,7 +183,7 @@ class ModfsFileSystem(Bulk):
         return file
 
     async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncFile:
-        return await AsyncFile(lambda: self.open(path, mode, **kwargs))
+        return await AsyncFile(self._lane(path), lambda: self.open(path, mode, **kwargs))
 
     # One file
 
@@ -325,16 +325,17 @@ class ModfsFileSystem(Bulk):
 
     async def _walk(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         steps = self.walk(path, maxdepth, **kwargs)
-        while step := await on_pool(next, steps, None):
+        while step := await on_pool(self._lane(path), next, steps, None):
             yield step
 
     async def _mv_file(self, path1: str, path2: str) -> None:
-        await on_pool(self.mv, path1, path2)
+        await on_pool(self._lane(path1), self.mv, path1, path2)
 
 
 def _awaiting(name: str) -> Callable[..., Any]:
     async def method(self: ModfsFileSystem, *args: Any, **kwargs: Any) -> Any:
-        return await on_pool(getattr(self, name), *args, **kwargs)
+        remote = args[1:2] if name in ("put", "put_file") else args[:1]
+        return await on_pool(self._lane(remote[0] if remote else ""), getattr(self, name), *args, **kwargs)
 
     method.__name__ = f"_{name}"
     return method

@@ -26,10 +26,11 @@ from modfs._model.errors import ABSENT, MissingBucketError, os_error, unsupporte
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping
+from modfs._runtime.pool import Lane
 from modfs._store.store import Location
 
 
-def _each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+def _each(lane: Lane, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
     """Returns each result or error, in order."""
 
     def outcome(item: Any) -> Any:
@@ -38,7 +39,7 @@ def _each(function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         except Exception as error:
             return error
 
-    return list(mapping.in_order(outcome, items, TUNING.files_ahead))
+    return list(mapping.in_order(outcome, items, TUNING.files_ahead, lane=lane))
 
 
 def _raise_first(outcomes: Iterable[Any]) -> None:
@@ -79,7 +80,7 @@ class Bulk(Names):
             )
 
         results: list[Any] = [None] * len(paths)
-        for job, outcome in zip(jobs.values(), _each(read, jobs), strict=True):
+        for job, outcome in zip(jobs.values(), _each(self._lane(paths), read, jobs), strict=True):
             for at, (index, _, _) in enumerate(job):
                 results[index] = outcome if isinstance(outcome, Exception) else outcome[at]
         _raise_first(results if on_error != "return" else ())
@@ -99,13 +100,13 @@ class Bulk(Names):
         return {name: data for name, data in pairs if on_error != "omit" or not isinstance(data, Exception)}
 
     def sizes(self, paths: Sequence[str]) -> list[Any]:
-        _raise_first(found := _each(self.size, paths))
+        _raise_first(found := _each(self._lane(paths), self.size, paths))
         return found
 
     def pipe(self, path: Any, value: bytes | None = None, **kwargs: Any) -> None:
         if not isinstance(path, dict):
             return super().pipe(path, value, **kwargs)  # type: ignore[no-any-return]
-        _raise_first(_each(lambda item: self.pipe_file(*item, **kwargs), path.items()))
+        _raise_first(_each(self._lane(path), lambda item: self.pipe_file(*item, **kwargs), path.items()))
 
     # Copying
 
@@ -274,7 +275,7 @@ class Bulk(Names):
             for name in names:
                 remove(name)
         else:
-            _raise_first(_each(remove, names))
+            _raise_first(_each(self._lane(names), remove, names))
 
     @property
     def _ignores_missing_files(self) -> bool:
@@ -307,7 +308,7 @@ class Bulk(Names):
                     name,
                     location,
                 )
-        _raise_first(found := _each(_directories_among, siblings.values()))
+        _raise_first(found := _each(self._lane(listed), _directories_among, siblings.values()))
         return left + [name for names in found for name in names]
 
 

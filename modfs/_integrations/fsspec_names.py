@@ -30,6 +30,7 @@ from modfs._model.errors import ABSENT, os_error
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.ops import WriteRequest
 from modfs._model.urls import LOCAL_SCHEME
+from modfs._runtime import pool
 from modfs._store.store import Location
 
 _WEB = re.compile(r"https?(://|/)")
@@ -133,6 +134,13 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
         if (key := (base, urls.split(url)[0] or LOCAL_SCHEME)) not in self._configured:
             self._configured[key] = storage_options.configured(*key, self._options)
         return self._configured[key], url
+
+    def _lane(self, paths: Any) -> pool.Lane:
+        """Returns the pool's lane for a path, or for the first of several. It never blocks."""
+        path = next(iter(paths), "") if isinstance(paths, list | tuple | dict) else paths
+        if not isinstance(path, str) or "://" in (path := path.removeprefix("modfs://")):
+            return pool.lane_of(path)
+        return pool.lane_of(f"{self._scheme}://{path}" if self._scheme else path.replace("/", "://", 1))
 
     def _resolve_version(self, path: Any, arguments: Mapping[str, Any]) -> tuple[FileSystem, str, str | None]:
         filesystem, url = self._resolve(path)

@@ -54,5 +54,9 @@ class Checksum:
         copy.update(data)
         return copy
 
+    def extend(self, other: Checksum, size: int) -> None:
+        """Updates a CRC with ``size`` bytes whose own CRC is known, without reading them again."""
+        self._value = _crc(self.kind).combine(self._value, other._value, size)
+
     def hexdigest(self) -> str:
         return self._hash.hexdigest() if self._hash else f"{self._value:0{_CRCS[self.kind][1]}x}"

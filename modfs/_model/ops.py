@@ -61,22 +61,19 @@ class DirectRead(ReadRequest):
     ``dataclasses.replace``, they are left out, and that request cannot write into the core's memory.
     """
 
-    __slots__ = ("into", "least_rate", "suffix")
+    __slots__ = ("into", "suffix")
     #: Where the body may be received, to save a copy.
     into: memoryview | None
     #: If it is not 0, so many of the file's last bytes are wanted in place of the range.
     suffix: int
-    #: In bytes a second. A body that is slower is given up.
-    least_rate: float
 
     def __init__(
         self, *, start: int, length: int, version: str | None = None, timeout: float = 30.0,
-        version_id: str | None = None, into: memoryview | None = None, suffix: int = 0, least_rate: float = 0,
+        version_id: str | None = None, into: memoryview | None = None, suffix: int = 0,
     ) -> None:  # fmt: skip
         vars(self).update(start=start, length=length, version=version, timeout=timeout, version_id=version_id)
         object.__setattr__(self, "into", into)
         object.__setattr__(self, "suffix", suffix)
-        object.__setattr__(self, "least_rate", least_rate)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(ReadRequest, **vars(self)), ()

@@ -12,17 +12,22 @@ class Tuning:
     """A name ends in its unit. Those with none are counts or ratios."""
 
     # The pool
-    workers: int = 144  # also the limit on connections and on requests in flight
-    urgent_share: float = 1 / 9  # of the workers, kept from bulk jobs and guesses for callers who wait
-    descriptor_share: float = 0.5  # of the process's limit; under a low one there are fewer workers
+    workers: int = 256  # This also limits the connections and the requests in flight.
+    workers_per_lane: int = 128  # More requests to one server than this would only wait for our CPU.
+    urgent_share: float = 1 / 8  # Bulk jobs and prefetch leave this share of a lane to callers who wait.
+    descriptor_share: float = 0.5  # Connections may take this share of the process's limit on descriptors.
+    address_space_share: float = 0.25  # The workers' stacks may take this share of a limit on address space.
+    channels: int = 1024  # A connection remembers the links to so many buckets or hosts.
+    poll_seconds: float = 0.1  # A worker that sleeps looks this often at whether it has been cancelled.
     worker_idle_seconds: float = 10.0  # then the thread ends
     exit_seconds: float = 3.0  # for cancelling unfinished uploads, so that a stall cannot hold up exit
 
     # HTTP
-    connection_idle_seconds: float = 15.0  # under the 20 s after which S3 hangs up
-    monitor_seconds: float = 0.1  # between looks for stalled and cancelled transfers
+    connection_idle_seconds: float = 4.0  # S3 closes an idle connection after about 5 seconds.
+    monitor_seconds: float = 0.005  # Transfers are inspected this often, which is a sixth of a round trip.
     socket_buffer_bytes: int = 256 * KIB  # libcurl's; larger ones measured no faster
     document_bytes: int = 64 * MIB  # the longest listing or other reply that is no file
+    document_items: int = 2_000_000  # A page of 5,000 blobs has a fifth as many tags.
     error_bytes: int = 64 * KIB  # the most of an error's text that is kept
     unranged_bytes: int = 8 * MIB  # a server that ignores Range may send this much into RAM
     spool_bytes: int = 64 * GIB  # and this much into a temporary file
@@ -33,22 +38,36 @@ class Tuning:
     unreachable_tries: int = 6  # an address that has never answered is more often wrong than down
     restarts: int = 10  # of a read or a copy whose file keeps changing
     checksum_tries: int = 3  # a third mismatch is hardly the link's
-    first_patience_seconds: float = 4.0  # of silence before a read is sent again, on an unknown link
-    least_patience_seconds: float = 2.0  # and on one known to be quick
-    patience_factor: float = 4.0  # times the slowest recent reply
-    patience_growth: float = 8.0  # after each failure, since a second stall is less likely the connection's
-    straggler_seconds: float = 3.0  # before a slow body is judged
-    straggler_factor: float = 20.0  # how much slower than its peers it must be
+    first_stall_seconds: float = 4.0
+    least_stall_seconds: float = 2.0
+    stall_factor: float = 4.0
+    stall_growth: float = 8.0
 
-    # The link. The first two are only where the estimates start.
-    latency_seconds: float = 0.03
-    connection_bytes_per_second: float = 50 * MIB
-    unhindered_bytes_per_second: float = 32 * MIB  # a slower connection suggests that the link is the limit
-    parallel_gain: float = 8.0  # how many unhindered connections a link is taken to carry, until it shows
-    link_samples: int = 32  # recent requests that the estimates draw on
-    sample_bytes: int = 256 * KIB  # a shorter body says nothing about a rate
+    # Hedging
+    hedge_samples: int = 4
+    hedge_share: float = 0.1
+    useless_hedge_share: float = 0.01
+    useful_win_rate: float = 0.15
+    hedge_burst: int = 16
+    least_lateness_seconds: float = 0.025
+    slow_body_factor: float = 3.0
+
+    # Throttling
+    first_request_limit: int = 32
+    least_request_limit: int = 2
+    limit_growth: float = 0.04
+    calm_limit_growth: float = 0.5
+    calm_seconds: float = 1.0
+
+    # The link
+    first_latency_seconds: float = 0.03
+    first_connection_rate: float = 50 * MIB
+    unhindered_rate: float = 32 * MIB
+    assumed_connections: float = 8.0
+    link_samples: int = 128
+    rate_sample_bytes: int = 256 * KIB
     queue_seconds: float = 0.15  # how long a reader's own miss may wait behind guesses on a full link
-    headroom: float = 1.5  # over what fills the link, so that one which could carry more can show it
+    link_headroom: float = 1.5  # over what fills the link, so that one which could carry more can show it
     request_seconds: float = 0.08  # of a full request's body, so that its latency is a small part
 
     # Requests for bytes
@@ -110,8 +129,9 @@ class Tuning:
     claim_seconds: float = 2.0  # with another process that holds a claim and delivers nothing
     ledger_seconds: float = 1.0  # with one that holds the ledger
     distrust_seconds: float = 10.0  # a stopped process holds many, so they are then ignored for this long
-    poll_seconds: float = 0.004
-    fill_after_eviction: float = 0.9  # so that one scan of the folder pays for many writes
+    disk_poll_seconds: float = 0.004
+    probation_share: float = 0.05
+    disk_unused_seconds: float = 86_400.0
     prune_seconds: float = 1.0  # between a BlockCache's looks for stale files
 
     # Many files
@@ -135,6 +155,8 @@ class Tuning:
 
     # Uploads
     upload_bytes: int = 112 * MIB  # of parts in flight
+    all_uploads_bytes: int = 384 * MIB
+    late_part_factor: float = 2.0
     upload_parts: int = 16
     parts_per_doubling: int = 750  # from 8 MiB, 10,000 parts then hold 18 TiB
     abort_seconds: float = 2.0  # that an abort waits for the store. The clean-up then goes on behind

@@ -61,7 +61,9 @@ class Policy:
 
     def _spending(self) -> Spending:
         link = self._link
-        sure = min(TUNING.window_bytes, int(self._shares.budget * TUNING.window_share), link.allowance())
+        sure = min(
+            TUNING.window_bytes, int(self._shares.budget * TUNING.window_share), link.in_flight_bytes()
+        )
         # A doubtful guess may take as long as the round trip that it would save.
         return Spending(sure, min(sure, int(link.bandwidth * link.latency)))
 

@@ -43,7 +43,7 @@ class Scattered:
         Of a file that does not fit it returns a part, once, and the less the larger the file is.
         """
         self._misses += 1
-        self._miss_seconds += self._link.typical_latency() * (2 if self._misses == 1 else 1)  # opening too
+        self._miss_seconds += self._link.typical_latency * (2 if self._misses == 1 else 1)  # opening too
         promotion, file = self._promotion, self._file
         if promotion is not None and promotion.start < promotion.stop:
             return []

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Counters:
-    """No lock guards these: the interpreter does not switch threads inside ``+=`` on an int."""
+    """No lock guards these. With the GIL they are exact, and without it a rare update may be lost."""
 
     hits: int = 0
     misses: int = 0
@@ -16,6 +16,8 @@ class Counters:
     evictions: int = 0
     requests: int = 0
     retries: int = 0
+    hedges: int = 0
+    hedges_won: int = 0
     bytes_fetched: int = 0
     bytes_read: int = 0
     wasted_prefetch_bytes: int = 0

@@ -18,6 +18,7 @@ from modfs._model.tuning import TUNING
 from modfs._runtime import pool, transport
 from modfs._runtime.replies import Response
 from modfs._runtime.routes import UNSENDABLE, Origin, Route, find_route, split_url
+from modfs._runtime.throttle import Throttle
 
 _HEADER_LINE = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+(?:: [^\r\n\0]*|;)")
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,18})-(\d{1,18})/(\d{1,18}|\*)", re.ASCII)
@@ -56,12 +57,13 @@ class Client:
         self._certificate = certificate
         self.context, self._ca_bundle, self._use_proxy = context, ca_bundle, use_proxy
         self._routes: dict[Origin, Route] = {}
+        self._throttles: dict[Origin, Throttle] = {}
         self._answered: set[Origin] = set()
 
     def exchange(self, request: Request) -> Response:
         """Sends the request once, as it is, and returns a reply of any status."""
         if pool.current() is None:
-            return pool.call(Client.exchange, self, request)
+            return pool.call(Client.exchange, self, request, lane=pool.lane_of(request.url))
         origin, target = split_url(request.url)
         lines, is_sendable = list[bytes](), not UNSENDABLE.search(target)
         for name, value in request.headers.items():
@@ -79,7 +81,10 @@ class Client:
         url = f"{'https' if origin.is_tls else 'http'}://{origin.authority}{target}"
         sink, limits = self._receiver(request)
         began = time.monotonic()
-        outcome, failure = transport.send(route, request.method, url, lines, request.body, sink, limits)
+        throttle = self._throttles.get(origin) or self._throttles.setdefault(origin, Throttle())
+        outcome, failure = transport.send(
+            route, throttle, request.method, url, lines, request.body, sink, limits
+        )
         status, body = outcome.status if outcome.status >= 200 else 0, outcome.body
         self.context.record_request(
             f"{request.method} {request.headers.get('Range', '-')} {status or 'no reply'} {url}"
@@ -107,8 +112,8 @@ class Client:
             return request._file, transport.Limits(TUNING.spool_bytes, timeout)
         length = read.length
         if read.into is not None and length >= TUNING.error_bytes:  # an error's text must fit too
-            return read.into, transport.Limits(length, timeout, read.least_rate)
-        return None, transport.Limits(max(length, TUNING.unranged_bytes), timeout, read.least_rate)
+            return read.into, transport.Limits(length, timeout)
+        return None, transport.Limits(max(length, TUNING.unranged_bytes), timeout)
 
     def error(self, request: Request, response: Response) -> OSError:
         """Says what a refusal means. The body is left out here, as it may quote a secret."""
@@ -185,7 +190,7 @@ class Client:
     def close(self) -> None:
         """Closes the idle connections. A later request makes new ones."""
         routes, self._routes = set(self._routes.copy().values()), {}
-        pool.call(transport.close_idle, lambda route, _: route in routes)
+        pool.call(transport.close_idle, routes)
 
 
 def _is_ranged(response: Response) -> bool:

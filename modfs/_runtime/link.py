@@ -1,4 +1,11 @@
-"""Estimates of a link's latency and bandwidth, from the requests that cross it. It reads no clock."""
+"""Estimates the latency and the bandwidth of the network to one server, from the requests that cross it.
+
+Prefetch uses the estimates to keep the link full without building a queue on it, and hedging uses them to
+tell a late reply from a normal one. Medians and percentiles are used so that one outlier moves nothing.
+
+A Link reads no clock, so tests can drive it. It takes no lock, since a lost sample only blurs an estimate.
+Times are in seconds, and rates in bytes a second.
+"""
 
 from __future__ import annotations
 
@@ -9,67 +16,78 @@ from modfs._model.tuning import TUNING
 
 
 class Link:
-    """Takes no lock: a lost sample only blurs an estimate. Rates are in bytes a second."""
-
     def __init__(self) -> None:
-        self._waits, self._rates, self._best_rates, self._totals = (
-            collections.deque[float](maxlen=TUNING.link_samples // share) for share in (1, 1, 4, 4)
-        )
-        self._active, self._changed_at, self._busy_seconds = 0, 0.0, 0.0
-        #: The least wait for a reply, and the silence after which a request counts as stalled.
-        self.latency, self.patience = TUNING.latency_seconds, TUNING.first_patience_seconds
-        #: Of one connection at its best, and of all together.
-        self.connection_rate = TUNING.connection_bytes_per_second
-        self.bandwidth = self.connection_rate * TUNING.parallel_gain
-        #: A body that is slower than this is a straggler.
-        self.least_rate = 0.0
+        count = TUNING.link_samples
+        self._waits: collections.deque[float] = collections.deque(maxlen=count)
+        self._rates: collections.deque[float] = collections.deque(maxlen=count // 4)
+        self._unshared_rates: collections.deque[float] = collections.deque(maxlen=count // 16)
+        self._total_rates: collections.deque[float] = collections.deque(maxlen=count // 16)
+        self._new_waits = 0
+        self._transfers, self._counted_at, self._transfer_seconds = 0, 0.0, 0.0
+        #: The wait for the first byte of a reply: at its shortest, and as it typically is.
+        self.latency = self.typical_latency = TUNING.first_latency_seconds
+        #: A reply that has not begun after so long is late. It is None until enough replies have been seen.
+        self.late_after: float | None = None
+        #: After so long a silence, a request is given up and sent again on a new connection.
+        self.stalled_after = TUNING.first_stall_seconds
+        #: The rate of one connection that has the link to itself, and that of all connections together.
+        self.connection_rate = TUNING.first_connection_rate
+        self.bandwidth = self.connection_rate * TUNING.assumed_connections
+        #: The rate that a connection has had lately, whatever else was using the link.
+        self.typical_rate: float | None = None
 
     def count_transfers(self, change: int, now: float) -> float:
-        """Returns a running total of transfer-seconds. Its slope is the number that share the link."""
-        self._busy_seconds += self._active * max(0.0, now - self._changed_at)
-        self._active += change
-        self._changed_at = now
-        return self._busy_seconds
+        """Notes that a transfer starts (1) or ends (-1). Returns the seconds of all transfers, added up.
+
+        The growth of that sum during a transfer, over its duration, is how many shared the link on average.
+        """
+        self._transfer_seconds += self._transfers * max(0.0, now - self._counted_at)
+        self._transfers += change
+        self._counted_at = now
+        return self._transfer_seconds
 
     def replied(self, waited: float) -> None:
         self._waits.append(waited)
-        waits = self._waits.copy()
-        self.latency = min(waits)
-        self.patience = max(TUNING.least_patience_seconds, TUNING.patience_factor * max(waits))
+        self._new_waits += 1
+        if self._new_waits * 16 < len(self._waits):  # Sorting for every request would cost too much.
+            return
+        self._new_waits, waits = 0, sorted(self._waits.copy())
+        median = waits[len(waits) // 2]
+        self.latency, self.typical_latency = waits[0], min(median, 2 * waits[0])
+        self.stalled_after = max(TUNING.least_stall_seconds, TUNING.stall_factor * waits[-1])
+        if len(waits) >= TUNING.hedge_samples:
+            percentile = waits[int((len(waits) - 1) * (1 - TUNING.hedge_share))]
+            self.late_after = max(percentile, 2 * median, median + TUNING.least_lateness_seconds)
 
     def received(self, size: int, seconds: float, sharers: float) -> None:
-        if size < TUNING.sample_bytes:
+        """``sharers`` is how many transfers were using the link on average, this one included."""
+        if size < TUNING.rate_sample_bytes:
             return
-        # A short body may have lain in a buffer, and then seems far quicker than it was.
+        # A short body may have been waiting in a buffer, and then seems far quicker than it was.
         rate = size / max(seconds, self.latency / 8, 1e-4)
         self._rates.append(rate)
-        # A low rate in company may be the link's, and to go by it would only lengthen the queue there.
-        if sharers < TUNING.headroom or rate > self.connection_rate:
-            self._best_rates.append(rate)
-            self.connection_rate = statistics.median(self._best_rates.copy())
-        if len(rates := self._rates.copy()) >= 3:
-            self.least_rate = min(statistics.median(rates), TUNING.piece_bytes) / TUNING.straggler_factor
-        untried = TUNING.parallel_gain * min(1.0, rate / TUNING.unhindered_bytes_per_second)
-        self._totals.append(rate * max(sharers, untried, 1.0))
-        self.bandwidth = statistics.median(self._totals.copy())
-
-    def typical_latency(self) -> float:
-        """What a request waits in practice."""
-        return min(statistics.median(self._waits.copy() or [self.latency]), 2 * self.latency)
+        self.typical_rate = statistics.median(self._rates.copy())
+        # A low rate among many transfers may be the link's limit, and says nothing about one connection.
+        if sharers < TUNING.link_headroom or rate > self.connection_rate:
+            self._unshared_rates.append(rate)
+            self.connection_rate = statistics.median(self._unshared_rates.copy())
+        # A quick connection suggests that the link could carry more of them than we have tried so far.
+        untried = TUNING.assumed_connections * min(1.0, rate / TUNING.unhindered_rate)
+        self._total_rates.append(rate * max(sharers, untried, 1.0))
+        self.bandwidth = statistics.median(self._total_rates.copy())
 
     def request_bytes(self) -> int:
-        """The size at which a request spends most of its time on its body."""
+        """Returns the size, a power of two, at which a request spends most of its time on its body."""
         size = self.connection_rate * max(TUNING.request_seconds, 2 * self.latency)
-        step = TUNING.least_request_bytes
-        return min(TUNING.request_bytes, max(step, 1 << round(max(1.0, size)).bit_length()))
+        return min(TUNING.request_bytes, max(TUNING.least_request_bytes, 1 << round(size).bit_length()))
 
-    def allowance(self) -> int:
-        """The bytes in flight that fill the link without building a long queue on it."""
+    def in_flight_bytes(self) -> int:
+        """Returns how many bytes in flight fill the link without building a long queue on it."""
         one_request = self.latency + self.request_bytes() / self.connection_rate
-        seconds = max(TUNING.queue_seconds, TUNING.headroom * one_request)
+        seconds = max(TUNING.queue_seconds, TUNING.link_headroom * one_request)
         return max(2 * TUNING.least_request_bytes, int(self.bandwidth * seconds))
 
     def window(self) -> int:
-        """What lies further ahead than the link can bring soon is only a larger loss if the reader stops."""
-        allowance = self.allowance()
-        return min(TUNING.window_bytes, max(allowance, min(2 * allowance, TUNING.short_window_bytes)))
+        """Returns how far ahead of a reader to prefetch. More would only be a larger loss if it stops."""
+        in_flight = self.in_flight_bytes()
+        return min(TUNING.window_bytes, max(in_flight, min(2 * in_flight, TUNING.short_window_bytes)))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 import functools
 import itertools
-import queue
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
 from modfs._runtime import forks, pool
-from modfs._runtime.pool import Priority, Task
+from modfs._runtime.pool import Lane, Priority, Task
+from modfs._runtime.threads import Signal
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -21,38 +21,43 @@ def in_order(
     items: Iterable[_Item],
     limit: int | Callable[[], tuple[int, int]],
     priority: Priority = Priority.BULK,
+    *,
+    lane: Lane | Callable[[_Item], Lane] | None = None,
 ) -> Generator[_Result]:
-    """Yields each result in turn, and carries on after a fork.
+    """Yields each result in turn, and works on up to ``limit`` items ahead of its consumer.
 
-    It works at most ``limit`` items ahead. A function gives two limits: on those unfinished, and on all.
+    ``limit`` may be a function that gives two limits: how many items may be unfinished, and how many may be
+    ahead in all. If the second is larger, quick items can overtake a slow one.
     """
-    remaining, ahead = iter(items), collections.deque[tuple[_Item, Task[_Result]]]()
-    finished: queue.SimpleQueue[None] = queue.SimpleQueue()
-    running, generation = set[Task[_Result]](), forks.generation
+    remaining, generation = iter(items), forks.generation
+    ahead: collections.deque[tuple[_Item, Task[_Result]]] = collections.deque()
+    unfinished: set[Task[_Result]] = set()
+    progress = Signal()
 
     def start(item: _Item) -> None:
-        ahead.append((item, task := Task(function, item)))
-        running.add(task)
-        task.when_done(functools.partial(finished.put, None))
-        task.when_done(functools.partial(running.discard, task))  # which runs first
-        task.start(priority)
+        task = Task(function, item)
+        ahead.append((item, task))
+        unfinished.add(task)
+        task.when_done(progress.send)
+        task.when_done(functools.partial(unfinished.discard, task))  # This one is called first.
+        pool.start(task, priority, lane(item) if callable(lane) else lane)
 
     try:
         while True:
-            if generation != forks.generation:  # the unfinished ones stayed behind
-                generation, finished, running, inherited = (
-                    forks.generation,
-                    queue.SimpleQueue(),
-                    set(),
-                    list(ahead),
-                )
+            if generation != forks.generation:  # The process has forked, so the unfinished tasks are lost.
+                generation, inherited = forks.generation, list(ahead)
                 ahead.clear()
+                unfinished.clear()
                 for item, task in inherited:
-                    ahead.append((item, task)) if task.done else start(item)
-            if not ahead:  # a callback may be yet to run
-                running.clear()
+                    if task.done:
+                        ahead.append((item, task))
+                    else:
+                        start(item)
+            if not ahead:  # All the tasks are done, although their callbacks may still be to come.
+                unfinished.clear()
             at_once, most = (limit, limit) if isinstance(limit, int) else limit()
-            for item in itertools.islice(remaining, max(0, min(at_once - len(running), most - len(ahead)))):
+            room = min(at_once - len(unfinished), most - len(ahead))
+            for item in itertools.islice(remaining, max(0, room)):
                 start(item)
             if not ahead:
                 return
@@ -60,31 +65,34 @@ def in_order(
                 ahead[0][1].wait()
                 yield ahead.popleft()[1].result()
             else:
-                finished.get()
-            while finished.qsize() > 1:
-                finished.get()
+                progress.wait()
     finally:
         for _, task in ahead:
             task.cancel()
 
 
 def as_completed(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], limit: int
+    function: Callable[[_Item], _Result], items: Iterable[_Item], limit: int, *, lane: Lane | None = None
 ) -> Generator[tuple[_Item, Task[_Result]]]:
-    """Yields each item with its finished task, with at most ``limit`` unfinished."""
-    finished: queue.SimpleQueue[Task[_Result]] = queue.SimpleQueue()
-    remaining, running = iter(items), dict[Task[_Result], _Item]()
+    """Yields each item with its finished task, and keeps at most ``limit`` tasks unfinished."""
+    remaining, progress = iter(items), Signal()
+    running: dict[Task[_Result], _Item] = {}
+    finished: collections.deque[Task[_Result]] = collections.deque()
     try:
         while True:
             for item in itertools.islice(remaining, limit - len(running)):
-                running[task := Task(function, item)] = item
-                task.when_done(functools.partial(finished.put, task))
-                task.start(Priority.BULK)
+                task = Task(function, item)
+                running[task] = item
+                task.when_done(progress.send)
+                task.when_done(functools.partial(finished.append, task))  # This one is called first.
+                pool.start(task, Priority.BULK, lane)
             if not running:
                 return
-            if pool.current() and finished.empty():  # a worker must not wait for what has no worker
+            if pool.current() and not finished:  # A worker must not wait for tasks that have no worker.
                 next((task for task in running if not task.has_begun), task).run()
-            task = finished.get()
+            while not finished:
+                progress.wait()
+            task = finished.popleft()
             if isinstance(task.error, pool.Cancelled):
                 raise task.error
             yield running.pop(task), task

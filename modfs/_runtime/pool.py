@@ -1,184 +1,64 @@
-"""The process's one bounded pool of workers, and the futures that callers wait on.
+"""The process's one pool of worker threads. Every request to a store is made on one of them.
 
-A signal can land between any two calls on the main thread, and its handler may call modfs again. So
-``submit`` and ``wait`` take no shared lock, and each of their steps is whole by itself. All that needs a
-lock, and every op of a remote plugin, runs on a worker, where no signal lands.
+A worker stays with its task until the task ends, however long the server takes. So the calls to a silent
+server could come to hold all the workers. To prevent that, each task belongs to a *lane*, which is named
+after its bucket or host. A lane may only hold twice as many workers as it leaves free. A task beyond that
+waits in its lane, where it needs no thread, until another task of that lane ends.
 
-A worker that waits for a task which has not begun runs it itself. So tasks may wait for tasks in a pool of
-any size, and a guess is promoted as soon as somebody needs it.
+The pool takes no lock, for the reason given in ``tasks``. Each step is one atomic operation on a deque, a
+list or a set. Two threads may therefore both see room in a lane and both take it, which does no harm. What
+must never happen is a task left waiting with nobody to start it. So a thread always announces itself first,
+by queueing its task or listing itself as idle, and only then looks at the other side again.
 """
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import collections
-import contextvars
-import enum
 import functools
 import operator
-import resource
 import sys
-import threading
-import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Generic, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks
+from modfs._runtime import forks, threads
+from modfs._runtime.limits import affordable_workers
+from modfs._runtime.tasks import Cancelled, Priority, Task, check_cancelled, this_thread
 
-_Arguments = ParamSpec("_Arguments")
+__all__ = ["Cancelled", "Priority", "Task", "check_cancelled"]
+
 _Result = TypeVar("_Result")
-_DESCRIPTORS_PER_WORKER = 3  # a socket, and two that libcurl keeps beside it
+# One worker that is looking for a task would be enough. A few get to their tasks sooner in a burst.
+_MOST_LOOKING = 4
 
 
-class Priority(enum.IntEnum):
-    URGENT = 0  # a caller waits for it
-    BULK = 1
-    PREFETCH = 2
-
-
-class Cancelled(BaseException):
-    """Unwinds a task that nobody wants any more."""
-
-
-class _Current(threading.local):
-    task: Task[Any] | None = None
-
-
-_current = _Current()
-
-
-class _Mailbox:
-    """Wakes an event loop once for all the tasks that end before it gets to run."""
+class Lane:
+    """The tasks that use one server."""
 
     def __init__(self) -> None:
-        self._futures, self._is_woken = collections.deque[Any](), False
+        self._after_fork()
+        forks.watch(self)
 
-    def post(self, future: Any) -> None:
-        self._futures.append(future)
-        if not self._is_woken:
-            self._is_woken = True
-            try:
-                future.get_loop().call_soon_threadsafe(self._deliver)
-            except RuntimeError:  # the loop has closed
-                self._is_woken = False
-                self._futures.clear()
-
-    def _deliver(self) -> None:
-        self._is_woken = False
-        while self._futures:
-            if not (future := self._futures.popleft()).done():
-                future.set_result(None)
+    def _after_fork(self) -> None:
+        self.admitted: set[Task[Any]] = set()
+        self.waiting = [collections.deque[Task[Any]]() for _ in Priority]
 
 
-_mailboxes: weakref.WeakKeyDictionary[Any, _Mailbox] = weakref.WeakKeyDictionary()
+@functools.lru_cache(maxsize=4096)
+def lane_named(name: str) -> Lane:
+    return Lane()
 
 
-class Task(Generic[_Result]):
-    """A call and its outcome. It is cancelled with the task that made it, unless it ``is_shared``."""
-
-    __slots__ = ("_call", "_cancelled", "_generation", "_parent", "_waiters", "done", "error", "value")
-    value: _Result
-
-    def __init__(self, function: Callable[..., _Result], /, *args: Any, is_shared: bool = False) -> None:
-        # In a list, as whoever pops it has the sole right to run it.
-        self._call = [(contextvars.copy_context(), function, args)]
-        self._parent = None if is_shared else _current.task
-        self._waiters: list[Callable[[], object]] = []
-        self._generation = forks.generation
-        self._cancelled = self.done = False
-        self.error: BaseException | None = None
-
-    def start(self, priority: Priority = Priority.URGENT) -> Task[_Result]:
-        _pool.queues[priority].append(self)
-        _pool.wake()
-        return self
-
-    def run(self) -> None:
-        """Runs it on this thread, unless it has begun."""
-        try:
-            context, function, args = self._call.pop()
-        except IndexError:
-            return
-        outer, _current.task = _current.task, self
-        try:
-            if self._cancelled or (self._parent is not None and self._parent.is_cancelled):
-                raise Cancelled
-            self.value = context.run(function, *args)
-        except BaseException as error:
-            self.error = error
-        finally:
-            _current.task, self.done = outer, True
-            while self._waiters:
-                try:
-                    callback = self._waiters.pop()
-                except IndexError:  # when_done has taken it back this instant
-                    break
-                callback()
-
-    def when_done(self, callback: Callable[[], object]) -> None:
-        self._waiters.append(callback)
-        if self.done:
-            try:
-                self._waiters.remove(callback)
-            except ValueError:
-                return  # the worker has taken it
-            callback()
-
-    def cancel(self) -> None:
-        self._cancelled = True
-
-    @property
-    def is_cancelled(self) -> bool:
-        return self._cancelled or (self._parent is not None and self._parent.is_cancelled)
-
-    @property
-    def has_begun(self) -> bool:
-        return not self._call
-
-    @property
-    def is_lost(self) -> bool:
-        """Its worker stayed behind in the parent process."""
-        return not self.done and self._generation != forks.generation
-
-    def wait(self, timeout: float = -1) -> bool:
-        """Raises nothing of the task's, so that a signal handler's exception cannot pass for that."""
-        if not self.done and (sys.is_finalizing() or (_current.task is not None and timeout < 0)):
-            self.run()
-        if not self.done and not sys.is_finalizing():
-            finished = _thread.allocate_lock()
-            finished.acquire()
-            self.when_done(finished.release)
-            finished.acquire(timeout=timeout)
-        return self.done
-
-    def result(self) -> _Result:
-        if not self.done:
-            self.wait()
-        if self.error is None:
-            return self.value
-        try:
-            raise self.error
-        finally:
-            del self  # or the traceback would keep itself, and the frames' buffers, alive
-
-    def __await__(self) -> Generator[Any, None, _Result]:
-        import asyncio
-
-        loop = asyncio.get_running_loop()
-        finished, mailbox = (
-            loop.create_future(),
-            _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox()),
-        )
-        self.when_done(functools.partial(mailbox.post, finished))
-        try:
-            yield from finished
-        except BaseException:
-            self.cancel()
-            raise
-        return self.result()
+def lane_of(*urls: object) -> Lane:
+    """Returns the lane for a call on these URLs. It goes by their text alone, and so never blocks."""
+    servers = []
+    for url in urls:
+        text = getattr(url, "_modfs_url", url)
+        if isinstance(text, str) and "://" in text:
+            servers.append("/".join(text.split("/", 3)[:3]))
+    return lane_named(" ".join(servers))
 
 
 class _Pool:
@@ -187,65 +67,90 @@ class _Pool:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self.size, descriptors = TUNING.workers, resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        if descriptors != resource.RLIM_INFINITY:
-            self.size = min(self.size, int(descriptors * TUNING.descriptor_share) // _DESCRIPTORS_PER_WORKER)
+        self.size = affordable_workers()
         self.queues = [collections.deque[Task[Any]]() for _ in Priority]
-        self.running: dict[Task[Any], int] = {}
-        self._background_slots = [None] * (self.size - int(self.size * TUNING.urgent_share))
-        # Threads of _thread, which start without a wait and, unlike an executor's, do not hold up exit.
-        self._spawn = functools.partial(_thread.start_new_thread, self._work, ())
-        # Each entry starts a new worker or, at the top, wakes an idle one.
+        self.running: set[Task[Any]] = set()
+        # Unlike the threads of an executor, these start without a wait and do not hold up the exit.
+        self._spawn = functools.partial(threads.start_thread, self._work, ())
+        #: One function for each worker that is not awake. Those at the end wake an idle thread, and those
+        #: before them start a new one.
         self.standby: list[Callable[[], object]] = [self._spawn] * self.size
-        # This takes an entry and calls it with no Python code between, and so with no signal.
+        # Advancing this iterator pops a function and calls it, all in C. So no signal handler can run between
+        # the two steps and lose a worker.
         self._wakes = map(operator.call, iter(self.standby.pop, None))
 
     def wake(self) -> None:
-        urgent, bulk, prefetch = self.queues
-        has_work = urgent or ((bulk or prefetch) and self._background_slots)
-        if has_work and self.standby and not sys.is_finalizing():
+        """Gets a worker to look at the queues. Each worker that finds a task wakes the next one."""
+        looking = self.size - len(self.standby) - len(self.running)
+        if looking < _MOST_LOOKING and self.standby and any(self.queues) and not sys.is_finalizing():
             try:
                 next(self._wakes)
             except IndexError:
                 pass
             except RuntimeError as error:
-                if error.__traceback__ and error.__traceback__.tb_next:  # a signal handler's
+                if error.__traceback__ and error.__traceback__.tb_next:  # A signal handler has raised it.
                     raise
-                self._drain()  # the interpreter is exiting, or is out of threads
+                # No thread can start, because the interpreter is exiting or the system has none left.
+                if not self.running:
+                    self._drain()
                 self.standby.insert(0, self._spawn)
 
+    def _has_room(self, lane: Lane, priority: int) -> bool:
+        held = len(lane.admitted)
+        limit = min(TUNING.workers_per_lane, 2 * (self.size - len(self.running)))
+        if priority != Priority.URGENT:
+            limit -= int(limit * TUNING.urgent_share)
+        return held < limit or not held
+
+    def _admit_waiting(self, lane: Lane) -> None:
+        """Moves a lane's waiting tasks back to the queues, as far as the lane has room for them."""
+        for priority, waiting in enumerate(lane.waiting):
+            while waiting and self._has_room(lane, priority):
+                try:
+                    task = waiting.popleft()
+                except IndexError:
+                    break
+                if not task.has_begun:
+                    lane.admitted.add(task)
+                    self.queues[priority].append(task)
+
     def _drain(self) -> None:
-        """Runs tasks until there is none that this worker may take. Another worker may win any pop."""
+        """Runs tasks until the queues are empty. Another worker may be quicker at any pop."""
         urgent, bulk, prefetch = self.queues
-        while urgent or ((bulk or prefetch) and self._background_slots):
-            priority = Priority.URGENT if urgent else Priority.BULK if bulk else Priority.PREFETCH
-            needs_slot, has_slot = priority != Priority.URGENT, False
+        while queue := urgent or bulk or prefetch:
             try:
-                if needs_slot:
-                    self._background_slots.pop()
-                    has_slot = True
-                task = self.queues[priority].popleft()
+                task = queue.popleft()
             except IndexError:
-                pass
-            else:
-                self.running[task] = priority
+                continue
+            lane = task.lane
+            if lane is None or task in lane.admitted or self._has_room(lane, task.priority):
+                if lane is not None:
+                    lane.admitted.add(task)
+                self.running.add(task)
+                if urgent or bulk or prefetch:
+                    self.wake()
                 task.run()
-                self.running.pop(task, None)
-                del task  # or an idle worker would keep its result alive
-            if has_slot:
-                self._background_slots.append(None)
+                self.running.discard(task)
+                if lane is not None:
+                    lane.admitted.discard(task)
+            else:
+                lane.waiting[task.priority].append(task)
+            if lane is not None and any(lane.waiting):
+                self._admit_waiting(lane)
+            del task  # An idle worker must not keep a result alive.
 
     def _work(self) -> None:
-        idle = _thread.allocate_lock()
+        idle = threads.new_lock()
         idle.acquire()
         while True:
             self._drain()
             self.standby.append(idle.release)
-            self.wake()  # for a task that came while this worker was neither looking nor listed
+            if any(self.queues):  # A task came after this worker's last look, and before it was listed.
+                self.wake()
             if not idle.acquire(timeout=TUNING.worker_idle_seconds):
                 try:
                     self.standby.remove(idle.release)
-                except ValueError:  # woken this instant
+                except ValueError:  # Another thread is waking this one right now.
                     idle.acquire()
                     continue
                 self.standby.insert(0, self._spawn)
@@ -258,8 +163,8 @@ _pool = _Pool()
 
 @atexit.register
 def _cancel_prefetches() -> None:
-    for task, priority in _pool.running.copy().items():
-        if priority == Priority.PREFETCH:
+    for task in _pool.running.copy():
+        if task.priority == Priority.PREFETCH:
             task.cancel()
 
 
@@ -268,61 +173,57 @@ def size() -> int:
 
 
 def current() -> Task[Any] | None:
-    """The task that this thread is running. A caller's thread has none."""
-    return _current.task
+    """Returns the task that this thread is running. On a caller's own thread that is None."""
+    return this_thread.task
 
 
-def check_cancelled() -> None:
-    task = _current.task
-    while task is not None:
-        if task._cancelled:
-            raise Cancelled
-        task = task._parent
+def start(
+    task: Task[_Result], priority: Priority = Priority.URGENT, lane: Lane | None = None
+) -> Task[_Result]:
+    """Queues a task. Without a ``lane`` it stays in that of the task which made it."""
+    task.priority, task.lane = priority, lane or task.lane or lane_named("")
+    _pool.queues[priority].append(task)
+    _pool.wake()
+    return task
 
 
-def call(function: Callable[..., _Result], /, *args: Any) -> _Result:
-    """Runs a function on a worker, which may be this thread. An interrupted caller cancels it."""
-    if _current.task is not None:
+def call(function: Callable[..., _Result], /, *args: Any, lane: Lane | None = None) -> _Result:
+    """Runs a function on a worker, which may be this very thread. An interrupted caller cancels it."""
+    if this_thread.task is not None:
         return function(*args)
     task = Task(function, *args)
     try:
-        return task.start().result()
+        return start(task, Priority.URGENT, lane).result()
     finally:
         if not task.done:
             task.cancel()
         del task
 
 
-def on_worker(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    @functools.wraps(function)
-    def wrapper(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        if _current.task is not None:
-            return function(*args, **kwargs)
-        return call(functools.partial(function, *args, **kwargs))
-
-    return wrapper
-
-
 def post(function: Callable[..., _Result], /, *args: Any) -> Task[_Result]:
-    """Starts what must happen whatever becomes of the caller, such as a clean-up."""
-    return Task(function, *args, is_shared=True).start()
+    """Starts work that must not wait behind a lane, nor end with its caller, such as a clean-up."""
+    task = Task(function, *args, is_shared=True)
+    task.lane = None
+    _pool.queues[Priority.URGENT].append(task)
+    _pool.wake()
+    return task
 
 
 class _Future(Future[_Result]):
-    task: Task[None]
+    task: Task[None] | None = None
 
     def result(self, timeout: float | None = None) -> _Result:
         self.exception(timeout)
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
-        if _current.task is not None and timeout is None:
+        if self.task is not None and this_thread.task is not None and timeout is None:
             self.task.run()
         return super().exception(timeout)
 
 
 def submit_future(function: Callable[[], _Result]) -> Future[_Result]:
-    """For plugins. They may wait in ways that the pool cannot see, so a full pool runs the task at once."""
+    """Is for plugins. They may wait in ways that the pool cannot see, so the task is never left queued."""
     future: _Future[_Result] = _Future()
 
     def settle() -> None:
@@ -332,9 +233,9 @@ def submit_future(function: Callable[[], _Result]) -> Future[_Result]:
             except BaseException as error:
                 future.set_exception(error)
 
-    future.task = Task(settle, is_shared=True)
-    if _current.task is not None and not _pool.standby:
-        future.task.run()
+    is_crowded = len(_pool.standby) - len(_pool.queues[Priority.URGENT]) <= _pool.size // 4
+    if this_thread.task is not None and is_crowded:
+        Task(settle, is_shared=True).run()
     else:
-        future.task.start()
+        future.task = post(settle)
     return future

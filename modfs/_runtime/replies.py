@@ -5,14 +5,17 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
+import json
 import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
+from typing import Any
 from xml.etree import ElementTree
 
 from modfs._model.errors import BusyError, FileChangedError, RefusedError, TransientError, malformed
+from modfs._model.tuning import TUNING
 
 _YEAR_10000 = 253_402_300_800 - 86_400  # less a day, for any time zone
 
@@ -55,10 +58,22 @@ class Response:
         """Returns the root, with no namespaces on the tags."""
         if b"<!DOCTYPE" in self.body:
             raise malformed("a page or a DTD in place of the store's XML")
+        self._check_complexity(b"<=")
         try:
             return ElementTree.fromstring(re.sub(rb' xmlns="[^"]*"', b"", self.body.lstrip(), count=1))
         except (ElementTree.ParseError, LookupError, ValueError):
             raise malformed("broken XML") from None
+
+    def json(self) -> Any:
+        self._check_complexity(b",[{")
+        with expecting("JSON document"):
+            return json.loads(self.body)
+
+    def _check_complexity(self, marks: bytes) -> None:
+        """A parsed item takes about a hundred bytes however short it is, so a limit on size is not enough."""
+        limit = TUNING.document_items
+        if len(self.body) > limit and sum(map(self.body.count, marks)) > limit:
+            raise malformed(f"a document of more than {limit} tags or values")
 
     def error(self, detail: str = "", status: int | None = None) -> OSError:
         """The error that the status, or the one given in its place, stands for."""

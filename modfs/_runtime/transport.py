@@ -1,147 +1,168 @@
 """Sends one HTTP request over the process's connections. It never retries, and follows no redirect.
 
-Only workers send, so there are never more requests in flight, or connections, than workers.
+Only workers send requests, so there are never more connections than workers. A worker that is inside libcurl
+can do nothing else. So a *monitor* thread looks at every transfer each few milliseconds. It ends those that
+have stalled or been cancelled, and shows the others to their task's supervisor, which may hedge them.
 """
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import errno
+import math
+import os
 import sys
 import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
-from modfs._model.errors import TransientError, UnreachableError, malformed
+from modfs._model.errors import UnreachableError, malformed
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, pool
-from modfs._runtime.curl import Handle, Outcome, codes
+from modfs._runtime import forks, pool, threads
+from modfs._runtime.curl import Diagnosis, Handle, Outcome
+from modfs._runtime.libcurl import constants as curl
 from modfs._runtime.routes import Route
+from modfs._runtime.tasks import this_thread
+from modfs._runtime.throttle import Throttle
 
-_E_SOCKS, _E_TOO_LARGE = 97, 100  # which pycurl does not name
-_UNREACHABLE = (
-    codes.E_COULDNT_CONNECT,
-    codes.E_COULDNT_RESOLVE_HOST,
-    codes.E_COULDNT_RESOLVE_PROXY,
-    _E_SOCKS,
-)
-_CUT = (codes.E_PARTIAL_FILE, codes.E_GOT_NOTHING, codes.E_ABORTED_BY_CALLBACK, codes.E_SEND_FAIL_REWIND)
-_BROKEN = (codes.E_SEND_ERROR, codes.E_RECV_ERROR, codes.E_OPERATION_TIMEDOUT)
-# What libcurl reports as a failure to receive, or to connect, although trying again would not help.
-_LASTING = ("hunk", "hex", "eader", "version number", "protocol", "handshake failure", "certificate")
+_E_SOCKS, _E_TOO_LARGE = 97, 100  # pycurl has no names for these.
+_UNREACHABLE = (curl.E_COULDNT_CONNECT, curl.E_COULDNT_RESOLVE_HOST, curl.E_COULDNT_RESOLVE_PROXY, _E_SOCKS)
+# The last two come from our refusal to let libcurl repeat a request whose reply was lost.
+_CUT = (curl.E_PARTIAL_FILE, curl.E_GOT_NOTHING, curl.E_ABORTED_BY_CALLBACK, curl.E_SEND_FAIL_REWIND)
+_BROKEN = (curl.E_SEND_ERROR, curl.E_RECV_ERROR, curl.E_OPERATION_TIMEDOUT)
 
 
 class TooLongError(OSError):
     """The body is longer than the caller allowed."""
 
 
-class StragglerError(TransientError):
-    pass
-
-
 class Limits(NamedTuple):
-    size: int
-    timeout: float  # without progress
-    least_rate: float = 0.0  # of a body that trickles in
+    size: int  # A reply's body may have so many bytes.
+    timeout: float  # A transfer may go so many seconds without progress.
 
 
-class _Watch:
-    __slots__ = ("began", "handle", "limits", "moved_at", "progress", "task", "verdict")
+class Transfer:
+    """A request in flight, as the monitor and a supervisor see it."""
 
-    def __init__(self, handle: Handle, limits: Limits) -> None:
-        self.handle, self.limits, self.task = handle, limits, pool.current()
+    __slots__ = ("_task", "_throttle", "_timeout", "began", "error", "handle", "moved_at", "progress")
+
+    def __init__(self, handle: Handle, timeout: float, throttle: Throttle) -> None:
+        self.handle, self._timeout, self._throttle, self._task = handle, timeout, throttle, this_thread.task
         self.began = self.moved_at = time.monotonic()
+        #: The bytes of body that have been sent or received.
         self.progress = 0
-        self.verdict: BaseException | None = None
+        #: The reason for which we have ended it, if we have.
+        self.error: BaseException | None = None
 
-    def judge(self, now: float) -> BaseException | None:
-        if (progress := self.handle.progress()) != self.progress:
-            self.began = self.began if self.progress else now
+    @property
+    def is_throttled(self) -> bool:
+        return self._throttle.limit != math.inf
+
+    def abort(self, error: BaseException) -> None:
+        """Only the monitor's thread may call this, which is the one on which supervisors run."""
+        self.error = error
+        self.handle.abort()
+
+    def inspect(self, now: float) -> None:
+        progress, task = self.handle.progress(), self._task
+        if progress > self.progress:
             self.progress, self.moved_at = progress, now
-        if self.task is not None and self.task.is_cancelled:
-            return pool.Cancelled()
-        if now - self.moved_at > self.limits.timeout:
-            return TimeoutError(errno.ETIMEDOUT, f"the server made no progress for {self.limits.timeout:g} s")
-        age = now - self.began
-        if age > TUNING.straggler_seconds and 0 < progress < self.limits.least_rate * age:
-            return StragglerError(errno.ETIMEDOUT, "the reply is far slower than its peers")
-        return None
+        if task is not None and task.is_cancelled:
+            self.abort(pool.Cancelled())
+        elif now - self.moved_at > self._timeout:
+            self.abort(TimeoutError(errno.ETIMEDOUT, f"the server made no progress for {self._timeout:g} s"))
+        elif task is not None and (supervisor := task.supervisor):
+            supervisor(self, now)
+
+
+class _Idle(NamedTuple):
+    route: Route
+    handle: Handle
+    since: float
 
 
 class _Connections:
-    """A monitor thread runs while there are any. It ends stalled transfers and closes idle connections."""
+    """The monitor runs for as long as there are any."""
 
     def __init__(self) -> None:
         self._after_fork()
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        """Forgets the parent's handles. Cleaning one up would end the parent's TLS session."""
-        self._lock = _thread.allocate_lock()
-        self._idle: list[tuple[Route, Handle, float]] = []  # the longest idle first
-        self._busy: dict[Handle, _Watch] = {}
+        """Forgets the parent's handles. To close one would end the parent's TLS session."""
+        self._lock = threads.new_lock()
+        self._idle: list[_Idle] = []  # The one that has been idle for longest comes first.
+        self._busy: set[Transfer] = set()
         self._is_monitored = False
 
-    def take(self, route: Route, limits: Limits) -> _Watch:
+    def take(self, route: Route, timeout: float, throttle: Throttle) -> Transfer:
         surplus = None
         with self._lock:
-            idle = self._idle
-            at = len(idle) - 1
-            while at >= 0 and idle[at][0] != route:  # the one used last is the least likely to be closed
+            # The connection that was used last is the least likely to have been closed by the server.
+            at = len(self._idle) - 1
+            while at >= 0 and self._idle[at].route != route:
                 at -= 1
             if at >= 0:
-                handle = idle.pop(at)[1]
+                handle = self._idle.pop(at).handle
             else:
                 handle = Handle(route.proxy, route.no_proxy, route.trust, route.certificate)
-                if idle and len(idle) + len(self._busy) >= pool.size():
-                    surplus = idle.pop(0)[1]
-            watch = self._busy[handle] = _Watch(handle, limits)
+                if self._idle and len(self._idle) + len(self._busy) >= pool.size():
+                    surplus = self._idle.pop(0).handle
+            transfer = Transfer(handle, timeout, throttle)
+            self._busy.add(transfer)
             if not self._is_monitored:
-                with contextlib.suppress(RuntimeError):  # the interpreter is exiting
-                    _thread.start_new_thread(self._monitor, ())
+                with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
+                    threads.start_thread(self._monitor, ())
                     self._is_monitored = True
         if surplus:
             surplus.close()
-        return watch
+        return transfer
 
-    def give_back(self, route: Route, handle: Handle, *, is_sound: bool) -> None:
+    def give_back(self, route: Route, transfer: Transfer, *, has_succeeded: bool) -> None:
         with self._lock:
-            del self._busy[handle]
-            if is_sound:
-                self._idle.append((route, handle, time.monotonic()))
-        if not is_sound:
-            handle.close()
+            self._busy.remove(transfer)
+            if has_succeeded and not transfer.handle.is_aborted:
+                self._idle.append(_Idle(route, transfer.handle, time.monotonic()))
+                return
+        transfer.handle.close()
 
-    def close_idle(self, is_due: Callable[[Route, float], bool]) -> None:
+    def close_idle(self, is_due: Callable[[_Idle], bool]) -> None:
         with self._lock:
-            due = [entry for entry in self._idle if is_due(entry[0], entry[2])]
-            self._idle = [entry for entry in self._idle if entry not in due] if due else self._idle
-        for _, handle, _ in due:
-            handle.close()
+            due = set(filter(is_due, self._idle))
+            self._idle = [idle for idle in self._idle if idle not in due]
+        for idle in due:
+            idle.handle.close()
 
     def _monitor(self) -> None:
         while True:
-            time.sleep(TUNING.monitor_seconds)
-            now = time.monotonic()
             with self._lock:
-                for watch in self._busy.values():
-                    if verdict := watch.verdict or watch.judge(now):
-                        watch.verdict = verdict
-                        watch.handle.abort()
+                now = time.monotonic()
+                # While we hold the lock, no handle that we might abort can pass on to another request.
+                for transfer in self._busy:
+                    if transfer.error is None:
+                        transfer.inspect(now)
                 if not self._busy and not self._idle:
                     self._is_monitored = False
                     return
-            self.close_idle(lambda _, since: time.monotonic() - since > TUNING.connection_idle_seconds)
+                is_active = bool(self._busy) or now - self._idle[-1].since < 1
+                oldest_allowed = now - TUNING.connection_idle_seconds
+                has_stale = bool(self._idle) and self._idle[0].since < oldest_allowed
+            if has_stale:
+                self.close_idle(lambda idle: idle.since < oldest_allowed)  # noqa: B023
+            threads.sleep(TUNING.monitor_seconds if is_active else TUNING.poll_seconds)
 
 
 _connections = _Connections()
-close_idle = _connections.close_idle
+
+
+def close_idle(routes: set[Route]) -> None:
+    _connections.close_idle(lambda idle: idle.route in routes)
 
 
 def send(
     route: Route,
+    throttle: Throttle,
     method: str,
     url: str,
     lines: list[bytes],
@@ -149,48 +170,60 @@ def send(
     sink: memoryview | IO[bytes] | None,
     limits: Limits,
 ) -> tuple[Outcome, OSError | None]:
-    """Returns what came, and why it is incomplete if it is."""
+    """Returns whatever has arrived and, if that is incomplete, the reason."""
     pool.check_cancelled()
-    # libcurl raises none of the socket module's events, so whoever audits connections gets this one.
+    # libcurl raises none of the socket module's audit events, so whoever audits connections gets this one.
     sys.audit("modfs.request", route.origin.host, route.proxy, route.no_proxy)
-    watch, outcome = _connections.take(route, limits), None
+    task, transfer, outcome = this_thread.task, None, None
+    assert task is not None
     try:
-        outcome = watch.handle.perform(method, url, lines, body, sink, limits.size)
+        throttle.enter(task, task.priority)
+        transfer = _connections.take(route, limits.timeout, throttle)
+        outcome = transfer.handle.perform(method, url, lines, body, sink, limits.size, limits.timeout)
         if not outcome.code:
             return outcome, None
-        if isinstance(watch.verdict, TimeoutError):  # its idle siblings may be as dead
-            close_idle(lambda other, _: other == route)
-        if watch.verdict is not None and not isinstance(watch.verdict, OSError):
-            raise watch.verdict
-        return outcome, watch.verdict or _failure(route, outcome.code, *watch.handle.diagnosis())
+        if transfer.error is None:
+            return outcome, _failure(route, outcome, transfer.handle.diagnosis())
+        if not isinstance(transfer.error, OSError):
+            raise transfer.error
+        if isinstance(transfer.error, TimeoutError):  # The idle connections on this route may be dead too.
+            close_idle({route})
+        return outcome, transfer.error
     finally:
-        _connections.give_back(route, watch.handle, is_sound=outcome is not None and not outcome.code)
+        if transfer is not None:
+            _connections.give_back(route, transfer, has_succeeded=outcome is not None and not outcome.code)
+        throttle.leave(task, outcome.status if outcome else 0)
 
 
-def _failure(route: Route, code: int, text: str, number: int, tunnel: int) -> OSError:
-    address = route.origin.address
-    if tunnel >= 300:
-        number = errno.EACCES if tunnel in (403, 407) else errno.ECONNREFUSED
-        return OSError(number, f"the proxy answered HTTP {tunnel} when asked for {address}")
+def _failure(route: Route, outcome: Outcome, diagnosis: Diagnosis) -> OSError:
+    """Decides by libcurl's codes whether another try could help. Its words only go into the message."""
+    code, text, address = outcome.code, diagnosis.text, route.origin.address
+    if diagnosis.tunnel_status >= 300:
+        number = errno.EACCES if diagnosis.tunnel_status in (403, 407) else errno.ECONNREFUSED
+        return OSError(number, f"the proxy answered HTTP {diagnosis.tunnel_status} when asked for {address}")
     if code in _UNREACHABLE:
-        peer = f"the proxy for {address}" if route.proxy and "proxy" in text.lower() else address
-        return UnreachableError(
-            number or errno.EHOSTUNREACH, f"cannot connect to {peer}: {text.split(': ')[-1]}"
-        )
-    if code == codes.E_PEER_FAILED_VERIFICATION:
+        peer = f"the proxy for {address}" if route.proxy and diagnosis.used_proxy else address
+        reason = os.strerror(diagnosis.errno) if diagnosis.errno else text
+        return UnreachableError(diagnosis.errno or errno.EHOSTUNREACH, f"cannot connect to {peer}: {reason}")
+    if code == curl.E_PEER_FAILED_VERIFICATION:
         reason = f"cannot trust {route.origin.host}: {text}; SSL_CERT_FILE names the CAs to trust"
         return OSError(errno.EPROTO, reason)
-    if code == codes.E_FILESIZE_EXCEEDED:
+    # Under TLS 1.3, a server that rejects our certificate says so only after the handshake.
+    is_rejected = (
+        code == curl.E_RECV_ERROR and route.origin.is_tls and not (outcome.status or diagnosis.errno)
+    )
+    if code == curl.E_SSL_CONNECT_ERROR or is_rejected:
+        return UnreachableError(errno.EPROTO, f"the TLS connection to {address} failed: {text}")
+    if code == curl.E_FILESIZE_EXCEEDED:
         return TooLongError(errno.EPROTO, "the server sent a longer reply than is allowed")
     if code == _E_TOO_LARGE:
         return malformed("too many bytes of headers")
-    if code == codes.E_WRITE_ERROR:
+    if code == curl.E_WRITE_ERROR:
         return OSError(errno.ENOSPC, f"there is no room for the server's reply: {text}")
     if code in _CUT:
-        return ConnectionResetError(
-            errno.ECONNRESET, "the server closed the connection before its reply was whole"
-        )
-    if code in (*_BROKEN, codes.E_SSL_CONNECT_ERROR) and not any(word in text for word in _LASTING):
+        reason = "the server closed the connection before its reply was whole"
+        return ConnectionResetError(errno.ECONNRESET, reason)
+    if code in _BROKEN:
         return ConnectionResetError(
             errno.ECONNRESET, f"the server closed the connection, or it broke: {text}"
         )

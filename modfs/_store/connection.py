@@ -11,14 +11,14 @@ from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from modfs._blocks.prefetch_queue import PrefetchQueue
 from modfs._blocks.ram import RamTier
 from modfs._model.errors import PluginError
 from modfs._model.ops import PROPERTIES, Ops, Plugin, Traits
+from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
 from modfs._runtime.counters import Counters
-from modfs._runtime.link import Link
+from modfs._store.channel import Channel
 from modfs._store.freshness import SharedChecks
 from modfs._store.posix import with_derived_errors
 from modfs._store.retry import Attempts
@@ -100,8 +100,9 @@ class Connection:
         self.records_requests = self.has_answered = False
         #: Cleared once the store has failed to give the end of a file whose size we did not know.
         self.serves_suffixes = True
-        self.link = Link()
-        self.prefetches, self.checks = PrefetchQueue(ram, self.link), SharedChecks()
+        self.checks = SharedChecks()
+        self.channels: dict[str, Channel] = {}
+        self._ram = ram
         self._plugin, self.options = plugin, options
         self._ops = check_ops(self.scheme, plugin.ops) if isinstance(plugin.ops, Ops) else None
         self._lock = threading.Lock()
@@ -111,9 +112,17 @@ class Connection:
 
     @property
     def ops(self) -> Ops:
-        return self._ops or self._connect()
+        return self._ops or pool.call(self._connect)
 
-    @pool.on_worker
+    def channel(self, path: str) -> Channel:
+        traits = (self._ops or self.ops).traits
+        root = path.partition("/")[0] if traits.buckets or traits.hosts else ""
+        if (channel := self.channels.get(root)) is None:
+            if len(self.channels) >= TUNING.channels:  # A crawler may visit any number of hosts.
+                self.channels = {}
+            channel = self.channels.setdefault(root, Channel(f"{self.scheme}://{root}", self._ram))
+        return channel
+
     def _connect(self) -> Ops:
         with self._lock:
             if self._ops is None:

@@ -47,9 +47,11 @@ class Driver:
         self._on_page, self._wants_details = on_page, wants_details
         self.is_local = connection.ops.open is not None
 
-    def run(self, function: Callable[..., _Result], /, *args: Any) -> _Result:
-        """Runs work on this store where it belongs: on a worker, unless the system does it for us."""
-        return function(*args) if self.is_local else pool.call(function, *args)
+    def run(self, path: str, function: Callable[..., _Result], /, *args: Any) -> _Result:
+        """Runs work on a path where it belongs: on a worker, unless the files are the system's own."""
+        if self.is_local or pool.current():
+            return function(*args)
+        return pool.call(function, *args, lane=self.connection.channel(path).lane)
 
     def has(self, op: str) -> bool:
         return getattr(self.connection.ops, op) is not None
@@ -106,7 +108,7 @@ class Driver:
 
     def call(self, op: str, path: str, /, *args: Any) -> Any:
         """Calls ``op(path, *args)`` until it gives an answer."""
-        return self.run(self.connection.retry, lambda: self.once(op, path, path, *args))
+        return self.run(path, self.connection.retry, lambda: self.once(op, path, path, *args))
 
     def wrong_type(self, op: str, path: str, value: object, kind: type) -> PluginError:
         return self.fault(op, path, f"returned {type(value).__name__} in place of {kind.__name__}")
@@ -147,7 +149,7 @@ class Driver:
         while True:
             request = ListRequest(prefix=prefix, limit=limit, names_only=names_only, token=token)
             ask = functools.partial(self._page, op, directory, request, began)
-            infos, token = self.run(self.connection.retry, ask)
+            infos, token = self.run(directory, self.connection.retry, ask)
             yield _as_entries(infos, prefix), bool(token)
             if not token:
                 return
@@ -182,7 +184,7 @@ class Driver:
         def resumed(batch: list[Info]) -> Iterator[Info]:
             yield from batch
             while len(batch) == size:
-                yield from (batch := self.run(take))
+                yield from (batch := self.run(directory, take))
 
         return resumed(take()), None  # a generator does its work on the first step, so that one is retried
 

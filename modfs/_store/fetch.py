@@ -2,7 +2,8 @@
 
 A plugin's ``read`` op makes a single try. ``fetch`` turns that into a request which is retried, resumes
 where a body was cut, stays on one version of the file and brings exactly the bytes that were asked for.
-Whatever a plugin or a server does wrong ends here as an error, so the caches above can trust the result.
+A try that is late is hedged. Whatever a plugin or a server does wrong ends here as an error, so the caches
+above can trust the result.
 """
 
 from __future__ import annotations
@@ -20,9 +21,10 @@ from modfs._model.errors import FileChangedError, RefusedError, changed, os_erro
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, DirectRead, Download, Received
 from modfs._model.tuning import TUNING
-from modfs._runtime import pool
+from modfs._runtime import memory, pool
 from modfs._store import freshness
 from modfs._store.freshness import Detail, Observation
+from modfs._store.hedging import OvertakenError, Race
 from modfs._store.retry import Attempts
 
 if TYPE_CHECKING:
@@ -76,9 +78,9 @@ def fetch(
     asked_at = freshness.clock()
     try:
         if length == 0:
-            fetched = Fetched(store.driver.stat(location.path, location.version_id), Detail.FULL)
+            fetched = Fetched(_check(location), Detail.FULL)
         else:
-            fetched = _Transfer(location, start, length, into, known).run()
+            fetched = _Download(location, start, length, into, known).run()
     except (FileNotFoundError, FileChangedError):
         store.observe(location, Observation(None, asked_at, Detail.FULL))
         raise
@@ -88,15 +90,44 @@ def fetch(
     return fetched
 
 
-class _Transfer:
+def _check(location: Location) -> Info:
+    store, channel = location.store, location.channel
+    op, arguments = "stat", [location.path]
+    if location.version_id is not None:
+        op, arguments = "stat_version", [location.path, location.version_id]
+
+    def ask(skip: int = 0) -> Info:
+        began = time.monotonic()
+        info = store.driver.checked_info(op, location.path, store.driver.once(op, location.path, *arguments))
+        channel.link.replied(time.monotonic() - began)
+        return info
+
+    def attempt() -> Info:
+        return Race(channel.link, channel.hedge_budget, store.counters, 0, ask).run(ask, lambda info: info)
+
+    return store.connection.retry(attempt)
+
+
+class _Download:
     """The state of one download across its tries."""
 
-    __slots__ = ("attempts", "done", "info", "into", "is_pinned", "length", "location", "start", "suffix")
+    __slots__ = (
+        "attempts",
+        "channel",
+        "done",
+        "info",
+        "into",
+        "is_pinned",
+        "length",
+        "location",
+        "start",
+        "suffix",
+    )
 
     def __init__(
         self, location: Location, start: int, length: int, into: memoryview | None, known: Info | None
     ) -> None:
-        self.location, self.into = location, into
+        self.location, self.channel, self.into = location, location.channel, into
         self.start, self.length, self.suffix = start, length, 0
         if start < 0:
             # A plugin sees a request for the first byte. Only the HTTP kit knows about the suffix.
@@ -113,7 +144,7 @@ class _Transfer:
         while restarts < TUNING.restarts:
             done_before = self.done
             try:
-                if (fetched := self._try()) is not None:
+                if (fetched := self._hedged_try()) is not None:
                     return fetched
             except _NoSuffixError:
                 self.suffix = 0
@@ -131,25 +162,57 @@ class _Transfer:
             pool.check_cancelled()
         raise changed(self.location.url, "the file keeps changing while it is read")
 
+    def _hedged_try(self) -> Fetched | None:
+        channel, done_before = self.channel, self.done
+        known, end = self.info, None if self.into is None else len(self.into)
+
+        def hedge(skip: int) -> Fetched | None:
+            if end is None:  # No version is known yet, so the hedge starts afresh and may find another one.
+                start, length = (-self.suffix, self.suffix) if self.suffix else (self.start, self.length)
+                twin = _Download(self.location, start, length, None, None)
+            else:
+                offset = min(done_before + skip, end - 1)
+                private = memory.allocate(end - offset)
+                twin = _Download(self.location, self.start + offset, len(private), private, known)
+            if (fetched := twin._try()) is None:
+                raise OSError(errno.EIO, "the hedge has brought only a part")
+            return fetched if end is None else dataclasses.replace(fetched, data=private)  # type: ignore[arg-type]
+
+        def take(won: Fetched | None) -> Fetched | None:
+            """The first request has been aborted and has returned, so nothing else writes to ``into``."""
+            if end is None or won is None:
+                return won
+            # The hedge left out what the first request had received. That counts only if it was verified.
+            if self.into is None or won.start - self.start > self.done:
+                return None
+            self.into[won.start - self.start :] = won.data
+            return Fetched(won.info, Detail.HEADERS, self.start, b"" if self.is_pinned else bytes(self.into))
+
+        # A first request names the most that it wants, but most files that end before that are far shorter.
+        size = 0 if end is None else end - done_before
+        race = Race(channel.link, channel.hedge_budget, self.location.store.counters, size, hedge)
+        return race.run(self._try, take)
+
     def _try(self) -> Fetched | None:
         """Makes one request for what is missing. Returns None if the store sent only a part of that."""
         connection = self.location.store.connection
-        link, failures = connection.link, self.attempts.failures if self.attempts else 0
+        link, failures = self.channel.link, self.attempts.failures if self.attempts else 0
         rest = None if self.into is None else self.into[self.done :]
         request = DirectRead(
             start=self.start + self.done,
             length=self.length if rest is None else len(rest),
             version=self.info.version if self.info else None,
             # An early try is given up sooner than the timeout, since a new connection usually cures a stall.
-            timeout=min(connection.timeout, link.patience * TUNING.patience_growth ** min(failures, 9)),
+            timeout=min(connection.timeout, link.stalled_after * TUNING.stall_growth ** min(failures, 9)),
             version_id=self.location.version_id,
             into=rest,
             suffix=self.suffix,
-            least_rate=0 if self.attempts else link.least_rate,  # if a second one is slow too, the link is
         )
         began, done_before = time.monotonic(), self.done
-        is_bulk = rest is not None and len(rest) >= TUNING.sample_bytes
-        busy_before = link.count_transfers(is_bulk, began) if request.length >= TUNING.sample_bytes else 0.0
+        is_bulk = rest is not None and len(rest) >= TUNING.rate_sample_bytes
+        busy_before = (
+            link.count_transfers(is_bulk, began) if request.length >= TUNING.rate_sample_bytes else 0.0
+        )
         size, waited = 0, 0.0
         try:
             download = self._ask(request)
@@ -164,7 +227,7 @@ class _Transfer:
             size = len(fetched.data) if fetched and rest is None else self.done - done_before
             return fetched
         finally:
-            if is_bulk or size >= TUNING.sample_bytes:
+            if is_bulk or size >= TUNING.rate_sample_bytes:
                 now = time.monotonic()
                 busy = link.count_transfers(-is_bulk, now) - busy_before
                 link.received(size, now - began - waited, busy / max(now - began, 1e-6))
@@ -174,7 +237,7 @@ class _Transfer:
         try:
             download = store.driver.once("read", path, path, request)
         except OSError as error:
-            if not self.suffix or isinstance(error, FileNotFoundError):
+            if not self.suffix or isinstance(error, FileNotFoundError | OvertakenError):
                 raise
             if isinstance(error, RefusedError):
                 store.connection.serves_suffixes = False
@@ -196,6 +259,8 @@ class _Transfer:
             store.counters.bytes_fetched += stop - start
             return Fetched(info, Detail.HEADERS, start, bytes(body.data))  # type: ignore[union-attr]
         if self.suffix:
+            if isinstance(failure := getattr(body, "failure", None), OvertakenError):
+                raise failure
             if size and not is_received:
                 store.connection.serves_suffixes = False
             raise _NoSuffixError

@@ -40,7 +40,9 @@ def _by_folder(driver: Driver, directory: str, names_only: bool) -> Iterator[Ent
     for is_folder, entries in itertools.groupby(level, lambda entry: entry[0].endswith("/")):
         if is_folder:
             yield from itertools.chain.from_iterable(
-                mapping.in_order(begin, entries, TUNING.requests_per_call)
+                mapping.in_order(
+                    begin, entries, TUNING.requests_per_call, lane=driver.connection.channel(directory).lane
+                )
             )
         else:
             yield from entries

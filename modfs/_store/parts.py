@@ -1,4 +1,9 @@
-"""Uploads that take one request when small, and otherwise stream in parts within bounded memory."""
+"""An upload that takes one request if it is small, and otherwise goes in parts, many at a time.
+
+The upload can end only when its slowest part has. So a part that takes far longer than the others is sent
+again. Unlike a hedged read, the first try is aborted before that, because the store keeps whichever try
+arrives last, and under a KMS key each try gets a receipt of its own.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +11,60 @@ import abc
 import collections
 import contextlib
 import errno
+import functools
+import statistics
+import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from modfs._model.checksums import Checksum
+from modfs._model.errors import TransientError
 from modfs._model.info import Info
 from modfs._model.ops import Context, Upload, WriteRequest, as_bytes_view
 from modfs._model.tuning import GIB, MIB, TUNING
-from modfs._runtime import memory
-from modfs._runtime.pool import Priority, Task
+from modfs._runtime import pool
+from modfs._runtime.pool import Task
+from modfs._store import part_memory
+from modfs._store.part_memory import PartBuffer
+
+if TYPE_CHECKING:
+    from modfs._runtime.transport import Transfer
 
 MAX_PARTS, _MAX_PART_SIZE = 10_000, 5 * GIB
 
 
 def size_of_part(first_size: int, number: int) -> int:
     return min(_MAX_PART_SIZE, first_size << (number - 1) // TUNING.parts_per_doubling)
+
+
+class _LateParts:
+    """Times the parts of one upload, and aborts the request of one that is late."""
+
+    def __init__(self) -> None:
+        self._seconds: collections.deque[float] = collections.deque(maxlen=TUNING.upload_parts)
+        self._credit = 2.0  # So many more parts may be aborted.
+
+    def send(self, put: Callable[[], str], size: int, *, is_full: bool) -> str:
+        task, began = pool.current(), time.monotonic()
+        assert task is not None
+
+        def supervise(transfer: Transfer, now: float) -> None:
+            if len(self._seconds) < TUNING.hedge_samples or self._credit < 1 or transfer.is_throttled:
+                return
+            usual, age = statistics.median(self._seconds.copy()), now - transfer.began
+            # A part whose last bytes have just gone out is likely to be answered before a new try could be.
+            is_nearly_done = transfer.progress >= size and now - transfer.moved_at < usual
+            if age > TUNING.late_part_factor * usual + TUNING.least_lateness_seconds and not is_nearly_done:
+                self._credit -= 1
+                task.supervisor = None  # If the second try is slow too, the network is.
+                transfer.abort(TransientError(errno.ETIMEDOUT, "the part was far slower than the others"))
+
+        task.supervisor = supervise
+        receipt = put()
+        if is_full:
+            self._seconds.append(time.monotonic() - began)
+        self._credit = min(self._credit + TUNING.hedge_share, TUNING.upload_parts / 4)
+        return receipt
 
 
 class PartUpload(Upload):
@@ -35,17 +80,32 @@ class PartUpload(Upload):
         needed = -(-(request.size or 0) * 11 // 10 // MAX_PARTS // MIB) * MIB
         self.context, self.part_size = context, min(_MAX_PART_SIZE, max(part_size, needed))
         self._may_grow, self._added = may_grow and request.size is None, 0
-        #: Of the bytes written so far.
-        self.crc32c = Checksum("crc32c")
         #: ``begin`` may clear it, and parts then go one at a time.
         self.is_parallel = True
         #: The bytes written so far.
         self.size = 0
         self._has_begun = False
-        self._buffer: bytearray | memoryview = bytearray()
-        self._filled = self._offset = 0
-        self._receipts: list[str] = []
-        self._in_flight: collections.deque[Task[str]] = collections.deque()
+        self._buffer = PartBuffer(self.part_size, is_likely_full=(request.size or 0) > TUNING.piece_bytes)
+        self._offset = 0
+        # Each byte is read once, for its part's CRC. The CRC of the whole is combined from those.
+        self._buffer_crc, self._sent_crc = Checksum("crc32c"), Checksum("crc32c")
+        self._part_crcs: dict[int, Checksum] = {}
+        self._parts: list[Task[str]] = []
+        self._unfinished: list[Task[str]] = []
+        self._late_parts = _LateParts()
+
+    @property
+    def crc32c(self) -> Checksum:
+        """The checksum of the bytes written so far."""
+        if not self._offset:
+            return self._buffer_crc
+        whole = self._sent_crc.continued(b"")
+        whole.extend(self._buffer_crc, self._buffer.filled)
+        return whole
+
+    def part_crc32c(self, number: int) -> Checksum:
+        """Returns the checksum of the data that ``put_part`` is given for that number."""
+        return self._part_crcs[number]
 
     @abc.abstractmethod
     def put_whole(self, data: memoryview) -> Info:
@@ -65,70 +125,85 @@ class PartUpload(Upload):
     def cancel(self) -> None:
         """Deletes the parts of an upload that has begun. The core retries it."""
 
-    @property
-    def _number(self) -> int:
-        return len(self._receipts) + len(self._in_flight) + 1
-
-    def _next_size(self) -> int:
-        return size_of_part(self.part_size, self._added + 1) if self._may_grow else self.part_size
-
     def write(self, data: memoryview) -> None:
         data = as_bytes_view(data)
         self.size += len(data)
-        self.crc32c.update(data)
         while data:
-            size = self._next_size()
-            if self._filled == size:  # only now is it clear that the full part is not the last
+            buffer = self._buffer
+            if buffer.filled == buffer.capacity:  # Only now is it clear that the full part is not the last.
                 self._send_buffer(is_last=False)
                 continue
-            piece, data = data[: size - self._filled], data[size - self._filled :]
-            if len(piece) == size and type(piece.obj) is bytes:  # which cannot change, so needs no copy
-                self._buffer = piece
-            else:
-                if self._has_begun and not self._filled:
-                    self._buffer = memory.allocate(size)
-                self._buffer[self._filled : self._filled + len(piece)] = piece
-            self._filled += len(piece)
+            room = buffer.capacity - buffer.filled
+            piece, data = data[:room], data[room:]
+            buffer.add(piece)
+            self._buffer_crc.update(piece)
 
     def _send_buffer(self, *, is_last: bool) -> None:
-        offset, data = self._offset, memoryview(self._buffer)[: self._filled]
-        self.add_part(lambda number: self.put_part(number, offset, data, is_last))
-        self._offset, self._buffer, self._filled = offset + len(data), bytearray(), 0
-        self._added += 1
+        buffer, offset, size, number = self._buffer, self._offset, self._buffer.filled, len(self._parts) + 1
+
+        def prepare() -> Task[str]:
+            """Runs once there is room, since it may have to read the part back from disk."""
+            data, crc = buffer.contents(), self._buffer_crc
+            buffer.free()
+            self._part_crcs[number] = crc
+            self._sent_crc.extend(crc, size)
+            self._offset, self._added, self._buffer_crc = offset + size, self._added + 1, Checksum("crc32c")
+            next_size = size_of_part(self.part_size, self._added + 1) if self._may_grow else self.part_size
+            self._buffer = PartBuffer(next_size, is_likely_full=True)
+            return Task(self._send_part, number, offset, data, is_last, is_shared=True)
+
+        self._start_part(size, prepare)
+
+    def _send_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
+        put = functools.partial(self.put_part, number, offset, data, is_last)
+        if not self.is_parallel:
+            return put()
+        return self._late_parts.send(lambda: self.context.retry(put), len(data), is_full=not is_last)
 
     def add_part(self, put: Callable[[int], str]) -> None:
         """Runs ``put(number)`` in the background, once there is room."""
+        self._start_part(0, lambda: Task(put, len(self._parts) + 1, is_shared=True))
+
+    def _start_part(self, size: int, prepare: Callable[[], Task[str]]) -> None:
         if not self._has_begun:
             self.begin()
             self._has_begun = True
-        if self._number > MAX_PARTS and self.is_parallel:
+        if len(self._parts) >= MAX_PARTS and self.is_parallel:
             raise OSError(errno.EFBIG, f"the file needs over {MAX_PARTS} parts; raise the part_size option")
-        fitting = TUNING.upload_bytes // self._next_size()
-        limit = max(1, min(TUNING.upload_parts, fitting)) if self.is_parallel else 1
-        while self._in_flight and (len(self._in_flight) >= limit or self._in_flight[0].done):
-            self._collect()
-        self._in_flight.append(Task(put, self._number, is_shared=True).start(Priority.BULK))
+        at_once = min(TUNING.upload_parts, TUNING.upload_bytes // self._buffer.capacity)
+        self._wait_until_unfinished(max(0, at_once - 1) if self.is_parallel else 0)
+        task = part_memory.start_when_there_is_room(size, prepare)
+        self._parts.append(task)
+        self._unfinished.append(task)
 
-    def _collect(self) -> None:
-        self._receipts.append(self._in_flight[0].result())
-        self._in_flight.popleft()
+    def _wait_until_unfinished(self, most: int) -> None:
+        """Raises the error of any part that has failed."""
+        while True:
+            for task in [task for task in self._unfinished if task.done]:
+                task.result()
+                self._unfinished.remove(task)
+            if len(self._unfinished) <= most:
+                return
+            part_memory.wait_for_one(self._unfinished)
 
     def commit(self) -> Info:
         if not self._has_begun:
-            return self.put_whole(memoryview(self._buffer)[: self._filled])
-        if self._filled:
+            info = self.put_whole(self._buffer.contents())
+            self._buffer.free()
+            return info
+        if self._buffer.filled:
             self._send_buffer(is_last=True)
-        while self._in_flight:
-            self._collect()
-        return self.finish(self._receipts)
+        self._wait_until_unfinished(0)
+        return self.finish([task.result() for task in self._parts])
 
     def abort(self) -> None:
-        self._buffer, unfinished = bytearray(), [task for task in self._in_flight if not task.done]
+        self._buffer.free()
+        unfinished = [task for task in self._unfinished if not task.done]
         for task in unfinished:
             task.cancel()
         if self._has_begun:
             self._cancel_quietly()
-        if unfinished:  # a part in flight can outlive the cancel
+        if unfinished:  # A part that was in flight can arrive after the cancel, and would then be kept.
             for task in unfinished:
                 task.wait()
             self._cancel_quietly()

@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from modfs._model.errors import RetriesSpentError, TransientError, UnreachableError, describe
 from modfs._model.tuning import TUNING
-from modfs._runtime import pool
+from modfs._runtime import pool, threads
 from modfs._runtime.counters import Counters
 
 _Result = TypeVar("_Result")
@@ -25,7 +25,7 @@ def sleep(seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         pool.check_cancelled()
-        time.sleep(min(left, TUNING.monitor_seconds))
+        (threads.sleep if pool.current() else time.sleep)(min(left, TUNING.poll_seconds))
 
 
 class Peer(Protocol):
@@ -63,7 +63,7 @@ class Attempts:
         )
         pause = max(min(left, backoff * _jitter.uniform(0.5, 1)), getattr(error, "retry_after", None) or 0)
         has_answered = error.has_answered if isinstance(error, UnreachableError) else self._peer.has_answered
-        is_unknown = error.errno in _UNREACHABLE and not has_answered
+        is_unknown = (isinstance(error, UnreachableError) or error.errno in _UNREACHABLE) and not has_answered
         if left < 1e-6 or pause > left or (is_unknown and self.failures >= TUNING.unreachable_tries):
             reason = f"{describe(error)} (gave up after try {self.failures})"
             spent = RetriesSpentError(f"all {self.failures} tries failed")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from modfs._blocks.ram import RamTier
 from modfs._model.errors import ABSENT, label
@@ -16,6 +16,7 @@ from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory, bucket_of
 from modfs._runtime import pool
 from modfs._store import freshness
+from modfs._store.channel import Channel
 from modfs._store.connection import Connection
 from modfs._store.driver import Driver, ListedPage
 from modfs._store.fetch import fetch
@@ -26,6 +27,8 @@ from modfs._store.upload import CheckedUpload
 
 if TYPE_CHECKING:
     from modfs._blocks.disk import DiskTier
+
+_Result = TypeVar("_Result")
 
 
 class Location(NamedTuple):
@@ -43,6 +46,14 @@ class Location(NamedTuple):
     def server(self) -> tuple[Connection, str]:
         """An op that takes several paths, such as ``copy``, gets only those that have this in common."""
         return self.store.connection, self.path.partition("/")[0] if self.store.traits.hosts else ""
+
+    @property
+    def channel(self) -> Channel:
+        return self.store.connection.channel(self.path)
+
+    def run(self, function: Callable[..., _Result], /, *args: Any) -> _Result:
+        """Runs work that makes requests for this file on a worker, in the lane of its bucket or host."""
+        return self.store.driver.run(self.path, function, *args)
 
     def shares_store_with(self, other: Location) -> bool:
         """Says whether equal real paths would be the same file."""
@@ -125,7 +136,6 @@ class Store:
         self.listing_prefetcher: Any = None  # made when a listed file is first read
 
         self.driver = Driver(connection, prefix, self._note_listing, wants_details=is_trusting)
-        self.run = self.driver.run
         self.names: Namespace
         if ops.mkdir:
             self.names = RealDirectories(self.driver, self._stat_path)
@@ -170,7 +180,7 @@ class Store:
             return self.driver.stat(location.path, location.version_id)
         if (known := self.trusted(location)) and known.info and known.detail == Detail.FULL:
             return known.info
-        return pool.call(self.check, location, freshness.clock())
+        return location.run(self.check, location, freshness.clock())
 
     def check(self, location: Location, began: float) -> Info:
         """Runs on a worker. Returns the file's Info from a request that is sent after ``began``."""
@@ -261,7 +271,7 @@ class Store:
         self.start_upload("create", directory, WriteRequest()).commit()
 
     def delete(self, path: str, version: str | None = None) -> None:
-        self.run(self._delete, path, version)
+        self.driver.run(path, self._delete, path, version)
 
     def _delete(self, path: str, version: str | None) -> None:
         attempts, request = self.connection.attempts(), DeleteRequest(if_version=version)

@@ -40,7 +40,7 @@ class CheckedUpload:
 
     def write(self, data: Buffer) -> None:
         """A worker may go on reading the data after an interruption, so its memory must be its own."""
-        self._driver.run(self._write, memoryview(data))
+        self._location.run(self._write, memoryview(data))
 
     def _write(self, data: memoryview) -> None:
         self._in_turn(self._upload.write, data)
@@ -58,7 +58,7 @@ class CheckedUpload:
                 self._is_busy = False
 
     def commit(self) -> Info:
-        return self._driver.run(self._commit)
+        return self._location.run(self._commit)
 
     def _commit(self) -> Info:
         driver, path = self._driver, self._path

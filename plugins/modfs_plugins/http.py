@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from modfs.plugin import Context, Download, Info, Ops, Plugin, ReadRequest
+from modfs.plugin import Context, Download, Info, Ops, Plugin, ReadRequest, Traits
 from modfs.plugin.http import Client, Request, Response, malformed, split_url
 
 _MAX_REDIRECTS, _MAX_REMEMBERED = 20, 1024
@@ -89,7 +89,7 @@ class _Web(Client):
 
 def _connect(scheme: str, context: Context, *, headers: Mapping[str, str] | None = None) -> Ops:
     web = _Web(scheme, context, headers or {})
-    return Ops(stat=web.stat, read=web.download, close=web.close, store_id="")
+    return Ops(stat=web.stat, read=web.download, close=web.close, traits=Traits(hosts=True), store_id="")
 
 
 http_plugin = Plugin(scheme="http", ops=functools.partial(_connect, "http"), credential_options=("headers",))

@@ -57,7 +57,7 @@ def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int
         finally:
             sys.settrace(before)
 
-    ours, began = _outcome(lambda: scene.store.run(traced)), time.monotonic()
+    ours, began = _outcome(lambda: scene.store.driver.run("", traced)), time.monotonic()
     if rival.ident is None:
         rival.start()
     rival.join()
@@ -81,7 +81,7 @@ def _explore(scene: Scene, set_up: Callable[[str], _Race]) -> None:
 
 def _commit(scene: Scene, name: str, request: WriteRequest, op: str = "create") -> Callable[[], object]:
     upload = scene.store.driver.call(op, scene.path(name), request)
-    scene.store.run(upload.write, memoryview(b"ours"))
+    scene.store.driver.run("", upload.write, memoryview(b"ours"))
 
     def commit() -> object:
         try:

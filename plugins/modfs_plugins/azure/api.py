@@ -66,6 +66,8 @@ class Api(Client):
             return FileNotFoundError(errno.ENOENT, "No such container")
         if code == "DirectoryIsNotEmpty":
             return OSError(errno.ENOTEMPTY, "Directory not empty")
+        if code == "PathConflict":
+            return OSError(errno.EINVAL, "in this account, a file and a directory cannot have the same name")
         if code == "CannotVerifyCopySource" and response.status != 412:  # The service could not read it.
             return response.error(detail, 400)
         if code in ("BlobAlreadyExists", "PathAlreadyExists"):

@@ -44,7 +44,7 @@ def object_path(path: str) -> str:
 
 def document(response: Response) -> dict[str, Any]:
     with expecting("JSON document"):
-        return {**json.loads(response.body)}
+        return {**response.json()}
 
 
 def _message(body: bytes) -> str:

@@ -13,7 +13,6 @@ from urllib.parse import quote
 
 from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
 from modfs.plugin.http import (
-    Checksum,
     PartUpload,
     RefusedError,
     Request,
@@ -196,7 +195,7 @@ class GcsUpload(PartUpload):
         if not self.is_parallel:
             self._put_chunk(offset, data, is_last)
             return ""
-        crc = Checksum("crc32c", data).hexdigest()
+        crc = self.part_crc32c(number).hexdigest()
         request = Request(
             "PUT", f"{self._session}&partNumber={number}", {"X-Goog-Hash": f"crc32c={to_base64(crc)}"}, data
         )

@@ -27,8 +27,15 @@ class Kept:
 
     def _ask(self, path: str, **query: object) -> Element | None:
         """Returns None where the store has no such thing."""
+        request = Request("GET", target(path, query))
         try:
-            return self._api.document(Request("GET", target(path, query)))
+            response = self._api.send(request, accept=(500,))
+            if response.status != 500:
+                return self._api.document(request, response)
+            # moto, which many users test with, crashes when asked for the ACL of an object that has none.
+            if response.headers.get("server", "").startswith("Werkzeug"):
+                return None
+            raise self._api.error(request, response)
         except (TransientError, ConnectionError, TimeoutError, PermissionError):
             raise
         except OSError:

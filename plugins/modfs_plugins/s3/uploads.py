@@ -18,6 +18,7 @@ from modfs.plugin.http import (
     RefusedError,
     Request,
     Response,
+    expecting,
     malformed,
     publish_once,
 )
@@ -165,12 +166,15 @@ class S3Upload(PartUpload):
             return False
         if not self._api.checks_crcs:
             with contextlib.suppress(RefusedError):
-                self.put_part(1, 0, memoryview(b""), False)
+                self._put_part(1, memoryview(b""), Checksum("crc32c"))
         return self._api.checks_crcs
 
     def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
+        return self._put_part(number, data, self.part_crc32c(number))
+
+    def _put_part(self, number: int, data: memoryview, checksum: Checksum) -> str:
         url = target(self._path, {**self._session, "partNumber": number})
-        crc = checksum_header("crc32c", data) if self._has_crcs else None
+        crc = to_base64(checksum.hexdigest()) if self._has_crcs else None
         response = self.context.retry(lambda: self._put(url, {}, data, crc))
         return element("ETag", etag_of(response)) + (
             element("ChecksumCRC32C", crc) if crc and _CRC in response.headers else ""
@@ -223,7 +227,34 @@ class S3Upload(PartUpload):
             digests = bytes.fromhex("".join(re.findall(r'<ETag>"?([0-9a-f]{32})', "".join(receipts))))
             return f"{Checksum('md5', digests).hexdigest()}-{len(receipts)}"
 
+        try:
+            return self._publish(send, expected_etag)
+        except RefusedError as error:
+            if "InvalidPart:" not in str(error):
+                raise
+        receipts = self._current_receipts(receipts)
         return self._publish(send, expected_etag)
+
+    def _current_receipts(self, receipts: list[str]) -> list[str]:
+        """Asks for the ETags that the parts have now.
+
+        A try that we gave up may still reach the store after its repeat. It has the same bytes, but under a
+        KMS key it gets another ETag.
+        """
+        receipts, query = list(receipts), dict(self._session)
+        while True:
+            request = Request("GET", target(self._path, query))
+            root = self.context.retry(functools.partial(self._api.document, request))
+            for part in root.iterfind("Part"):
+                with expecting("list of parts"):
+                    index = int(part.findtext("PartNumber", "")) - 1
+                if 0 <= index < len(receipts):
+                    rest = receipts[index].partition("</ETag>")[2]
+                    receipts[index] = element("ETag", part.findtext("ETag", "")) + rest
+            marker = root.findtext("NextPartNumberMarker")
+            if root.findtext("IsTruncated") != "true" or marker == query.get("part-number-marker"):
+                return receipts
+            query["part-number-marker"] = marker
 
     def cancel(self) -> None:
         self._api.send(Request("DELETE", target(self._path, self._session)))

@@ -1,0 +1,33 @@
+"""The layout of a segment file, which docs/disk-cache.md describes. It must not change within a format."""
+
+from __future__ import annotations
+
+import os
+import struct
+
+FORMAT = "modfs-v1"
+# A link or a pipe that somebody has put in a segment's place must neither be followed nor block us.
+OPEN_FLAGS = os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK
+
+BLOCK = 64 << 10
+SLOTS = 64
+SEGMENT = SLOTS * BLOCK
+
+MAGIC = b"modfs\0v1"
+TAG_SIZE = len(MAGIC) + 32
+SLOT = struct.Struct("<QQ")  # A slot has its block's offset in the file, or 0, and the block's checksum.
+TABLE = struct.Struct(f"<{2 * SLOTS}Q")
+HEADER_SIZE = TAG_SIZE + TABLE.size
+
+
+def stored_blocks(path: str) -> int:
+    """Returns a bit for each slot of the segment that is in use."""
+    try:
+        descriptor = os.open(path, OPEN_FLAGS)
+    except FileNotFoundError:
+        return 0
+    try:
+        table = os.pread(descriptor, TABLE.size, TAG_SIZE).ljust(TABLE.size, b"\0")
+    finally:
+        os.close(descriptor)
+    return sum(1 << slot for slot, offset in enumerate(TABLE.unpack(table)[::2]) if offset)
