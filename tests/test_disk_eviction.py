@@ -24,7 +24,7 @@ def cache(tmp_path, monkeypatch):
     )
 
     def read(names):
-        """Returns the share of the files that had to be fetched. Each comes in two pieces, as under a handle."""
+        """Returns the share that had to be fetched. Each file comes in two pieces, as under a handle."""
         fetched = []
         for name in names:
             entry = tier.entry(("s", "e", name), "1", FILE_BYTES, lambda _, into: fetched.append(len(into)))

@@ -100,7 +100,7 @@ class Sink(Finalized, io.RawIOBase):
         self._creates_for_append = False
         self.name, self.mode = redact(location.url), mode + "b"
         self.failure: BaseException | None = None
-        self.in_place = False
+        self.in_place, self.is_native = False, location.store.is_native
         check_request(location, request)
         if mode == "a":
             self._begin_append(decodes)
@@ -175,13 +175,17 @@ class Sink(Finalized, io.RawIOBase):
         return upload
 
     def _send(self, data: Any) -> None:
-        """A caller's memory may be gone after an interruption, so a worker gets a copy, and few of them."""
+        """Gathers small writes, since each hand-over to a worker costs a switch of threads.
+
+        If the caller is interrupted, the worker may go on reading. So it gets the caller's own memory only
+        through a view that keeps that memory alive, and otherwise a copy.
+        """
         upload = self._current_upload()
-        if self._location.store.is_native or (pool.current() and not self._pending):
+        if self.is_native or (pool.current() and not self._pending):
             upload.write(data)
             return
         view = memoryview(data)
-        if len(view) >= TUNING.piece_bytes and type(view.obj) is bytes:
+        if len(view) >= TUNING.piece_bytes and view.obj is not None:
             self._hand_over()
             upload.write(view)
             return

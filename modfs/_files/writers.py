@@ -8,6 +8,7 @@ import dataclasses
 import errno
 import io
 import os
+import threading
 import time
 import weakref
 from typing import Any, NoReturn
@@ -88,11 +89,20 @@ class _Publishing(Finalized):
 
 
 class Writer(_Publishing, io.BufferedWriter):
+    _turn: threading.RLock
+
     def write(self, data: Any) -> int:
         sink = self._sink
-        if sink.failure is not None or sink.is_inherited:  # the buffer would take it without a word
+        if sink.failure is not None or sink.is_inherited:  # The buffer would take the data without a word.
             sink.check()
-        return super().write(data)
+        with self._turn:
+            if (type(data) is bytes and len(data) < TUNING.piece_bytes) or sink.is_native:
+                return super().write(data)
+            if memoryview(data).nbytes < TUNING.piece_bytes:
+                return super().write(data)
+            # BufferedWriter would pass on a view that does not say whose memory it is, and has to be copied.
+            super().flush()
+            return sink.write(data)
 
 
 class TextWriter(_Publishing, io.TextIOWrapper):
@@ -164,7 +174,7 @@ def open_writer(
             handle: Any = kind(
                 sink, buffering if buffering > 1 else TUNING.writer_buffer_bytes if buffering else 1
             )
-        handle._sink, handle._watch = sink, watch
+        handle._sink, handle._watch, handle._turn = sink, watch, threading.RLock()
         if text:
             # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
             sink.claims_to_seek, handle._finalize = True, int
