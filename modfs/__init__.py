@@ -44,8 +44,8 @@ if TYPE_CHECKING:
     )
     from modfs._api.filesystem import FileSystem
     from modfs._bulk.sync import SyncResult
+    from modfs._integrations.fsspec_entry import as_fsspec, replace_in_fsspec
     from modfs._integrations.path import Path
-    from modfs._integrations.setup import as_fsspec, replace_in_fsspec
     from modfs._model.errors import FileChangedError, PluginError, TreeError, UnknownSchemeError
     from modfs._model.info import Info
 del TYPE_CHECKING
@@ -64,7 +64,7 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("FileChangedError", "PluginError", "TreeError", "UnknownSchemeError"), "_model.errors"),
-    **dict.fromkeys(("as_fsspec", "replace_in_fsspec"), "_integrations.setup"),
+    **dict.fromkeys(("as_fsspec", "replace_in_fsspec"), "_integrations.fsspec_entry"),
     "FileSystem": "_api.filesystem",
     "Info": "_model.info",
     "SyncResult": "_bulk.sync",

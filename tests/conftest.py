@@ -49,6 +49,7 @@ import loopback_only  # noqa: E402
 import modfs  # noqa: E402
 from azure_lake import Lake  # noqa: E402
 from modfs._api import default  # noqa: E402
+from modfs._cli.main import main  # noqa: E402
 from modfs._model.tuning import TUNING  # noqa: E402
 from modfs._store import retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
@@ -73,6 +74,12 @@ def isolated():
     assert not refused, "something tried to leave this machine"
 
 
+@pytest.fixture(autouse=True)
+def no_hedges(monkeypatch):
+    """On a busy machine any reply may be late, and a hedge would upset a count. Their own tests allow them."""
+    monkeypatch.setitem(vars(TUNING), "hedge_samples", 10**6)
+
+
 @pytest.fixture
 def pauses(monkeypatch):
     """Retries take no time, and their pauses are noted."""
@@ -89,6 +96,19 @@ def stand_in():
     yield fsspec.filesystem
     _registry.clear()
     _registry.update(before)
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    monkeypatch.setattr("warnings.formatwarning", __import__("warnings").formatwarning)
+
+    def run(*args, code=0):
+        status = main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        assert status == code, err
+        return (err if code else out).splitlines()
+
+    return run
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ import fsspec
 import modfs
 import modfs.plugin.http
 import released_plugin
-from modfs._cli.main import _parser
+from modfs._cli.arguments import make_parser
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
 
@@ -54,7 +54,7 @@ def names():
 
 def flags(parser=None, command="modfs"):
     found = {command: []}
-    for action in (parser or _parser())._actions:
+    for action in (parser or make_parser())._actions:
         if isinstance(action, argparse._SubParsersAction):
             for name, inner in action.choices.items():
                 found |= flags(inner, f"{command} {name}")

@@ -7,11 +7,14 @@ tell from a handle's Info what each byte has to be.
 """
 
 import collections
+import dataclasses
 import random
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import modfs
+from modfs._model.tuning import TUNING
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.gcs import GcsServer
 
@@ -89,6 +92,23 @@ def damage(request, handle):
     return faults.flip_bit(request, handle) if is_whole_read else handle(request)
 
 
+def delay(request, handle):
+    """Holds back the second half of a download, so that a hedge overtakes it.
+
+    A loser that was left running would then write into a buffer that has since been reused for other bytes.
+    """
+    reply = handle(request)
+    if request.method != "GET" or reply.status != 206:
+        return reply
+
+    def pieces():
+        yield reply.body[: len(reply.body) // 2]
+        time.sleep(0.25)
+        yield reply.body[len(reply.body) // 2 :]
+
+    return dataclasses.replace(reply, pieces=pieces())
+
+
 def prepare(server, seed):
     """Seeds the files and turns the faults on. Returns the plugin's options."""
     options = {"gs": {"endpoint": server.url, "anonymous": True}}
@@ -102,6 +122,7 @@ def prepare(server, seed):
         faults.lose_reply,
         faults.range_as_200,
         damage,
+        delay,
         *map(faults.status, (429, 500, 503)),
     ]
     server.log = collections.deque(maxlen=1000)
@@ -120,5 +141,6 @@ def run(operations, seed):
 
 
 if __name__ == "__main__":
+    vars(TUNING)["calm_seconds"] = 0.001  # A store that has just been busy gets no hedges.
     counts, fs = run(int(sys.argv[1]), sys.argv[2] if sys.argv[2:] else 1)
     print(f"{counts.total()} operations, no wrong byte: {dict(counts)}\n{fs.stats()}")

@@ -16,6 +16,8 @@ from modfs_conformance._harness import KIB, MIB, noise, race
 
 __all__ = ["KIB", "MIB", "noise", "race"]
 
+MODFS = [sys.executable, "-m", "modfs"]
+
 
 class Store(contextlib.ExitStack):
     """A place to test in. The fixtures add ``put`` and ``keys``, which act as another client would."""

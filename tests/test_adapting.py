@@ -18,7 +18,7 @@ def link_after(rounds, latency, connection_rate, total_rate):
     link.received(256 * KIB, 256 * KIB / min(connection_rate, total_rate), 1)  # as open does
     for _ in range(rounds):
         size = link.request_bytes()
-        count = min(64, -(-link.allowance() // size))
+        count = min(64, -(-link.in_flight_bytes() // size))
         for _ in range(count):
             link.replied(latency)
             link.received(size, size / min(connection_rate, total_rate / count), count)
@@ -40,8 +40,8 @@ def test_the_estimates_find_the_link_and_fill_it_without_a_long_queue(network):
     latency, connection_rate, total_rate = NETWORKS[network]
     link = link_after(30, latency, connection_rate, total_rate)
     assert (link.latency, link.bandwidth) == (latency, pytest.approx(total_rate, rel=0.3))
-    assert link.allowance() / link.request_bytes() * connection_rate >= total_rate
-    assert link.allowance() <= max(MIB, total_rate * (0.25 + 6 * latency))
+    assert link.in_flight_bytes() / link.request_bytes() * connection_rate >= total_rate
+    assert link.in_flight_bytes() <= max(MIB, total_rate * (0.25 + 6 * latency))
 
 
 def test_the_estimates_follow_a_link_that_narrows():
@@ -58,13 +58,13 @@ def test_the_number_of_transfers_is_averaged_over_time():
     assert link.count_transfers(-1, now=12.0) - before == 1 + 3
 
 
-def test_patience_follows_the_slowest_recent_reply():
+def test_the_limit_on_silence_follows_the_slowest_recent_reply():
     link = Link()
-    assert link.patience == 4
+    assert link.stalled_after == 4
     link.replied(0.03)
-    assert link.patience == 2
+    assert link.stalled_after == 2
     link.replied(3)
-    assert link.patience == 12
+    assert link.stalled_after == 12
 
 
 def policy_for(size, link, shares=None):

@@ -12,24 +12,8 @@ import threading
 import pytest
 
 import modfs
-from modfs._cli.main import main
 from modfs_conformance._servers import faults
-from support import MIB, eventually, is_commit, noise
-
-MODFS = [sys.executable, "-m", "modfs"]
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    monkeypatch.setattr("warnings.formatwarning", __import__("warnings").formatwarning)
-
-    def run(*args, code=0):
-        status = main([str(arg) for arg in args])
-        out, err = capsys.readouterr()
-        assert status == code, err
-        return (err if code else out).splitlines()
-
-    return run
+from support import MIB, MODFS, eventually, is_commit, noise
 
 
 @pytest.fixture(params=["gs", "s3"])

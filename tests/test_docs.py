@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import api_reference
-from modfs._cli.main import _parser, main
+from modfs._cli.arguments import make_parser
+from modfs._cli.main import main
 from modfs_conformance._servers.gcs import GcsServer
 from support import boto_client, run_python
 
@@ -72,7 +73,7 @@ def test_the_config_file_of_the_docs(tmp_path, monkeypatch, capsys):
 
 
 def test_every_command_is_in_the_manual():
-    commands = re.findall(r"(?m)^    ([a-z-]+)\b", _parser().format_help())
+    commands = re.findall(r"(?m)^    ([a-z-]+)\b", make_parser().format_help())
     assert len(commands) >= 16
     assert [
         name for name in commands if f"| `{name}" not in (ROOT / "docs/command-line.md").read_text()

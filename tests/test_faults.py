@@ -101,15 +101,6 @@ def test_a_stall_is_sent_again_on_a_new_connection(remote, impatient):
     assert remote.server.log[0].connection != remote.server.log[1].connection
 
 
-def test_a_trickle_far_slower_than_its_peers_is_sent_again(http, impatient):
-    for index in range(4):
-        http.fs.read_bytes(http.seeded(f"f{index}", DATA))
-    url = http.seeded("f", DATA)
-    http.server.inject(faults.drip(10, 0.01, http.server.stopping))
-    assert http.fs.read_bytes(url, 0, MIB) == DATA[:MIB]
-    assert http.fs.stats()["retries"] == 1
-
-
 def test_a_slow_steady_link_outlasts_the_timeout_with_no_duplicate(http):
     url = http.seeded("f", DATA[:3000])
     http.server.inject(faults.drip(100, 0.07, http.server.stopping))
@@ -182,8 +173,8 @@ def test_a_failed_prefetch_troubles_nobody_who_did_not_need_it(remote):
 
 
 def test_a_readers_own_miss_does_not_queue_behind_prefetch(http, monkeypatch, tune):
-    monkeypatch.setattr(link.Link, "allowance", lambda self: MIB)
-    tune(least_patience_seconds=60)
+    monkeypatch.setattr(link.Link, "in_flight_bytes", lambda self: MIB)
+    tune(least_stall_seconds=60)
     url, other, gate = http.seeded("f", noise(16 * MIB)), http.seeded("other", DATA), threading.Event()
     http.fs.stat(other)
     with http.fs.open(url, "rb") as file:

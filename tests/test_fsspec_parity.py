@@ -44,7 +44,23 @@ def random_call(rng):
         with fs.open(at(name), "ab") as file:
             file.write(data)
 
+    def attributes(fs, at):
+        with fs.open(at(name)) as file:
+            file.read(2)
+            return file.loc, file.full_name, file.details["size"], file.blocksize > 0, file.version_id
+
+    def flush(fs, at):
+        with fs.open(at(name), "wb") as file:
+            file.write(data)
+            file.flush(force=False)
+            return file.loc
+
     calls = {
+        "attributes": attributes,
+        "flush": flush,
+        "read_block": lambda fs, at: fs.read_block(at(name), 3, 4) if fs.size(at(name)) > 3 else None,
+        "split_path": lambda fs, at: fs.split_path(at(name))[1].partition("/")[2],
+        "mv_file": lambda fs, at: name != other and fs.mv_file(at(name), at(other)),
         "pipe": lambda fs, at: fs.pipe_file(at(name), data) and None,
         "pipe many": lambda fs, at: fs.pipe({at(name): data, at(other): data}) and None,
         "read": read,
@@ -233,3 +249,52 @@ def test_a_missing_chunk_costs_one_request(s3, mimic):
     with pytest.raises(FileNotFoundError):
         mimic().cat_file(f"{s3.bucket}/array/0.0")
     assert s3.requests == 1
+
+
+def test_buckets_as_in_s3fs(s3, mimic):
+    def outcomes(fs, name):
+        steps = [(fs.mkdir, name), (fs.mkdir, name), (fs.touch, f"{name}/f"), (fs.rmdir, name)]
+        steps += [(fs.rm, f"{name}/f"), (fs.rmdir, name), (fs.rmdir, name)]
+        for step, path in steps:
+            try:
+                step(path)
+            except OSError as error:
+                yield type(error)
+            yield name in fs.ls(""), name in fs.ls("/"), fs.exists(name), fs.isdir("")
+
+    theirs = s3fs.S3FileSystem(
+        key="test", secret="test", endpoint_url=s3.server.url, use_listings_cache=False
+    )
+    assert list(outcomes(mimic(), s3.bucket + "a")) == list(outcomes(theirs, s3.bucket + "b"))
+
+
+def test_versions_as_in_s3fs(s3, mimic):
+    s3.client.put_bucket_versioning(Bucket=s3.bucket, VersioningConfiguration={"Status": "Enabled"})
+    theirs = s3fs.S3FileSystem(key="test", secret="test", endpoint_url=s3.server.url, version_aware=True)
+    ours, path = mimic(version_aware=True), f"{s3.bucket}/f"
+    with ours.open(path, "wb") as file:
+        file.write(b"abc")
+    for fs in (ours, theirs):
+        assert fs.ls(s3.bucket, detail=True)[0]["VersionId"] == fs.open(path).version_id == file.version_id
+        assert fs.split_path(f"s3://{path}?versionId=1") == (s3.bucket, "f", "1")
+    assert (ours.created(path), ours.read_block(path, 10, 5)) == (theirs.modified(path), b"")
+
+
+def test_the_habits_of_gcsfs_and_adlfs(stand_in, gs, az):
+    fs = stand_in("gs", token="anon", endpoint_url=gs.server.url)
+    fs.open("bucket/index.html", "wb").close()
+    assert fs.info("bucket/index.html")["contentType"] == "text/html"
+    for missing in ("bucket/a", ["bucket/a", "bucket/b"]):
+        with pytest.raises(FileNotFoundError):
+            fs.rm(missing)
+    fs = stand_in("abfss", **az.options)
+    fs.pipe_file(f"{az.bucket}/f", b"x", content_settings={"content_type": "a/b"})
+    assert fs.info(f"{az.bucket}/f")["content_settings"].content_type == "a/b"
+
+
+def test_stand_ins_with_options_share_the_budget_and_the_counts(s3, mimic):
+    for name in ("a", "b"):
+        mimic(region_name=f"us-{name}").cat_file(s3.seeded(name, noise(MIB)))
+    assert (modfs.stats()["requests"], modfs.stats()["cached_bytes"]) == (s3.requests, 2 * MIB)
+    modfs.invalidate()
+    assert modfs.stats()["cached_bytes"] == 0

@@ -270,3 +270,23 @@ def test_http_proxy(http, no_proxies, monkeypatch):
     http.server.inject(faults.status(200, b"data"))
     assert http.fs.read_bytes("http://127.0.0.1:1/f") == b"data"
     assert http.server.log[0].target == "http://127.0.0.1:1/f"
+
+
+def test_cookies_from_redirects_are_sent_back_for_that_url_alone(http):
+    def archive(request, handle):
+        if request.path == "/login":
+            cookies = (
+                "a=1; Expires=Wed, 01 Jan 2099 00:00:00 GMT\r\nSet-Cookie: b=2\r\nSet-Cookie: c=3; Path=/else"
+            )
+            return faults.status(302, Set_Cookie=cookies, Location="/f")(request, handle)
+        if request.headers.get("cookie") != "a=1; b=2":
+            return faults.status(302, Location="/login")(request, handle)
+        return handle(request)
+
+    url = http.seeded("f", noise(2 * MIB))
+    http.server.inject(archive, times=99)
+    assert http.fs.read_bytes(url) == noise(2 * MIB)
+    assert [request.path for request in http.server.log] == ["/f", "/login", "/f", "/f"]
+    http.server.log.clear()
+    http.fs.read_bytes(url + "?other", 0, 1)
+    assert "cookie" not in http.server.log[0].headers

@@ -266,3 +266,28 @@ def test_fuzz_content_ranges(http):
             assert fs.read_bytes(url, 20, 10) == data[20:30]
 
     check()
+
+
+@pytest.mark.parametrize("url", ["zip://a.csv::s3://b/a.zip", "simplecache::s3://b/a"])
+def test_a_chained_url_is_refused_as_such(url):
+    with pytest.raises(ValueError, match="chained URLs"):
+        modfs.read_bytes(url)
+
+
+def test_local_paths_compare_as_pathlib_does_and_keys_as_they_are_written():
+    assert {modfs.Path("./data/a"), modfs.Path("data//a"), modfs.Path() / "data/a"} == {modfs.Path("data/a")}
+    assert modfs.Path("./data/a").relative_to("data") == modfs.Path("a")
+    assert modfs.Path("s3://b/./a") != modfs.Path("s3://b/a")
+
+
+@pytest.mark.parametrize("mode", ["w", "wb"])
+def test_a_writer_that_is_asked_to_seek_points_to_local_path(mem, mode):
+    with modfs.open(mem.url("f"), mode) as file, pytest.raises(OSError, match="local_path"):
+        file.seek(0)
+
+
+def test_makedirs_takes_exist_ok(writable):
+    writable.fs.makedirs(writable.url("a/b"), exist_ok=False)
+    writable.fs.makedirs(writable.url("a/b"))
+    with pytest.raises(FileExistsError):
+        writable.fs.makedirs(writable.url("a/b"), exist_ok=False)

@@ -15,8 +15,8 @@ from support import MIB, eventually, noise, race
 
 @pytest.fixture
 def workers(monkeypatch, tune):
-    def resize(count):
-        tune(workers=count)
+    def resize(count, per_lane=128):
+        tune(workers=count, workers_per_lane=per_lane)
         monkeypatch.setattr(pool, "_pool", pool._Pool())
 
     return resize
@@ -25,33 +25,35 @@ def workers(monkeypatch, tune):
 def occupy(count, priority=Priority.URGENT):
     gate, barrier = threading.Event(), threading.Barrier(count + 1, timeout=30)
     for _ in range(count):
-        Task(lambda: (barrier.wait(), gate.wait(60))).start(priority)
+        pool.start(Task(lambda: (barrier.wait(), gate.wait(60))), priority)
     barrier.wait()
     return gate
 
 
-def test_callers_go_before_bulk_jobs_and_those_before_guesses(workers):
+def test_callers_go_before_bulk_jobs_and_those_before_prefetch(workers):
     workers(1)
     gate, order = occupy(1), []
-    tasks = [Task(order.append, priority).start(priority) for priority in reversed(Priority)]
+    tasks = [pool.start(Task(order.append, priority), priority) for priority in reversed(Priority)]
     gate.set()
     assert all(task.wait() for task in tasks)
     assert order == [Priority.URGENT, Priority.BULK, Priority.PREFETCH]
 
 
 def test_background_work_leaves_workers_for_callers(workers):
-    workers(9)
-    gate = occupy(8, Priority.BULK)
-    queued = Task(int).start(Priority.BULK)
+    workers(32, per_lane=8)
+    gate = occupy(7, Priority.BULK)
+    queued = pool.start(Task(int), Priority.BULK)
     assert (pool.call(str, 1), queued.has_begun) == ("1", False)
     gate.set()
     assert queued.result() == 0
 
 
-def test_a_guess_is_promoted_when_it_is_needed_and_dropped_when_cancelled(workers):
-    workers(9)
-    gate, ran = occupy(8, Priority.PREFETCH), []
-    needed, dropped = (Task(ran.append, name).start(Priority.PREFETCH) for name in ("needed", "dropped"))
+def test_a_prefetch_is_promoted_when_it_is_needed_and_dropped_when_cancelled(workers):
+    workers(32, per_lane=8)
+    gate, ran = occupy(7, Priority.PREFETCH), []
+    needed, dropped = (
+        pool.start(Task(ran.append, name), Priority.PREFETCH) for name in ("needed", "dropped")
+    )
     pool.call(needed.result)
     dropped.cancel()
     gate.set()
@@ -100,8 +102,8 @@ def test_a_coroutine_awaits_the_same_future_and_can_cancel_it():
         outcome.put(eventually(lambda: pool.current().is_cancelled))
 
     async def main():
-        assert await Task(modfs.exists, "mem://nothing").start() is False
-        waiter = asyncio.ensure_future(Task(until_cancelled).start())
+        assert await pool.start(Task(modfs.exists, "mem://nothing")) is False
+        waiter = asyncio.ensure_future(pool.start(Task(until_cancelled)))
         await asyncio.to_thread(began.wait)
         waiter.cancel()
         await asyncio.wait([waiter])
@@ -114,8 +116,21 @@ def test_local_files_and_cache_hits_need_no_worker(gs, tmp_path, monkeypatch):
     url, fs = gs.seeded("f", noise(MIB)), gs.filesystem(metadata_ttl=600)
     fs.stat(url)
     fs.read_bytes(url)
-    monkeypatch.setattr(Task, "start", lambda *_: pytest.fail("a task went to the pool"))
+    monkeypatch.setattr(pool._pool, "wake", lambda *_: pytest.fail("a task went to the pool"))
     with fs.open(url, "rb") as file:
         assert file.read(10) + file.read() == fs.read_bytes(url) == noise(MIB)
     fs.write_text(tmp_path / "f", "local")
     assert (fs.stat(url).size, fs.read_text(tmp_path / "f"), fs.listdir(tmp_path)) == (MIB, "local", ["f"])
+
+
+def test_each_stuck_lane_leaves_workers_for_the_next(workers):
+    workers(27)
+    gate, tasks = threading.Event(), []
+    for name, held in (("a", 18), ("b", 6)):
+        lane = pool.Lane()
+        tasks += [pool.start(Task(gate.wait, 60), lane=lane) for _ in range(100)]
+        eventually(lambda lane=lane: len(lane.admitted) + len(lane.waiting[0]) == 100)
+        assert abs(len(lane.admitted) - held) <= 1, name
+    assert pool.call(str, 1, lane=pool.Lane()) == "1"
+    gate.set()
+    assert all(task.result() for task in tasks)

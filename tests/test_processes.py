@@ -192,7 +192,7 @@ def test_ctrl_c_returns_and_leaves_the_cache_usable(http, length):
         import modfs, signal, sys, zlib
         from modfs._model.tuning import TUNING
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        vars(TUNING)["least_patience_seconds"] = 600
+        vars(TUNING)["least_stall_seconds"] = 600
         file = modfs.FileSystem(timeout=600).open(sys.argv[1], "rb")
         try: file.read_at(1 << 20, int(sys.argv[2]))
         except KeyboardInterrupt: print("interrupted", flush=True)

@@ -18,7 +18,7 @@ from modfs._model.ops import Plugin
 from modfs._model.settings import Settings, for_prefix
 from modfs._model.urls import LOCAL_SCHEME, Url
 from modfs._runtime import memory, pool
-from modfs._runtime.counters import Counters
+from modfs._runtime.counters import Counters, new_counters
 from modfs._store.connection import Connection, check_options, default_properties, own_options
 from modfs._store.registry import Registry
 from modfs._store.store import Location, Store
@@ -42,11 +42,21 @@ _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
 
 
 class Engine:
-    def __init__(self, settings: Settings, token: str | None = None) -> None:
-        self.settings, self.registry, self.counters = settings, Registry(), Counters()
+    def __init__(self, settings: Settings, token: str | None = None, base: Engine | None = None) -> None:
+        """An engine that is made for a call's options shares the caches and counters of its ``base``."""
+        self.settings, self.registry = settings, Registry(settings.remotes or {})
         self.tables = tables_of(settings)
+        self.counters: Counters = base.counters if base else new_counters()
         self.ram = RamTier(settings.block_size, settings.cache_bytes, self.counters)
         self._disk: dict[None, DiskTier] = {}
+        self._derived: list[weakref.ref[Engine]] = []
+        if base is not None:
+            base._derived.append(weakref.ref(self, base._derived.remove))
+            old = base.settings
+            if (old.block_size, old.cache_bytes) == (settings.block_size, settings.cache_bytes):
+                self.ram = base.ram
+            if (old.disk_cache, old.disk_cache_bytes) == (settings.disk_cache, settings.disk_cache_bytes):
+                self._disk = base._disk
         self._connections: list[Connection] = []
         self._routes: dict[str, _Route] = {}
         self.token = token or os.urandom(16).hex()
@@ -57,6 +67,8 @@ class Engine:
 
     def check_options(self) -> None:
         """Other schemes may yet be registered, so their options are checked on first use."""
+        with self.naming_the_file([table for table in self.tables if table.scheme in self.registry.remotes]):
+            self.registry.check_remote_names()
         for table in self.tables:
             scheme = self.registry.canonical(table.scheme)
             if scheme in self.registry.schemes():
@@ -92,7 +104,8 @@ class Engine:
         }
         self._connections = [each for each in self._connections.copy() if each.scheme != plugin.scheme]
 
-    def locate(self, url: Url) -> Location:
+    def locate(self, url: Url, *, may_be_root: bool = False) -> Location:
+        """With ``may_be_root``, a URL such as ``s3://`` names the directory that holds the buckets."""
         written, path = urls.split(url)
         if not written and path[0] == "~":
             path = urls.expand_home(path)
@@ -100,6 +113,8 @@ class Engine:
         tables = route.options.covering(path) if route.options.has_prefixes else ()
         store = route.stores.get(tables) or route.stores.setdefault(tables, self._store(route, path))
         if (not path or path[0] == "/") and (store.traits.buckets or store.traits.hosts):
+            if may_be_root and not path and store.driver.has("list_buckets"):
+                return Location(store, path)
             part, start = "host" if store.traits.hosts else "bucket", route.start
             raise ValueError(f"malformed URL {start + path!r}: it needs a {part}, as in '{start}{part}/key'")
         return Location(store, path)
@@ -158,7 +173,11 @@ class Engine:
         return first
 
     def stores(self) -> list[Store]:
-        return [store for route in self._routes.copy().values() for store in route.stores.copy().values()]
+        found = [store for route in self._routes.copy().values() for store in route.stores.copy().values()]
+        for reference in self._derived.copy():
+            if derived := reference():
+                found += derived.stores()
+        return found
 
     def disk(self) -> DiskTier | None:
         settings = self.settings

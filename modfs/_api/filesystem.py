@@ -228,7 +228,7 @@ class FileSystem:
 
     def stat(self, url: Url, *, version_id: str | None = None) -> Info:
         """Describes a file or a directory."""
-        location = self._engine.locate(url).at_version(version_id)
+        location = self._engine.locate(url, may_be_root=True).at_version(version_id)
         return location.describe(location.stat())
 
     def versions(self, url: Url) -> list[Info]:
@@ -245,7 +245,7 @@ class FileSystem:
 
     def exists(self, url: Url) -> bool:
         """Is False only for true absence: a refusal or a failure raises."""
-        location = self._engine.locate(url)
+        location = self._engine.locate(url, may_be_root=True)
         try:
             location.store.trusted(location) or location.stat()
         except ABSENT:
@@ -254,22 +254,22 @@ class FileSystem:
 
     def isfile(self, url: Url) -> bool:
         """Says whether there is a file at the URL."""
-        location = self._engine.locate(url)
+        location = self._engine.locate(url, may_be_root=True)
         return location.store.trusted(location) is not None or location.store.names.is_file(location.path)
 
     def isdir(self, url: Url) -> bool:
         """Says whether there is a directory at the URL."""
-        store, path, _ = self._engine.locate(url)
+        store, path, _ = self._engine.locate(url, may_be_root=True)
         return store.names.is_dir(path)
 
     def listdir(self, url: Url) -> list[str]:
-        """Returns the sorted names in a directory."""
-        store, path, _ = self._engine.locate(url)
+        """Returns the sorted names in a directory. A bare scheme, such as ``s3://``, gives its buckets."""
+        store, path, _ = self._engine.locate(url, may_be_root=True)
         return sorted({name.removesuffix("/") for name, _ in store.names.children(path, names_only=True)})
 
     def scandir(self, url: Url) -> Iterator[Info]:
         """Yields the entries of a directory as the store sends them."""
-        return tree.scandir(self._engine.locate(url))
+        return tree.scandir(self._engine.locate(url, may_be_root=True))
 
     def walk(self, url: Url) -> Iterator[tuple[str, list[str], list[str]]]:
         """Like ``os.walk``, top down and sorted, except that a failure raises."""
@@ -286,17 +286,19 @@ class FileSystem:
     # Changing
 
     def mkdir(self, url: Url) -> None:
-        """Makes one directory, which must not exist."""
+        """Makes one directory or bucket, which must not exist."""
         store, path, _ = self._engine.locate(url)
         store.names.mkdir(path)
 
-    def makedirs(self, url: Url) -> None:
-        """Makes a directory and its parents. An existing directory is fine."""
-        store, path, _ = self._engine.locate(url)
+    def makedirs(self, url: Url, exist_ok: bool = True) -> None:
+        """Makes a directory and its missing parents, but never a bucket."""
+        store, path, _ = location = self._engine.locate(url)
+        if not exist_ok and store.names.is_dir(path):
+            raise os_error(errno.EEXIST, location.url)
         store.names.makedirs(path)
 
     def rmdir(self, url: Url) -> None:
-        """Removes an empty directory."""
+        """Removes an empty directory or bucket."""
         store, path, _ = self._engine.locate(url)
         store.names.rmdir(path)
 
@@ -395,7 +397,7 @@ class FileSystem:
         """Returns an fsspec file system that works through this one, for pyarrow, DuckDB and others."""
         return _fsspec_adapter()(filesystem=self)
 
-    def replace_in_fsspec(self, *schemes: str, mimic: bool = False) -> None:
+    def replace_in_fsspec(self, *schemes: str, mimic: bool = True) -> None:
         """Makes fsspec serve these schemes' plain URLs through this FileSystem, in this process."""
         _fsspec_adapter().stand_in_for(schemes, self, mimic)
 

@@ -101,7 +101,9 @@ def require_removable(location: Location) -> None:
     require_directory(location)
     if location.store.names.is_protected(location.path):
         raise os_error(
-            errno.EPERM, location.url, "modfs never removes a bucket or a root; name what is in it"
+            errno.EPERM,
+            location.url,
+            "modfs never empties a bucket or a root by its name; delete what is in it, and then use rmdir",
         )
 
 

@@ -44,6 +44,8 @@ def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
             "the default": True,
         }
         yield name, getattr(in_force, name), next(source for source, has_it in sources.items() if has_it)
+    for name, scheme in engine.registry.remotes.items():
+        yield f"remotes.{name}.scheme", scheme, str(in_force.file)
     for key in dict.fromkeys(table.key for table in engine.tables):
         scheme, _, prefix = key.partition("://")
         tables, options = engine.options_for(key)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import fnmatch
 import json
-import signal
 import sys
 import traceback
 
@@ -48,8 +47,6 @@ def run(console: Console) -> int:
         settings={"options": engine.settings.call_options or {}},
         known_failures=_known_failures(console, [case.name for case in _runner.all_cases()]),
     )
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that these clean up as Ctrl-C does
-        signal.signal(number, signal.default_int_handler)
     if problem := _runner.setup_problem(target):
         if args.traceback:
             traceback.print_exception(problem.__cause__)

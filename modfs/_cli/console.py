@@ -59,12 +59,20 @@ class Console:
     def say(self, text: str, record: dict[str, Any]) -> None:
         print(json.dumps(record) if self.args.json else printable(text))
 
+    def report(self, action: str, source: str | None, target: str, *, always: bool = False) -> None:
+        """Tells of a change that was made, or in a dry run would be, if the user wants to know."""
+        if always or self.args.json or self.args.verbose or self.args.dry_run:
+            source, target = source and redact(source), redact(target)
+            text = f"{action} {source} -> {target}" if source else f"{action} {target}"
+            self.say(text, {"action": action, "source": source, "target": target})
+
     @contextlib.contextmanager
     def progress(self, total: int | None, *, is_wanted: bool = True) -> Iterator[Progress]:
         """Shows a bar with the bytes, the rate and the time left."""
         from tqdm import tqdm
 
         is_shown = self.args.progress or (is_wanted and sys.stderr.isatty() and not self.args.json)
+        is_shown = is_shown and not self.args.dry_run
         pause = 0.1 if sys.stderr.isatty() else 5  # a log keeps each drawing
         with tqdm(
             total=total, unit="B", unit_scale=True, unit_divisor=1024, mininterval=pause, disable=not is_shown

@@ -34,6 +34,9 @@ _NOT_FEATURES = (
     "stat_version",
     "sign",
     "caller",
+    "list_buckets",
+    "make_bucket",
+    "remove_bucket",
 )
 _TEMPLATES = {"pyproject.toml": "pyproject", "{module}.py": "plugin", "test_conformance.py": "test"}
 

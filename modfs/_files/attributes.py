@@ -7,6 +7,7 @@ import warnings
 
 from modfs._model.info import Info
 from modfs._model.ops import CONTENT_HEADERS, WriteRequest
+from modfs._model.tuning import TUNING
 from modfs._model.urls import base_name, redact
 from modfs._store.store import Location
 
@@ -36,6 +37,11 @@ def type_by_name(path: str) -> str | None:
     return kind
 
 
+def _is_worth_resuming(source: Location, info: Info) -> bool:
+    """Without a version, nothing would show that the rest belongs to the same file."""
+    return source.store.is_cached and info.version is not None and (info.size or 0) >= TUNING.resumed_bytes
+
+
 def request_for_copy(source: Location, target: Location, info: Info, options: CopyOptions) -> WriteRequest:
     """Returns the write that a streamed copy of the file in ``info`` makes."""
     # A storage class or a key means nothing to another store, and another bucket has defaults of its own.
@@ -49,6 +55,7 @@ def request_for_copy(source: Location, target: Location, info: Info, options: Co
         metadata=options.metadata,
         properties=target.store.properties_for(kept, options.properties),
         size=info.size,
+        is_resumable=options.is_resumable and target.store.is_native and _is_worth_resuming(source, info),
         mtime=info.mtime if options.is_move or (options.keeps_mtime and not source.store.is_native) else None,
     )
     if not target.store.traits.attributes:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from modfs._files import readers
 from modfs._files.attributes import CopyOptions, request_for_copy
 from modfs._files.remote import RemoteFile
+from modfs._files.resuming import PartialDownload
 from modfs._files.sink import Sink, check_request
 from modfs._files.verifying import MismatchError
 from modfs._model.checksums import Checksum
@@ -144,10 +145,22 @@ def _stream(
             else info
         )
         sink = stack.enter_context(_start(source, target, sent, options))
-        for piece in pieces:
-            sink.write(piece)
-            progress.advance(len(piece))
+        if sink.is_resumable:
+            _resume(reader, sink, PartialDownload(sink.fileno(), source, opened), info, progress)
+        else:
+            for piece in pieces:
+                sink.write(piece)
+                progress.advance(len(piece))
         return Copied(info, sink.commit(), was_streamed=True)
+
+
+def _resume(reader: RemoteFile, sink: Sink, partial: PartialDownload, info: Info, progress: Progress) -> None:
+    progress.advance(sink.seek(partial.done))
+    for piece in reader.stream(info, partial.pieces()):
+        sink.write(piece)
+        partial.note_written(piece)
+        progress.advance(len(piece))
+    partial.finish()
 
 
 def _with_attributes(source: Location, target: Location, listed: Info, opened: Info) -> Info:

@@ -12,7 +12,7 @@ import errno
 import io
 import operator
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from modfs._files.next_files import note_visit
@@ -291,14 +291,20 @@ class RemoteFile(io.RawIOBase):
         self._position = position + size
         return size
 
-    def stream(self, known: Info | None = None) -> Iterator[Buffer]:
-        """Yields the whole file. ``known`` is from a stat or a listing, and may have its checksums."""
+    def stream(self, known: Info | None = None, earlier: Iterable[Buffer] = ()) -> Iterator[Buffer]:
+        """Yields the whole file. ``known`` is from a stat or a listing, and may have its checksums.
+
+        ``earlier`` are the first bytes of a large file, if the caller has them. They are only verified.
+        """
         info, done = self.pin(), 0
         if (info.size or 0) <= TUNING.first_read_bytes:
             yield self.read_at(0, None)
             return
         if known is not None and known.checksums and same_version(known, info):
             self._check = RunningCheck(self._location, known, Detail.FULL)
+        for piece in earlier:
+            self._hand_out(done, piece)
+            done += len(piece)
         for _ in range(TUNING.restarts):
             version = self.use(lambda current: current)
             try:

@@ -107,6 +107,7 @@ class Sink(Finalized, io.RawIOBase):
         else:
             self._upload = location.store.start_upload("create", location.path, request)
         self.in_place = self._upload is not None and self._upload.in_place
+        self.is_resumable = request.is_resumable and not self.in_place and self._file() is not None
         # TextIOWrapper leaves out the byte order mark only if it may ask for the position, and that is not 0.
         self.claims_to_seek = self._position > 0
         self._has_started = True

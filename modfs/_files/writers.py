@@ -71,6 +71,11 @@ class _Publishing(Finalized):
         self.flush()
         self._sink.sync()
 
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if not self.closed and not self._sink.seekable():
+            raise unsupported(self._sink.name, "an upload cannot seek; try modfs.local_path(url, 'w')")
+        return int(super().seek(offset, whence))  # type: ignore[misc]
+
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
         if kind is None or (self._sink.in_place and self._sink.failure is None):
             self.close()

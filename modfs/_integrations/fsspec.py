@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import errno
 import functools
 import io
@@ -17,7 +17,7 @@ from fsspec.asyn import get_loop
 from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.core import get_compression
 from fsspec.implementations.local import make_path_posix
-from fsspec.utils import isfilelike, tokenize
+from fsspec.utils import isfilelike, read_block, tokenize
 
 from modfs._api.awaitable import AsyncFile, on_pool
 from modfs._api.default import default
@@ -25,7 +25,7 @@ from modfs._api.engine import find_engine
 from modfs._api.filesystem import FileSystem
 from modfs._bulk import tree_move
 from modfs._files import copying
-from modfs._files.attributes import CopyOptions
+from modfs._files.attributes import CopyOptions, type_by_name
 from modfs._files.compression import CODECS
 from modfs._files.modes import text_options
 from modfs._files.ranges import read_bytes
@@ -43,7 +43,7 @@ from modfs._store.store import Location
 
 _AWAITED = (
     "cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path", "find", "get",
-    "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "pipe", "pipe_file",
+    "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "mv_file","pipe", "pipe_file",
     "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
 )  # fmt: skip
 
@@ -95,19 +95,10 @@ class ModfsFileSystem(Bulk):
 
     @staticmethod
     def stand_in_for(schemes: Sequence[str], base: FileSystem | None, mimic: bool) -> None:
-        registry = (base or default())._engine.registry
         if not schemes:
             raise ValueError("name the schemes to replace, as in replace_in_fsspec('gs', 's3')")
-        for scheme in map(registry.canonical, schemes):
-            if scheme not in registry.schemes():  # the bridge would call fsspec, which would call the bridge
-                known = ", ".join(registry.schemes())
-                raise ValueError(f"modfs has no plugin of its own for {scheme!r}; it has {known}")
-        for scheme in map(registry.canonical, schemes):
-            others = (
-                name for name in fsspec.available_protocols() if scheme == registry.canonical(name) != name
-            )
-            stand_in = _stand_in(names := (scheme, *others), base, mimic)
-            for name in names:
+        for stand_in in [stand_in_class(scheme, base, mimic) for scheme in schemes]:
+            for name in stand_in.protocol:
                 fsspec.register_implementation(name, stand_in, clobber=True)
 
     def _for_writing(self, path: str) -> Location:
@@ -153,6 +144,8 @@ class ModfsFileSystem(Bulk):
     ) -> Any:
         request = self._write_request(arguments, exclusive=kind == "x")
         location = self._for_writing(path)
+        if self._mimic and self._scheme == "gs" and kind != "a" and not request.content_type:
+            request = dataclasses.replace(request, content_type=type_by_name(location.path))
         if kind == "x" and location.store.names.is_file(location.path):  # fsspec wants this at open
             raise os_error(errno.EEXIST, location.url)
         file = open_writer(location, kind, -1, text, codec, request, FsspecWriter)
@@ -198,6 +191,12 @@ class ModfsFileSystem(Bulk):
         with filesystem.open(url, "rb", version_id=version_id) as file:
             first, stop, _ = slice(start, end).indices(file.info.size)
             return bytes(file.read_at(first, max(0, stop - first)))
+
+    def read_block(self, fn: str, offset: int, length: int | None, delimiter: bytes | None = None) -> bytes:
+        with self.open(fn, "rb") as file:
+            rest = max(0, file.size - offset)
+            length = rest if length is None else min(length, rest)
+            return bytes(read_block(file, offset, length, delimiter)) if rest else b""
 
     def _copy_one(
         self, source: Location, target: Callable[[], Location], request: CopyOptions, callback: Any
@@ -296,40 +295,55 @@ class ModfsFileSystem(Bulk):
             old, new = locate(self._resolve(source)[1]), self._for_writing(target)
             (tree_move.rename_recursively if recursive else tree_move.rename)(locate, old, new, options)
 
+    def mv_file(self, path1: str, path2: str, **kwargs: Any) -> None:
+        self.mv([path1], [path2], **kwargs)
+
     # Directories
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
-        store, inner, _ = location = self._location(path)
-        if store.names.is_protected(inner) and store.is_flat:
-            if not store.names.is_dir(inner):
-                raise unsupported(location.url, "modfs never creates a bucket")
-        elif store.is_flat:  # there, a directory comes with its first file
+        store, inner, _ = self._location(path)
+        if store.is_flat and store.names.is_protected(inner):
+            self._write_request({})
+            if refused := [name for name, value in kwargs.items() if value and name != "exist_ok"]:
+                raise ValueError(f"modfs cannot honour the argument {refused[0]!r} for a new bucket")
+            # Of the three libraries, s3fs alone fails on a bucket that is there already.
+            is_strict = self._mimic and self._scheme == "s3" and not kwargs.get("exist_ok")
+            if is_strict or not store.names.is_dir(inner):
+                store.names.mkdir(inner)
+        elif store.is_flat:  # There, a directory comes with its first file.
             if (name := self._strip_protocol(path)) in self._missed.copy():
                 self._made.append(name)
         else:
-            self._for_writing(path) if create_parents else None
+            if create_parents:
+                self._for_writing(path)
             store.names.mkdir(inner)
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
-        if not exist_ok:
+        store, inner, _ = self._location(path)
+        if store.is_flat and store.names.is_protected(inner):
+            if not exist_ok:
+                store.names.stat(inner)  # It never makes a bucket, and so has to say that one is missing.
+        elif not exist_ok:
             self.mkdir(path)
-        elif not self._location(path).store.is_flat:
-            FileSystem.makedirs(*self._resolve(path))
+        elif not store.is_flat:
+            store.names.makedirs(inner)
 
     def rmdir(self, path: str) -> None:
         self._write_request({})
         while self._strip_protocol(path) in self._made:
             self._made.remove(self._strip_protocol(path))
-        with contextlib.suppress(*[FileNotFoundError] * self._location(path).store.is_flat):
-            FileSystem.rmdir(*self._resolve(path))
+        store, inner, _ = self._location(path)
+        try:
+            store.names.rmdir(inner)
+        except FileNotFoundError:
+            # On a flat store, a directory goes with its last file. A bucket does not.
+            if not store.is_flat or store.names.is_protected(inner):
+                raise
 
     async def _walk(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         steps = self.walk(path, maxdepth, **kwargs)
         while step := await on_pool(self._lane(path), next, steps, None):
             yield step
-
-    async def _mv_file(self, path1: str, path2: str) -> None:
-        await on_pool(self._lane(path1), self.mv, path1, path2)
 
 
 def _awaiting(name: str) -> Callable[..., Any]:
@@ -343,6 +357,21 @@ def _awaiting(name: str) -> Callable[..., Any]:
 
 for _name in _AWAITED:
     setattr(ModfsFileSystem, f"_{_name}", _awaiting(_name))
+
+
+def stand_in_class(scheme: str, base: FileSystem | None, mimic: bool) -> type[ModfsFileSystem]:
+    """Makes the fsspec class for a scheme and for its other names."""
+    registry = (base or default())._engine.registry
+    scheme = registry.canonical(scheme)
+    if scheme not in registry.schemes():  # The bridge would call fsspec, which would call the bridge.
+        known, hint = (
+            ", ".join(registry.schemes()),
+            ". Install modfs[azure]" * (scheme in ("az", "abfs", "abfss")),
+        )
+        raise ValueError(f"modfs has no plugin of its own for {scheme!r}; it has {known}{hint}")
+    candidates = dict.fromkeys([*fsspec.available_protocols(), "abfs", "abfss"])
+    others = [name for name in candidates if name != scheme and registry.canonical(name) == scheme]
+    return _stand_in((scheme, *others), base, mimic)
 
 
 def _stand_in(names: tuple[str, ...], base: FileSystem | None, mimic: bool) -> type[ModfsFileSystem]:

@@ -251,6 +251,10 @@ class Bulk(Names):
             name + "/" if name + "/" in written and name not in written else name: info
             for name, info in listed.items()
         }
+        # Of many names, gcsfs needs at least one to be there.
+        needs_one = self._mimic and self._scheme == "gs" and len(listed) > 1 and not any(listed.values())
+        if needs_one and not any(map(self.exists, listed)):
+            raise os_error(errno.ENOENT, self._resolve(next(iter(listed)))[1])
         names = self._without_files(listed) if len(listed) > 1 else list(listed)
 
         def remove(name: str) -> None:

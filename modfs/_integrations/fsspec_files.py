@@ -13,6 +13,7 @@ from fsspec.spec import AbstractBufferedFile
 from modfs._files.readers import Reader, pread
 from modfs._files.remote import RemoteFile
 from modfs._files.writers import Writer
+from modfs._integrations.fsspec_names import details_of
 from modfs._model.tuning import TUNING
 
 
@@ -23,7 +24,37 @@ def _from_the_cursor(method: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-class SharedReader(Reader):
+class _FsspecFile:
+    """The attributes of fsspec's own files, which some libraries rely on."""
+
+    blocksize = AbstractBufferedFile.DEFAULT_BLOCK_SIZE
+    fs: Any
+    path: str
+    info: Any
+    tell: Any
+
+    @property
+    def loc(self) -> int:
+        return int(self.tell())
+
+    @property
+    def full_name(self) -> str:
+        return str(self.fs.unstrip_protocol(self.fs._strip_protocol(self.path)))
+
+    @property
+    def details(self) -> dict[str, Any]:
+        if (info := self.info) is None:
+            raise AttributeError("a writer has no details until it has been closed")
+        return details_of(self.fs._strip_protocol(self.path), info, info.url)
+
+    @property
+    def version_id(self) -> str | None:
+        return self.info.version_id if self.info else None
+
+    generation = version_id
+
+
+class SharedReader(Reader, _FsspecFile):
     """Threads may share it, each with a seek and then a read, as DuckDB's do.
 
     A read starts where its own thread has just sought. With no such seek, it starts at the shared cursor.
@@ -129,7 +160,7 @@ class RangeFile(AbstractBufferedFile):  # type: ignore[misc]
         self._file.close()
 
 
-class FsspecWriter(Writer):
+class FsspecWriter(Writer, _FsspecFile):
     """In a transaction, closing it only ends the writing, and ``commit`` publishes."""
 
     is_deferred = _is_waiting = False
@@ -151,6 +182,10 @@ class FsspecWriter(Writer):
         if self._is_waiting:
             raise ValueError("write to closed file")
         return super().write(data)
+
+    def flush(self, force: bool = False) -> None:
+        """With ``force``, fsspec's own files end their upload. Here that is left to ``close``."""
+        super().flush()
 
     def commit(self) -> None:
         self._is_waiting = False

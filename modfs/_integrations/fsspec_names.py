@@ -12,6 +12,7 @@ import errno
 import io
 import os
 import re
+import sys
 from collections import deque
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -28,16 +29,17 @@ from modfs._integrations.fsspec_listings import Listings
 from modfs._model import urls
 from modfs._model.errors import ABSENT, os_error
 from modfs._model.info import DIRECTORY, Info
-from modfs._model.ops import WriteRequest
+from modfs._model.ops import CONTENT_HEADERS, WriteRequest
+from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME
-from modfs._runtime import pool
+from modfs._runtime import mapping, pool
 from modfs._store.store import Location
 
 _WEB = re.compile(r"https?(://|/)")
 _VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
 
 
-def _details(name: str, info: Info, url: str) -> dict[str, Any]:
+def details_of(name: str, info: Info, url: str) -> dict[str, Any]:
     """With the keys of s3fs, gcsfs or adlfs too, as far as they are known."""
     kind, size = ("directory", 0) if info.is_dir else ("file", info.size)
     details = {"name": name, "size": size, "type": kind, "mtime": info.mtime, "version": info.version}
@@ -58,6 +60,8 @@ def _details(name: str, info: Info, url: str) -> dict[str, Any]:
         more |= {"ContentType": info.content_type, "VersionId": info.version_id, "Metadata": info.metadata}
     elif not url.startswith("gs:"):
         more = {"etag": f'"{info.version}"', "last_modified": time, "metadata": info.metadata}
+        if "azure.storage.blob" in sys.modules:  # It is not if these URLs go through another plugin.
+            more["content_settings"] = _content_settings(info)
     else:
         more = {"generation": info.version, "updated": time and time.isoformat(), "storageClass": stored}
         more |= {
@@ -68,6 +72,14 @@ def _details(name: str, info: Info, url: str) -> dict[str, Any]:
         for key, digest in (("crc32c", info.checksums.get("crc32c")), ("md5Hash", info.checksums.get("md5"))):
             more[key] = digest and base64.b64encode(bytes.fromhex(digest)).decode()
     return details | {key: value for key, value in more.items() if value is not None}
+
+
+def _content_settings(info: Info) -> Any:
+    from azure.storage.blob import ContentSettings
+
+    headers: dict[str, Any] = {name: info.properties.get(name) for name in CONTENT_HEADERS}
+    md5 = bytearray.fromhex(info.checksums["md5"]) if "md5" in info.checksums else None
+    return ContentSettings(info.content_type, info.content_encoding, content_md5=md5, **headers)
 
 
 def _raise_unless_absent(error: OSError) -> None:
@@ -163,13 +175,13 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
     def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
         """``size`` and ``modified`` come here too."""
         filesystem, url, version_id = self._resolve_version(path, kwargs)
-        location = filesystem._engine.locate(url).at_version(version_id)
-        is_refresh = bool(kwargs.get("refresh"))
+        location = filesystem._engine.locate(url, may_be_root=True).at_version(version_id)
+        is_refresh = bool(kwargs.get("refresh") or (self._options.get("version_aware") and url[:3] == "s3:"))
         try:
             info = (not is_refresh and self._listings.get(location)) or location.stat(fresh=is_refresh)
         except NotADirectoryError:
             raise os_error(errno.ENOENT, url) from None
-        return _details(self._strip_protocol(path), info, url)
+        return details_of(self._strip_protocol(path), info, url)
 
     def exists(self, path: str, **kwargs: Any) -> bool:
         filesystem, url, version_id = self._resolve_version(path, kwargs)
@@ -197,9 +209,22 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             raise NotImplementedError("this store gives no time for it")
         return datetime.fromtimestamp(mtime, UTC)
 
+    def created(self, path: str) -> datetime:
+        """An object is never changed, only replaced. So its current version was made when it was modified."""
+        if self._location(path).store.is_native:
+            return datetime.fromtimestamp(os.stat(self._location(path).path).st_ctime, UTC)
+        return self.modified(path)
+
+    def split_path(self, path: str) -> tuple[str, str, str | None]:
+        """Returns the bucket, the key and the id of the version, as s3fs, gcsfs and adlfs do."""
+        _, url, version_id = self._resolve_version(path, {})
+        inner = urls.split(url)[1]
+        bucket = urls.bucket_of(inner)
+        return bucket, inner[len(bucket) + 1 :], version_id
+
     def object_version_info(self, path: str) -> list[dict[str, Any]]:
         filesystem, url = self._resolve(path)
-        return [_details(self._strip_protocol(path), info, url) for info in filesystem.versions(url)]
+        return [details_of(self._strip_protocol(path), info, url) for info in filesystem.versions(url)]
 
     def sign(self, path: str, expiration: int = 100, method: str = "GET", **kwargs: Any) -> str:
         method = {"get_object": "GET", "put_object": "PUT"}.get(
@@ -229,9 +254,9 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             raise ValueError("ls lists no old versions; use object_version_info on a file")
         base, (filesystem, url) = urls.as_directory(self._strip_protocol(path)), self._resolve(path)
         try:
-            with self._listings.recording(filesystem._engine.locate(url)):
+            with self._listings.recording(filesystem._engine.locate(url, may_be_root=True)):
                 entries = [
-                    _details(base + info.name, info, url) for info in filesystem.scandir(url) if info.name
+                    details_of(base + info.name, info, url) for info in filesystem.scandir(url) if info.name
                 ]
         except NotADirectoryError:
             entries = [self.info(self._strip_protocol(path), refresh=True)]
@@ -239,12 +264,22 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             if self._strip_protocol(path) not in self._made:
                 raise
             entries = []
+        if detail and self._options.get("version_aware") and url.startswith("s3:"):
+            entries = list(
+                mapping.in_order(self._with_version, entries, TUNING.files_at_once, lane=self._lane(path))
+            )
         entries.sort(key=lambda entry: entry["name"])
         return (
             entries
             if (not self._mimic if detail is None else detail)
             else [entry["name"] for entry in entries]
         )
+
+    def _with_version(self, entry: dict[str, Any]) -> dict[str, Any]:
+        """S3's plain listing does not give the id of a version."""
+        with contextlib.suppress(FileNotFoundError):
+            return self.info(entry["name"], refresh=True) if entry["type"] == "file" else entry
+        return entry
 
     def _below(
         self, path: str, maxdepth: int | None, withdirs: bool, prefix: str = "", names_only: bool = False
@@ -285,7 +320,9 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             self._strip_protocol(path), maxdepth, bool(withdirs), prefix, names_only=not detail
         )
         url = self._resolve(path)[1]
-        return {name: _details(name, found[name], url) for name in sorted(found)} if detail else sorted(found)
+        return (
+            {name: details_of(name, found[name], url) for name in sorted(found)} if detail else sorted(found)
+        )
 
     def du(
         self,
@@ -339,7 +376,7 @@ class Names(AsyncFileSystem):  # type: ignore[misc]
             self._resolve(path)[1],
         )
         return (
-            {name: _details(name, info, url) for name, info in found.items()}
+            {name: details_of(name, info, url) for name, info in found.items()}
             if kwargs.get("detail")
             else list(found)
         )

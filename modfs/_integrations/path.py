@@ -71,8 +71,8 @@ class Path:
     __module__ = "modfs"
     __slots__ = ("_filesystem", "_modfs_url")
 
-    def __init__(self, url: Url, *segments: Url, filesystem: FileSystem | None = None) -> None:
-        text = urls.as_text(url)
+    def __init__(self, url: Url = ".", *segments: Url, filesystem: FileSystem | None = None) -> None:
+        text = urls.as_text(url) or "."
         for segment in map(urls.as_text, filter(None, segments)):
             if segment.startswith("/") and not urls.split(text)[0]:
                 text = segment
@@ -96,6 +96,11 @@ class Path:
         return self._modfs_url if self._modfs_url.endswith(":///") else _without_last_slash(self._modfs_url)
 
     @property
+    def _compared(self) -> str:
+        """On the local disk, a dot and a doubled slash mean nothing. In a store's key they are characters."""
+        return self._text if urls.split(self._text)[0] else str(pathlib.PurePosixPath(self._text))
+
+    @property
     def _fs(self) -> FileSystem:
         return self._filesystem or default()
 
@@ -115,13 +120,13 @@ class Path:
         return path
 
     def __eq__(self, other: object) -> bool:
-        return self._text == other._text if isinstance(other, Path) else NotImplemented
+        return self._compared == other._compared if isinstance(other, Path) else NotImplemented
 
     def __lt__(self, other: Path) -> bool:
         return self.parts < other.parts if isinstance(other, Path) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._text)
+        return hash(self._compared)
 
     def __truediv__(self, segment: Url) -> Self:
         return self._at(self, segment)
@@ -200,7 +205,8 @@ class Path:
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return (*filter(None, [self.anchor]), *self._names)
+        names = self._names[1:] if self._text.startswith("./") else self._names
+        return (*filter(None, [self.anchor]), *names)
 
     @property
     def name(self) -> str:

@@ -100,6 +100,7 @@ def _plugin_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
         project, payer = options.pop("project", None), options.pop("requester_pays", False)
         if payer is True and not project:
             raise ValueError("requester_pays needs the project to bill")
+        options |= {"project": project} if project else {}
         options |= {"user_project": project if payer is True else payer} if payer else {}
         options |= _google_identity(options.pop("token")) if "token" in options else {}
     if scheme == "s3":
@@ -122,13 +123,13 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
         if changed.get("block_size") == 0:  # which is how fsspec's users ask for a stream
             del changed["block_size"]
         rest = {name: value for name, value in given.items() if name not in (*SCALAR_NAMES, "options")}
-        extra = _plugin_options(engine.registry.canonical(scheme), rest)
+        extra = _plugin_options(engine.registry.canonical(engine.registry.remotes.get(scheme, scheme)), rest)
         if "metadata_ttl" in changed:  # as an option too, so that it beats that of a prefix
             extra["metadata_ttl"] = changed["metadata_ttl"]
         if not (changed or extra or given.get("options")):
             return base
         settings = for_call(engine.settings, {scheme: extra} if extra else {}, changed)
-        filesystem = FileSystem._over(Engine(for_call(settings, given.get("options") or {}, {})))
+        filesystem = FileSystem._over(Engine(for_call(settings, given.get("options") or {}, {}), base=engine))
         filesystem._engine.check_options()
         for plugin in engine.registry.registered.values():
             filesystem.register(plugin, replace=True)

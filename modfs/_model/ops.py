@@ -158,6 +158,9 @@ class WriteRequest:
     size: int | None = field(default=None, compare=False)
     #: A hint: the modification time to give the file, in a store that lets a writer choose it.
     mtime: float | None = field(default=None, compare=False)
+    #: A hint for an upload that has a ``file``: keep that under a name, so that it outlives a killed process,
+    #: and hand over the one that an earlier process has left, as it is.
+    is_resumable: bool = field(default=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -246,7 +249,7 @@ class Traits:
     conditional_write: bool = False
     #: Content type, content encoding and metadata are stored.
     attributes: bool = False
-    #: A path's first segment is a bucket, which modfs never creates or deletes.
+    #: A path's first segment is a bucket, which only the ops for buckets make or remove.
     buckets: bool = False
     #: Directories are real, yet a write creates the missing ones.
     creates_parents: bool = False
@@ -287,6 +290,10 @@ class Ops:
     # Real directories
     mkdir: Callable[[str], object] | None = None
     rmdir: Callable[[str], object] | None = None
+    # Buckets
+    list_buckets: Callable[[], Iterable[Info]] | None = None
+    make_bucket: Callable[[str], object] | None = None
+    remove_bucket: Callable[[str], object] | None = None
     # Symbolic links
     is_link: Callable[[str], bool] | None = None
     real_path: Callable[[str], str] | None = None

@@ -38,6 +38,7 @@ class Settings:
     file: str | None = field(default=None, repr=False)
     filed_options: Options | None = field(default=None, repr=False)
     call_options: Options | None = field(default=None, repr=False)  # from fsspec's storage_options, or -o
+    remotes: Mapping[str, str] | None = field(default=None, repr=False)  # each remote's scheme, by its name
 
 
 Settings.__module__ = "modfs._pickles"
@@ -121,22 +122,39 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
     try:
         with open(path := os.path.abspath(os.path.expanduser(path)), encoding="utf-8-sig") as file:
             values = tomllib.loads(file.read())
-        if unknown := sorted(values.keys() - {*_PARSERS, "options"}):
+        if unknown := sorted(values.keys() - {*_PARSERS, "options", "remotes"}):
             raise ValueError(
-                f'unknown key {unknown[0]!r}; there are {", ".join(_PARSERS)} and [options."PREFIX"]'
+                f'unknown key {unknown[0]!r}; there are {", ".join(_PARSERS)}, [options."PREFIX"] and [remotes.NAME]'
             )
         if isinstance(folder := values.get("disk_cache"), str) and folder and "://" not in folder:
             values["disk_cache"] = os.path.join(os.path.dirname(path), os.path.expanduser(folder))
         options = _options(values.pop("options", {}))
         for key in options:
             _check_filed_prefix(key)
-        return path, {name: _parsed(name, name, value) for name, value in values.items()} | {
-            "options": options
-        }
+        remotes = _remotes(values.pop("remotes", {}))
+        for name, table in remotes.items():
+            own = {key: value for key, value in table.items() if key != "scheme"}
+            options = {**options, f"{name}://": own | dict(options.get(f"{name}://", {}))}
+        settings = {name: _parsed(name, name, value) for name, value in values.items()}
+        schemes = {name: table["scheme"].lower() for name, table in remotes.items()}
+        return path, settings | {"options": options, "remotes": schemes}
     except OSError as error:
         raise ValueError(f"cannot read the config file {path}: {error.strerror}") from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def _remotes(tables: object) -> dict[str, dict[str, Any]]:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise ValueError("each remote is a table of its own, as in [remotes.lab]")
+    for name, table in tables.items():
+        if not SCHEME.fullmatch(name) or not name.islower():
+            raise ValueError(f"[remotes.{name}] needs a name of lower-case letters, digits and '-'")
+        if not isinstance(table.get("scheme"), str):
+            raise ValueError(f'[remotes.{name}] needs a scheme, as in scheme = "s3"')
+        if table["scheme"].lower() in (*tables, LOCAL_SCHEME, "local"):
+            raise ValueError(f"the scheme of [remotes.{name}] cannot be a remote, or the local disk")
+    return tables
 
 
 def _check_filed_prefix(key: str) -> None:

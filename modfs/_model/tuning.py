@@ -159,6 +159,7 @@ class Tuning:
     late_part_factor: float = 2.0
     upload_parts: int = 16
     parts_per_doubling: int = 750  # from 8 MiB, 10,000 parts then hold 18 TiB
+    resumed_bytes: int = 8 * MIB
     abort_seconds: float = 2.0  # that an abort waits for the store. The clean-up then goes on behind
 
 

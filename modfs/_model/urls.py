@@ -12,6 +12,8 @@ MAX_URL_LENGTH = 32_768
 SCHEME = re.compile(r"[a-z][a-z0-9+._-]*", re.ASCII | re.IGNORECASE)
 
 _COLLAPSED = re.compile(r"([a-z][a-z0-9+.-]+):/(?!/)", re.ASCII | re.IGNORECASE)
+# In a store's key, "::" is text like any other. So only the protocols that wrap another one count.
+_CHAINED = re.compile(r"(?:\w+::|(?:zip|tar|libarchive|reference|dir|\w*cached?)://.*::)[\w+.-]+://")
 # A URL begins the text, or follows a "::" of fsspec's. Any other is part of a key, and no secret.
 _USER_INFO = re.compile(r"((?:^|::)[\w+.-]+://)[^/?#]*:[^/?#]*@")
 _WEB_SECRETS = re.compile(
@@ -45,6 +47,11 @@ def split(url: Url) -> tuple[str, str]:
             f"Pass '{collapsed[1]}://...' as a str or a modfs.Path, or start a local path with './'"
         )
     scheme, separator, path = text.partition("://")
+    if "::" in text and _CHAINED.match(text):
+        raise ValueError(
+            f"{redact(text)!r} is one of fsspec's chained URLs, and modfs takes no '::'. Open it with "
+            "fsspec.open, after modfs.replace_in_fsspec if modfs is to fetch the bytes"
+        )
     if not separator or "/" in scheme:
         return "", text
     if not SCHEME.fullmatch(scheme):

@@ -1,9 +1,16 @@
-"""The counters behind ``stats()``."""
+"""The counters behind ``stats()``, and their report to ``modfs run --stats``."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import mmap
+import os
+import tempfile
 import time
 from dataclasses import dataclass
+
+from modfs._runtime import forks
 
 
 @dataclass(slots=True)
@@ -20,6 +27,7 @@ class Counters:
     hedges_won: int = 0
     bytes_fetched: int = 0
     bytes_read: int = 0
+    bytes_written: int = 0
     wasted_prefetch_bytes: int = 0
     disk_bytes_read: int = 0
     # Sums over all threads
@@ -31,3 +39,52 @@ class Counters:
     def add_wait(self, began: float) -> None:
         waited = (time.monotonic() - began) * 1000
         self.read_wait_ms += waited
+
+
+NAMES = tuple(field.name for field in dataclasses.fields(Counters))
+#: This variable names a folder. Each process keeps the sums of all its counters in a file there, as doubles.
+REPORT_FOLDER = "MODFS_RUN_STATS"
+
+
+def _new_sums() -> memoryview[float]:
+    zeros = bytearray(8 * len(NAMES))
+    with contextlib.suppress(
+        OSError, KeyError
+    ):  # The folder is gone if this process has outlived the command.
+        descriptor, _ = tempfile.mkstemp(dir=os.environ[REPORT_FOLDER])
+        with open(descriptor, "r+b", buffering=0) as file:
+            file.write(zeros)
+            return memoryview(mmap.mmap(descriptor, 0)).cast("d")
+    return memoryview(zeros).cast("d")
+
+
+class _Report:
+    """The file is mapped into memory, so it is current however the process ends. Workers are often killed."""
+
+    def __init__(self) -> None:
+        self._after_fork()
+        forks.watch(self)
+
+    def _after_fork(self) -> None:
+        self._sums: memoryview[float] | None = None
+
+    def add(self, name: str, amount: float) -> None:
+        if self._sums is None:
+            # Two threads may both get here. The folder then has two files, which add up just the same.
+            self._sums = _new_sums()
+        self._sums[NAMES.index(name)] += amount
+
+
+_report = _Report()
+
+
+class _ReportedCounters(Counters):
+    def __setattr__(self, name: str, value: float) -> None:
+        change = value - getattr(self, name, 0)
+        super().__setattr__(name, value)
+        if change > 0:
+            _report.add(name, change)
+
+
+def new_counters() -> Counters:
+    return _ReportedCounters() if os.environ.get(REPORT_FOLDER) else Counters()

@@ -18,6 +18,7 @@ import collections
 import functools
 import operator
 import sys
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -170,6 +171,15 @@ def _cancel_prefetches() -> None:
 
 def size() -> int:
     return _pool.size
+
+
+def wait_until_idle(seconds: float) -> None:
+    """Gives the tasks that have been cancelled time to clean up, for a process that is about to exit."""
+    deadline = time.monotonic() + seconds
+    while (
+        tasks := [*_pool.running.copy(), *_pool.queues[Priority.URGENT].copy()]
+    ) and time.monotonic() < deadline:
+        tasks[0].wait(max(0, deadline - time.monotonic()))
 
 
 def current() -> Task[Any] | None:

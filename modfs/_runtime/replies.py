@@ -38,6 +38,11 @@ class Response:
         match = re.search(rb"(?im)^(%b):" % re.escape(name.encode()), self._head)
         return match[1].decode() if match else name
 
+    def each(self, name: str) -> list[str]:
+        """Returns each value of a repeated header, such as Set-Cookie, whose values must not be joined."""
+        values = re.findall(rb"(?im)^%b:(.*)$" % re.escape(name.encode()), self._head)
+        return [value.strip().decode("latin-1") for value in values]
+
     @property
     def length(self) -> int | None:
         text = "" if "transfer-encoding" in self.headers else self.headers.get("content-length", "")

@@ -29,6 +29,7 @@ _log = logging.getLogger("modfs")
 SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id", "identity"))
 _NEEDS = {"mkdir": "rmdir", "rmdir": "mkdir", "list_recursive": "list", "delete_many": "delete"}
 _NEEDS |= {"append": "create", "is_link": "real_path"}
+_NEEDS |= {"list_buckets": "list", "make_bucket": "list", "remove_bucket": "list"}
 _NEEDS |= {"versions": "stat_version", "stat_version": "versions"}
 _CORE_OPTIONS = ("properties", "metadata_ttl")
 

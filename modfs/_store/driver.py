@@ -132,6 +132,17 @@ class Driver:
             return self.checked_info("stat_version", path, self.call("stat_version", path, version_id))
         return self.checked_info("stat", path, self.call("stat", path))
 
+    def buckets(self) -> list[Entry]:
+        def ask() -> list[Info]:
+            return self.guarded("list_buckets", "", list, self.once("list_buckets", ""))
+
+        infos = [
+            self.checked_info("list_buckets", "", info) for info in self.run("", self.connection.retry, ask)
+        ]
+        return sorted(
+            ((info.name + "/", Info(is_dir=True, mtime=info.mtime)) for info in infos), key=lambda e: e[0]
+        )
+
     def entries(
         self, op: str, directory: str, prefix: str = "", limit: int | None = None, names_only: bool = False
     ) -> Iterator[Entry]:

@@ -51,6 +51,9 @@ class Namespace:
         """Returns what to raise when an op found no file at the path."""
         return error
 
+    def check_bucket(self, path: str) -> None:
+        """Raises MissingBucketError if not only the path is missing, but the bucket that it lies in."""
+
     def real_path(self, path: str) -> str:
         return str(self._driver.call("real_path", path)) if self._driver.has("real_path") else path
 
@@ -180,6 +183,12 @@ class FlatDirectories(Namespace):
         traits = driver.connection.ops.traits
         self._root_depth = traits.hosts + traits.buckets
 
+    def _holds_buckets(self, path: str) -> bool:
+        return not path and self._driver.has("list_buckets")
+
+    def _is_bucket(self, path: str) -> bool:
+        return bool(path) and self._driver.connection.ops.traits.buckets and self._is_root(path)
+
     def _is_root(self, path: str) -> bool:
         depth = self._root_depth + (path.startswith("arn:") and bucket_of(path).count("/"))
         return path.removesuffix("/").count("/") < depth or not path
@@ -189,6 +198,8 @@ class FlatDirectories(Namespace):
 
     def _has_directory(self, path: str) -> bool:
         """Raises FileNotFoundError only for a missing bucket."""
+        if self._holds_buckets(path):
+            return True
         first = next(self._driver.entries("list", as_directory(path), limit=1), None)
         return first is not None or self._is_root(path)
 
@@ -226,6 +237,11 @@ class FlatDirectories(Namespace):
         except PermissionError:
             return error
 
+    def check_bucket(self, path: str) -> None:
+        error = self.explain_absence(path, FileNotFoundError())
+        if isinstance(error, MissingBucketError):
+            raise error
+
     def is_protected(self, path: str) -> bool:
         return self._root_depth > 0 and self._is_root(self.real_path(path))
 
@@ -242,6 +258,8 @@ class FlatDirectories(Namespace):
             raise self._not_a_directory(path)
 
     def children(self, path: str, prefix: str = "", *, names_only: bool = False) -> Iterator[Entry]:
+        if self._holds_buckets(path):
+            return (entry for entry in self._driver.buckets() if entry[0].startswith(prefix))
         entries = rolled_up(self._driver.entries("list", as_directory(path), prefix, names_only=names_only))
         return entries if prefix else self._or_missing(path, entries)
 
@@ -276,6 +294,11 @@ class FlatDirectories(Namespace):
 
     def mkdir(self, path: str) -> None:
         self._driver.require("create", path)
+        if self._is_bucket(path) and self._driver.has("make_bucket"):
+            if self.is_dir(path):  # S3 reports success for a bucket that the caller has already.
+                raise self.error(errno.EEXIST, path)
+            self._driver.call("make_bucket", path.removesuffix("/"))
+            return
         if self._is_root(path) and self.stat(path) or self._is_taken(path):  # noqa: RUF021
             raise self.error(errno.EEXIST, path)
         self._put_marker(as_directory(path))
@@ -302,12 +325,16 @@ class FlatDirectories(Namespace):
 
     def rmdir(self, path: str) -> None:
         self._driver.require("delete", path)
-        if self._is_root(path):
-            raise self.error(errno.EPERM, path, "modfs never removes a bucket or a store's root")
         directory = as_directory(path)
+        if self._is_root(path) and not (self._is_bucket(path) and self._driver.has("remove_bucket")):
+            raise self.error(errno.EPERM, path, "the root of this store cannot be removed")
+        # This look also protects a container on Azure, which would otherwise go with all its blobs.
         if next(self._or_missing(path, self._driver.entries("list", directory, limit=2)), None):
             raise self.error(errno.ENOTEMPTY, path)
-        self._delete(directory)
+        if self._is_root(path):
+            self._driver.call("remove_bucket", path.removesuffix("/"))
+        else:
+            self._delete(directory)
 
 
 def bare(path: str) -> str:

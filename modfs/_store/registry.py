@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import sys
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from modfs._model.errors import PluginError, UnknownSchemeError
@@ -78,7 +79,9 @@ def _fallback() -> Any:
 
 
 class Registry:
-    def __init__(self) -> None:
+    def __init__(self, remotes: Mapping[str, str]) -> None:
+        #: The scheme behind each of the config file's remotes. A remote has that plugin, but its own options.
+        self.remotes = remotes
         self.registered: dict[str, Plugin] = {}
         #: The schemes that came from an earlier default FileSystem. They may be registered once more.
         self.inherited: set[str] = set()
@@ -88,7 +91,7 @@ class Registry:
         if (
             not replace
             and scheme not in self.inherited
-            and (scheme in self.registered or scheme in _entry_points())
+            and (scheme in self.registered or scheme in self.remotes or scheme in _entry_points())
         ):
             raise PluginError(
                 f"the {scheme!r} plugin is a duplicate: {self.origin(scheme)} has that scheme; "
@@ -99,9 +102,11 @@ class Registry:
 
     def schemes(self) -> list[str]:
         late = fallback.own_plugins() if (fallback := _fallback()) else ()
-        return sorted({*self.registered, *_entry_points(), *late} - {_FALLBACK})
+        return sorted({*self.registered, *self.remotes, *_entry_points(), *late} - {_FALLBACK})
 
     def origin(self, scheme: str) -> str:
+        if scheme in self.remotes:
+            return f"a remote for {self.remotes[scheme]}"
         if scheme in self.registered:
             return "a registered plugin"
         found = " and ".join(map(_origin, _entry_points().get(scheme, [])))
@@ -119,6 +124,8 @@ class Registry:
         return scheme if canonical != scheme and canonical in _fallback().own_plugins() else canonical
 
     def find(self, scheme: str) -> Plugin:
+        if scheme in self.remotes:
+            return self.find(self.canonical(self.remotes[scheme]))
         if scheme in self.registered:
             return self.registered[scheme]
         if entries := _entry_points().get(scheme) or _entry_points(rescan=True).get(scheme):
@@ -133,10 +140,18 @@ class Registry:
 
     def require(self, scheme: str) -> None:
         """Raises if no plugin has the scheme. It loads none, and so is cheaper than ``find``."""
+        scheme = self.remotes.get(scheme, scheme)
         if self.canonical(scheme) not in self.schemes():
             fallback = _fallback()
             if not fallback or scheme not in fallback.schemes():
                 raise self._unknown(scheme)
+
+    def check_remote_names(self) -> None:
+        """A remote that took the name of a scheme would send that scheme's URLs to another store."""
+        plain = Registry({})
+        for name in self.remotes:
+            if plain.canonical(name) in plain.schemes():
+                raise ValueError(f"[remotes.{name}] has the name of a scheme; choose another")
 
     def _unknown(self, scheme: str) -> UnknownSchemeError:
         known, fallback = self.schemes(), _fallback()

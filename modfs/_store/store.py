@@ -155,7 +155,8 @@ class Store:
 
     def key(self, location: Location) -> FileKey:
         """Names a file in the caches. All the spellings of a path have one key."""
-        return self.real_path(location.path) if self._has_spellings else location.path, location.version_id
+        path = self.real_path(location.path) if self._has_spellings and location.path else location.path
+        return path, location.version_id
 
     def ram_key(self, location: Location) -> tuple[Connection, FileKey]:
         """Other credentials may not be allowed to read a file, so connections share no bytes."""

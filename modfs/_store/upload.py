@@ -47,6 +47,8 @@ class CheckedUpload:
         if not self._written:
             self._first_bytes = bytes(data[: TUNING.entry_bytes])
         self._written += len(data)
+        if not self._driver.is_local:
+            self._location.store.counters.bytes_written += len(data)
 
     def _in_turn(self, step: Callable[..., _Result], *args: object) -> _Result:
         with self._turn:

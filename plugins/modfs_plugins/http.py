@@ -5,10 +5,14 @@ from __future__ import annotations
 import base64
 import contextlib
 import dataclasses
+import email.message
 import errno
 import functools
+import io
 import re
+import urllib.request
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from modfs.plugin import Context, Download, Info, Ops, Plugin, ReadRequest, Traits
@@ -38,19 +42,53 @@ def _describe(response: Response, size: int | None) -> Info:
     )
 
 
+class _Cookies:
+    """The cookies that one chain of redirects has set, which is how many archives log their users in.
+
+    They are kept for that URL alone, since another one may carry another user's password.
+    """
+
+    def __init__(self) -> None:
+        self._jar: Any = None  # Few servers set any, so the jar and its imports wait until one does.
+
+    def take_from(self, url: str, response: Response) -> None:
+        if "set-cookie" in response.headers:
+            import http.cookiejar
+            import urllib.response
+
+            headers = email.message.Message()
+            for value in response.each("set-cookie"):
+                headers["Set-Cookie"] = value
+            self._jar = self._jar or http.cookiejar.CookieJar()
+            self._jar.extract_cookies(urllib.response.addinfourl(io.BytesIO(), headers, url), _asking(url))
+
+    def add_to(self, url: str, headers: dict[str, str]) -> None:
+        if self._jar:
+            self._jar.add_cookie_header(request := _asking(url))
+            if cookies := request.get_header("Cookie"):
+                given = [headers.pop(name) for name in list(headers) if name.lower() == "cookie"]
+                headers["Cookie"] = "; ".join([*given, cookies])
+
+
+def _asking(url: str) -> urllib.request.Request:
+    origin, target = split_url(url)
+    return urllib.request.Request(f"{'https' if origin.is_tls else 'http'}://{origin.authority}{target}")
+
+
 class _Web(Client):
     def __init__(self, scheme: str, context: Context, headers: Mapping[str, str]) -> None:
         super().__init__(context)
         self._scheme, self._headers = scheme, dict(headers)
-        # By URL and ETag: where the redirects led, and whether they stayed in the origin.
-        self._targets: dict[tuple[str, str | None], tuple[str, bool]] = {}
+        # By URL and ETag: where the redirects led, whether they stayed in the origin, and their cookies.
+        self._targets: dict[tuple[str, str | None], tuple[str, bool, _Cookies]] = {}
 
-    def _get(self, request: Request, url: str, is_home: bool) -> Response:
+    def _get(self, request: Request, url: str, is_home: bool, cookies: _Cookies) -> Response:
         private = self._headers if is_home else {}
         if is_home and "@" in request.url and (parts := urlsplit(request.url)).username is not None:
             pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
             private = {"Authorization": "Basic " + base64.b64encode(pair.encode()).decode(), **private}
         headers = {**private, "Accept-Encoding": "identity", **request.headers}
+        cookies.add_to(url, headers)
         return super().exchange(dataclasses.replace(request, url=url, headers=headers))
 
     def exchange(self, request: Request) -> Response:
@@ -61,14 +99,17 @@ class _Web(Client):
                     return response
             self._targets.pop((request.url, pin), None)
         url, is_home, home = request.url, True, split_url(request.url)[0]
+        cookies, is_redirected = _Cookies(), False
         for _ in range(_MAX_REDIRECTS + 1):
-            response = self._get(request, url, is_home)
+            response = self._get(request, url, is_home, cookies)
             if response.status not in _REDIRECTS or "location" not in response.headers:
-                if url != request.url and response.status < 300:
+                if is_redirected and response.status < 300:
                     if len(self._targets) >= _MAX_REMEMBERED:
                         self._targets = {}
-                    self._targets[request.url, response.headers.get("etag")] = (url, is_home)
+                    self._targets[request.url, response.headers.get("etag")] = (url, is_home, cookies)
                 return response
+            cookies.take_from(url, response)
+            is_redirected = True
             try:
                 url = _sendable(urljoin(url, response.headers["location"]), "latin-1")
                 origin = split_url(url)[0]

@@ -65,6 +65,8 @@ class GcsServer(LoopbackServer):
 
     def _route(self, request: Request) -> Reply:
         query = request.query
+        if request.path == "/storage/v1/b":
+            return self._buckets(request)
         if match := re.fullmatch(r"/storage/v1/b/([^/]+)/(storageLayout|folders)/?(.*)", request.path):
             return _folders(request, self._bucket(match[1], request), match[2], unquote(match[3]))
         if not (match := _JSON_PATH.fullmatch(request.path)):
@@ -76,6 +78,11 @@ class GcsServer(LoopbackServer):
         bucket, name = self._bucket(bucket_name, request), unquote(name)
         if is_upload:
             return self.uploads.json_api(request, bucket, self.url)
+        if not name and request.method == "DELETE":
+            if bucket.names:
+                raise ApiError(409, "The bucket you tried to delete is not empty.")
+            del self.buckets[bucket.name]
+            return Reply(204)
         if not name:
             about = {"kind": "storage#bucket", "name": bucket.name}
             return json_reply(bucket.page(query, self.page_size) if has_objects else about)
@@ -96,6 +103,18 @@ class GcsServer(LoopbackServer):
             bucket.delete(name)
             return Reply(204)
         return _download(request, blob) if query.get("alt") == "media" else json_reply(blob.resource)
+
+    def _buckets(self, request: Request) -> Reply:
+        if "project" not in request.query:
+            raise ApiError(400, "Required parameter: project")
+        if request.method == "POST":
+            if (name := json.loads(request.body)["name"]) in self.buckets:
+                raise ApiError(409, "The requested bucket name is not available.")
+            self.buckets[name] = Bucket(name)
+            return json_reply({"name": name})
+        names = [name for name in sorted(self.buckets) if name >= request.query.get("pageToken", "")]
+        more = {"nextPageToken": names[self.page_size]} if len(names) > self.page_size else {}
+        return json_reply({"items": [{"name": name} for name in names[: self.page_size]], **more})
 
     def _compose(self, request: Request, bucket: Bucket, name: str) -> Reply:
         body = json.loads(request.body)

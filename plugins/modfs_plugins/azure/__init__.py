@@ -37,6 +37,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
     from modfs_plugins.azure.api import Api
     from modfs_plugins.azure.blobs import Blobs
     from modfs_plugins.azure.changes import Changes
+    from modfs_plugins.azure.containers import Containers
     from modfs_plugins.azure.copies import Copies
     from modfs_plugins.azure.signing import sign
 
@@ -51,6 +52,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
     blobs = Blobs(api, ignore_md5)
     changes = Changes(api, blobs, part_size)
     copies = Copies(api, blobs, part_size)
+    containers = Containers(api, accounts)
     return Ops(
         stat=blobs.stat,
         read=blobs.read,
@@ -61,6 +63,9 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
         delete=changes.delete,
         copy=copies.copy,
         rename=copies.rename,
+        list_buckets=containers.list,
+        make_bucket=containers.make,
+        remove_bucket=containers.remove,
         sign=functools.partial(sign, api),
         caller=lambda path: accounts.find(path).account.caller,
         real_path=accounts.real_path,

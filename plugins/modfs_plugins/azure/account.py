@@ -180,6 +180,9 @@ class Accounts:
             )
         return Blob(self._account(host), container, name)
 
+    def default(self) -> Account:
+        return self._account("")
+
     def real_path(self, path: str) -> str:
         """The one spelling of a blob, so that the core's guards see through the others."""
         account, container, name = self.find(path)

@@ -70,7 +70,7 @@ class Api(Client):
             return OSError(errno.EINVAL, "in this account, a file and a directory cannot have the same name")
         if code == "CannotVerifyCopySource" and response.status != 412:  # The service could not read it.
             return response.error(detail, 400)
-        if code in ("BlobAlreadyExists", "PathAlreadyExists"):
+        if code in ("BlobAlreadyExists", "PathAlreadyExists", "ContainerAlreadyExists"):
             return FileExistsError(errno.EEXIST, "File exists")
         if code == "InvalidBlobOrBlock":
             return BlockIdError(errno.EIO, detail)

@@ -32,6 +32,7 @@ def connect(
     credentials: Any = None,
     key_file: str | os.PathLike[str] | None = None,
     anonymous: bool = False,
+    project: str | None = None,
     user_project: str | None = None,
     drop_unreadable: bool = False,
     part_size: int = 8 << 20,
@@ -39,6 +40,7 @@ def connect(
     from modfs_plugins._objects import check_part_size
     from modfs_plugins.gcs.api import Api
     from modfs_plugins.gcs.auth import Identity
+    from modfs_plugins.gcs.buckets import Buckets
     from modfs_plugins.gcs.changes import Changes
     from modfs_plugins.gcs.objects import Objects
     from modfs_plugins.gcs.service import find_service
@@ -52,6 +54,7 @@ def connect(
     api = Api(context, service, identity, user_project)
     objects = Objects(api)
     changes = Changes(api, objects, check_part_size(part_size), drop_unreadable)
+    buckets = Buckets(api, identity, project)
     return Ops(
         stat=objects.stat,
         read=objects.read,
@@ -63,6 +66,9 @@ def connect(
         delete_many=changes.delete_many,
         copy=changes.copy,
         rename=changes.rename,
+        list_buckets=buckets.list,
+        make_bucket=buckets.make,
+        remove_bucket=buckets.remove,
         versions=objects.versions,
         stat_version=objects.stat,
         sign=api.sign,

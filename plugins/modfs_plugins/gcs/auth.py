@@ -81,6 +81,17 @@ class Identity:
                 self._credentials, self._is_resolved = self._resolve(), True
             return self._credentials
 
+    def project(self) -> str | None:
+        """Returns the project that the credentials belong to, if they say."""
+        credentials = self.credentials()
+        if "compute_engine" in type(credentials).__module__:
+            reply = self._send(
+                f"http://{_metadata_host()}/computeMetadata/v1/project/project-id",
+                headers={"Metadata-Flavor": "Google"},
+            )
+            return reply.data.decode() if reply.status == 200 else None
+        return getattr(credentials, "project_id", None) or getattr(credentials, "quota_project_id", None)
+
     def headers(self, rejected: str | None = None) -> dict[str, str]:
         """``rejected`` is an Authorization that the server has just turned down."""
         if self._is_resolved and self._credentials is None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
+import hashlib
 import io
 import os
 import stat
@@ -68,12 +70,18 @@ class Staged(_FileUpload):
         self._path, self._request = path, request
         self._temporary = os.path.join(os.path.dirname(path), f".modfs-{os.urandom(8).hex()}.tmp")
         mode = 0o600 if old else mode
-        self._is_named = True
-        with best_effort():
-            if hasattr(os, "O_TMPFILE") and os.stat("/proc/self/fd"):
+        descriptor, self._is_named = None, True
+        if request.is_resumable:
+            folder, name = os.path.split(path)
+            kept = os.path.join(folder, f".modfs-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.part")
+            if (descriptor := _claim(kept, mode)) is not None:
+                self._temporary = kept
+        if descriptor is None and hasattr(os, "O_TMPFILE"):
+            with best_effort():
+                os.stat("/proc/self/fd")  # commit needs this to give the file a name.
                 descriptor = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, mode)
                 self._is_named = False
-        if self._is_named:
+        if descriptor is None:
             descriptor = os.open(self._temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode)
         self.file = io.FileIO(descriptor, "w")
         if old:
@@ -118,10 +126,24 @@ class Staged(_FileUpload):
             os.unlink(self._temporary)
 
     def abort(self) -> None:
-        self.file.close()
-        if self._is_named:
-            with contextlib.suppress(FileNotFoundError):
+        with self.file, contextlib.suppress(FileNotFoundError):
+            if self._is_named:
                 os.unlink(self._temporary)
+
+
+def _claim(path: str, mode: int) -> int | None:
+    """Opens or makes the file of a resumable download. Returns None if it is in use, or is not our own."""
+    with contextlib.suppress(OSError), contextlib.ExitStack() as on_failure:
+        descriptor = os.open(path, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW | os.O_NONBLOCK, mode)
+        on_failure.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        status = os.fstat(descriptor)
+        is_ours = stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and status.st_nlink == 1
+        # The process that held the lock may have just published this very file, by renaming it.
+        if is_ours and os.path.samestat(status, os.lstat(path)):
+            on_failure.pop_all()
+            return descriptor
+    return None
 
 
 class Spooled(_FileUpload):

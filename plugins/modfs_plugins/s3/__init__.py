@@ -46,6 +46,7 @@ def connect(
         raise PluginError(f"the 's3' plugin needs botocore: install modfs[s3] ({error})") from error
     from modfs_plugins._objects import check_part_size
     from modfs_plugins.s3.api import Api
+    from modfs_plugins.s3.buckets import Buckets
     from modfs_plugins.s3.changes import Changes
     from modfs_plugins.s3.kept import Kept
     from modfs_plugins.s3.objects import Objects
@@ -59,6 +60,7 @@ def connect(
     api = Api(context, account, requester_pays, ca_bundle or account.ca_bundle)
     objects = Objects(api, forbidden_is_missing)
     changes = Changes(api, objects, Kept(api, drop_unreadable), check_part_size(part_size))
+    buckets = Buckets(api, account)
     return Ops(
         stat=objects.stat,
         read=objects.read,
@@ -69,6 +71,9 @@ def connect(
         delete=changes.delete,
         delete_many=changes.delete_many,
         copy=changes.copy,
+        list_buckets=buckets.list,
+        make_bucket=buckets.make,
+        remove_bucket=buckets.remove,
         versions=objects.versions,
         stat_version=objects.stat,
         sign=api.sign,

@@ -96,9 +96,9 @@ class Account:
         try:
             self._config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=style)
             session = self._session()
-            self._region = region or session.get_config_variable("region") or "us-east-1"
+            self.region = region or session.get_config_variable("region") or "us-east-1"
             self.ca_bundle: str | None = session.get_config_variable("ca_bundle")
-            meta = self._client(self._region, session).meta
+            meta = self._client(self.region, session).meta
             self.endpoint: str = meta.endpoint_url
             self.sends_crcs = getattr(meta.config, "request_checksum_calculation", None) != "when_required"
         except botocore.exceptions.BotoCoreError as error:
@@ -129,8 +129,10 @@ class Account:
         known = self._addresses.get(bucket)
         if known and region in (None, known.region):
             return known
+        if not bucket:  # The list of buckets is at the endpoint itself.
+            return Address(self.endpoint.rstrip("/") + "/", region or self.region)
         name = unquote(bucket)
-        region = region or (name.split(":")[3] if name.startswith("arn:") else self._region)
+        region = region or (name.split(":")[3] if name.startswith("arn:") else self.region)
         with self._lock:
             try:
                 self._client(region).get_object(Bucket=name, Key="k")

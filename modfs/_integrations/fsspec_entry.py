@@ -14,10 +14,10 @@ def as_fsspec(filesystem: FileSystem | None = None) -> Any:
     return ModfsFileSystem(filesystem=filesystem)
 
 
-def replace_in_fsspec(*schemes: str, mimic: bool = False) -> None:
+def replace_in_fsspec(*schemes: str, mimic: bool = True) -> None:
     """Makes fsspec serve these schemes' plain URLs through the default FileSystem, in this process.
 
-    With ``mimic``, the defaults are those of s3fs, gcsfs and adlfs.
+    It then behaves as s3fs, gcsfs or adlfs does. With ``mimic=False`` it keeps fsspec's own conventions.
     """
     from modfs._integrations.fsspec import ModfsFileSystem
 

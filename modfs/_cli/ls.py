@@ -1,4 +1,4 @@
-"""cat, ls, stat, du and sign."""
+"""The commands that only look: ``ls``, ``cat``, ``stat``, ``du`` and ``sign``."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import io
 import sys
 from collections.abc import Iterator
 
-from modfs._bulk import glob
 from modfs._cli.console import Console, as_record, human_size, timestamp
+from modfs._cli.sources import expand, expand_all
 from modfs._model.info import Info, located
 from modfs._model.tuning import MIB, TUNING
 from modfs._model.urls import as_directory, redact
@@ -18,7 +18,7 @@ def cat(console: Console) -> None:
     start, length, version_id = console.args.start, console.args.length, console.args.version_id
     if length is not None and length < 0:
         raise ValueError(f"--length must be 0 or more, not {length}")
-    for url in console.args.urls:
+    for url, _ in expand_all(console, console.args.urls):
         if length is not None and length <= 16 * MIB:
             sys.stdout.buffer.write(console.fs.read_bytes(url, start, length, version_id=version_id))
             continue
@@ -38,14 +38,19 @@ def _below(console: Console, url: str) -> Iterator[Info]:
 
 
 def _listed(console: Console, url: str) -> list[Info]:
-    fs = console.fs
-    if glob.has_magic(url) and not fs.exists(url) and (matches := fs.glob(url)):
-        return [fs.stat(match) for match in matches]
-    if not (info := fs.stat(url)).is_dir:
+    fs, args, found = console.fs, console.args, expand(console, url)
+    if found[0].listed is not None:
+        infos = []
+        for match, listed in found:
+            assert listed is not None
+            infos.append(located(listed, match))
+            if listed.is_dir and args.recursive:
+                infos += _below(console, match)
+        return sorted({info.url: info for info in infos}.values(), key=lambda info: info.url)
+    info = fs.stat(url)
+    if not info.is_dir or args.directory:
         return [info]
-    return sorted(
-        _below(console, url) if console.args.recursive else fs.scandir(url), key=lambda info: info.url
-    )
+    return sorted(_below(console, url) if args.recursive else fs.scandir(url), key=lambda info: info.url)
 
 
 def _versions(console: Console, url: str) -> Iterator[Info]:
@@ -62,19 +67,28 @@ def _versions(console: Console, url: str) -> Iterator[Info]:
         yield from found
 
 
+def _size(console: Console, size: int) -> str:
+    return human_size(size) if console.args.human_readable else str(size)
+
+
 def ls(console: Console) -> None:
     for url in console.args.urls or ["."]:
-        for info in (_versions if console.args.versions else _listed)(console, url):
+        infos = list(_versions(console, url)) if console.args.versions else _listed(console, url)
+        if console.args.by_time:
+            infos.sort(key=lambda info: info.mtime or 0, reverse=True)
+        if console.args.by_size:
+            infos.sort(key=lambda info: info.size or 0, reverse=True)
+        for info in infos:
             text = redact(as_directory(info.url) if info.is_dir else info.url)
             text = f"{info.version_id}  {text}" if console.args.versions and not info.is_dir else text
             if console.args.long or console.args.versions:
-                size = "-" if info.is_dir or info.size is None else info.size
+                size = "-" if info.is_dir or info.size is None else _size(console, info.size)
                 text = f"{size:>13}  {timestamp(info.mtime):20}  {text}"
             console.say(text, as_record(info))
 
 
 def stat(console: Console) -> None:
-    for url in console.args.urls:
+    for url, _ in expand_all(console, console.args.urls):
         record = as_record(info := console.fs.stat(url, version_id=console.args.version_id))
         if console.args.json:
             console.say("", record)
@@ -85,15 +99,19 @@ def stat(console: Console) -> None:
 
 
 def du(console: Console) -> None:
-    for url in console.args.urls:
-        top, size, files = console.fs.stat(url), 0, 0
+    for url, listed in expand_all(console, console.args.urls):
+        top, size, files = listed or console.fs.stat(url), 0, 0
         for info in _below(console, url) if top.is_dir else [top]:
             size, files = size + (info.size or 0), files + (not info.is_dir)
-        shown = human_size(size) if console.args.human_readable else size
-        console.say(f"{shown}  {redact(url)}", {"url": redact(url), "size": size, "files": files})
+        console.say(
+            f"{_size(console, size)}  {redact(url)}", {"url": redact(url), "size": size, "files": files}
+        )
 
 
 def sign(console: Console) -> None:
-    for url in console.args.urls:
+    is_upload = console.args.method == "PUT"  # Its URL names a file that is yet to be made.
+    for url in (
+        console.args.urls if is_upload else [each.url for each in expand_all(console, console.args.urls)]
+    ):
         signed = console.fs.signed_url(url, console.args.method, console.args.expires)
         console.say(signed, {"url": redact(url), "signed_url": signed})

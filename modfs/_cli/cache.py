@@ -1,4 +1,4 @@
-"""cache info, cache warm and cache clear."""
+"""The commands ``cache info``, ``cache warm`` and ``cache clear``."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 from modfs._blocks.disk_folder import Folder
 from modfs._blocks.disk_format import FORMAT
 from modfs._cli.console import Console, human_size
+from modfs._cli.sources import expand_all
 from modfs._model.errors import unsupported
 from modfs._model.tuning import MIB
 from modfs._model.urls import as_directory, redact
@@ -48,7 +49,7 @@ def warm(console: Console) -> None:
     fs, folder = console.fs, _folder(console)
     folder.prepare()  # here, unlike in a read, trouble with the folder is an error
     files = {}
-    for url in console.args.urls:
+    for url, _ in expand_all(console, console.args.urls):
         location = fs._engine.locate(url)
         if location.store.disk is None:
             raise unsupported(url, "the disk cache does not keep this scheme's files")

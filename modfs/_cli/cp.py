@@ -1,0 +1,264 @@
+"""The commands ``cp`` and ``mv``, which choose their sources and targets in the same way."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import errno
+import sys
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from typing import NamedTuple
+
+from modfs._bulk import tree, tree_copy, tree_move
+from modfs._bulk.filters import Filter
+from modfs._bulk.tree_copy import Plan
+from modfs._cli import sources
+from modfs._cli.console import Console
+from modfs._files import copying
+from modfs._files.attributes import CopyOptions, type_by_name
+from modfs._files.writers import open_writer
+from modfs._model.errors import TreeError, os_error, tree_error
+from modfs._model.info import Info
+from modfs._model.progress import Progress
+from modfs._model.tuning import TUNING
+from modfs._model.urls import as_directory, is_plain_relative, name_of
+from modfs._runtime import mapping, pool
+from modfs._store.store import Location
+
+
+class _Pair(NamedTuple):
+    source: Location
+    target: Location
+    info: Info
+    is_dir: bool
+
+
+@contextlib.contextmanager
+def executor_at(address: str | None) -> Iterator[Executor | None]:
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ImportError("--dask needs Dask: install modfs with its 'dask' extra, modfs[dask]") from None
+    with Client(address, set_as_default=False) as client:
+        yield client.get_executor(pure=False)
+
+
+def copy_options(console: Console, *, exclusive: bool = False) -> CopyOptions:
+    args = console.args
+    return CopyOptions(
+        guesses_type=args.guess_type,
+        exclusive=exclusive,
+        content_type=args.content_type,
+        metadata=dict(args.metadata) or None,
+        properties=dict(args.property) or None,
+        is_resumable=True,
+    )
+
+
+def _is_one_name(found: list[sources.Source]) -> bool:
+    return len(found) == 1 and found[0].listed is None
+
+
+def _pairs(console: Console, found: list[sources.Source], filter: Filter, *, recursive: bool) -> list[_Pair]:
+    """Checks all the sources before any change. A target that is a directory gets each under its own name."""
+    args, locate = console.args, console.fs._engine.locate
+    is_folder = args.target.endswith("/") or not _is_one_name(found)
+    with contextlib.suppress(PermissionError):
+        is_folder = is_folder or console.fs.isdir(args.target)
+    pairs = []
+    for source in found:
+        location = locate(source.url).at_version(args.version_id)
+        info = source.listed or _stat_unless_dangling(location)
+        is_dir = tree.is_directory(location, info) if recursive and not source.listed else info.is_dir
+        if not sources.is_chosen(source, filter, is_dir=is_dir):
+            continue
+        if is_dir and not recursive:
+            raise os_error(errno.EISDIR, source.url, "is a directory; use -r")
+        name = name_of(source.url)
+        if source.listed and not is_plain_relative(name):
+            raise os_error(errno.EINVAL, source.url, "its name cannot be that of a file in a folder")
+        target = (
+            as_directory(args.target) + ("" if name in (".", "..") else name) if is_folder else args.target
+        )
+        pairs.append(_Pair(location, locate(target), info, is_dir))
+    if len({pair.target.url for pair in pairs}) < len(pairs):
+        raise ValueError("two sources have the same name, so one would replace the other")
+    return pairs
+
+
+def _stat_unless_dangling(location: Location) -> Info:
+    """mv can move a link that leads nowhere."""
+    try:
+        return location.stat(fresh=True)
+    except FileNotFoundError:
+        if not location.store.is_link(location.path):
+            raise
+        return Info()
+
+
+def _chosen_in(console: Console, pair: _Pair, filter: Filter) -> Plan:
+    """Lists a directory, and leaves out what the filters do, and with -n the files that the target has."""
+    tree_copy.check_copy(pair.source, pair.target, CopyOptions())
+    listed = tree_copy.plan(pair.source)
+    filter.check(listed.names(), pair.source)
+    chosen = listed.chosen_by(filter)
+    if console.args.no_clobber and pair.target.store.names.is_dir(as_directory(pair.target.path)):
+        present = set(tree_copy.plan(pair.target).names())
+        for name in sorted(present.intersection(name for name, _ in chosen.files)):
+            console.report("skip", as_directory(pair.source.url) + name, as_directory(pair.target.url) + name)
+        chosen = Plan([(name, info) for name, info in chosen.files if name not in present], chosen.folders)
+    return chosen
+
+
+def _report_files(console: Console, action: str, pair: _Pair, chosen: Plan) -> None:
+    for name in sorted(name for name, _ in chosen.files):
+        console.report(action, as_directory(pair.source.url) + name, as_directory(pair.target.url) + name)
+
+
+def _each_file(
+    console: Console, action: str, pairs: list[_Pair], options: CopyOptions, *, may_skip: bool
+) -> None:
+    """Copies or moves single files, many at a time. One that fails does not stop the others."""
+    locate, failures = console.fs._engine.locate, tree.Failures()
+
+    def transfer(pair: _Pair, progress: Progress) -> None:
+        if options.exclusive and console.args.dry_run and pair.target.store.names.is_file(pair.target.path):
+            raise os_error(errno.EEXIST, pair.target.url)
+        if console.args.dry_run:
+            return
+        if action == "move":
+            tree_move.rename(locate, pair.source, pair.target, options, Progress(on_bytes=progress.on_bytes))
+        else:
+            copying.copy(pair.source, pair.target, options, progress)
+
+    with console.progress(sum(pair.info.size or 0 for pair in pairs)) as progress:
+        if not may_skip:
+            transfer(pairs[0], progress)
+            console.report(action, pairs[0].source.url, pairs[0].target.url)
+            return
+        is_large = max(pair.info.size or 0 for pair in pairs) >= TUNING.large_file_bytes
+        limit = TUNING.large_files_at_once if is_large else TUNING.files_at_once
+        lane = pool.lane_of(pairs[0].source.url, pairs[0].target.url)
+        for pair, done in mapping.as_completed(
+            lambda pair: transfer(pair, progress), pairs, limit, lane=lane
+        ):
+            if options.exclusive and isinstance(done.error, FileExistsError):
+                console.report("skip", pair.source.url, pair.target.url)
+            elif isinstance(done.error, Exception):
+                failures[pair.source.url] = done.error
+            else:
+                console.report(action, pair.source.url, pair.target.url)
+    if failures:
+        raise tree_error(console.args.target, action, failures)
+
+
+def _transfer(console: Console, action: str, options: CopyOptions, *, recursive: bool) -> None:
+    filter, found = sources.filter_of(console), sources.expand_all(console, console.args.sources)
+    pairs = _pairs(console, sources.outermost(found) if recursive else found, filter, recursive=recursive)
+    files, folders = [pair for pair in pairs if not pair.is_dir], [pair for pair in pairs if pair.is_dir]
+    if not pairs:
+        raise ValueError(f"the filters leave nothing to {action}")
+    if not folders:
+        filter.check([name_of(source.url) for source in found])
+    # A directory that moves whole may need no listing, since some stores can rename it.
+    is_listed = action == "copy" or filter or console.args.dry_run
+    plans = [_chosen_in(console, pair, filter) if is_listed else None for pair in folders]
+    if files:
+        _each_file(console, action, files, options, may_skip=not _is_one_name(found))
+    for pair, chosen in zip(folders, plans, strict=True):
+        if not console.args.dry_run:
+            (_move_folder if action == "move" else _copy_folder)(console, pair, chosen, options)
+        if chosen is not None and (console.args.dry_run or console.args.verbose):
+            _report_files(console, action, pair, chosen)
+        else:
+            console.report(action, pair.source.url, pair.target.url)
+
+
+def _copy_folder(console: Console, pair: _Pair, chosen: Plan | None, options: CopyOptions) -> None:
+    assert chosen is not None
+    locate = console.fs._engine.locate
+    with executor_at(console.args.dask) as executor, console.progress(chosen.size()) as progress:
+        try:
+            tree_copy.copy_plan(
+                locate, pair.source, pair.target, chosen, options, progress=progress, executor=executor
+            )
+        except TreeError as error:
+            # With -n, a file that has appeared since the listing is skipped like those that were in it.
+            is_skipped = [isinstance(failure, FileExistsError) for failure in error.failures.values()]
+            if not (options.exclusive and all(is_skipped)):
+                raise
+
+
+def _move_folder(console: Console, pair: _Pair, chosen: Plan | None, options: CopyOptions) -> None:
+    locate = console.fs._engine.locate
+    with console.progress(None) as progress:
+        if chosen is None:
+            tree_move.rename_recursively(locate, pair.source, pair.target, options, progress)
+            return
+        # What lies behind a link is copied, and stays where it is. So do the source's folders.
+        own = (
+            set(tree_copy.plan(pair.source, follow_links=False).names())
+            if pair.source.store.is_native
+            else None
+        )
+        deleted = Plan([entry for entry in chosen.files if own is None or entry[0] in own], [])
+        moved = dataclasses.replace(options, is_move=True)
+        tree_move.move_plan(locate, pair.source, pair.target, chosen, deleted, moved, progress)
+
+
+def _pipe(console: Console, source: str, options: CopyOptions) -> None:
+    fs, version_id, target = console.fs, console.args.version_id, console.args.target
+    with contextlib.ExitStack() as stack:
+        reader, writer = sys.stdin.buffer, sys.stdout.buffer
+        if source != "-":
+            reader = stack.enter_context(fs.open(source, "rb", version_id=version_id))
+        if target != "-":
+            location = fs._engine.locate(target)
+            request = dataclasses.replace(options, is_resumable=False)
+            if options.guesses_type and not options.content_type and location.store.traits.attributes:
+                request = dataclasses.replace(request, content_type=type_by_name(target))
+            mode = "x" if options.exclusive else "w"
+            writer = stack.enter_context(open_writer(location, mode, -1, None, None, request))
+        progress = stack.enter_context(console.progress(None, is_wanted=not writer.isatty()))
+        while piece := reader.read(TUNING.piece_bytes):
+            progress.advance(writer.write(piece))
+
+
+def _check_pipe(console: Console, options: CopyOptions) -> None:
+    args = console.args
+    if args.include or args.exclude or args.dry_run:
+        raise ValueError("a pipe takes no filters, and has no dry run")
+    if args.target == "-" and (options.content_type or options.metadata or options.properties):
+        raise ValueError("standard output takes no content type, metadata or properties")
+    if "-" in args.sources and args.version_id:
+        raise ValueError("standard input has no versions")
+    if args.target != "-":
+        is_folder = len(args.sources) > 1 or args.target.endswith("/")
+        with contextlib.suppress(PermissionError):
+            is_folder = is_folder or console.fs.isdir(args.target)
+        if is_folder:
+            raise ValueError("standard input has no name, so the target must be a file")
+
+
+def cp(console: Console) -> None:
+    args = console.args
+    options = copy_options(console, exclusive=args.no_clobber)
+    if args.version_id and args.recursive:
+        raise ValueError("a version is one file's, so --version-id does not go with -r")
+    if "-" in (*args.sources, args.target):
+        _check_pipe(console, options)
+        for source in sources.expand_all(console, args.sources):
+            _pipe(console, source.url, options)
+    else:
+        _transfer(console, "copy", options, recursive=args.recursive)
+
+
+def mv(console: Console) -> None:
+    if "-" in (*console.args.sources, console.args.target):
+        raise ValueError("mv takes no pipe; use cp")
+    options = CopyOptions(exclusive=console.args.no_clobber, is_resumable=True)
+    _transfer(console, "move", options, recursive=True)

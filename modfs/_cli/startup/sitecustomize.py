@@ -1,0 +1,74 @@
+"""Puts modfs in the place of s3fs, gcsfs and adlfs in a process that ``modfs run`` has started.
+
+``modfs run`` puts this folder on PYTHONPATH, so every Python that the command starts imports this file first.
+It must cost nearly nothing, and work in any version of Python. So it imports nothing, and only waits for the
+program to import fsspec. Even then, modfs itself is not imported until one of its schemes is used.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_STAND_INS = {"S3": ("s3", "s3a"), "Gs": ("gs", "gcs"), "Az": ("az", "abfs", "abfss")}
+
+
+def _register(fsspec: "Any") -> None:
+    from importlib.util import find_spec
+
+    if find_spec("modfs") is None:
+        sys.stderr.write(f"modfs run: {sys.executable} has no modfs, so this process does not use it\n")
+        return
+    for name, protocols in _STAND_INS.items():
+        for protocol in protocols:
+            fsspec.register_implementation(protocol, f"modfs._integrations.stand_ins.{name}", clobber=True)
+
+
+class _AfterFsspec:
+    """This import finder lets the others find fsspec, and has ``_register`` called once that is loaded."""
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name != "fsspec":
+            return None
+        for finder in sys.meta_path:
+            spec: Any = None if finder is self else finder.find_spec(name, path, target)
+            if spec is not None and spec.loader is not None:
+                spec.loader = _Loader(spec.loader)
+                return spec
+        return None
+
+
+class _Loader:
+    def __init__(self, real: "Any") -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._real, name)
+
+    def exec_module(self, module: "Any") -> None:
+        module.__loader__ = module.__spec__.loader = self._real
+        self._real.exec_module(module)
+        _register(module)
+
+
+def _run_the_hidden_sitecustomize() -> None:
+    """Python imports only the first module of this name, and the user or the system may have another."""
+    folder = os.path.dirname(__file__)
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    ours = sys.modules.pop("sitecustomize")
+    try:
+        __import__("sitecustomize")
+    except ImportError as error:
+        if error.name != "sitecustomize":
+            raise
+    finally:
+        sys.modules.setdefault("sitecustomize", ours)  # The import that is running us expects to find one.
+
+
+if "fsspec" in sys.modules:  # A .pth file has imported it already.
+    _register(sys.modules["fsspec"])
+else:
+    sys.meta_path.insert(0, _AfterFsspec())
+_run_the_hidden_sitecustomize()
