@@ -76,7 +76,7 @@ def isolated():
 
 @pytest.fixture(autouse=True)
 def no_hedges(monkeypatch):
-    """On a busy machine any reply may be late, and a hedge would upset a count. Their own tests allow them."""
+    """On a busy machine any reply may be late, and a hedge would upset a count."""
     monkeypatch.setitem(vars(TUNING), "hedge_samples", 10**6)
 
 

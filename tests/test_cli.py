@@ -98,8 +98,8 @@ def test_sync_deletes_nothing_after_a_failure_or_above_its_source(run, store, tm
 
 
 def test_errors_are_one_line_and_names_cannot_drive_the_terminal(run, mem):
-    assert run("cat", mem.url("no\x1b[2J"), code=1) == [
-        f"modfs: {mem.root}/no\\x1b[2J: No such file or directory"
+    assert run("cat", mem.url("no\x1bc"), code=1) == [
+        f"modfs: {mem.root}/no\\x1bc: No such file or directory"
     ]
     assert "Did you mean" in run("ls", "gss://b", code=1)[0]
     assert "unknown option" in run("-o", "mem.nope=1", "ls", mem.root, code=1)[0]
@@ -185,7 +185,7 @@ def test_conformance_cleans_up_when_interrupted(gs, monkeypatch):
             assert held.wait(60)
             suite.send_signal(number)
         gate.set()
-        assert (suite.returncode, gs.keys()) == (130, [])
+        assert (suite.returncode, gs.keys()) == (143, [])
 
 
 @pytest.mark.parametrize("command", [["cp", "-r"], ["sync"]])

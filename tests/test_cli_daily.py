@@ -59,7 +59,8 @@ def test_patterns_and_filters_and_their_dry_runs(tree, run, line):
     run(*arguments(tree, line))
     assert tree.files() == CHANGES[line]
     changed = set(CHANGES[line]) ^ set(NAMES)
-    assert {name for name in (*NAMES, *changed) if any(each.endswith(name) for each in said)} <= changed
+    targets = {each.split()[-1].removeprefix(tree.url("")) for each in said}
+    assert {name for name in targets if not name.endswith("/")} <= changed
     assert all(any(name in each for each in said) for name in changed)
 
 
@@ -121,9 +122,10 @@ DATA = noise(24 * MIB)
 def killed(gs, tmp_path, monkeypatch):
     """Returns the file that a download has left, which was killed two thirds of the way through."""
     gs.use_by_default(monkeypatch)
-    is_late = lambda request: (
-        is_download(request) and int(request.headers["range"][6:].split("-")[0]) >= 16 * MIB
-    )
+
+    def is_late(request):
+        return is_download(request) and int(request.headers["range"][6:].split("-")[0]) >= 16 * MIB
+
     gs.server.inject(faults.stall(gs.server.stopping), when=is_late, times=999)
     with subprocess.Popen([*MODFS, "cp", gs.seeded("f", DATA), tmp_path / "f"]) as job:
         (partial,) = eventually(lambda: list(tmp_path.iterdir()))

@@ -146,7 +146,7 @@ def test_writes_do_not_rescan_and_the_folder_is_private(gs, fresh, folder, monke
     fs = fresh(disk_cache_bytes=MIB)
     for index in range(300):
         fs.read_bytes(gs.seeded(str(index), b"data"))
-    assert len(scans) <= 4
+    assert len(scans) <= 10  # Each frees a fortieth of the cache.
     assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in (folder, *folder.rglob("*"))} == {0}
 
 

@@ -60,7 +60,6 @@ def random_call(rng):
         "flush": flush,
         "read_block": lambda fs, at: fs.read_block(at(name), 3, 4) if fs.size(at(name)) > 3 else None,
         "split_path": lambda fs, at: fs.split_path(at(name))[1].partition("/")[2],
-        "mv_file": lambda fs, at: name != other and fs.mv_file(at(name), at(other)),
         "pipe": lambda fs, at: fs.pipe_file(at(name), data) and None,
         "pipe many": lambda fs, at: fs.pipe({at(name): data, at(other): data}) and None,
         "read": read,
@@ -283,7 +282,8 @@ def test_versions_as_in_s3fs(s3, mimic):
 def test_the_habits_of_gcsfs_and_adlfs(stand_in, gs, az):
     fs = stand_in("gs", token="anon", endpoint_url=gs.server.url)
     fs.open("bucket/index.html", "wb").close()
-    assert fs.info("bucket/index.html")["contentType"] == "text/html"
+    fs.mv_file("bucket/index.html", "bucket/moved")
+    assert fs.info("bucket/moved")["contentType"] == "text/html"
     for missing in ("bucket/a", ["bucket/a", "bucket/b"]):
         with pytest.raises(FileNotFoundError):
             fs.rm(missing)

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from modfs._runtime import throttle
+from modfs._runtime import throttle, transport
 from modfs._runtime.link import Link
 from modfs._runtime.pool import Priority
 from modfs._store.hedging import HedgeBudget
@@ -72,16 +72,13 @@ def test_of_a_slow_body_only_the_rest_is_asked_for(remote):
 def test_a_loser_never_writes_where_a_reader_can_see(http, loser):
     """The loser's second half is wrong, and is let through only after the read has returned."""
     fs, url = warmed(http, prefetch=False), http.seeded("f", DATA)
-    hedge_began, read_returned, all_sent = threading.Event(), threading.Event(), threading.Event()
+    hedge_began, read_returned = threading.Event(), threading.Event()
 
     def in_halves(gate, is_wrong):
         def pieces(body):
             yield body[: len(body) // 2]
             gate.wait(60)
-            try:
-                yield bytes(len(body) - len(body) // 2) if is_wrong else body[len(body) // 2 :]
-            finally:
-                all_sent.set() if is_wrong else None
+            yield bytes(len(body) - len(body) // 2) if is_wrong else body[len(body) // 2 :]
 
         return lambda request, handle: dataclasses.replace(
             reply := handle(request), pieces=pieces(reply.body)
@@ -89,14 +86,14 @@ def test_a_loser_never_writes_where_a_reader_can_see(http, loser):
 
     def hedge(request, handle):
         hedge_began.set()
-        return (in_halves(read_returned, True) if loser == "hedge" else lambda r, h: h(r))(request, handle)
+        return in_halves(read_returned, True)(request, handle) if loser == "hedge" else handle(request)
 
     first = in_halves(read_returned, True) if loser == "first" else in_halves(hedge_began, False)
     with fs.open(url, "rb") as file:
         http.server.inject(first, hedge)
         assert file.read_at(MIB, MIB) == DATA[MIB : 2 * MIB]
         read_returned.set()
-        assert all_sent.wait(60)
+        eventually(lambda: not transport._connections._busy)
         assert file.read_at(MIB, MIB) == DATA[MIB : 2 * MIB]
     assert counts(fs) == [1, loser == "first", 0]
 

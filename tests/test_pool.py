@@ -116,11 +116,13 @@ def test_local_files_and_cache_hits_need_no_worker(gs, tmp_path, monkeypatch):
     url, fs = gs.seeded("f", noise(MIB)), gs.filesystem(metadata_ttl=600)
     fs.stat(url)
     fs.read_bytes(url)
-    monkeypatch.setattr(pool._pool, "wake", lambda *_: pytest.fail("a task went to the pool"))
+    started, start = [], pool.start
+    monkeypatch.setattr(pool, "start", lambda *args: (started.append(args), start(*args))[1])
     with fs.open(url, "rb") as file:
         assert file.read(10) + file.read() == fs.read_bytes(url) == noise(MIB)
     fs.write_text(tmp_path / "f", "local")
     assert (fs.stat(url).size, fs.read_text(tmp_path / "f"), fs.listdir(tmp_path)) == (MIB, "local", ["f"])
+    assert started == []
 
 
 def test_each_stuck_lane_leaves_workers_for_the_next(workers):

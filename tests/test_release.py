@@ -16,6 +16,7 @@ FOLDER = Path(__file__).with_name("releases")
 RELEASES = sorted(path.name for path in FOLDER.iterdir())
 # The changelog has the upgrade step for each of these.
 REMOVED = {"Pending", "start_read", "start_commit", "warm_up"}
+NEW_DEFAULTS = {"replace_in_fsspec.mimic": "True", "Path.url": "'.'"}
 each_release = pytest.mark.parametrize("release", RELEASES)
 
 
@@ -30,6 +31,7 @@ def test_names_and_signatures(release):
         if REMOVED.intersection(name.split(".")):
             continue
         old = [each for each in recorded_parameters if each[0] not in REMOVED]
+        old = [[*each[:2], NEW_DEFAULTS.get(f"{name.rpartition('.')[2]}.{each[0]}", each[2])] for each in old]
         assert [each for each in today[name] if each in old] == old, name
         for parameter, kind, default in (each for each in today[name] if each not in old):
             assert default is not None or kind.startswith("VAR_"), f"{name} now needs {parameter}"

@@ -29,11 +29,11 @@ KEYS = {"access_key_id": "a", "secret_access_key": "b"}
             {"anon": True, "endpoint_url": "e", "default_block_size": 1},
             {"anonymous": True, "endpoint": "e"},
         ),
-        ("gs", {"token": "anon", "project": "p"}, {"anonymous": True}),
+        ("gs", {"token": "anon", "project": "p"}, {"anonymous": True, "project": "p"}),
         ("gs", {"token": "google_default"}, {}),
         ("gs", {"token": "/key.json"}, {"key_file": "/key.json"}),
-        ("gs", {"project": "p", "requester_pays": True}, {"user_project": "p"}),
-        ("gs", {"project": "p", "requester_pays": "q"}, {"user_project": "q"}),
+        ("gs", {"project": "p", "requester_pays": True}, {"project": "p", "user_project": "p"}),
+        ("gs", {"project": "p", "requester_pays": "q"}, {"project": "p", "user_project": "q"}),
     ],
 )
 def test_options(scheme, given, expected):

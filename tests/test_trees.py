@@ -162,9 +162,9 @@ def test_rmtree_says_which_part_failed(gs):
     assert (list(caught.value.failures), gs.keys()) == ([gs.url("d/b")], ["d/b"])
 
 
-def test_a_bucket_is_never_made_or_removed(cloud):
+def test_only_mkdir_and_rmdir_make_or_remove_a_bucket(cloud):
     cloud.put("f", b"")
-    for call in (cloud.fs.rmtree, cloud.fs.rmdir, lambda url: cloud.fs.rename(url, "mem://elsewhere")):
+    for call in (cloud.fs.rmtree, lambda url: cloud.fs.rename(url, "mem://elsewhere")):
         for url in (cloud.root, cloud.root + "/"):
             with pytest.raises(PermissionError, match="bucket"):
                 call(url)

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import io
 import itertools
-import threading
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
@@ -25,7 +24,7 @@ from modfs._files.closing import FailureWatch
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
 from modfs._model.urls import Url
-from modfs._runtime import pool
+from modfs._runtime import pool, threads
 from modfs._runtime.pool import Lane, Task
 
 
@@ -65,7 +64,7 @@ class AsyncFile:
         self._lane, self._opener = lane, opener
         self._file: Any = None
         self._lines: collections.deque[Any] = collections.deque()  # read ahead by iteration
-        self._order, self._turn = asyncio.Lock(), threading.Lock()
+        self._order, self._turn = asyncio.Lock(), threads.new_lock()
         self._is_spoiled = False
         self._watch = FailureWatch()
 

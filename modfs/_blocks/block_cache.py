@@ -13,7 +13,7 @@ from collections.abc import Callable, Hashable
 from modfs._blocks.ram import Extent, RamTier
 from modfs._model.errors import duplicate
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, pool
+from modfs._runtime import forks, pool, threads
 from modfs._runtime.counters import Counters
 
 
@@ -52,7 +52,7 @@ class BlockCache:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         self._pruner_running = False
 
     def read(self, key: Hashable, start: int, length: int, *, size: int, version: Hashable = None) -> bytes:

@@ -8,14 +8,13 @@ import fcntl
 import os
 import re
 import stat
-import threading
 import time
 from collections.abc import Iterator
 
 from modfs._blocks.disk_eviction import History, Segment
 from modfs._blocks.disk_format import FORMAT, OPEN_FLAGS, stored_blocks
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks
+from modfs._runtime import forks, threads
 
 _SHARD, _SEGMENT = re.compile(r"[0-9a-f]{2}"), re.compile(r"[0-9a-f]{32}-\d+\.seg")
 _PAGE = 4096
@@ -42,7 +41,7 @@ class Folder:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._turn = threading.Lock()
+        self._turn = threads.new_lock()
 
     def prepare(self) -> None:
         os.makedirs(os.path.dirname(self.root), 0o700, exist_ok=True)

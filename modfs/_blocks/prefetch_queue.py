@@ -9,14 +9,13 @@ from __future__ import annotations
 
 import collections
 import functools
-import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from modfs._blocks.ram import CachedFile, Fill, RamTier
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, pool
+from modfs._runtime import forks, pool, threads
 from modfs._runtime.link import Link
 from modfs._runtime.pool import Priority, Task
 
@@ -45,7 +44,7 @@ class PrefetchQueue:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         # The files that are being read come before those that have yet to be opened.
         self._open, self._unopened = collections.deque[_Item](), collections.deque[_Item]()
         self._running: dict[Task[None], tuple[CachedFile, Fill, int]] = {}

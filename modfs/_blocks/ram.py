@@ -14,7 +14,6 @@ import collections
 import functools
 import operator
 import re
-import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -23,7 +22,7 @@ from typing import Any
 from modfs._model.errors import duplicate
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, memory, pool
+from modfs._runtime import forks, memory, pool, threads
 from modfs._runtime.counters import Counters
 from modfs._runtime.pool import Task
 
@@ -116,7 +115,7 @@ class RamTier:
     def __init__(self, block_size: int, budget: int, counters: Counters) -> None:
         self.block_size, self.budget, self.counters = block_size, budget, counters
         self._most_extents = max(1024, budget // min(block_size, TUNING.entry_bytes))
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         self.handles: set[weakref.ref[Any]] = set()
         self._empty()
         forks.watch(self)
@@ -130,7 +129,7 @@ class RamTier:
         self._released: collections.deque[CachedFile] = collections.deque()
 
     def _after_fork(self) -> None:
-        is_torn, self._lock = self._lock.locked(), threading.Lock()
+        is_torn, self._lock = self._lock.locked(), threads.new_lock()
         if is_torn:  # another thread was half way through a change, so trust no count
             for file in {*self.files.values(), *(extent.file for extent in (*self._lru, *self.in_flight))}:
                 file.extents, file.cached = [], 0

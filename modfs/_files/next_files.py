@@ -10,7 +10,6 @@ from __future__ import annotations
 import bisect
 import collections
 import functools
-import threading
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,7 +19,7 @@ from modfs._model.info import Info
 from modfs._model.spans import aligned, merged
 from modfs._model.tuning import TUNING
 from modfs._prefetch.series import Footprint, Series, Spans
-from modfs._runtime import forks, pool
+from modfs._runtime import forks, pool, threads
 from modfs._store.store import Location, Store
 
 
@@ -63,7 +62,7 @@ class ListingPrefetcher:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         self._kinds: dict[str, _Kind] = {}
         self._queued: dict[str, list[Prediction]] = {}  # by path, until the job gets there
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 import errno
 import io
 import operator
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -24,6 +23,7 @@ from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
+from modfs._runtime import threads
 from modfs._store.fetch import RangesIgnoredError, same_version
 from modfs._store.freshness import Detail
 from modfs._store.store import Location
@@ -69,7 +69,7 @@ class RemoteFile(io.RawIOBase):
         self._position = 0
         # Bytes that came with a small read and did not fit the caller's buffer.
         self._held, self._held_start = _NOTHING, 0
-        self._lock = threading.RLock()
+        self._lock = threads.new_reentrant_lock()
 
     @classmethod
     def open(cls, location: Location, if_version: str | None = None, *, decodes: bool = False) -> RemoteFile:

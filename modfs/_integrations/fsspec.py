@@ -43,8 +43,8 @@ from modfs._store.store import Location
 
 _AWAITED = (
     "cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path", "find", "get",
-    "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "mv_file","pipe", "pipe_file",
-    "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
+    "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "mv_file", "pipe",
+    "pipe_file", "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
 )  # fmt: skip
 
 

@@ -135,8 +135,12 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
             filesystem.register(plugin, replace=True)
         return filesystem
 
+    def make_and_keep() -> FileSystem:
+        _made.put(key, made := _made.get(key) or make())
+        return made
+
     key = repr((engine.token, scheme, sorted(given.items())))
-    return _made._peek(key) or pool.call(_made.get_or_compute, key, make)
+    return _made._peek(key) or pool.call(make_and_keep)
 
 
 def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:

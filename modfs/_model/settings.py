@@ -124,7 +124,7 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
             values = tomllib.loads(file.read())
         if unknown := sorted(values.keys() - {*_PARSERS, "options", "remotes"}):
             raise ValueError(
-                f'unknown key {unknown[0]!r}; there are {", ".join(_PARSERS)}, [options."PREFIX"] and [remotes.NAME]'
+                f"unknown key {unknown[0]!r}; there are {', '.join(_PARSERS)}, options and remotes"
             )
         if isinstance(folder := values.get("disk_cache"), str) and folder and "://" not in folder:
             values["disk_cache"] = os.path.join(os.path.dirname(path), os.path.expanduser(folder))

@@ -2,7 +2,8 @@
 
 gevent replaces threads with greenlets, which all run on one real thread. A greenlet inside libcurl would hold
 up all the others, so our workers must be real threads. And a greenlet that waits for a worker must let its
-siblings run meanwhile.
+siblings run meanwhile. gevent's own locks can deadlock between real threads, so the locks that workers share
+come from here too.
 """
 
 from __future__ import annotations
@@ -24,6 +25,7 @@ def _unpatched(module: str, name: str, current: _Function) -> _Function:
 
 start_thread = _unpatched("_thread", "start_new_thread", _thread.start_new_thread)
 new_lock = _unpatched("_thread", "allocate_lock", _thread.allocate_lock)
+new_reentrant_lock = _thread.RLock  # gevent leaves this one alone.
 sleep = _unpatched("time", "sleep", time.sleep)
 
 

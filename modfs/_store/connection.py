@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import logging
-import threading
 from _thread import LockType
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
@@ -16,7 +15,7 @@ from modfs._model.errors import PluginError
 from modfs._model.ops import PROPERTIES, Ops, Plugin, Traits
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
-from modfs._runtime import forks, pool
+from modfs._runtime import forks, pool, threads
 from modfs._runtime.counters import Counters
 from modfs._store.channel import Channel
 from modfs._store.freshness import SharedChecks
@@ -106,7 +105,7 @@ class Connection:
         self._ram = ram
         self._plugin, self.options = plugin, options
         self._ops = check_ops(self.scheme, plugin.ops) if isinstance(plugin.ops, Ops) else None
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         #: A lock for each download of a file's start that is in flight, which others may wait for.
         self.first_downloads: dict[Hashable, LockType] = {}
         forks.watch(self)
@@ -138,7 +137,7 @@ class Connection:
             return self._ops
 
     def _after_fork(self) -> None:
-        self._lock, self.first_downloads = threading.Lock(), {}
+        self._lock, self.first_downloads = threads.new_lock(), {}
         if self._ops and self._ops.after_fork:
             self._ops.after_fork()
         elif self._ops and not isinstance(self._plugin.ops, Ops):

@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 import cachetools
 
 from modfs._model.errors import duplicate
-from modfs._runtime import forks
+from modfs._runtime import forks, threads
 
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
@@ -45,7 +45,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
         self._max_entries = max_entries or math.inf
         self._clock = clock
         self._entries = self._new_entries()
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         self._computing: dict[_Key, _Computation[_Value]] = {}
         forks.watch(self)
 
@@ -55,7 +55,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
     def _after_fork(self) -> None:
         if self._lock.locked():  # another thread was half way through a change
             self._entries = self._new_entries()
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         self._computing = {}
 
     def _store(self, key: _Key, value: _Value, born: float) -> None:

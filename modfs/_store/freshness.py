@@ -12,7 +12,6 @@ concurrent callers share those. With a longer TTL, ``TrustedVersions`` keeps obs
 from __future__ import annotations
 
 import enum
-import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterable
@@ -21,7 +20,7 @@ from dataclasses import dataclass
 from modfs._model.errors import duplicate
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks
+from modfs._runtime import forks, threads
 from modfs._store.expiring import ExpiringLRUCache
 
 clock = time.monotonic  # on Linux and macOS it goes on counting in a forked child
@@ -58,7 +57,7 @@ class _Gate:
     """The checks of one file. The callers hold the only references, so it goes when the last one leaves."""
 
     def __init__(self) -> None:
-        self.turn = threading.Lock()
+        self.turn = threads.new_lock()
         self.asked_at = float("-inf")
         self.outcome: Info | Exception | None = None
 
@@ -71,7 +70,7 @@ class SharedChecks:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
         self._gates: weakref.WeakValueDictionary[FileKey, _Gate] = weakref.WeakValueDictionary()
 
     def check(self, key: FileKey, began: float, ask: Callable[[], Info]) -> Info:
@@ -121,7 +120,7 @@ class TrustedVersions:
         peers.append(weakref.ref(self, peers.remove))
 
     def _after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threads.new_lock()
 
     def get(self, key: FileKey) -> Observation | None:
         """Returns what may be believed of a file that exists."""

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import functools
 import logging
-import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,7 +14,7 @@ from modfs._model.info import Info
 from modfs._model.ops import Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
-from modfs._runtime import pool
+from modfs._runtime import pool, threads
 from modfs._store.commits import publish_checked
 from modfs._store.fetch import fetch
 
@@ -35,7 +34,9 @@ class CheckedUpload:
         self._written, self._first_bytes = 0, b""
         self._upload = driver.expect(op, path, driver.call(op, path, request), Upload)  # type: ignore[type-abstract]
         self.file, self.in_place = self._upload.file, self._upload.in_place
-        self._turn = threading.RLock()  # an interrupted caller's abort must wait for the step that it left
+        self._turn = (
+            threads.new_reentrant_lock()
+        )  # an interrupted caller's abort must wait for the step that it left
         self._is_busy = False
 
     def write(self, data: Buffer) -> None:

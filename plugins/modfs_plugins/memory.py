@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import _thread
 import bisect
 import contextlib
 import errno
 import functools
 import os
-import threading
 import time
 from collections.abc import Callable
 
@@ -47,7 +47,8 @@ _TRAITS = Traits(
 )
 
 # One lock for all stores, held across a fork, so that a child gets each of them whole.
-_lock = threading.RLock()
+# gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+_lock = _thread.RLock()
 
 
 def _release_after_fork() -> None:

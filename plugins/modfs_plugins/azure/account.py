@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import base64
 import errno
 import hmac
 import inspect
 import os
 import re
-import threading
 import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -46,7 +46,8 @@ class Tokens:
     """Keeps the token of an azure-identity credential fresh."""
 
     def __init__(self, credential: Any) -> None:
-        self._credential, self._lock = credential, threading.Lock()
+        # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+        self._credential, self._lock = credential, _thread.RLock()
         self._token: Any = None
         self._tenant: dict[str, str] = {}
         self.name = f"a {type(credential).__name__}"

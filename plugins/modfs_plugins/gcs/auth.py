@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import copy
 import errno
 import os
-import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -72,7 +72,8 @@ class Identity:
         self.after_fork()
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+        self._lock = _thread.RLock()
 
     def credentials(self) -> Any:
         """Is None for an anonymous caller."""

@@ -126,9 +126,13 @@ class Staged(_FileUpload):
             os.unlink(self._temporary)
 
     def abort(self) -> None:
-        with self.file, contextlib.suppress(FileNotFoundError):
-            if self._is_named:
-                os.unlink(self._temporary)
+        try:
+            if self._is_named:  # The name has to go while we still hold the lock of a resumable file.
+                self._is_named = False
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(self._temporary)
+        finally:
+            self.file.close()
 
 
 def _claim(path: str, mode: int) -> int | None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import _thread
 import errno
 import functools
 import hashlib
 import hmac
-import threading
 import time
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -91,7 +91,8 @@ class Account:
         self._credentials: Any = botocore.credentials.Credentials(*keys) if keys else None
         self._addresses: dict[str, Address] = {}
         self._clients: dict[str, Any] = {}
-        self._lock = threading.RLock()
+        # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+        self._lock = _thread.RLock()
         self.clock_offset = 0.0
         try:
             self._config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=style)
@@ -110,7 +111,7 @@ class Account:
         return session
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
         self._clients = {}  # one of the parent's threads may have been inside them
         if hasattr(self._credentials, "refresh_needed"):  # these hold locks and connections
             self._credentials = None
