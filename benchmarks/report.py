@@ -2,8 +2,8 @@
 
     python report.py [PART ...]
 
-The parts are http, tls, trusting, by_hand, data, networks, uploads, disk, local, scale and growth.
-"tls" draws the chart.
+The parts are http, tls, trusting, uneven, heuristics, by_hand, data, networks, uploads, disk, local, scale
+and growth. "tls" draws the chart.
 """
 
 from __future__ import annotations
@@ -13,13 +13,15 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from unittest import mock
 
 import growth
 import local
 import scale
 from data import MIB
+from heuristics import HEURISTICS
 from jobs import JOBS, WIDE
-from run import Row, Table, measure, median_run, serve
+from run import NETWORKS, Row, Table, measure, median_run, serve
 from workloads import CORE, OTHER, UPLOADED
 
 CHART = Path(__file__).parents[1] / "docs/benchmarks.svg"
@@ -164,11 +166,46 @@ def networks() -> None:
     show("Other networks", ["Workload", *header], rows.values())
 
 
+def uneven() -> None:
+    runs = [
+        ("batches", network, ("obstore", "awscrt"))
+        for network in NETWORKS
+        if "uneven" in network or "late" in network
+    ]
+    runs += [("stream", "uneven", ("gcsfs",)), ("wide_load", "uneven", ("obstore-ranges",))]
+    runs += [("upload_file", "uneven", ("obstore", "awscrt")), ("many", "throttled", ("obstore", "awscrt"))]
+    rows = []
+    for network in dict.fromkeys(network for _, network, _ in runs):
+        with serve(True, network) as endpoint:
+            for workload, _, peers in (run for run in runs if run[1] == network):
+                results = side_by_side(workload, ("modfs-s3", *peers), endpoint)
+                cells = [f"{name}: {_with_requests(row)}" for name, row in results.items()]
+                rows.append([workload, network, cells[0].removeprefix("modfs-s3: "), "; ".join(cells[1:])])
+    show("An uneven network", ["Workload", "Network", "modfs-s3", "Peers"], rows)
+
+
+def _with_requests(row: Row) -> str:
+    return str(row.get("error") or f"{row['s']:.2f} s, {row['requests']} requests")
+
+
+def heuristics() -> None:
+    rows = []
+    with serve(True) as endpoint:
+        for name, (_, _, workload, client) in HEURISTICS.items():
+            (on,) = side_by_side(workload, [client], endpoint).values()
+            with mock.patch.dict(os.environ, BENCH_WITHOUT=name):
+                (off,) = side_by_side(workload, [client], endpoint, 20).values()
+            rows.append([name, workload, cell(on), cell(off)])
+    show("Heuristics", ["Heuristic", "Workload", "With it", "Without it"], rows)
+
+
 def uploads() -> None:
-    names = (*OURS, "gcsfs", "s3fs", "obstore")
-    with serve() as endpoint:
-        table = {w: side_by_side(w, names, endpoint, 20) for w in UPLOADED}
-    rows = [[w, *(cell(row).partition(",")[0] for row in results.values())] for w, results in table.items()]
+    names, rows = (*OURS, "obstore", "awscrt", "gcsfs", "s3fs"), []
+    with serve(True, "wide") as endpoint:
+        for workload in UPLOADED:
+            able = [name for name in names if (workload, name) != ("upload", "awscrt")]
+            results = side_by_side(workload, able, endpoint, 20)
+            rows.append([workload, *(cell(results[n]).partition(",")[0] if n in able else "" for n in names)])
     show("Uploads", ["Workload", *names], rows)
 
 
@@ -185,7 +222,10 @@ def disk() -> None:
 
 
 PARTS: dict[str, Callable[[], None]] = {
-    **{part.__name__: part for part in (http, tls, trusting, by_hand, data, networks, uploads, disk)},
+    **{
+        part.__name__: part
+        for part in (http, tls, trusting, uneven, heuristics, by_hand, data, networks, uploads, disk)
+    },
     **{module.__name__: module.main for module in (local, scale, growth)},
 }
 

@@ -28,6 +28,7 @@ from unittest import mock
 
 import trustme
 
+import heuristics
 from clients import CLIENTS, loopback_environment
 from data import DATA, MIB, ensure_data
 from jobs import JOBS
@@ -44,6 +45,13 @@ NETWORKS: dict[str, dict[str, float]] = {
     "near": {"latency": 0.001},
     "narrow": {"total_rate": 10 * MIB},
     "wide": {"connection_rate": 100 * MIB, "total_rate": 1e12},
+    # The spread is S3's, as published: a median of 27 ms and a 99th percentile of 113. The rest are guesses.
+    "uneven": {"spread": 0.6, "late_every": 100, "slow_every": 50},
+    "uneven-far": {"latency": 0.1, "spread": 0.6, "late_every": 100, "slow_every": 50},
+    "uneven-near": {"latency": 0.005, "spread": 0.6, "late_every": 100, "slow_every": 50},
+    "often-late": {"spread": 0.3, "late_every": 20, "slow_every": 10},
+    "seldom-late": {"spread": 0.3, "late_every": 500, "slow_every": 250},
+    "throttled": {"request_rate": 300},
 }
 
 
@@ -82,6 +90,8 @@ def memory_mib(field: str) -> float:
 def _child(workload: str, name: str, endpoint: str, limit: str) -> None:
     client = CLIENTS[name](endpoint, DATA)
     client.again = functools.partial(CLIENTS[name], endpoint, DATA)
+    if heuristic := os.environ.get("BENCH_WITHOUT"):
+        heuristics.turn_off(heuristic)
     if workload != "workers":  # they make their own clients
         client.read("done")
     control(endpoint, "stats")
@@ -149,6 +159,8 @@ def _describe(row: Row) -> str:
     return (
         f"{row['s']:6.2f} s {row['cpu']:6.2f} cpu {row.get('requests', 0):5} requests "
         f"{row.get('bytes', 0) / MIB:7.1f} MiB moved {row['rss']:6.0f} MiB peak growth"
+        + f" {row.get('refused')} refused"
+        * ("refused" in row)
     )
 
 

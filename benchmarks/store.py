@@ -10,7 +10,7 @@ With PEM, a private key and its certificate, it speaks HTTPS.
 
 Control, free of delay and uncounted:
     GET  /_ctl/stats                  counters since the last call, then resets them
-    POST /_ctl/set    {"latency": 0}  changes fields of Network
+    POST /_ctl/set    {"latency": 0}  sets the Network
     GET  /_ctl/uploaded               a digest of what was uploaded, then forgets it
 """
 
@@ -22,11 +22,12 @@ import collections
 import hashlib
 import itertools
 import json
+import random
 import ssl
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http.client import HTTPMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -54,6 +55,17 @@ class Network:
     handshake: float = 0.010  # extra seconds on a new connection
     connection_rate: float = 50 * MIB  # bytes a second on one connection
     total_rate: float = 500 * MIB  # bytes a second on all of them
+    spread: float = 0.0  # the sigma of a log-normal factor on each latency
+    late_every: int = 0  # one reply in so many is late, by 0.3 to 0.9 seconds
+    slow_every: int = 0  # one body of 1 MiB or more in so many has a tenth of the rate
+    request_rate: float = 0.0  # requests a second, above which the answer is 503; 0 for no limit
+
+
+def one_in(count: int, chance: random.Random) -> Iterator[bool]:
+    """Yields exactly one True in each run of that length, so that short runs are as unlucky as long ones."""
+    while True:
+        unlucky = chance.randrange(count) if count else -1
+        yield from (place == unlucky for place in range(count or 1))
 
 
 class Blob:
@@ -84,11 +96,37 @@ class Store(ThreadingHTTPServer):
         files = (p for p in folder.rglob("*") if p.is_file())
         self.blobs = {p.relative_to(folder).as_posix(): Blob(p.read_bytes()) for p in files}
         self.keys = sorted(self.blobs)
-        self.network = Network()
+        self.chance = random.Random(0)
+        self.use(Network())
         self.uploads = Uploads()
         self.stats: collections.Counter[str] = collections.Counter()
         self.lock = threading.Lock()
         self.link_free_at = 0.0
+
+    def use(self, network: Network) -> None:
+        self.network, self.tokens, self.refilled_at = network, 0.0, 0.0
+        self.late, self.slow = (
+            one_in(network.late_every, self.chance),
+            one_in(network.slow_every, self.chance),
+        )
+
+    def draw_latency(self) -> float:
+        with self.lock:
+            lateness = next(self.late) * self.chance.uniform(0.3, 0.9)
+            return self.network.latency * self.chance.lognormvariate(0, self.network.spread) + lateness
+
+    def draw_rate(self, size: int) -> float:
+        with self.lock:
+            return self.network.connection_rate / (10 if size >= MIB and next(self.slow) else 1)
+
+    def admits(self) -> bool:
+        """Is a token bucket that holds the requests of a quarter of a second."""
+        rate, now = self.network.request_rate, time.monotonic()
+        with self.lock:
+            self.tokens, self.refilled_at = min(rate / 4, self.tokens + (now - self.refilled_at) * rate), now
+            has_token = self.tokens >= 1
+            self.tokens -= has_token
+        return has_token or not rate
 
     def count(self, name: str, amount: int = 1) -> None:
         with self.lock:
@@ -139,7 +177,7 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
     server: Store
     fresh = True
-    due = 0.0
+    due = rate = 0.0
 
     def log_message(self, *args: Any) -> None:
         pass
@@ -148,11 +186,11 @@ class Handler(BaseHTTPRequestHandler):
         network = self.server.network
         self.server.count("requests")
         self.server.count("connections", self.fresh)
-        time.sleep(network.latency + network.handshake * self.fresh)
+        time.sleep(self.server.draw_latency() + network.handshake * self.fresh)
         self.fresh = False
 
     def pace(self, size: int) -> None:
-        self.due = max(self.due, time.monotonic() - 0.004) + size / self.server.network.connection_rate
+        self.due = max(self.due, time.monotonic() - 0.004) + size / self.rate
         time.sleep(max(0.0, max(self.due, self.server.reserve_link(size)) - time.monotonic()))
         self.server.count("bytes", size)
 
@@ -160,21 +198,30 @@ class Handler(BaseHTTPRequestHandler):
         pieces = []
         for at in range(0, size, SLICE):
             pieces.append(self.rfile.read(min(SLICE, size - at)))
+            if len(pieces[-1]) < min(SLICE, size - at):
+                raise ConnectionResetError
             self.pace(len(pieces[-1]))
         return b"".join(pieces)
 
     def do_POST(self) -> None:
         if self.path == "/_ctl/set":
-            vars(self.server.network).update(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.server.use(Network(**json.loads(self.rfile.read(int(self.headers["Content-Length"])))))
             return self.reply(200)
-        self.due = time.monotonic()
+        self.due, self.rate = (
+            time.monotonic(),
+            self.server.draw_rate(int(self.headers.get("Content-Length", 0))),
+        )
         body = read_body(self.headers, self.read_paced, self.rfile.readline)
         self.await_first_byte()
         url = urlsplit(self.path)
         base = f"{'https' if isinstance(self.connection, ssl.SSLSocket) else 'http'}://{self.headers['Host']}"
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         status, answer, headers = self.server.uploads.handle(base, url.path, query, self.headers, body)
-        self.reply(status, answer, **headers)
+        # It vouches for the client's checksum unseen, since the client's CPU is what we measure.
+        sums = {
+            name: value for name, value in self.headers.items() if name.lower().startswith("x-amz-checksum-")
+        }
+        self.reply(status, answer, **headers, **sums)
 
     do_PUT = do_POST
 
@@ -186,12 +233,16 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(200, json.dumps(stats).encode())
         if url.path == "/_ctl/uploaded":
             return self.reply_json({"digest": self.server.uploads.take_digest()})
+        is_admitted = self.server.admits()
         self.await_first_byte()
         query = dict(parse_qsl(url.query, keep_blank_values=True))
         path = url.path.removeprefix("/download")
         self.is_gcs = path.startswith("/storage/v1/b/")
         bucket, _, rest = path.removeprefix("/storage/v1/b").lstrip("/").partition("/")
-        if unquote(bucket) != BUCKET:
+        if not is_admitted:
+            self.server.count("refused")
+            self.error(503, "SlowDown")
+        elif unquote(bucket) != BUCKET:
             self.error(404, "NoSuchBucket")
         elif not self.is_gcs:
             self.download(unquote(rest), query) if rest else self.list_s3(query)
@@ -244,7 +295,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_paced(body)
 
     def send_paced(self, body: memoryview) -> None:
-        self.due = time.monotonic()
+        self.due, self.rate = time.monotonic(), self.server.draw_rate(len(body))
         for at in range(0, len(body), SLICE):
             piece = body[at : at + SLICE]
             self.pace(len(piece))

@@ -78,7 +78,8 @@ class Uploads:
                 200, f"<InitiateMultipartUploadResult>{inner}</InitiateMultipartUploadResult>".encode()
             )
         if "partNumber" in query:
-            self._sessions[query["uploadId"]][1][int(query["partNumber"])] = body
+            if session := self._sessions.get(query["uploadId"]):  # A try that was given up may come late.
+                session[1][int(query["partNumber"])] = body
         elif "uploadId" in query:
             self._finish(query["uploadId"])
             return Answer(

@@ -171,6 +171,26 @@ def interrupted(client: Client) -> object:
     return digest
 
 
+def members(client: Client) -> object:
+    """60 members of 400 kB from an archive of 512 MiB, each read in small pieces, as by an image decoder."""
+    starts, digest = random.Random(5).sample(range(0, BIG - MIB, 400_000), 60), 0
+    with client.open("big.bin") as file:
+        for start in starts:
+            file.seek(start)
+            for _ in range(50):
+                digest = zlib.crc32(file.read(8000), digest)
+    return digest
+
+
+def batches(client: Client) -> object:
+    """15 batches of 64 small files, each awaited whole, as a training step does."""
+    digest = 0
+    for batch in range(15):
+        keys = [f"small/{(batch * 64 + index) * 7 % 1000:04}.bin" for index in range(64)]
+        digest = zlib.crc32(b"".join(client.read_many(keys)), digest)
+    return digest
+
+
 def _worker_epochs(client: Client, worker: int, digests: Any) -> None:
     digest = 0
     for epoch in range(2):
@@ -219,6 +239,6 @@ def by_name(*works: Callable[[Client], object]) -> dict[str, Callable[[Client], 
 
 
 CORE = by_name(stream, lines, records, scattered, stampede, parquet, hdf5, epochs, one_by_one, many, glob)
-OTHER = by_name(filtered, nested, two_regions, backward, hot_set, interrupted)
-WORKLOADS = CORE | OTHER | by_name(workers, upload, upload_file, upload_tree)
+OTHER = by_name(filtered, nested, two_regions, backward, hot_set, interrupted, members)
+WORKLOADS = CORE | OTHER | by_name(batches, workers, upload, upload_file, upload_tree)
 UPLOADED = {"upload": "big.bin", "upload_file": "big.bin", "upload_tree": "small/*"}

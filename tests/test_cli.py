@@ -185,7 +185,7 @@ def test_conformance_cleans_up_when_interrupted(gs, monkeypatch):
             assert held.wait(60)
             suite.send_signal(number)
         gate.set()
-        assert (suite.returncode, gs.keys()) == (143, [])
+        assert (suite.returncode, gs.keys()) == (128 + number, [])
 
 
 @pytest.mark.parametrize("command", [["cp", "-r"], ["sync"]])

@@ -1,0 +1,34 @@
+"""Turns one prefetch heuristic off, to show what it gains."""
+
+from __future__ import annotations
+
+import pkgutil
+from typing import Any, NamedTuple
+
+
+class Heuristic(NamedTuple):
+    #: It is turned off by making this method of modfs._prefetch always give this answer.
+    method: str
+    answer: Any
+    workload: str
+    client: str = "modfs-gs"
+
+
+HEURISTICS = {
+    "forward": Heuristic("streams:Streams._went_forward", ([],), "lines"),
+    "backward": Heuristic("streams:Streams._went_backward", ([],), "backward"),
+    "parquet": Heuristic("parquet:ParquetAdvisor.from_cache", None, "parquet"),
+    "whole file": Heuristic("scattered:Scattered.missed", [], "hdf5"),
+    "rest of run": Heuristic("scattered:Scattered.rest_of_run", [], "members"),
+    "neighbour": Heuristic("scattered:Scattered.neighbour", [], "zarr_shards", "modfs-trusting"),
+    "next files": Heuristic("series:Series.predictions", [], "tar_shards"),
+}
+
+
+def turn_off(name: str) -> None:
+    from modfs._prefetch.streams import Advice
+
+    method, answer, _, _ = HEURISTICS[name]
+    owner, _, attribute = f"modfs._prefetch.{method}".rpartition(".")
+    getattr(cls := pkgutil.resolve_name(owner), attribute)  # This fails if the method has been renamed.
+    setattr(cls, attribute, lambda *_: Advice(*answer) if isinstance(answer, tuple) else answer)
