@@ -3,13 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL ?= $(BIN)/python -m pip install --quiet --no-compile
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-heavy lint bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 3 --dist worksteal
+
+# The recipes that need PyTorch and other large libraries.
+test-heavy: $(VENV)/.test
+	$(BIN)/python -m pip install --quiet torch==2.13.0 deltalake pyiceberg
+	$(BIN)/python -m pytest tests/heavy/test_training.py
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -15,13 +15,13 @@ class Heuristic(NamedTuple):
 
 
 HEURISTICS = {
-    "forward": Heuristic("streams:Streams._went_forward", ([],), "lines"),
+    "forward": Heuristic("streams:Streams._went_forward", ([],), "stream"),
     "backward": Heuristic("streams:Streams._went_backward", ([],), "backward"),
     "parquet": Heuristic("parquet:ParquetAdvisor.from_cache", None, "parquet"),
-    "whole file": Heuristic("scattered:Scattered.missed", [], "hdf5"),
-    "rest of run": Heuristic("scattered:Scattered.rest_of_run", [], "members"),
-    "neighbour": Heuristic("scattered:Scattered.neighbour", [], "zarr_shards", "modfs-trusting"),
-    "next files": Heuristic("series:Series.predictions", [], "tar_shards"),
+    "whole file": Heuristic("random_access:RandomAccess.missed", [], "hdf5"),
+    "rest of run": Heuristic("random_access:RandomAccess.rest_of_run", [], "members"),
+    "neighbour": Heuristic("random_access:RandomAccess.neighbour", [], "zarr_shards", "modfs-trusting"),
+    "next files": Heuristic("file_order:FileOrder.predictions", [], "tar_shards"),
 }
 
 

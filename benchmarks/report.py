@@ -167,6 +167,7 @@ def networks() -> None:
 
 
 def uneven() -> None:
+    runs: list[tuple[str, str, tuple[str, ...]]]
     runs = [
         ("batches", network, ("obstore", "awscrt"))
         for network in NETWORKS

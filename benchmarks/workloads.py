@@ -152,8 +152,8 @@ def two_regions(client: Client) -> object:
 
 
 def backward(client: Client) -> object:
-    """64 MiB from back to front in reads of 500 kB."""
-    return _digest_at(client, "shared.bin", range(64 * MIB - 500_000, 0, -500_000), 500_000)
+    """The last 64 MiB of a log of 512 MiB, from back to front in reads of 500 kB, as in a search by time."""
+    return _digest_at(client, "big.bin", range(BIG - 500_000, BIG - 64 * MIB, -500_000), 500_000)
 
 
 def hot_set(client: Client) -> object:

@@ -15,7 +15,8 @@ from fsspec.registry import _registry
 
 # Python imports sitecustomize from there at start-up, which puts the guard in child processes too.
 GUARD = str(Path(__file__).with_name("guard"))
-sys.path.insert(0, GUARD)
+SEARCH_PATH = [GUARD, str(Path(__file__).parent), str(Path(__file__).with_name("helpers"))]
+sys.path[:0] = SEARCH_PATH
 for name in list(os.environ):
     is_ours = name.startswith(("AWS_", "AZURE_", "GOOGLE_", "GCE_", "MODFS_", "STORAGE_EMULATOR"))
     if is_ours or name.lower().endswith("_proxy"):
@@ -41,7 +42,7 @@ os.environ.update(
     AWS_SECRET_ACCESS_KEY="modfs-test-secret",
     AWS_DEFAULT_REGION="us-east-1",
     MODFS_SQLITE_DATABASE=":memory:",
-    PYTHONPATH=os.pathsep.join([GUARD, str(Path(__file__).parent)]),
+    PYTHONPATH=os.pathsep.join(SEARCH_PATH),
 )
 
 import loopback_only  # noqa: E402
@@ -109,6 +110,12 @@ def run(capsys, monkeypatch):
         return (err if code else out).splitlines()
 
     return run
+
+
+@pytest.fixture
+def no_proxies(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -12,23 +12,32 @@ from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
     AsyncIterator,
-    Awaitable,
     Callable,
+    Coroutine,
     Generator,
     Iterable,
     Iterator,
+    Mapping,
 )
-from typing import Any, Self
+from typing import Any, AnyStr, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, overload
 
+from modfs._api.operations import BinaryWrite, Operations, TextRead, TextWrite
 from modfs._files.closing import FailureWatch
+from modfs._files.modes import Unset
 from modfs._model.info import Info
+from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._model.urls import Url
 from modfs._runtime import pool, threads
 from modfs._runtime.pool import Lane, Task
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
-def on_pool(lane: Lane | None, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Task[Any]:
+
+def on_pool(
+    lane: Lane | None, function: Callable[..., _Result], /, *args: Any, **kwargs: Any
+) -> Task[_Result]:
     return pool.start(Task(functools.partial(function, *args, **kwargs)), lane=lane)
 
 
@@ -46,8 +55,8 @@ async def _iterate(lane: Lane, start: Callable[[], Iterator[Any]], batch: int) -
     items, step = await on_pool(lane, start), Task[list[Any]](list)
     step.run()
     try:
-        while found := await (step := on_pool(lane, list, itertools.islice(items, batch))):
-            for item in found:
+        while await (step := on_pool(lane, lambda: list(itertools.islice(items, batch)))):
+            for item in step.value:
                 yield item
     finally:
         step.when_done(lambda: pool.post(getattr(items, "close", int)))
@@ -57,13 +66,13 @@ def _abandon(file: Any) -> None:
     getattr(file, "abort", file.close)()
 
 
-class AsyncFile:
+class AsyncFile(Generic[AnyStr]):
     """A file whose methods are awaited. A writer that is cancelled in any of them publishes nothing."""
 
     def __init__(self, lane: Lane, opener: Callable[[], Any]) -> None:
         self._lane, self._opener = lane, opener
         self._file: Any = None
-        self._lines: collections.deque[Any] = collections.deque()  # read ahead by iteration
+        self._lines: collections.deque[AnyStr] = collections.deque()  # read ahead by iteration
         self._order, self._turn = asyncio.Lock(), threads.new_lock()
         self._is_spoiled = False
         self._watch = FailureWatch()
@@ -79,13 +88,13 @@ class AsyncFile:
     async def __aexit__(self, *details: Any) -> None:
         await self._run(lambda: self._file.__exit__(*details))
 
-    def _in_turn(self, step: Callable[[], Any]) -> Any:
+    def _in_turn(self, step: Callable[[], _Result]) -> _Result:
         with self._turn:  # a cancelled step may still be running
             if self._is_spoiled:
                 self._file.abort()
             return step()
 
-    async def _run(self, step: Callable[[], Any]) -> Any:
+    async def _run(self, step: Callable[[], _Result]) -> _Result:
         try:
             async with self._order:
                 return await on_pool(self._lane, self._in_turn, step)
@@ -100,7 +109,7 @@ class AsyncFile:
             return getattr(self._file, name)
         raise AttributeError(name)
 
-    def _read(self, size: int | None, read: Callable[[int], Any], most_lines: int | None) -> Any:
+    def _read(self, size: int | None, read: Callable[[int], AnyStr], most_lines: int | None) -> AnyStr:
         size = -1 if size is None else size
         if not self._lines:
             return read(size)
@@ -114,43 +123,44 @@ class AsyncFile:
             return data[:size]
         return data if most_lines else data + read(size if size < 0 else size - len(data))
 
-    async def read(self, size: int | None = -1) -> Any:
+    async def read(self, size: int | None = -1) -> AnyStr:
         return await self._run(lambda: self._read(size, self._file.read, None))
 
-    async def readline(self, size: int | None = -1) -> Any:
+    async def readline(self, size: int | None = -1) -> AnyStr:
         return await self._run(lambda: self._read(size, self._file.readline, 1))
 
-    async def readlines(self) -> list[Any]:
+    async def readlines(self) -> list[AnyStr]:
         return [line async for line in self]
 
-    async def read_at(self, start: int, length: int | None) -> Any:
+    async def read_at(self, start: int, length: int | None) -> bytes:
         """Reads without the cursor. Calls run at the same time."""
-        return await on_pool(self._lane, self._file.read_at, start, length)
+        data: bytes = await on_pool(self._lane, self._file.read_at, start, length)
+        return data
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> Any:
+    async def __anext__(self) -> AnyStr:
         if not self._lines:
             await self._run(lambda: self._lines.extend(self._file.readlines(TUNING.writer_buffer_bytes)))
         if not self._lines:
             raise StopAsyncIteration
         return self._lines.popleft()
 
-    async def tell(self) -> Any:
+    async def tell(self) -> int:
         if self._lines and isinstance(self._lines[0], str):
             raise OSError("a text file cannot tell its position during iteration")
-        return await self._run(lambda: self._file.tell() - sum(map(len, self._lines)))
+        return await self._run(lambda: int(self._file.tell()) - sum(map(len, self._lines)))
 
-    async def seek(self, offset: int, whence: int = io.SEEK_SET) -> Any:
-        def seek() -> Any:
+    async def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        def seek() -> int:
             unread, self._lines = sum(map(len, self._lines)), collections.deque()
-            return self._file.seek(offset - unread * (whence == io.SEEK_CUR), whence)
+            return int(self._file.seek(offset - unread if whence == io.SEEK_CUR else offset, whence))
 
         return await self._run(seek)
 
-    async def write(self, data: Any) -> Any:
-        return await self._run(lambda: self._file.write(data))
+    async def write(self, data: AnyStr | Buffer) -> int:
+        return await self._run(lambda: int(self._file.write(data)))
 
     async def writelines(self, lines: Iterable[Any]) -> None:
         await self._run(lambda: self._file.writelines(lines))
@@ -169,7 +179,13 @@ class AsyncFile:
         await self.__aexit__(BaseException if self._watch.is_given_up() else None, None, None)
 
 
-def _awaited(name: str) -> Callable[..., Awaitable[Any]]:
+def _awaited(
+    blocking: Callable[Concatenate[Operations, _Arguments], _Result],
+) -> Callable[Concatenate[Aio, _Arguments], Coroutine[Any, Any, _Result]]:
+    """Makes the coroutine method that has a blocking method's signature and docstring."""
+    name = blocking.__name__
+
+    @functools.wraps(blocking, updated=())
     async def method(self: Aio, /, *args: Any, **kwargs: Any) -> Any:
         urls = args[: 2 if name in ("copy", "copytree", "sync", "rename") else 1]
         lane = pool.lane_of(*urls, kwargs.get("url"), kwargs.get("src"), kwargs.get("dst"))
@@ -179,19 +195,55 @@ def _awaited(name: str) -> Callable[..., Awaitable[Any]]:
             lane = pool.lane_named("executor")
         return await pool.start(Task(lambda: getattr(self._filesystem(), name)(*args, **kwargs)), lane=lane)
 
-    method.__name__, method.__doc__ = name, f"Is ``modfs.{name}``, awaited."
+    method.__module__, method.__qualname__ = __name__, f"Aio.{name}"
     return method
 
 
 class Aio:
     """A FileSystem's functions, awaited. Callbacks, such as ``progress``, run on a worker."""
 
-    def __init__(self, filesystem: Callable[[], Any]) -> None:
+    def __init__(self, filesystem: Callable[[], Operations]) -> None:
         self._filesystem = filesystem
 
-    def open(self, url: Url, *args: Any, **kwargs: Any) -> AsyncFile:
-        """Takes the arguments of ``modfs.open``. Use it in ``async with``, or await it."""
-        return AsyncFile(pool.lane_of(url), lambda: self._filesystem().open(url, *args, **kwargs))
+    @overload
+    def open(
+        self, url: Url, mode: TextRead | TextWrite = "r", *args: Any, **kwargs: Any
+    ) -> AsyncFile[str]: ...
+
+    @overload
+    def open(
+        self, url: Url, mode: Literal["rb"] | BinaryWrite, *args: Any, **kwargs: Any
+    ) -> AsyncFile[bytes]: ...
+
+    @overload
+    def open(self, url: Url, mode: str, *args: Any, **kwargs: Any) -> AsyncFile[Any]: ...
+
+    def open(
+        self,
+        url: Url,
+        mode: str = "r",
+        buffering: int = -1,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        *,
+        compression: str | None = None,
+        if_version: str | Unset = Unset.UNSET,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
+        version_id: str | None = None,
+    ) -> AsyncFile[Any]:
+        """Is ``modfs.open``. Use it in ``async with``, or await it."""
+
+        def opener() -> Any:
+            return self._filesystem().open(
+                url, mode, buffering, encoding, errors, newline, compression=compression,
+                if_version=if_version, content_type=content_type, metadata=metadata, properties=properties,
+                version_id=version_id,
+            )  # fmt: skip
+
+        return AsyncFile(pool.lane_of(url), opener)
 
     @contextlib.asynccontextmanager
     async def local_path(self, url: Url, mode: str = "r") -> AsyncIterator[str]:
@@ -226,32 +278,32 @@ class Aio:
             async for data in results:
                 yield data
 
-    read_bytes = _awaited("read_bytes")
-    read_text = _awaited("read_text")
-    read_ranges = _awaited("read_ranges")
-    memory_map = _awaited("memory_map")
-    write_bytes = _awaited("write_bytes")
-    write_text = _awaited("write_text")
-    stat = _awaited("stat")
-    signed_url = _awaited("signed_url")
-    versions = _awaited("versions")
-    exists = _awaited("exists")
-    isfile = _awaited("isfile")
-    isdir = _awaited("isdir")
-    listdir = _awaited("listdir")
-    glob = _awaited("glob")
-    glob_escape = _awaited("glob_escape")
-    mkdir = _awaited("mkdir")
-    makedirs = _awaited("makedirs")
-    rmdir = _awaited("rmdir")
-    remove = _awaited("remove")
-    rmtree = _awaited("rmtree")
-    copy = _awaited("copy")
-    copytree = _awaited("copytree")
-    sync = _awaited("sync")
-    rename = _awaited("rename")
-    register = _awaited("register")
-    schemes = _awaited("schemes")
-    invalidate = _awaited("invalidate")
-    stats = _awaited("stats")
-    close = _awaited("close")
+    read_bytes = _awaited(Operations.read_bytes)
+    read_text = _awaited(Operations.read_text)
+    read_ranges = _awaited(Operations.read_ranges)
+    memory_map = _awaited(Operations.memory_map)
+    write_bytes = _awaited(Operations.write_bytes)
+    write_text = _awaited(Operations.write_text)
+    stat = _awaited(Operations.stat)
+    signed_url = _awaited(Operations.signed_url)
+    versions = _awaited(Operations.versions)
+    exists = _awaited(Operations.exists)
+    isfile = _awaited(Operations.isfile)
+    isdir = _awaited(Operations.isdir)
+    listdir = _awaited(Operations.listdir)
+    glob = _awaited(Operations.glob)
+    glob_escape = _awaited(Operations.glob_escape)
+    mkdir = _awaited(Operations.mkdir)
+    makedirs = _awaited(Operations.makedirs)
+    rmdir = _awaited(Operations.rmdir)
+    remove = _awaited(Operations.remove)
+    rmtree = _awaited(Operations.rmtree)
+    copy = _awaited(Operations.copy)
+    copytree = _awaited(Operations.copytree)
+    sync = _awaited(Operations.sync)
+    rename = _awaited(Operations.rename)
+    register = _awaited(Operations.register)
+    schemes = _awaited(Operations.schemes)
+    invalidate = _awaited(Operations.invalidate)
+    stats = _awaited(Operations.stats)
+    close = _awaited(Operations.close)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from modfs._api.filesystem import FileSystem
 
@@ -50,7 +50,10 @@ def _on_default(
     return function
 
 
-open = _on_default(FileSystem.open)
+if TYPE_CHECKING:  # A ParamSpec would lose the overloads, and a bound method keeps them.
+    open = FileSystem().open
+else:
+    open = _on_default(FileSystem.open)
 local_path = _on_default(FileSystem.local_path)
 read_bytes = _on_default(FileSystem.read_bytes)
 read_text = _on_default(FileSystem.read_text)

@@ -173,4 +173,4 @@ def _keep_pruning(reference: weakref.ref[BlockCache]) -> None:
     while (cache := reference()) is not None:
         cache._prune()
         del cache
-        time.sleep(TUNING.prune_seconds)
+        time.sleep(1)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from modfs._bulk.tree_copy import copy_tree
 from modfs._files import copying
 from modfs._files.attributes import CopyOptions
-from modfs._files.sink import check_request
+from modfs._files.write_checks import check_request
 from modfs._model import urls
 from modfs._model.ops import WriteRequest
 from modfs._store.store import Locate, Location

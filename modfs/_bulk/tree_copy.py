@@ -21,7 +21,7 @@ from modfs._bulk.tree import (
 from modfs._files import copying, moving
 from modfs._files.attributes import CopyOptions
 from modfs._files.copying import Copied
-from modfs._files.sink import check_request
+from modfs._files.write_checks import check_request
 from modfs._model.errors import os_error, tree_error
 from modfs._model.info import Info
 from modfs._model.progress import SILENT, Progress

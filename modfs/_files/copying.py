@@ -15,8 +15,9 @@ from modfs._files import readers
 from modfs._files.attributes import CopyOptions, request_for_copy
 from modfs._files.remote import RemoteFile
 from modfs._files.resuming import PartialDownload
-from modfs._files.sink import Sink, check_request
+from modfs._files.sink import Sink
 from modfs._files.verifying import MismatchError
+from modfs._files.write_checks import check_request
 from modfs._model.checksums import Checksum
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info

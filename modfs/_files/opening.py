@@ -17,7 +17,7 @@ import errno
 import time
 from collections.abc import Hashable
 
-from modfs._files.version import OpenVersion, disk_key, lower_tiers
+from modfs._files.open_version import OpenVersion, disk_key, lower_tiers
 from modfs._model.errors import os_error
 from modfs._runtime import threads
 from modfs._store import freshness

@@ -10,12 +10,12 @@ import tempfile
 from collections.abc import Iterable
 from typing import Any
 
-from modfs._files.next_files import note_visit
+from modfs._files.listing_prefetcher import note_visit
+from modfs._files.open_version import OpenVersion
 from modfs._files.opening import ask_store, trusted
 from modfs._files.readers import open_file, pread
 from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._files.verifying import is_intact
-from modfs._files.version import OpenVersion
 from modfs._model.spans import merged
 from modfs._model.tuning import TUNING
 from modfs._runtime import mapping, pool

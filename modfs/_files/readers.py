@@ -48,7 +48,7 @@ class _Handle:
     _recipe: Recipe | None = None
     _source: Any
     closed: Any
-    tell: Any
+    tell: Callable[[], int]
 
     @property
     def info(self) -> Info:

@@ -14,10 +14,10 @@ import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from modfs._files.next_files import note_visit
+from modfs._files.listing_prefetcher import note_visit
+from modfs._files.open_version import OpenVersion
 from modfs._files.opening import download, open_version
 from modfs._files.verifying import RunningCheck, is_intact, mismatch
-from modfs._files.version import OpenVersion
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer

@@ -9,11 +9,12 @@ import io
 import operator
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from modfs._files import compression
 from modfs._files.remote import RemoteFile
+from modfs._files.write_checks import check_request
 from modfs._model.errors import (
     ExistsAfterLostReplyError,
     FileChangedError,
@@ -23,7 +24,7 @@ from modfs._model.errors import (
     unsupported,
 )
 from modfs._model.info import Info
-from modfs._model.ops import PROPERTIES, AppendRequest, WriteRequest, as_bytes_view
+from modfs._model.ops import AppendRequest, WriteRequest, as_bytes_view
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import forks, pool
@@ -35,40 +36,6 @@ _Result = TypeVar("_Result")
 
 # In a dropped cycle, finalizers run in any order. These must still be open when their handle flushes.
 _in_place: set[Sink] = set()
-
-
-def check_request(location: Location, request: WriteRequest) -> None:
-    """Refuses what the plugin would have to ignore, and what could add a header."""
-    store, traits, scheme = location.store, location.store.traits, location.store.connection.scheme
-    store.driver.require("create", location.path)
-    store.names.check_file_name(location.path, creating=True)
-    if request.exclusive and request.if_version is not None:
-        raise ValueError("mode 'x' needs the file to be absent, so it cannot take if_version")
-    if request.exclusive and not traits.exclusive_create:
-        raise unsupported(location.url, f"{scheme}:// cannot create a file only if it is absent")
-    if request.if_version is not None and not traits.conditional_write:
-        raise unsupported(location.url, f"{scheme}:// cannot make a write depend on a version")
-    if request.metadata is not None and not isinstance(request.metadata, Mapping):
-        raise TypeError(f"metadata must map str to str, not be a {type(request.metadata).__name__}")
-    if request.properties is not None and not isinstance(request.properties, Mapping):
-        raise TypeError(f"properties must map str to str, not be a {type(request.properties).__name__}")
-    properties = {**store.properties, **(request.properties or {})}
-    for name, value in properties.items():
-        if name not in PROPERTIES:
-            raise ValueError(f"unknown property {name!r}; there are {', '.join(PROPERTIES)}")
-        if name not in traits.properties:
-            raise unsupported(location.url, f"{scheme}:// cannot store the property {name!r}")
-        if not isinstance(value, str) or not value or not value.isprintable():
-            raise ValueError(f"the property {name!r} takes one line of text, not {value!r}")
-    texts = [text for pair in (request.metadata or {}).items() for text in pair]
-    texts += [text for text in (request.content_type, request.content_encoding) if text is not None]
-    for text in texts:
-        if not isinstance(text, str):
-            raise TypeError(f"content_type and metadata take only str, not {type(text).__name__}")
-        if any(character in text for character in "\r\n\0"):
-            raise ValueError("content_type and metadata cannot hold a line break or a NUL")
-    if texts and not traits.attributes:
-        raise unsupported(location.url, f"{scheme}:// stores no content type or metadata")
 
 
 class Finalized:

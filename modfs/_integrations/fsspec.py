@@ -153,6 +153,7 @@ class ModfsFileSystem(Bulk):
         return file
 
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> Any:
+        file: Any
         if "+" not in mode and "r" not in mode:
             file = self._writer(path, mode.strip("b"), kwargs)
             file.is_deferred = not autocommit
@@ -175,7 +176,7 @@ class ModfsFileSystem(Bulk):
         file.path, file.fs = path, self
         return file
 
-    async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncFile:
+    async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncFile[Any]:
         return await AsyncFile(self._lane(path), lambda: self.open(path, mode, **kwargs))
 
     # One file
@@ -189,7 +190,7 @@ class ModfsFileSystem(Bulk):
             # A sparse zarr array has many missing chunks, and s3fs does not ask whether each is a directory.
             return read_bytes(location, start, length, explains_absence=not self._mimic)
         with filesystem.open(url, "rb", version_id=version_id) as file:
-            first, stop, _ = slice(start, end).indices(file.info.size)
+            first, stop, _ = slice(start, end).indices(file.info.size or 0)
             return bytes(file.read_at(first, max(0, stop - first)))
 
     def read_block(self, fn: str, offset: int, length: int | None, delimiter: bytes | None = None) -> bytes:

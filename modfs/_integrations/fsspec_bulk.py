@@ -19,8 +19,8 @@ from modfs._bulk import tree
 from modfs._bulk.glob import has_magic
 from modfs._bulk.tree_copy import Job, copy_here
 from modfs._files.attributes import CopyOptions
-from modfs._files.sink import check_request
-from modfs._integrations.fsspec_names import Names
+from modfs._files.write_checks import check_request
+from modfs._integrations.fsspec_lookups import Lookups
 from modfs._model import urls
 from modfs._model.errors import ABSENT, MissingBucketError, os_error, unsupported
 from modfs._model.info import Info
@@ -48,7 +48,7 @@ def _raise_first(outcomes: Iterable[Any]) -> None:
             raise outcome
 
 
-class Bulk(Names):
+class Bulk(Lookups):
     # Reading
 
     def cat_ranges(

@@ -1,4 +1,9 @@
-"""Every number that was chosen rather than given by a format or a protocol."""
+"""Every number that we chose, as opposed to those that a format or a protocol fixes.
+
+The numbers are grouped by the mechanism that uses them, and each has its reason above it. A name ends in its
+unit, where ``share`` is a fraction and ``rate`` is bytes a second. Any other is a count or a factor.
+Users cannot set these. The settings that they can are in ``settings``.
+"""
 
 from __future__ import annotations
 
@@ -9,158 +14,262 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 @dataclass(frozen=True)
 class Tuning:
-    """A name ends in its unit. Those with none are counts or ratios."""
+    # ---- The worker pool
 
-    # The pool
-    workers: int = 256  # This also limits the connections and the requests in flight.
-    workers_per_lane: int = 128  # More requests to one server than this would only wait for our CPU.
-    urgent_share: float = 1 / 8  # Bulk jobs and prefetch leave this share of a lane to callers who wait.
-    descriptor_share: float = 0.5  # Connections may take this share of the process's limit on descriptors.
-    address_space_share: float = 0.25  # The workers' stacks may take this share of a limit on address space.
-    channels: int = 1024  # A connection remembers the links to so many buckets or hosts.
-    poll_seconds: float = 0.1  # A worker that sleeps looks this often at whether it has been cancelled.
-    worker_idle_seconds: float = 10.0  # then the thread ends
-    exit_seconds: float = 3.0  # for cancelling unfinished uploads, so that a stall cannot hold up exit
+    #: More requests than this to one server would only wait for our own CPU.
+    workers_per_lane: int = 128
+    #: One stuck server then leaves enough workers for another to run at nearly full speed.
+    workers: int = 2 * workers_per_lane
+    #: Bulk jobs and prefetch leave this much of a lane to callers who are waiting.
+    urgent_share: float = 1 / 8
+    #: Under a limit on descriptors or on address space, the pool takes this much and leaves the rest.
+    descriptor_share: float = 1 / 2
+    address_space_share: float = 1 / 4
+    #: An idle worker's thread ends after this long, which outlasts the pause between two training steps.
+    worker_idle_seconds: float = 10.0
+    #: A worker that is waiting looks this often at whether it has been cancelled.
+    poll_seconds: float = 0.1
+    #: An abort, and then the process's exit, wait this long for the store to delete an upload's parts.
+    abort_seconds: float = 2.0
+    exit_seconds: float = abort_seconds + 1
 
-    # HTTP
-    connection_idle_seconds: float = 4.0  # S3 closes an idle connection after about 5 seconds.
-    monitor_seconds: float = 0.005  # Transfers are inspected this often, which is a sixth of a round trip.
-    socket_buffer_bytes: int = 256 * KIB  # libcurl's; larger ones measured no faster
-    document_bytes: int = 64 * MIB  # the longest listing or other reply that is no file
-    document_items: int = 2_000_000  # A page of 5,000 blobs has a fifth as many tags.
-    error_bytes: int = 64 * KIB  # the most of an error's text that is kept
-    unranged_bytes: int = 8 * MIB  # a server that ignores Range may send this much into RAM
-    spool_bytes: int = 64 * GIB  # and this much into a temporary file
+    # ---- HTTP
 
-    # Retries
-    first_pause_seconds: float = 0.05  # doubles with each failure
-    longest_pause_seconds: float = 5.0
-    unreachable_tries: int = 6  # an address that has never answered is more often wrong than down
-    restarts: int = 10  # of a read or a copy whose file keeps changing
-    checksum_tries: int = 3  # a third mismatch is hardly the link's
-    first_stall_seconds: float = 4.0
-    least_stall_seconds: float = 2.0
+    #: S3 closes an idle connection after about 5 seconds, and a request sent just then would fail.
+    connection_idle_seconds: float = 4.0
+    #: Transfers are inspected this often, which adds little to a round trip when one has to be hedged.
+    monitor_seconds: float = 0.005
+    #: Larger buffers in libcurl measured no faster.
+    socket_buffer_bytes: int = 256 * KIB
+    #: A listing may be this large. Azure's longest page, 5,000 blobs full of metadata, just fits.
+    document_bytes: int = 64 * MIB
+    document_items: int = 2_000_000
+    #: An error's text is cut off here.
+    error_bytes: int = 64 * KIB
+    #: A server that ignores Range may send this much into RAM, and this much into a temporary file.
+    unranged_bytes: int = 8 * MIB
+    spool_bytes: int = 64 * GIB
+    #: Estimates are kept for so many buckets or hosts, since a crawler may visit any number.
+    channels: int = 1024
+
+    # ---- Retries
+
+    #: The pause before a retry starts at about a round trip, and doubles with each failure.
+    first_pause_seconds: float = 0.05
+    longest_pause_seconds: float = 100 * first_pause_seconds
+    #: An address that has never answered is more often wrong than down, so it gets only about a second.
+    unreachable_tries: int = 6
+    #: A read or a copy starts again so many times if its file keeps changing.
+    restarts: int = 10
+    #: If the checksum is wrong three times, the fault is hardly the network's.
+    checksum_tries: int = 3
+    #: A silent read is sent again after a multiple of the slowest recent reply, but never sooner than this.
     stall_factor: float = 4.0
+    least_stall_seconds: float = 2.0
+    #: Before any reply has been seen, it waits this long.
+    first_stall_seconds: float = 2 * least_stall_seconds
+    #: Each further try waits so many times longer, as a second stall is less likely to be the connection's.
     stall_growth: float = 8.0
 
-    # Hedging
-    hedge_samples: int = 4
-    hedge_share: float = 0.1
-    useless_hedge_share: float = 0.01
-    useful_win_rate: float = 0.15
-    hedge_burst: int = 16
-    least_lateness_seconds: float = 0.025
-    slow_body_factor: float = 3.0
+    # ---- Hedging
 
-    # Throttling
+    #: So many replies, or parts of an upload, must have been timed before any can be called late.
+    hedge_samples: int = 4
+    #: The slowest tenth of the requests may be hedged. "The Tail at Scale" finds most of the gain there.
+    hedge_share: float = 0.1
+    #: While fewer hedges win than this, the delays are not a tail, and the share is a tenth of the above.
+    useful_win_share: float = 0.15
+    useless_hedge_share: float = hedge_share / 10
+    #: So many hedges can be saved up, which covers the slow end of a batch.
+    hedge_burst: int = 16
+    #: Our own threads can delay a reply by this much, so less is never late.
+    least_lateness_seconds: float = 0.025
+    #: A body is slow at a third of the typical rate. Connections differ by less than that on a sound network.
+    slow_body_factor: float = 3.0
+    #: A part of an upload is late at twice the usual time, since a new try then ends no later.
+    late_part_factor: float = 2.0
+
+    # ---- Throttling
+
+    #: After a first refusal the limit on requests starts from at least this, and it never falls below two.
     first_request_limit: int = 32
     least_request_limit: int = 2
+    #: Each success adds this to the limit. A refusal takes 1, so about 4% of the requests are refused.
     limit_growth: float = 0.04
-    calm_limit_growth: float = 0.5
+    #: After this long with no refusal, the limit grows by half in each round trip.
     calm_seconds: float = 1.0
+    calm_limit_growth: float = 0.5
 
-    # The link
+    # ---- Estimates of the network
+
+    #: The estimates start from the published figures for S3.
     first_latency_seconds: float = 0.03
     first_connection_rate: float = 50 * MIB
+    #: Until it shows otherwise, a link that gives one connection this rate is taken to carry so many.
     unhindered_rate: float = 32 * MIB
     assumed_connections: float = 8.0
+    #: So many recent replies give a steady percentile, and still follow a change within a few batches.
     link_samples: int = 128
-    rate_sample_bytes: int = 256 * KIB
-    queue_seconds: float = 0.15  # how long a reader's own miss may wait behind guesses on a full link
-    link_headroom: float = 1.5  # over what fills the link, so that one which could carry more can show it
-    request_seconds: float = 0.08  # of a full request's body, so that its latency is a small part
+    #: Prefetch on a full link may delay a reader's own request by this long.
+    queue_seconds: float = 0.15
+    #: We keep this much more in flight than seems to fill the link, so that a wider link can show itself.
+    link_headroom: float = 1.5
 
-    # Requests for bytes
-    head_bytes: int = 256 * KIB  # fetched by open: most small files whole, for little more than a stat
-    head_share: float = 1 / 16  # of the budget, for the heads of all open files
-    first_read_bytes: int = MIB  # the same, for a caller who wants the whole file
-    least_request_bytes: int = 512 * KIB  # below this, a second request costs more than it saves
-    request_bytes: int = 4 * MIB  # the longest for the cache, and the disk tier's segment
-    direct_request_bytes: int = 8 * MIB  # for a read that is too large for the cache
-    requests_per_read: int = 16  # that a long miss is spread over
-    requests_per_call: int = 32  # at once, for one large read or one list of ranges
-    merge_gap_bytes: int = 128 * KIB  # between two ranges, it costs less than another request
-    single_request_bytes: int = 256 * MIB  # the largest that ends a chase after a changing file
+    # ---- The size of requests
 
-    # Memory
-    reader_buffer_bytes: int = 16 * KIB  # large for tiny reads, small for random ones
-    writer_buffer_bytes: int = 64 * KIB
-    piece_bytes: int = MIB  # that a copy or a writer hands on at a time
-    slab_bytes: int = 64 * KIB  # buffers from this size on are reused, which malloc does badly across threads
-    spare_bytes: int = 32 * MIB  # of such buffers that a process keeps
-    spare_buffers: int = 32  # each is looked at for every new one
-    entry_bytes: int = 2 * KIB  # the bookkeeping of one cached range, which bounds their number
-    trusted_files: int = 250_000  # whose versions a prefix with a metadata_ttl remembers
-    cached_read_share: float = 0.5  # of the budget; a longer read would push out too much, and skips it
+    #: ``open`` asks for this much. It brings most small files whole, in little more time than a stat takes.
+    head_bytes: int = 256 * KIB
+    #: The first requests of all the open files may take this much of the cache.
+    head_share: float = 1 / 16
+    #: A shorter body than the head says nothing about the network's rate.
+    rate_sample_bytes: int = head_bytes
+    #: Two ranges this close are fetched as one, since the gap costs less than a request.
+    merge_gap_bytes: int = head_bytes // 2
+    #: Below this, to split a request costs more than it saves.
+    least_request_bytes: int = 2 * head_bytes
+    #: A caller who wants a whole file asks for this much first, and for the rest in parallel.
+    first_read_bytes: int = 4 * head_bytes
+    #: A request should spend this long on its body, so that its latency is a small part.
+    request_seconds: float = 0.08
+    #: That makes this size at S3's rate, and no request for a range is longer.
+    request_bytes: int = 4 * MIB
+    #: The exception is a file that keeps changing. One request cannot be torn, so it gets one this large.
+    single_request_bytes: int = 256 * MIB
+    #: A long read is spread over so many requests, and one call keeps twice as many in flight.
+    requests_per_read: int = 16
+    requests_per_call: int = 2 * requests_per_read
 
-    # Reading ahead in a stream
-    window_bytes: int = 96 * MIB  # fills 1 GiB/s at a cloud's latency
-    short_window_bytes: int = 32 * MIB  # up to here, it is twice what may be in flight
-    window_share: float = 0.375  # of the budget for all streams, so that guesses are read before eviction
-    prefetches_in_flight: int = 64
+    # ---- Memory
+
+    #: A reader's buffer makes tiny reads cheap, and is small enough not to slow random ones.
+    reader_buffer_bytes: int = 16 * KIB
+    writer_buffer_bytes: int = 4 * reader_buffer_bytes
+    #: A copy or a writer hands on this much at a time, which makes the cost of each step negligible.
+    piece_bytes: int = MIB
+    #: We reuse buffers of this size and more, since malloc does that badly across threads.
+    slab_bytes: int = 64 * KIB
+    #: A process keeps this much of them, and so many, as each new buffer searches through them all.
+    spare_bytes: int = 8 * request_bytes
+    spare_buffers: int = 32
+    #: The bookkeeping of one cached range takes about this much, which limits the number of tiny ones.
+    entry_bytes: int = 2 * KIB
+    #: A read of more than this much of the cache would push out too much, and so bypasses it.
+    cached_read_share: float = 1 / 2
+    #: A prefix with a metadata_ttl remembers the versions of so many files.
+    trusted_files: int = 250_000
+
+    # ---- Prefetch for a sequential reader
+
+    #: This much ahead fills 1 GiB/s at a cloud's latency.
+    window_bytes: int = 96 * MIB
+    #: Up to this size the window is twice what is in flight, so that a pause of the reader's is used.
+    short_window_bytes: int = window_bytes // 3
+    #: All windows together take this much of the cache, so that their bytes are read before they are evicted.
+    window_share: float = 3 / 8
+    prefetches_in_flight: int = workers_per_lane // 2
+    #: So many readers are followed in one file, such as one for each thread or column.
     streams_per_file: int = 16
-    stream_proof_bytes: int = 128 * KIB  # of progress, before a stream is believed
-    scan_proof_bytes: int = 512 * KIB  # from byte 0, which is past any header
-    growth: int = 4  # the window, as a multiple of the progress so far
-    growth_from_start: int = 16  # a read from byte 0 usually goes to the end
-    growth_of_scan: int = 64
-    kept_behind_bytes: int = 4 * MIB  # by a scan of a file that is larger than the budget
-    idle_stream_reports: int = 64  # by other streams, after which a silent one loses its share
+    #: A reader counts as sequential after this much, and as scanning the file once it is past any header.
+    stream_proof_bytes: int = head_bytes // 2
+    scan_proof_bytes: int = 2 * head_bytes
+    #: The window is this multiple of what has been read. A read from byte 0 usually goes on, and gets more.
+    growth: int = 4
+    growth_from_start: int = growth**2
+    growth_of_scan: int = growth**3
+    #: A scan of a file that is larger than the cache keeps this much behind it, for a short step back.
+    kept_behind_bytes: int = request_bytes
+    #: A stream loses its part of the cache once each of the others has advanced so many times without it.
+    idle_stream_reports: int = 64
 
-    # Reading ahead across files
-    listed_files: int = 100_000  # whose names are remembered
-    listed_seconds: float = 60.0  # after which so many give way to a new listing
-    series_kinds: int = 16  # extensions that are followed
-    series_least_files: int = 2  # ahead of the reader. It doubles whenever the reader has to wait
-    series_files: int = 64
-    series_credit_bytes: int = MIB  # that may be wasted, and then
-    waste_share: float = 0.5  # of what is read
-    series_whole_share: float = 0.75  # of a file, from which the next ones are fetched whole
+    # ---- Prefetch for a reader who jumps about
 
-    # Random reads
-    huge_file_bytes: int = 64 * MIB  # and over half the budget
-    lone_misses: int = 4  # in a huge file, before small reads stop taking whole blocks
-    promotion_misses: int = 3  # before the whole file is considered
-    promotion_share: float = 0.875  # of the budget, for files that are fetched whole
-    promotion_eagerness: float = 4.0  # more misses are likely to follow, and the reader works on meanwhile
-    row_group_disorder: int = 16  # how far out of step a Parquet reader's threads may be
+    #: So many misses make a pattern. The whole file is considered only after that.
+    promotion_misses: int = 3
+    #: The file is fetched once the misses have cost a quarter as long as that would, since more will follow.
+    promotion_eagerness: float = 4.0
+    #: Files that are fetched whole may fill this much of the cache.
+    promotion_share: float = 7 / 8
+    #: In a file this large, after so many misses far apart, a small read no longer brings its whole block.
+    huge_file_bytes: int = 64 * MIB
+    lone_misses: int = promotion_misses + 1
+    #: The threads of a Parquet reader may be so many row groups out of step.
+    row_group_disorder: int = 16
 
-    # The disk tier
-    claim_seconds: float = 2.0  # with another process that holds a claim and delivers nothing
-    ledger_seconds: float = 1.0  # with one that holds the ledger
-    distrust_seconds: float = 10.0  # a stopped process holds many, so they are then ignored for this long
+    # ---- Prefetch across the files of a listing
+
+    #: So many names are remembered. Once that is full, a new listing replaces them after this long.
+    listed_files: int = 100_000
+    listed_seconds: float = 60.0
+    #: The files of so many extensions are followed separately.
+    followed_extensions: int = 16
+    #: Prefetch runs so many files ahead. The number doubles whenever the reader has had to wait.
+    least_files_ahead: int = 2
+    most_files_ahead: int = prefetches_in_flight
+    #: Wrong predictions may cost this much, and then this share of what the job really reads.
+    waste_credit_bytes: int = first_read_bytes
+    waste_share: float = 1 / 2
+    #: If a job reads this much of each file, the next ones are fetched whole.
+    whole_file_share: float = 3 / 4
+
+    # ---- The disk cache
+
+    #: We wait this long for another process that has claimed a block or the ledger, and look this often.
+    claim_seconds: float = 2.0
+    ledger_seconds: float = claim_seconds / 2
     disk_poll_seconds: float = 0.004
-    probation_share: float = 0.05
+    #: A stopped process holds many locks, so after one such wait they are all ignored for this long.
+    distrust_seconds: float = 5 * claim_seconds
+    #: New segments get this much of a full cache. The more it is, the less of a large data set stays.
+    probation_share: float = 1 / 20
+    #: Few epochs take a day, so a segment that has gone unread for that long is no longer in use.
     disk_unused_seconds: float = 86_400.0
-    prune_seconds: float = 1.0  # between a BlockCache's looks for stale files
 
-    # Many files
-    fsspec_listing_seconds: float = 5.0  # for which the fsspec adapter answers from its own listings
-    files_at_once: int = 64
-    least_files_at_once: int = 32
-    file_cpu_seconds: float = 0.0004  # that a small file costs us
-    files_ahead: int = 256  # small files may overtake a slow one, so that it leaves no connection idle
-    bytes_ahead: int = 64 * MIB  # that read_many holds of small files, and again of large ones
-    large_file_bytes: int = 4 * MIB  # has parallel requests, and their memory, of its own
-    large_files_at_once: int = 4
-    uncached_at_once: int = 8  # for local files, where threads add little
-    executor_tasks: int = 1024  # handed to a caller's executor at a time
-    clock_tick_seconds: float = 0.02  # the longest for which a file system's clock stands still
-    coarse_clock_seconds: float = 2.0  # the same for one that keeps whole seconds, as FAT and SFTP do
-    sync_record_seconds: float = 90 * 86_400.0  # after which sync forgets a pair of folders that is unused
-    listing_batch: int = 1000  # entries that a worker takes from a plugin's iterator
-    keys_per_listing: int = 200  # in a folder, on average, for which a request of its own pays
-    keys_ahead: int = 5000  # of each folder that is listed ahead of its reader
-    delete_batch: int = 1000  # the most that S3 takes
+    # ---- Uploads and downloads
 
-    # Uploads
-    upload_bytes: int = 112 * MIB  # of parts in flight
-    all_uploads_bytes: int = 384 * MIB
-    late_part_factor: float = 2.0
+    #: One upload keeps so many parts in flight, and this much, which fills 1 GiB/s.
     upload_parts: int = 16
-    parts_per_doubling: int = 750  # from 8 MiB, 10,000 parts then hold 18 TiB
-    resumed_bytes: int = 8 * MIB
-    abort_seconds: float = 2.0  # that an abort waits for the store. The clean-up then goes on behind
+    upload_bytes: int = 112 * MIB
+    #: All the uploads of a process share this much, half for parts in flight and half for those being filled.
+    all_uploads_bytes: int = 384 * MIB
+    #: Parts double in size after so many. From 8 MiB, the 10,000 that a store allows then hold over 10 TiB.
+    parts_per_doubling: int = 750
+    #: A smaller download is over too soon to be worth a named file from which it could resume.
+    resumed_bytes: int = 2 * request_bytes
+
+    # ---- Many files
+
+    #: A tree is copied so many files at a time. More measured no faster, as our CPU is then the limit.
+    files_at_once: int = 64
+    #: Threads add little on a local disk.
+    uncached_at_once: int = files_at_once // 8
+    #: A file of several requests is parallel in itself, so only a few of those go at a time.
+    large_file_bytes: int = request_bytes
+    large_files_at_once: int = 4
+    #: A small file costs us this much CPU. read_many keeps as many in flight as a round trip has time for.
+    file_cpu_seconds: float = 0.0004
+    least_files_at_once: int = files_at_once // 2
+    #: It holds so many results, and this much, so that the files after a slow one need not wait for it.
+    files_ahead: int = 4 * files_at_once
+    bytes_ahead: int = files_at_once * first_read_bytes
+    #: A caller's executor is given so many tasks at a time, which keeps a cluster busy.
+    executor_tasks: int = 1024
+    #: S3 lists and deletes at most so many keys in one request.
+    listing_batch: int = 1000
+    delete_batch: int = listing_batch
+    #: A tree is listed folder by folder, in parallel, if its folders average so many keys.
+    keys_per_listing: int = listing_batch // 5
+    #: Each of those folders is listed so far ahead of its reader.
+    keys_ahead: int = 5 * listing_batch
+    #: The fsspec adapter answers from its own listings for this long.
+    fsspec_listing_seconds: float = 5.0
+
+    # ---- sync
+
+    #: A file system's clock stands still for at most this long. FAT's and SFTP's count whole seconds.
+    clock_tick_seconds: float = 0.02
+    coarse_clock_seconds: float = 2.0
+    #: The records of a pair of folders are deleted once they have gone unused for 90 days.
+    sync_record_seconds: float = 90 * 86_400.0
 
 
 TUNING = Tuning()

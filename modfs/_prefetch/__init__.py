@@ -1,1 +1,14 @@
-"""What to fetch next. These policies have no I/O, threads or clock."""
+"""Predicts which bytes a reader will want next.
+
+A request takes tens of milliseconds however small it is. So a reader that waits for each one is slow, and the
+cure is to ask early. Each module here recognises one way of reading:
+
+- ``streams``: forward or backward through a file;
+- ``parquet``: the same columns of each row group;
+- ``random_access``: jumps, as in an HDF5 file or an archive;
+- ``file_order``: the files of a listing, one after another.
+
+``policy`` combines the first three for one file. All of them only give advice. They do no I/O and read no
+clock, so they are easy to test. A wrong prediction wastes bytes, and can never cause a wrong result.
+`make bench PARTS=heuristics` shows what each one gains.
+"""

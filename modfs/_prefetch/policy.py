@@ -8,7 +8,7 @@ from modfs._model.settings import Prefetch
 from modfs._model.spans import aligned
 from modfs._model.tuning import TUNING
 from modfs._prefetch.parquet import ParquetAdvisor, Spending
-from modfs._prefetch.scattered import Scattered
+from modfs._prefetch.random_access import RandomAccess
 from modfs._prefetch.streams import NO_ADVICE, Advice, Shares, Streams
 from modfs._runtime.link import Link
 
@@ -16,16 +16,16 @@ from modfs._runtime.link import Link
 class Policy:
     def __init__(self, file: CachedFile, step: int, prefetch: Prefetch, shares: Shares, link: Link) -> None:
         self._file, self._step, self._prefetch, self._shares, self._link = file, step, prefetch, shares, link
-        self._streams, self._scattered = (
+        self._streams, self._random_access = (
             Streams(file, step, shares, link),
-            Scattered(file, step, shares, link),
+            RandomAccess(file, step, shares, link),
         )
         self._parquet: ParquetAdvisor | None = None
 
     def close(self) -> None:
         """The file's last handle is gone."""
         self._streams.close()
-        self._scattered.close()
+        self._random_access.close()
 
     def aligned(self, start: int, stop: int) -> range:
         return aligned(start, stop, self._step, self._file.size)
@@ -39,9 +39,11 @@ class Policy:
         advice, end = self.on_first_read(start, stop, has_cursor), min(self._file.size, stop + slack)
         if advice.is_stream or self._parquet:
             return self.aligned(start, end), advice
-        wanted = self.aligned(start, end) if self._scattered.wants_blocks(start, end) else range(start, end)
+        wanted = (
+            self.aligned(start, end) if self._random_access.wants_blocks(start, end) else range(start, end)
+        )
         if self._prefetch is True:
-            more = self._scattered.missed(start) if may_promote else self._scattered.neighbour(wanted)
+            more = self._random_access.missed(start) if may_promote else self._random_access.neighbour(wanted)
             advice = advice._replace(predictions=advice.predictions + more)
         return wanted, advice
 
@@ -55,7 +57,7 @@ class Policy:
             ]
             return Advice([Prediction(span.start, span.stop, is_alive) for span, is_alive in spans])
         advice = self._streams.advise(start, stop, has_cursor)
-        if self._prefetch is True and (rest := self._scattered.rest_of_run(start, stop)):
+        if self._prefetch is True and (rest := self._random_access.rest_of_run(start, stop)):
             return advice._replace(predictions=advice.predictions + rest)
         return advice
 

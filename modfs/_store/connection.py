@@ -18,8 +18,8 @@ from modfs._model.urls import redact
 from modfs._runtime import forks, pool, threads
 from modfs._runtime.counters import Counters
 from modfs._store.channel import Channel
+from modfs._store.derived_errors import with_derived_errors
 from modfs._store.freshness import SharedChecks
-from modfs._store.posix import with_derived_errors
 from modfs._store.retry import Attempts
 
 _Result = TypeVar("_Result")

@@ -42,23 +42,23 @@ class HedgeBudget:
 
     def __init__(self) -> None:
         self._credit = TUNING.hedge_burst / 2
-        self._win_rate = 2 * TUNING.useful_win_rate
+        self._win_share = 2 * TUNING.useful_win_share
 
     def earn(self) -> None:
-        is_useful = self._win_rate >= TUNING.useful_win_rate
+        is_useful = self._win_share >= TUNING.useful_win_share
         share = TUNING.hedge_share if is_useful else TUNING.useless_hedge_share
         self._credit = min(self._credit + share, TUNING.hedge_burst)
 
     def spend(self, *, is_very_late: bool) -> bool:
         """The last of the credit is kept for the very late requests, where a hedge gains the most."""
-        is_useful = self._win_rate >= TUNING.useful_win_rate
+        is_useful = self._win_share >= TUNING.useful_win_share
         if self._credit < 1 or not (is_very_late or (is_useful and self._credit > TUNING.hedge_burst / 4)):
             return False
         self._credit -= 1
         return True
 
     def record(self, *, has_won: bool) -> None:
-        self._win_rate += (has_won - self._win_rate) / TUNING.hedge_burst
+        self._win_share += (has_won - self._win_share) / TUNING.hedge_burst
 
 
 class Race(Generic[_Result]):

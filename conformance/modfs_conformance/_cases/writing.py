@@ -36,7 +36,7 @@ def pieces(scene: Scene, sizes: tuple[int, ...]) -> None:
         for piece in data:
             file.write(piece)
     same(scene.content("f"), b"".join(data), "the file")
-    same(file.info.size, sum(sizes), "the writer's size")
+    same(file.info and file.info.size, sum(sizes), "the writer's size")
     _only(scene, "f")
 
 

@@ -48,7 +48,7 @@ def connect(
     from modfs_plugins.s3.api import Api
     from modfs_plugins.s3.buckets import Buckets
     from modfs_plugins.s3.changes import Changes
-    from modfs_plugins.s3.kept import Kept
+    from modfs_plugins.s3.inherited import Inherited
     from modfs_plugins.s3.objects import Objects
 
     if bool(access_key_id) != bool(secret_access_key):
@@ -59,7 +59,7 @@ def connect(
     account = Account(endpoint, region, profile, keys, anonymous, addressing_style)
     api = Api(context, account, requester_pays, ca_bundle or account.ca_bundle)
     objects = Objects(api, forbidden_is_missing)
-    changes = Changes(api, objects, Kept(api, drop_unreadable), check_part_size(part_size))
+    changes = Changes(api, objects, Inherited(api, drop_unreadable), check_part_size(part_size))
     buckets = Buckets(api, account)
     return Ops(
         stat=objects.stat,

@@ -32,7 +32,7 @@ from modfs_plugins._objects import (
     conflict,
 )
 from modfs_plugins.s3.api import Api, split_path, target
-from modfs_plugins.s3.kept import Kept
+from modfs_plugins.s3.inherited import Inherited
 from modfs_plugins.s3.objects import Objects, describe, quoted
 from modfs_plugins.s3.uploads import S3Upload, copy_source_headers, property_headers
 
@@ -58,16 +58,16 @@ def _aborting(upload: S3Upload) -> Iterator[None]:
 
 
 class Changes:
-    def __init__(self, api: Api, objects: Objects, kept: Kept, part_size: int) -> None:
-        self._api, self._objects, self._kept, self._part_size = api, objects, kept, part_size
+    def __init__(self, api: Api, objects: Objects, inherited: Inherited, part_size: int) -> None:
+        self._api, self._objects, self._inherited, self._part_size = api, objects, inherited, part_size
 
     def _kept_by_append(self, path: str, request: WriteRequest) -> dict[str, str]:
         try:
             head = self._objects.head(path)
         except FileNotFoundError:
             raise conflict(request) from None
-        acl = {} if "acl" in (request.properties or {}) else self._kept.acl(path)
-        return self._kept.headers_and_tags(path, None, head) | acl
+        acl = {} if "acl" in (request.properties or {}) else self._inherited.acl(path)
+        return self._inherited.headers_and_tags(path, None, head) | acl
 
     def create(self, path: str, request: WriteRequest) -> S3Upload:
         """With an AppendRequest, the core sends the old bytes again."""
@@ -109,7 +109,7 @@ class Changes:
         info, given = request.source, dict(request.properties or {})
         is_near = split_path(source)[0] == split_path(destination)[0]
         origin = copy_source_headers(source, info, request.version_id)
-        acl = self._kept.acl(source) if request.is_move and "acl" not in given else {}
+        acl = self._inherited.acl(source) if request.is_move and "acl" not in given else {}
         # Compatible stores ignore a condition on a plain copy, but heed it when an upload is completed.
         is_plain = not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE
         is_plain = is_plain and given.keys().isdisjoint(CONTENT_HEADERS)
@@ -135,7 +135,7 @@ class Changes:
             properties=properties,
             size=size,
         )
-        kept = self._kept.headers_and_tags(source, request.version_id, head) | acl
+        kept = self._inherited.headers_and_tags(source, request.version_id, head) | acl
         upload = S3Upload(
             self._api, self._objects, destination, same, COPY_PART_SIZE, kept, has_copies=size > 0
         )

@@ -19,7 +19,7 @@ _HEADERS = ("expires", "x-amz-website-redirect-location")
 _GRANTEES = {"ID": "id", "URI": "uri", "EmailAddress": "emailAddress"}
 
 
-class Kept:
+class Inherited:
     """Each method returns the headers that give a new object what the old one has."""
 
     def __init__(self, api: Api, drop_unreadable: bool) -> None:

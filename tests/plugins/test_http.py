@@ -1,14 +1,11 @@
 """Awkward web servers, TLS, proxies and secrets."""
 
-import contextlib
 import dataclasses
 import gzip
 import io
 import logging
 import select
 import socket
-import socketserver
-import threading
 import traceback
 import zipfile
 
@@ -17,7 +14,7 @@ import pytest
 import modfs
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
-from support import MIB, noise, race
+from support import MIB, noise, race, raw_server, read_head
 
 DATA = noise(2 * MIB)
 ALWAYS = float("inf")
@@ -179,20 +176,6 @@ def test_it_is_read_only(http):
             call(http.url("f"))
 
 
-@contextlib.contextmanager
-def raw_server(handle):
-    handler = type("Handler", (socketserver.StreamRequestHandler,), {"handle": handle})
-    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
-        server.daemon_threads = True
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_address[1]}"
-        server.shutdown()
-
-
-def read_head(handler):
-    return b"".join(iter(handler.rfile.readline, b"\r\n")).decode()
-
-
 @pytest.mark.parametrize(
     ("reply", "result"),
     [
@@ -234,12 +217,6 @@ def test_tls_uploads_and_cut_bodies(gs_tls, pauses):
     gs_tls.fs.write_bytes(url := gs_tls.url("f"), noise(20 * MIB))
     gs_tls.server.inject(faults.cut, faults.reset, faults.cut)
     assert gs_tls.fs.read_bytes(url) == noise(20 * MIB)
-
-
-@pytest.fixture
-def no_proxies(monkeypatch):
-    for name in ("http_proxy", "https_proxy", "no_proxy"):
-        monkeypatch.delenv(name)
 
 
 def test_https_proxy_and_no_proxy(tls, no_proxies, monkeypatch):

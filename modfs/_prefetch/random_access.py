@@ -10,7 +10,7 @@ from modfs._prefetch.streams import Shares
 from modfs._runtime.link import Link
 
 
-class Scattered:
+class RandomAccess:
     def __init__(self, file: CachedFile, step: int, shares: Shares, link: Link) -> None:
         self._file, self._step, self._shares, self._link = file, step, shares, link
         self._misses, self._miss_seconds = 0, 0.0

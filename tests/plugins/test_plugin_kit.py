@@ -9,12 +9,11 @@ from dataclasses import replace
 import pytest
 
 import modfs
+from conformance_runs import SLOW, check_docs, run
 from modfs.plugin import Plugin, http
 from modfs_conformance import Target
 from modfs_plugins import memory
-from support import run_server
-from test_conformance import SLOW, check_docs, run
-from test_docs import ROOT, examples
+from support import ROOT, examples, run_server
 
 CODE = examples(ROOT / "docs/plugins-http.md")
 OPTIONS = {"login": "me:secret", "tls": False}

@@ -31,7 +31,7 @@ def _lies_within(spans: Spans, outer: range, size: int, step: int) -> bool:
     return all(blocks.start <= span.start and span.stop <= blocks.stop for span in spans)
 
 
-class Series:
+class FileOrder:
     """Follows the reads of one kind of file, by their places in the listing.
 
     Guesses are paid from a credit that reading earns. One that is read is refunded and one that is not
@@ -39,11 +39,11 @@ class Series:
     """
 
     def __init__(self, step: int) -> None:
-        self._step, self._credit = step, float(TUNING.series_credit_bytes)
+        self._step, self._credit = step, float(TUNING.waste_credit_bytes)
         self._recent: collections.deque[int] = collections.deque(maxlen=4)
         self._footprints: collections.deque[Footprint] = collections.deque(maxlen=2)
         self._stride = self._front = 0
-        self._depth = TUNING.series_least_files
+        self._depth = TUNING.least_files_ahead
         self._ahead: dict[int, int] = {}  # the bytes of each guess that the reader has yet to reach
         self._opened: dict[int, int] = {}  # the same, for files of which only the first request was guessed
 
@@ -60,7 +60,9 @@ class Series:
             return self._ahead.pop(index)
         if stride := self._stride_of(list(self._recent)):
             following = (max if stride > 0 else min)(list(self._recent)[-2:]) + stride
-            is_a_straggler = 0 <= (self._front - following) * stride <= 2 * TUNING.series_files * stride**2
+            is_a_straggler = (
+                0 <= (self._front - following) * stride <= 2 * TUNING.most_files_ahead * stride**2
+            )
             if stride != self._stride or not is_a_straggler:
                 self._stride, self._front, self._ahead = stride, following, {}
         elif not self._ahead:
@@ -79,7 +81,7 @@ class Series:
 
     def go_further_ahead(self) -> None:
         """The reader has had to wait for a file that was prefetched."""
-        self._depth = min(TUNING.series_files, 2 * self._depth)
+        self._depth = min(TUNING.most_files_ahead, 2 * self._depth)
 
     def learn(self, footprint: Footprint, prefetched: int) -> None:
         used = total(footprint.spans)
@@ -121,7 +123,7 @@ class Series:
         """What is left of the credit opens the next files, so that each will take a round trip less."""
         stride = self._stride
         following = range(self._front, count if stride > 0 else -1, stride)
-        following = following[: len(self._ahead) + TUNING.series_least_files]
+        following = following[: len(self._ahead) + TUNING.least_files_ahead]
         self._opened = {index: cost for index, cost in self._opened.items() if index in following}
         for index in [index for index in following if index not in self._opened]:
             spans = [span[: TUNING.head_bytes] for span in self._wanted(size_of(index), most)[:1]]
@@ -132,7 +134,7 @@ class Series:
     def _wanted(self, size: int, most: int) -> Spans:
         step, wanted = self._step, list[range]()
         for spans, old_size in self._footprints:
-            if total(spans) >= min(old_size * TUNING.series_whole_share, TUNING.short_window_bytes):
+            if total(spans) >= min(old_size * TUNING.whole_file_share, TUNING.short_window_bytes):
                 return [range(min(size, max(step, most // step * step)))]
             for span in spans:  # a footer keeps its distance from the end
                 start, stop = (size - len(span), size) if span.stop == old_size else (span.start, span.stop)

@@ -1,6 +1,6 @@
 """Prefetches the files that follow in a listing, for a job that reads them in turn.
 
-A ``Series`` says which files come next and which parts of them the job will want. This module queues those
+A ``FileOrder`` says which files come next and which parts of them the job will want. This module queues those
 parts under the version that the listing gave. That is safe however old the listing is: the bytes are cached
 under that version, and ``open`` still finds out for itself which version is current.
 """
@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from modfs._blocks.prefetch_queue import Prediction
-from modfs._files.version import lower_tiers
+from modfs._files.open_version import lower_tiers
 from modfs._model.info import Info
 from modfs._model.spans import aligned, merged
 from modfs._model.tuning import TUNING
-from modfs._prefetch.series import Footprint, Series, Spans
+from modfs._prefetch.file_order import FileOrder, Footprint, Spans
 from modfs._runtime import forks, pool, threads
 from modfs._store.store import Location, Store
 
@@ -35,7 +35,7 @@ class _Visit(NamedTuple):
 class _Kind:
     """The listed files with one extension, since a job that reads the one kind may well skip the others."""
 
-    series: Series
+    order: FileOrder
     paths: list[str] = field(default_factory=list)  # sorted
     listed: dict[str, tuple[str, int]] = field(default_factory=dict)  # the files of all kinds
     seen: int = 0  # how many of those have been sorted into the paths
@@ -70,26 +70,26 @@ class ListingPrefetcher:
         store = self._store
         with self._lock:
             kind = self._kind_of(path)
-            index, series = bisect.bisect_left(kind.paths, path), kind.series
+            index, order = bisect.bisect_left(kind.paths, path), kind.order
             if kind.paths[index : index + 1] != [path] or any(path == visit.path for visit in kind.visits):
                 return
             for visit in list(kind.visits):
                 if footprint := self._footprint(visit):
-                    series.learn(footprint, visit.prefetched)
+                    order.learn(footprint, visit.prefetched)
                     kind.visits.remove(visit)
-            kind.visits.append(_Visit(path, range(0) if is_handle else first, series.visit(index)))
+            kind.visits.append(_Visit(path, range(0) if is_handle else first, order.visit(index)))
             if (predictions := self._queued.pop(path, None)) and self._is_late(path, predictions):
-                series.go_further_ahead()
+                order.go_further_ahead()
             room = min(
                 int(store.ram.budget * TUNING.window_share), Location(store, path).channel.link.window()
             )
             # Without trust, each file costs a round trip anyway, which brings its first range for nothing.
             free = range(0) if store.trusted_versions else first
-            for at, spans in series.predictions(
+            for at, spans in order.predictions(
                 len(kind.paths), lambda at: kind.listed[kind.paths[at]][1], room, free
             ):
                 self._queue(kind.paths[at], *kind.listed[kind.paths[at]], spans)
-            while len(self._queued) > 4 * TUNING.series_files:
+            while len(self._queued) > 4 * TUNING.most_files_ahead:
                 del self._queued[next(iter(self._queued))]
 
     def _kind_of(self, path: str) -> _Kind:
@@ -97,12 +97,12 @@ class ListingPrefetcher:
         assert self._store.listed is not None
         extension, listed = _extension(path), self._store.listed.files
         if (kind := self._kinds.get(extension)) is None:
-            if len(self._kinds) >= TUNING.series_kinds:
+            if len(self._kinds) >= TUNING.followed_extensions:
                 extension = ""
-            kind = self._kinds.setdefault(extension, _Kind(Series(self._store.ram.block_size)))
+            kind = self._kinds.setdefault(extension, _Kind(FileOrder(self._store.ram.block_size)))
         if kind.listed is not listed:
             kind.paths, kind.listed, kind.seen = [], listed, 0
-            kind.series.renumber()
+            kind.order.renumber()
         if len(listed) > kind.seen:  # a walk lists again after every few files, so sort only the new names
             new = list(listed)[kind.seen :]
             kind.seen += len(new)
@@ -111,7 +111,7 @@ class ListingPrefetcher:
             kind.paths += new
             if not is_in_order:
                 kind.paths.sort()
-                kind.series.renumber()
+                kind.order.renumber()
         return kind
 
     def _footprint(self, visit: _Visit) -> Footprint | None:

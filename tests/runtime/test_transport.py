@@ -8,7 +8,6 @@ import struct
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import loopback_only
 import pytest
@@ -18,8 +17,7 @@ import modfs
 from modfs._runtime import transport
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
-from support import MIB, eventually, noise, race, run_python, starts_at
-from test_http import no_proxies, raw_server, read_head  # noqa: F401
+from support import MIB, ROOT, eventually, noise, race, raw_server, read_head, run_python, starts_at
 
 DATA = noise(3 * MIB)
 
@@ -29,7 +27,7 @@ DATA = noise(3 * MIB)
 )
 def test_signals_and_forks_at_any_moment(request, store, moments, least):
     store = request.getfixturevalue(store)
-    command = [sys.executable, Path(__file__).with_name("interruptions.py"), store.root, moments, "150"]
+    command = [sys.executable, ROOT / "tests/interruptions.py", store.root, moments, "150"]
     done = subprocess.run(command, env={**os.environ, **store.environment}, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert int(done.stdout) > least

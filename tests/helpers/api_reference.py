@@ -1,8 +1,10 @@
 """Builds docs/api.md from the signatures and docstrings."""
 
+import dataclasses
 import importlib
 import inspect
 import re
+import sys
 import textwrap
 
 HEAD = """# API reference
@@ -19,7 +21,7 @@ def signature(name, thing):
         found = inspect.signature(thing)
     except ValueError:  # an exception
         return f"{name}({thing.__base__.__name__})"
-    if getattr(thing, "_is_protocol", False) or thing.__name__ in ("Ops",):
+    if getattr(thing, "_is_protocol", False):
         return name
     shown = [each.replace(annotation=each.empty) for each in found.parameters.values() if each.name[0] != "_"]
     text = str(
@@ -42,9 +44,22 @@ def prose(thing):
     return inspect.cleandoc(text).replace("``", "`")
 
 
+def fields(kind):
+    """Yields the fields of a dataclass that have a comment starting with "#:"."""
+    source = inspect.getsource(
+        sys.modules["modfs._model.ops" if kind.__module__ == "modfs.plugin" else "modfs._model.info"]
+    )
+    (body,) = re.findall(rf"(?ms)^class {kind.__name__}\b.*?(?=^\S)", source)
+    for comment, name in re.findall(r"((?:    #:.*\n)+)    (\w+):", body):
+        yield f"- `{name}`: {' '.join(comment.replace('#:', '').split()).replace('``', '`')}"
+
+
 def members(kind):
+    if dataclasses.is_dataclass(kind) and kind.__module__ in ("modfs", "modfs.plugin"):
+        yield from fields(kind)
     functions = importlib.import_module("modfs").__all__ if kind.__name__ == "FileSystem" else ()
-    for name, member in vars(kind).items() if kind.__name__ not in ("Path", "Suite") else ():
+    inherited = vars(kind.__base__) if kind.__name__ == "FileSystem" else {}
+    for name, member in {**vars(kind), **inherited}.items() if kind.__name__ not in ("Path", "Suite") else ():
         is_method = inspect.isfunction(member)
         if name[0] != "_" and name not in functions and (is_method or isinstance(member, property)):
             title = signature(name, member) if is_method else name

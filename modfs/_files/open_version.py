@@ -194,7 +194,7 @@ class OpenVersion:
             gaps.append(range(reached, at))
             reached = at + len(piece)
         gaps.append(range(reached, stop))
-        step = min(TUNING.direct_request_bytes, 2 * self._channel.link.request_bytes())
+        step = min(TUNING.request_bytes, 2 * self._channel.link.request_bytes())
         step = min(step, max(TUNING.first_read_bytes, (stop - start) // TUNING.requests_per_read))
         spans = [range(at, min(at + step, gap.stop)) for gap in gaps for at in gap[::step]]
 

@@ -1,7 +1,9 @@
 import contextlib
 import functools
 import os
+import re
 import socket
+import socketserver
 import subprocess
 import sys
 import textwrap
@@ -9,6 +11,7 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 import modfs
 from modfs._runtime import pool
@@ -16,6 +19,7 @@ from modfs_conformance._harness import KIB, MIB, noise, race
 
 __all__ = ["KIB", "MIB", "noise", "race"]
 
+ROOT = Path(__file__).parents[2]
 MODFS = [sys.executable, "-m", "modfs"]
 
 
@@ -171,3 +175,21 @@ def finish(process, timeout=120):
 
 def run_python(code, *args, **options):
     return finish(start_python(code, *args, **options))[0]
+
+
+@contextlib.contextmanager
+def raw_server(handle):
+    handler = type("Handler", (socketserver.StreamRequestHandler,), {"handle": handle})
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_address[1]}"
+        server.shutdown()
+
+
+def read_head(handler):
+    return b"".join(iter(handler.rfile.readline, b"\r\n")).decode()
+
+
+def examples(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))

@@ -17,7 +17,7 @@ import pytest
 import modfs
 from conftest import one_of
 from modfs._blocks.ram import Extent
-from modfs._files.version import _slices
+from modfs._files.open_version import _slices
 from modfs.plugin import BufferedUpload, Download, Info, Ops, Plugin, Traits, TransientError
 from modfs_conformance._servers import faults
 from modfs_plugins.s3 import changes

@@ -87,7 +87,7 @@ def _raise_unless_absent(error: OSError) -> None:
         raise error
 
 
-class Names(AsyncFileSystem):  # type: ignore[misc]
+class Lookups(AsyncFileSystem):  # type: ignore[misc]
     protocol: Any = "modfs"
     _scheme = ""  # set in the classes that stand in for one scheme, whose paths leave it out
     _mimic = False

@@ -1,0 +1,385 @@
+"""The blocking methods of FileSystem. Their docstrings make the API reference."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
+from datetime import timedelta
+from typing import IO, Any, Literal, overload
+
+from modfs._api.engine import Engine
+from modfs._bulk import many, tree, tree_copy, tree_move
+from modfs._bulk import sync as mirroring
+from modfs._bulk.filters import Filter
+from modfs._bulk.glob import escape, matches
+from modfs._bulk.local_path import local_path
+from modfs._files import copying, moving
+from modfs._files.attributes import CopyOptions
+from modfs._files.modes import Unset, condition, open_location
+from modfs._files.ranges import memory_map, read_bytes, read_ranges
+from modfs._files.readers import Reader, TextReader, naming
+from modfs._files.signed_urls import signed_url
+from modfs._files.writers import TextWriter, Writer, write_bytes
+from modfs._model import urls
+from modfs._model.errors import ABSENT, FileChangedError, os_error
+from modfs._model.info import Info
+from modfs._model.ops import Buffer, Plugin, WriteRequest
+from modfs._model.progress import Progress
+from modfs._model.tuning import TUNING
+from modfs._model.urls import Url
+
+TextRead = Literal["r", "rt"]
+TextWrite = Literal["w", "wt", "x", "xt", "a", "at"]
+BinaryWrite = Literal["wb", "xb", "ab"]
+
+
+class Operations:
+    """Each method turns its URLs into Locations, and calls the code that does the work."""
+
+    _engine: Engine
+
+    # Files
+
+    @overload
+    def open(
+        self, url: Url, mode: TextRead = "r", buffering: int = -1,
+        encoding: str | None = None, errors: str | None = None, newline: str | None = None,
+        *, compression: str | None = None, if_version: str | Unset = ..., version_id: str | None = None,
+    ) -> TextReader: ...  # fmt: skip
+
+    @overload
+    def open(
+        self, url: Url, mode: Literal["rb"], buffering: int = -1,
+        *, compression: str | None = None, if_version: str | Unset = ..., version_id: str | None = None,
+    ) -> Reader: ...  # fmt: skip
+
+    @overload
+    def open(
+        self, url: Url, mode: TextWrite, buffering: int = -1,
+        encoding: str | None = None, errors: str | None = None, newline: str | None = None,
+        *, compression: str | None = None, if_version: str | Unset = ..., content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None, properties: Mapping[str, str] | None = None,
+    ) -> TextWriter: ...  # fmt: skip
+
+    @overload
+    def open(
+        self, url: Url, mode: BinaryWrite, buffering: int = -1,
+        *, compression: str | None = None, if_version: str | Unset = ..., content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None, properties: Mapping[str, str] | None = None,
+    ) -> Writer: ...  # fmt: skip
+
+    @overload
+    def open(
+        self, url: Url, mode: str, buffering: int = -1,
+        encoding: str | None = None, errors: str | None = None, newline: str | None = None,
+        *, compression: str | None = None, if_version: str | Unset = ..., content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None, properties: Mapping[str, str] | None = None,
+        version_id: str | None = None,
+    ) -> IO[Any]: ...  # fmt: skip
+
+    def open(
+        self,
+        url: Url,
+        mode: str = "r",
+        buffering: int = -1,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        *,
+        compression: str | None = None,
+        if_version: str | Unset = Unset.UNSET,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
+        version_id: str | None = None,
+    ) -> Any:
+        """Opens a file as the builtin does. Text is UTF-8 unless told otherwise.
+
+        A reader sees one version. A writer in mode ``w`` or ``x`` publishes the whole file at
+        ``close()``, or nothing. ``compression`` is gzip, bz2, xz, zstd or ``"infer"``.
+        """
+        locate = self._engine.locate
+        return open_location(
+            locate, locate(url).at_version(version_id), mode, buffering, (encoding, errors, newline),
+            compression, condition(if_version), content_type, metadata, properties,
+        )  # fmt: skip
+
+    @contextlib.contextmanager
+    def local_path(self, url: Url, mode: str = "r") -> Iterator[str]:
+        """Gives a real path to a library that needs one. With ``"w"``, a clean exit publishes it.
+
+        It may be a file or a directory.
+        """
+        yield from local_path(self._engine.locate, self._engine.locate(url), mode)
+
+    # Reading
+
+    def read_bytes(
+        self, url: Url, start: int = 0, length: int | None = None, *, version_id: str | None = None
+    ) -> bytes:
+        """Reads the stored bytes. A negative start counts from the end, and past the end is empty."""
+        location = self._engine.locate(url)
+        return read_bytes(location if version_id is None else location.at_version(version_id), start, length)
+
+    def read_text(
+        self,
+        url: Url,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        *,
+        compression: str | None = None,
+        version_id: str | None = None,
+    ) -> str:
+        """Reads a whole file as text."""
+
+        def read() -> str:
+            with (
+                self.open(
+                    url, "r", -1, encoding, errors, newline, compression=compression, version_id=version_id
+                ) as file,
+                naming(str(file.name)),
+            ):
+                return str(file.read())
+
+        for _ in range(TUNING.restarts):
+            with contextlib.suppress(FileChangedError):  # decompression reads in steps
+                return read()
+        return read()
+
+    def read_ranges(
+        self, url: Url, ranges: Iterable[tuple[int, int | None]], *, version_id: str | None = None
+    ) -> list[bytes]:
+        """Reads each (start, length) from one version, in parallel, with near ranges merged."""
+        return read_ranges(self._engine.locate(url).at_version(version_id), ranges)
+
+    def read_many(self, urls: Iterable[Url]) -> Iterator[bytes]:
+        """Yields each file's bytes in order, reading ahead concurrently within bounded memory."""
+        if isinstance(urls, str | bytes | os.PathLike):
+            raise TypeError("read_many takes several URLs; use read_bytes for one")
+        return many.read_many(map(self._engine.locate, urls))
+
+    def memory_map(self, url: Url) -> memoryview:
+        """Maps a file read-only. A remote one is mapped from a temporary copy."""
+        return memory_map(self._engine.locate(url))
+
+    # Writing
+
+    def write_bytes(
+        self,
+        url: Url,
+        data: Buffer,
+        *,
+        if_version: str | Unset = Unset.UNSET,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> Info:
+        """Replaces or creates a file, all at once."""
+        request = WriteRequest(
+            if_version=condition(if_version),
+            content_type=content_type,
+            metadata=metadata,
+            properties=properties,
+        )
+        return write_bytes(self._engine.locate(url), data, request)
+
+    def write_text(
+        self,
+        url: Url,
+        text: str,
+        encoding: str | None = None,
+        errors: str | None = None,
+        newline: str | None = None,
+        *,
+        compression: str | None = None,
+        if_version: str | Unset = Unset.UNSET,
+        content_type: str | None = None,
+        metadata: Mapping[str, str] | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> Info:
+        """Replaces or creates a text file, all at once."""
+        with self.open(
+            url, "w", -1, encoding, errors, newline,
+            compression=compression, if_version=if_version, content_type=content_type, metadata=metadata,
+            properties=properties,
+        ) as file:  # fmt: skip
+            file.write(text)
+        assert file.info is not None
+        return file.info
+
+    # Metadata and listing
+
+    def stat(self, url: Url, *, version_id: str | None = None) -> Info:
+        """Describes a file or a directory."""
+        location = self._engine.locate(url, may_be_root=True).at_version(version_id)
+        return location.describe(location.stat())
+
+    def versions(self, url: Url) -> list[Info]:
+        """Describes the versions of a file that its store keeps, newest first."""
+        store, path, _ = location = self._engine.locate(url)
+        store.names.check_file_name(path)
+        if not (found := store.driver.call("versions", path)):
+            raise os_error(errno.ENOENT, location.url)
+        return [location.describe(store.driver.checked_info("versions", path, info)) for info in found]
+
+    def signed_url(self, url: Url, method: str = "GET", expires: float | timedelta = 3600) -> str:
+        """Returns a web address with which anyone can GET or PUT the file, for so many seconds."""
+        return signed_url(self._engine.locate(url), method, expires)
+
+    def exists(self, url: Url) -> bool:
+        """Is False only for true absence: a refusal or a failure raises."""
+        location = self._engine.locate(url, may_be_root=True)
+        try:
+            location.store.trusted(location) or location.stat()
+        except ABSENT:
+            return False
+        return True
+
+    def isfile(self, url: Url) -> bool:
+        """Says whether there is a file at the URL."""
+        location = self._engine.locate(url, may_be_root=True)
+        return location.store.trusted(location) is not None or location.store.names.is_file(location.path)
+
+    def isdir(self, url: Url) -> bool:
+        """Says whether there is a directory at the URL."""
+        store, path, _ = self._engine.locate(url, may_be_root=True)
+        return store.names.is_dir(path)
+
+    def listdir(self, url: Url) -> list[str]:
+        """Returns the sorted names in a directory. A bare scheme, such as ``s3://``, gives its buckets."""
+        store, path, _ = self._engine.locate(url, may_be_root=True)
+        return sorted({name.removesuffix("/") for name, _ in store.names.children(path, names_only=True)})
+
+    def scandir(self, url: Url) -> Iterator[Info]:
+        """Yields the entries of a directory as the store sends them."""
+        return tree.scandir(self._engine.locate(url, may_be_root=True))
+
+    def walk(self, url: Url) -> Iterator[tuple[str, list[str], list[str]]]:
+        """Like ``os.walk``, top down and sorted, except that a failure raises."""
+        return tree.walk(self._engine.locate(url))
+
+    def glob(self, pattern: Url) -> list[str]:
+        """Returns the sorted matches, as ``glob.glob(recursive=True, include_hidden=True)`` finds them."""
+        return sorted(matches(self._engine.locate, self._engine.locate(pattern)))
+
+    def glob_escape(self, url: Url) -> str:
+        """Returns the pattern that matches just this name."""
+        return escape(urls.as_text(url))
+
+    # Changing
+
+    def mkdir(self, url: Url) -> None:
+        """Makes one directory or bucket, which must not exist."""
+        store, path, _ = self._engine.locate(url)
+        store.names.mkdir(path)
+
+    def makedirs(self, url: Url, exist_ok: bool = True) -> None:
+        """Makes a directory and its missing parents, but never a bucket."""
+        store, path, _ = location = self._engine.locate(url)
+        if not exist_ok and store.names.is_dir(path):
+            raise os_error(errno.EEXIST, location.url)
+        store.names.makedirs(path)
+
+    def rmdir(self, url: Url) -> None:
+        """Removes an empty directory or bucket."""
+        store, path, _ = self._engine.locate(url)
+        store.names.rmdir(path)
+
+    def remove(self, url: Url) -> None:
+        """Deletes one file."""
+        moving.remove(self._engine.locate(url))
+
+    def rmtree(self, url: Url) -> None:
+        """Deletes a directory and all in it. It follows no link, and refuses a bucket."""
+        tree.rmtree(self._engine.locate, self._engine.locate(url))
+
+    def copy(
+        self,
+        src: Url,
+        dst: Url,
+        *,
+        overwrite: bool = True,
+        properties: Mapping[str, str] | None = None,
+        version_id: str | None = None,
+    ) -> None:
+        """Copies one file as it is stored: on the server within a store, and streamed otherwise."""
+        source, target = self._engine.locate(src).at_version(version_id), self._engine.locate(dst)
+        copying.copy(source, target, CopyOptions(exclusive=not overwrite, properties=properties))
+
+    def copytree(
+        self,
+        src: Url,
+        dst: Url,
+        *,
+        overwrite: bool = True,
+        progress: Callable[[Info], object] | None = None,
+        executor: Executor | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> None:
+        """Copies what is in ``src`` into ``dst``, concurrently. TreeError lists what failed.
+
+        ``progress`` is called in this thread with the Info of each source file once it is copied.
+        """
+        source, target = self._engine.locate(src), self._engine.locate(dst)
+        request = CopyOptions(exclusive=not overwrite, properties=properties)
+        tree_copy.copy_tree(
+            self._engine.locate, source, target, request, Progress(on_file=progress), executor
+        )
+
+    def sync(
+        self,
+        src: Url,
+        dst: Url,
+        *,
+        delete: bool = False,
+        checksum: bool = False,
+        include: Iterable[str] = (),
+        exclude: Iterable[str] = (),
+        dry_run: bool = False,
+        progress: Callable[[Info], object] | None = None,
+        executor: Executor | None = None,
+        properties: Mapping[str, str] | None = None,
+    ) -> mirroring.SyncResult:
+        """Copies what is missing or differs into ``dst``. Returns what it copied, deleted and skipped.
+
+        A file is skipped only on evidence: a record from an earlier run, equal checksums or equal bytes. With
+        ``checksum``, records do not count. It deletes only after every copy has succeeded.
+        """
+        options = mirroring.Options(
+            delete=delete, checksum=checksum, filter=Filter(include, exclude), dry_run=dry_run,
+            copying=CopyOptions(properties=properties), executor=executor,
+            progress=Progress(on_file=progress),
+        )  # fmt: skip
+        locate = self._engine.locate
+        return mirroring.sync(locate, locate(src), locate(dst), options)
+
+    def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
+        """Moves a file or a directory. It deletes nothing that was not copied."""
+        locate = self._engine.locate
+        tree_move.rename(locate, locate(src), locate(dst), CopyOptions(exclusive=not overwrite))
+
+    # Control
+
+    def register(self, plugin: Plugin, *, replace: bool = False) -> None:
+        """Adds a scheme to this FileSystem alone."""
+        self._engine.register(plugin, replace=replace)
+
+    def schemes(self) -> list[str]:
+        """Returns the schemes that have a plugin. fsspec's protocols work too."""
+        return self._engine.registry.schemes()
+
+    def invalidate(self, url: Url | None = None) -> None:
+        """Forgets a file, a directory's files, or everything, so that the next use looks afresh."""
+        self._engine.invalidate(url)
+
+    def stats(self) -> dict[str, int]:
+        """Returns the counts so far. Hits, misses, shared fetches and evictions are in blocks."""
+        return self._engine.stats()
+
+    def close(self) -> None:
+        """Frees the cache and the connections. A later call connects again."""
+        self._engine.close()
