@@ -31,6 +31,8 @@ def test_names_and_signatures(release):
         if REMOVED.intersection(name.split(".")):
             continue
         old = [each for each in recorded_parameters if each[0] not in REMOVED]
+        if name.startswith("modfs.aio.") and any(each[0] == "kwargs" for each in old):
+            old = recorded(release, "names")[name.replace(".aio", "")]  # It passed them on to that function.
         old = [[*each[:2], NEW_DEFAULTS.get(f"{name.rpartition('.')[2]}.{each[0]}", each[2])] for each in old]
         assert [each for each in today[name] if each in old] == old, name
         for parameter, kind, default in (each for each in today[name] if each not in old):

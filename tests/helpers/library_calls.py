@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 
 import fsspec
 
@@ -39,7 +40,9 @@ def _delta(url):
 
 
 def _iceberg(url):
-    with lib("pyiceberg.io").load_file_io({}, url).new_input(f"{url}/t/0.parquet").open() as file:
+    options = {"s3.endpoint": os.environ["AWS_ENDPOINT_URL"], "s3.region": "us-east-1"}
+    options |= {"s3.force-virtual-addressing": "false", "s3.resolve-region": "false"}
+    with lib("pyiceberg.io").load_file_io(options, url).new_input(f"{url}/t/0.parquet").open() as file:
         return lib("pyarrow.parquet").read_table(io.BytesIO(file.read()))
 
 

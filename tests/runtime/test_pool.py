@@ -104,6 +104,7 @@ def test_a_coroutine_awaits_the_same_future_and_can_cancel_it():
     async def main():
         assert await pool.start(Task(modfs.exists, "mem://nothing")) is False
         waiter = asyncio.ensure_future(pool.start(Task(until_cancelled)))
+        await asyncio.sleep(0)  # This lets the waiter begin.
         await asyncio.to_thread(began.wait)
         waiter.cancel()
         await asyncio.wait([waiter])
