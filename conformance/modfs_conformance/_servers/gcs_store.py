@@ -14,9 +14,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-import google_crc32c
+import anycrc
 
 from modfs_conformance._servers.base import Reply
+
+_CRC32C = anycrc.Model("CRC32C")
 
 _ATTRIBUTES = (
     "contentType",
@@ -41,7 +43,7 @@ def json_reply(value: object, status: int = 200) -> Reply:
 
 
 def crc32c(data: bytes) -> str:
-    return base64.b64encode(google_crc32c.value(data).to_bytes(4, "big")).decode()
+    return base64.b64encode(_CRC32C.calc(data).to_bytes(4, "big")).decode()
 
 
 def md5(data: bytes) -> str:
