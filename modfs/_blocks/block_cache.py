@@ -1,4 +1,4 @@
-"""The RAM tier behind a small interface of its own."""
+"""Offers the RAM tier to users as a stand-alone cache, with a small interface of its own."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from modfs._runtime.counters import Counters
 
 
 class _Handle:
-    """Stands for one read, which keeps its file's entry."""
+    """Stands for one read in progress. The RAM tier keeps a file's entry while it has a handle."""
 
 
 class BlockCache:
@@ -47,7 +47,9 @@ class BlockCache:
         self._fetch, self._max_staleness, self._clock = fetch, max_staleness, clock
         self._store = RamTier(block_size or 1, max_bytes if block_size else 0, Counters())
         self._timeout = timeout
-        self._born: collections.OrderedDict[Hashable, tuple[float, Hashable]] = collections.OrderedDict()
+        self._first_reads: collections.OrderedDict[Hashable, tuple[float, Hashable]] = (
+            collections.OrderedDict()
+        )
         self._after_fork()
         forks.watch(self)
 
@@ -65,25 +67,26 @@ class BlockCache:
         if not ram.budget:
             return self._fetched(key, version, start, stop)
         self._prune()
-        self._note_birth(key, version)
-        # In a tuple, since the tier takes a bare None to mean "keep nothing".
-        file, pieces, keep = (
-            ram.attach(key, (version,), size, handle := _Handle()),
-            [],
-            stop - start <= ram.budget,
-        )
+        self._note_first_read(key, version)
+        handle = _Handle()
+        # The version is wrapped in a tuple, since the tier keeps nothing after a read whose version is None.
+        file = ram.attach(key, (version,), size, handle)
+        pieces = []
+        keep = stop - start <= ram.budget
         ram.tidy()
         try:
             while start < stop:
                 tasks: list[pool.Task[None]] = []
+                # The range is widened to whole blocks. Adding ``-stop % step`` rounds ``stop`` up.
                 blocks = range(start - start % step, min(size, stop + -stop % step))
                 extents = ram.claim(file, blocks, step, functools.partial(self._prepare, tasks), keep=keep)
                 for task in tasks[1:]:
                     pool.start(task)
-                for task in tasks[:1]:  # a lone fetch stays on the caller's thread
+                # The first fetch runs on the caller's thread, so a read with only one needs no worker.
+                for task in tasks[:1]:
                     task.run()
                 for extent in extents:
-                    if (data := self._arrived(extent, tasks)) is None:
+                    if (data := self._wait_for_block(extent, tasks)) is None:
                         break
                     pieces.append(data[max(0, start - extent.start) : stop - extent.start])
                     start = extent.stop
@@ -99,11 +102,13 @@ class BlockCache:
         return data
 
     def _prepare(self, tasks: list[pool.Task[None]], blocks: list[Extent]) -> None:
-        """Each block is an extent, so that it is evicted by itself, and neighbours share a fetch."""
+        """Gives adjacent blocks one shared fetch. Each stays an extent, so that it can be evicted alone."""
         run: list[Extent] = []
         for block in blocks:
             if not run or run[-1].stop != block.start or block.start - run[0].start >= TUNING.request_bytes:
-                tasks.append(pool.Task(self._land, run := [], is_shared=True))
+                # The task holds this list, so it also gets the blocks that are appended before it starts.
+                run = []
+                tasks.append(pool.Task(self._land, run, is_shared=True))
             run.append(block)
             block.task = tasks[-1]
 
@@ -116,7 +121,7 @@ class BlockCache:
         finally:
             self._store.give_up(run)
 
-    def _arrived(self, block: Extent, mine: list[pool.Task[None]]) -> memoryview | None:
+    def _wait_for_block(self, block: Extent, mine: list[pool.Task[None]]) -> memoryview | None:
         """Returns None if the block has to be claimed again."""
         if (task := block.task) is not None:
             if task in mine:
@@ -131,7 +136,7 @@ class BlockCache:
     def invalidate(self, key: Hashable) -> None:
         """Drops one file's blocks, including those on their way."""
         with self._lock:
-            self._born.pop(key, None)
+            self._first_reads.pop(key, None)
             self._store.invalidate(key)
 
     def clear(self) -> None:
@@ -145,13 +150,13 @@ class BlockCache:
         counts = {name: getattr(self._store.counters, name) for name in names}
         return {**counts, "cached_bytes": self._store.cached_bytes()}
 
-    def _note_birth(self, key: Hashable, version: Hashable) -> None:
+    def _note_first_read(self, key: Hashable, version: Hashable) -> None:
         if self._max_staleness is None:
             return
         with self._lock:
-            if key not in self._born or self._born[key][1] != version:
-                self._born[key] = (self._clock(), version)
-                self._born.move_to_end(key)
+            if key not in self._first_reads or self._first_reads[key][1] != version:
+                self._first_reads[key] = (self._clock(), version)
+                self._first_reads.move_to_end(key)
             if not self._pruner_running:
                 self._pruner_running = True
                 threading.Thread(target=_keep_pruning, args=(weakref.ref(self),), daemon=True).start()
@@ -160,11 +165,11 @@ class BlockCache:
         if self._max_staleness is None:
             return
         with self._lock:
-            while self._born:
-                key, (born, _) = next(iter(self._born.items()))
-                if self._clock() - born <= self._max_staleness:
+            while self._first_reads:
+                key, (read_at, _) = next(iter(self._first_reads.items()))
+                if self._clock() - read_at <= self._max_staleness:
                     return
-                del self._born[key]
+                del self._first_reads[key]
                 self._store.invalidate(key)
 
 
@@ -172,5 +177,6 @@ def _keep_pruning(reference: weakref.ref[BlockCache]) -> None:
     """Gives back the memory of a cache that nobody is calling."""
     while (cache := reference()) is not None:
         cache._prune()
+        # The thread must not keep the cache alive while it sleeps.
         del cache
         time.sleep(1)

@@ -1,4 +1,12 @@
-"""The disk tier: serves what any process has stored, and shares the fetches that are under way."""
+"""The disk tier: serves what any process has stored, and shares the fetches that are under way.
+
+Processes that read the same file should download each block only once. So each block stands for one byte of a
+shared lock file. A process *claims* blocks by locking their bytes while it downloads them, and the others
+poll until the blocks are stored.
+
+The claims only save work, so a process that has waited too long downloads the blocks itself. No trouble with
+the folder may fail a read: after the first error, the tier warns and turns itself off.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +29,8 @@ from modfs._runtime.counters import Counters
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_BLOCK_BITS = 27  # of a lock's offset; the rest comes from the object's name
+# This many low bits of a lock's offset number the block. The higher bits come from the object's name.
+_BLOCK_BITS = 27
 
 
 def _lock_offset(name: str, start: int) -> int:
@@ -44,7 +53,7 @@ class DiskTier:
     def safely(
         self, action: Callable[_Arguments, _Result], *args: _Arguments.args, **kwargs: _Arguments.kwargs
     ) -> _Result | None:
-        """No trouble with the folder may fail a read."""
+        """Returns the action's result, or None if the folder is busy or broken, so that no read fails."""
         if self._faults:
             return None
         try:
@@ -58,7 +67,7 @@ class DiskTier:
             return None
 
     def may_hold(self, identity: tuple[str, ...], start: int) -> bool:
-        """Says whether the block at ``start`` is stored, of whichever version. Below 0, any block will do."""
+        """Says whether any version of the block at ``start`` is stored. A negative start means any block."""
         return bool(self.safely(seems_stored, self.folder, object_name(identity), start))
 
     @contextlib.contextmanager
@@ -74,7 +83,8 @@ class DiskTier:
                 break
             time.sleep(TUNING.disk_poll_seconds)
         if is_stored := self.may_hold(identity, start):
-            self.folder.unlock(lock, 1)  # the others need not wait for our check
+            # The lock is released early, so that other processes need not wait while we revalidate the file.
+            self.folder.unlock(lock, 1)
         try:
             yield is_stored
         finally:
@@ -88,12 +98,14 @@ class DiskTier:
 class DiskEntry:
     def __init__(self, cache: DiskTier, segments: Segments, download: Fill) -> None:
         self._cache, self._segments, self._download = cache, segments, download
-        self._distrust_until = 0.0
+        self._ignore_claims_until = 0.0
 
     def keep(self, start: int, data: bytes | memoryview) -> None:
         """Stores the whole blocks among the bytes."""
         end = start + len(data)
-        at, stop = start + -start % BLOCK, end if end == self._segments.size else end - end % BLOCK
+        # The range shrinks to whole blocks, but the file's last block counts as whole even if it is short.
+        at = start + -start % BLOCK
+        stop = end if end == self._segments.size else end - end % BLOCK
         while at < stop:
             upto = min(stop, at - at % SEGMENT + SEGMENT)
             self._cache.safely(self._segments.write, at, memoryview(data)[at - start : upto - start])
@@ -111,7 +123,9 @@ class DiskEntry:
 
     def fill(self, start: int, target: memoryview) -> None:
         stop = start + len(target)
-        first, end = start - start % BLOCK, min(self._segments.size, stop + -stop % BLOCK)
+        # Only whole blocks are read and stored, so a range that is not aligned needs a larger buffer.
+        first = start - start % BLOCK
+        end = min(self._segments.size, stop + -stop % BLOCK)
         blocks = target if (first, end) == (start, stop) else memoryview(bytearray(end - first))
         at, waiting_since = first, time.monotonic()
         while at < end:
@@ -125,14 +139,17 @@ class DiskEntry:
             target[:] = blocks[start - first : stop - first]
 
     def _fetch(self, start: int, target: memoryview, waiting_since: float) -> int:
-        """Downloads and stores the missing blocks at ``start``, unless another process is at that."""
+        """Downloads and stores the missing blocks at ``start``.
+
+        It returns how many bytes it has put in the target, which is 0 while another process is fetching them.
+        """
         cache, stop = self._cache, start + len(target)
         stop = cache.safely(self._segments.missing_until, start, stop) or stop
         claimed = self._claim(start, stop)
         if not claimed and cache.is_working and not self._has_waited_enough(waiting_since):
             return 0
         try:
-            # The process that held the claim may have finished just before it was taken.
+            # The process that held the claim may have stored the blocks just before we took it.
             if got := self._read(start, target):
                 return got
             self._download(start, fetched := target[: min(stop - start, claimed * BLOCK or SEGMENT)])
@@ -143,17 +160,21 @@ class DiskEntry:
                 cache.folder.unlock(_lock_offset(self._segments.name, start), claimed)
 
     def _claim(self, start: int, stop: int) -> int:
-        """Locks as many blocks from ``start`` on as no other process is fetching."""
+        """Locks the blocks from ``start`` up to the first that another process has, and returns how many."""
         cache, offset = self._cache, _lock_offset(self._segments.name, start)
+        # The negations make the division round up.
         count = -((start - stop) // BLOCK)
         if cache.safely(cache.folder.try_lock, offset, count):
             return count
-        return next(
-            (i for i in range(count) if not cache.safely(cache.folder.try_lock, offset + i, 1)), count
-        )
+        for i in range(count):
+            if not cache.safely(cache.folder.try_lock, offset + i, 1):
+                return i
+        return count
 
     def _has_waited_enough(self, since: float) -> bool:
         now = time.monotonic()
-        if now - since > TUNING.claim_seconds:  # a stopped process holds many claims, so pay for it once
-            self._distrust_until = now + TUNING.distrust_seconds
-        return now < self._distrust_until
+        # A stopped process may hold many claims. After one timeout we ignore claims for a while, so that we
+        # do not wait for each of them in turn.
+        if now - since > TUNING.claim_seconds:
+            self._ignore_claims_until = now + TUNING.distrust_seconds
+        return now < self._ignore_claims_until

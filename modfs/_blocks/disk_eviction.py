@@ -8,10 +8,11 @@ where other processes that want it now can still find it. When it is pushed out 
 of the least recently used protected segment only if that one is no longer in use. We take that to be so if
 the protected segment has gone unread:
 
-- since the newcomer's last visit but one, which is at least a whole epoch in any order; or
-- since its last visit, and half a cache of other new segments has come by meanwhile; or
+- since the new segment's second-last visit, which spans a whole training epoch in any order of reading; or
+- since the new segment's last visit, and half a cache of other new segments has come by meanwhile; or
 - for a day.
 
+A *visit* is an earlier stay of a segment in the cache, which ended with its eviction from probation.
 The second rule lets a large new data set in on its second pass, and the first lets any other in on its third.
 
 The file ``history`` says which segments are protected, and when the evicted ones last came. It only guides
@@ -35,7 +36,7 @@ _MOST_RECORDS = 500_000
 
 
 class Segment(NamedTuple):
-    last_use: int  # This is in nanoseconds since the epoch.
+    last_use: int  # This is a Unix time in nanoseconds.
     size: int
     path: str
 
@@ -45,7 +46,7 @@ class _Visits(NamedTuple):
 
     last: int = 0
     before_last: int = 0
-    turnover: int = 0  # This is the History's count at the last visit.
+    turnover: int = 0  # This is the value that ``History._turnover`` had at the last visit.
     blocks: int = 0  # It has a bit for each block that the last visit stored.
 
 
@@ -60,15 +61,17 @@ class History:
         self._evicted: dict[bytes, _Visits] = {}  # The oldest come first.
         self._turnover = 0  # This counts all the bytes that have left probation.
         if len(data) % _RECORD.size == _HEADER.size:
-            self._turnover = _HEADER.unpack_from(data)[0] % 2**63  # A damaged one must leave room to count.
+            # The modulo keeps a damaged count from overflowing its 64 bits as it grows.
+            self._turnover = _HEADER.unpack_from(data)[0] % 2**63
             for key, *fields in _RECORD.iter_unpack(data[_HEADER.size :]):
+                # The record of a protected segment has zeros in all its fields.
                 if fields[0]:
                     self._evicted[key] = _Visits(*fields)
                 else:
                     self._protected.add(key)
 
     def to_bytes(self) -> bytes:
-        """The records of evicted segments may take a hundredth of the cache."""
+        """Returns the file's contents. The records of evicted segments may take a hundredth of the cache."""
         room = min(_MOST_RECORDS, max(64, self._limit // 100 // _RECORD.size))
         records = [_RECORD.pack(key, *_Visits()) for key in self._protected]
         records += [_RECORD.pack(key, *visits) for key, visits in list(self._evicted.items())[-room:]]
@@ -77,7 +80,10 @@ class History:
     def victims(
         self, segments: Iterable[Segment], excess: int, stored_blocks: Callable[[str], int], *, is_lru: bool
     ) -> Iterator[Segment]:
-        """Yields segments of at least ``excess`` bytes. With ``is_lru``, each newcomer may stay."""
+        """Yields segments to evict, which total at least ``excess`` bytes.
+
+        With ``is_lru``, every segment on probation displaces a protected one.
+        """
         protected, probation = self._divide(sorted(segments))
         while excess > 0 and (probation or protected):
             if not probation:
@@ -97,7 +103,8 @@ class History:
         self, segments: list[Segment]
     ) -> tuple[collections.deque[Segment], collections.deque[Segment]]:
         """Returns the protected segments and the others, each with the least recently used first."""
-        room, protected, others = self._limit * (1 - TUNING.probation_share), [], []
+        room = self._limit * (1 - TUNING.probation_share)
+        protected, others = [], []
         # The newest of the others fill any room that is left. If protected segments have grown past the room,
         # the newest lose their place, since to push out the oldest would be LRU again.
         known = [segment for segment in segments if _key(segment) in self._protected]
@@ -120,6 +127,7 @@ class History:
         return oldest.last_use < (visits.last if has_turned_over else visits.before_last)
 
     def _remember(self, segment: Segment, blocks: int) -> None:
+        # The time stored below is at least 1, because 0 marks the record of a protected segment.
         old = self._evicted.pop(_key(segment), _Visits())
         if old.blocks & blocks:
             new = _Visits(max(1, segment.last_use), old.last, self._turnover, blocks)

@@ -23,17 +23,18 @@ _lock_files: dict[tuple[int, int], int] = {}
 
 
 class BusyError(OSError):
-    pass
+    """Another process has held the ledger for too long. The cache is skipped, but not turned off."""
 
 
 def footprint(size: int) -> int:
+    """Returns the size rounded up to whole pages, as an estimate of the space that it takes on disk."""
     return -(-size // _PAGE) * _PAGE
 
 
 class Folder:
     def __init__(self, path: str, limit: int) -> None:
         self.root, self.limit = os.path.join(path, FORMAT), limit
-        #: Set it to have all that is written stay, at the cost of the least recently used segments.
+        #: If this is set, all that is written stays, at the cost of the least recently used segments.
         self.is_lru = False
         self._locks = -1
         self._busy_until = 0.0
@@ -41,7 +42,7 @@ class Folder:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._turn = threads.new_lock()
+        self._ledger_lock = threads.new_lock()
 
     def prepare(self) -> None:
         os.makedirs(os.path.dirname(self.root), 0o700, exist_ok=True)
@@ -77,8 +78,8 @@ class Folder:
 
     @contextlib.contextmanager
     def ledger(self) -> Iterator[Ledger]:
-        """Excludes the other writers. Raises BusyError if one of them has stopped."""
-        with self._turn:
+        """Locks the ledger against other writers. Raises BusyError if one of them holds it for too long."""
+        with self._ledger_lock:
             if time.monotonic() < self._busy_until:
                 raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
             descriptor = os.open(os.path.join(self.root, "usage"), OPEN_FLAGS | os.O_CREAT, 0o600)
@@ -86,7 +87,8 @@ class Folder:
                 self._lock_ledger(descriptor)
                 yield Ledger(self, descriptor)
             finally:
-                fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
+                # Closing alone would not release the lock if a forked child shares the descriptor.
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
                 os.close(descriptor)
 
     def _lock_ledger(self, descriptor: int) -> None:
@@ -124,6 +126,7 @@ class Ledger:
         if size > limit:
             return False
         record = os.pread(self._descriptor, 32, 0)
+        # If the total is missing or damaged, a scan of the folder counts it again.
         used = int(record) if len(record) == 20 and record.isdigit() else self.shrink_to(limit)
         if used + size > limit:
             # Freeing more than is needed lets one scan of the folder pay for many writes.
@@ -138,7 +141,8 @@ class Ledger:
         descriptor = os.open(os.path.join(folder.root, "history"), OPEN_FLAGS | os.O_CREAT, 0o600)
         with open(descriptor, "r+b") as file:
             data = file.read() if target else b""
-            history, used = History(data, folder.limit), sum(segment.size for segment in segments)
+            history = History(data, folder.limit)
+            used = sum(segment.size for segment in segments)
             victims = segments
             if target:
                 excess = used + len(data) - target

@@ -37,10 +37,13 @@ def _digest(parts: tuple[str, ...]) -> bytes:
 
 
 def seems_stored(folder: Folder, name: str, start: int) -> bool:
-    """Looks only at the block's slot, or with a negative ``start`` for any segment of the object."""
+    """Says whether the block's slot is in use, without verifying its version or its checksum.
+
+    With a negative ``start``, it says whether any segment of the object exists.
+    """
     path = folder.segment_path(name, max(0, start) // SEGMENT)
     if start >= 0:
-        return bool(stored_blocks(path) >> start // BLOCK % SLOTS & 1)
+        return bool((stored_blocks(path) >> (start // BLOCK % SLOTS)) & 1)
     try:
         return any(other.startswith(name) for other in os.listdir(os.path.dirname(path)))
     except FileNotFoundError:
@@ -57,6 +60,7 @@ class Segments:
         self._tag, self._seed = MAGIC + digest, int.from_bytes(digest[:8], "little")
 
     def _table(self, descriptor: int) -> tuple[int, ...] | None:
+        """Returns each slot's offset and checksum in turn, or None for another version or a bad header."""
         header = os.pread(descriptor, HEADER_SIZE, 0)
         valid = len(header) == HEADER_SIZE and header.startswith(self._tag)
         return TABLE.unpack_from(header, TAG_SIZE) if valid else None
@@ -88,10 +92,12 @@ class Segments:
             table = self._table(descriptor)
             done, slot = 0, start % SEGMENT // BLOCK * 2
             while table and done < len(target) and (offset := table[slot]):
+                # Blocks that are adjacent in the segment file are read with one system call.
                 length, after = BLOCK, slot + 2
                 while done + length < len(target) and table[after] == offset + length:
                     length, after = length + BLOCK, after + 2
                 run = target[done : done + length]
+                # Only a damaged slot has so large an offset, and the system call might reject it.
                 if offset > 1 << 40:
                     break
                 got = os.preadv(descriptor, [run], offset)
@@ -102,6 +108,7 @@ class Segments:
                         return done
                     done, slot = done + len(block), slot + 2
             if done:
+                # Eviction takes the modification time as the time of the last use.
                 os.utime(descriptor)
             return done
         finally:
@@ -111,7 +118,8 @@ class Segments:
         """Stores whole blocks of one segment, unless they exceed the limit."""
         if (reserved := self._reserve(start, start + len(data))) is None:
             return
-        descriptor, offset, written = *reserved, 0
+        descriptor, offset = reserved
+        written = 0
         try:
             while written < len(data):
                 written += os.pwrite(descriptor, data[written:], offset + written)
@@ -130,13 +138,14 @@ class Segments:
         """Returns the segment's descriptor, and where in it the bytes may go."""
         path = self._folder.segment_path(self.name, start // SEGMENT)
         with self._folder.ledger() as ledger:
-            # Charge first, as making room may delete this very segment.
+            # The ledger is charged before the segment is opened, because making room may delete it.
             if not ledger.charge(footprint(stop - start + HEADER_SIZE)):
                 return None
             with contextlib.suppress(FileExistsError):
                 os.mkdir(os.path.dirname(path), 0o700)
             descriptor = self._open(start)
-            if descriptor is not None and self._table(descriptor) is None:  # damaged, or another version
+            # A segment that is damaged or holds another version is replaced.
+            if descriptor is not None and self._table(descriptor) is None:
                 os.close(descriptor)
                 os.unlink(path)
                 descriptor = None

@@ -26,12 +26,12 @@ class Prediction:
 
     start: int
     stop: int
-    #: Says whether they are still worth fetching, when their turn comes.
+    #: The queue calls this before each request, to ask whether the bytes are still worth fetching.
     is_alive: Callable[[], object]
 
 
 class _Item(NamedTuple):
-    #: Returns the file's entry in the RAM tier, or None if that now holds another version.
+    #: This returns the file's entry in the RAM tier, or None if that now holds another version.
     find_file: Callable[[], CachedFile | None]
     fill: Fill
     prediction: Prediction
@@ -61,7 +61,7 @@ class PrefetchQueue:
         *,
         is_open: bool = True,
     ) -> None:
-        """Takes no lock on a caller's thread."""
+        """Queues predictions. A caller's thread takes no lock here, as a worker starts the requests."""
         items = [_Item(find_file, fill, prediction) for prediction in predictions]
         (self._open if is_open else self._unopened).extend(items)
         if pool.current():
@@ -76,7 +76,8 @@ class PrefetchQueue:
                 task.cancel()
 
     def _launch(self) -> None:
-        ram, tasks = self._ram, list[Task[None]]()
+        ram = self._ram
+        tasks: list[Task[None]] = []
         allowance = min(self._link.in_flight_bytes(), ram.budget // 2)
         longest = min(self._link.request_bytes(), allowance)
         longest = max(ram.block_size, longest - longest % ram.block_size)
@@ -91,7 +92,8 @@ class PrefetchQueue:
                 if file is None or not gap:
                     waiting.popleft()
                     continue
-                gap, claimed_before = gap[:longest], len(tasks)
+                gap = gap[:longest]
+                claimed_before = len(tasks)
                 ram.claim(file, gap, longest, ram.fetch_with(fill, tasks), is_prefetch=True)
                 for task in tasks[claimed_before:]:
                     self._running[task] = (file, fill, len(gap))
@@ -104,7 +106,8 @@ class PrefetchQueue:
     def _ended(self, task: Task[None]) -> None:
         with self._lock:
             _, fill, _ = self._running.pop(task)
-            if isinstance(task.error, Exception):  # the file's other ranges would most likely fail too
+            # After an error the file's other ranges would most likely fail too, so they are emptied.
+            if isinstance(task.error, Exception):
                 for item in (*self._open.copy(), *self._unopened.copy()):
                     if item.fill is fill:
                         item.prediction.start = item.prediction.stop

@@ -1,8 +1,8 @@
 """The RAM tier: the budget, the LRU order, and one fetch for all who want the same bytes.
 
 An *extent* is the run of a file's bytes that one request brings. It is *claimed* before it is fetched,
-which reserves its memory and makes later readers wait for it. One that the budget cannot hold belongs to
-the read that needs it, and never enters the cache.
+which reserves its memory and makes later readers wait for it. The extent *lands* when its bytes arrive. An
+extent that the budget cannot hold belongs to the read that needs it, and never enters the cache.
 
 ``attach``, ``release``, ``find`` and ``touch`` take no lock, so a caller's thread may use them.
 """
@@ -26,10 +26,11 @@ from modfs._runtime import forks, memory, pool, threads
 from modfs._runtime.counters import Counters
 from modfs._runtime.pool import Task
 
-# Each tier below RAM, and the store itself: puts a file's bytes from an offset on into the memory given.
+# A Fill puts a file's bytes, from an offset on, into the buffer given. Each tier below RAM provides one, and
+# so does the store itself.
 Fill = Callable[[int, memoryview], object]
 _START = operator.attrgetter("start")
-_GRAIN = 12  # Extent.unread has a bit for each 4 KiB
+_GRAIN = 12  # ``Extent.unread`` has a bit for each ``1 << _GRAIN`` bytes, which is 4 KiB.
 
 
 class CachedFile:
@@ -39,16 +40,19 @@ class CachedFile:
 
     def __init__(self, key: Hashable, version: Hashable, size: int) -> None:
         self.key, self.version, self.size = key, version, size
-        self.extents: list[Extent] = []  # in order, and including those on their way
-        self.cached = 0  # their bytes
+        self.extents: list[Extent] = []  # These are in order of offset, and include those in flight.
+        self.cached = 0  # This is the total size of the extents.
         self.handles: set[weakref.ref[Any]] = set()
-        self.is_read_once = False  # set while it is scanned in turn with others, and they do not all fit
-        self.policy: Any = None  # the read-ahead's notes, which live as long as the extents
+        # This is set while the file is scanned in turn with others, and they do not all fit in the budget.
+        self.is_read_once = False
+        # The prefetch policy keeps its state here, so that the state lives as long as the extents.
+        self.policy: Any = None
 
     def find(self, position: int) -> Extent | None:
         try:
             extent = self.extents[bisect.bisect_right(self.extents, position, key=_START) - 1]
-        except (IndexError, ValueError):  # also when a worker has just changed the list
+        except (IndexError, ValueError):
+            # The list is empty, or a worker has just changed it, since this method takes no lock.
             return None
         return extent if extent.start <= position < extent.stop else None
 
@@ -89,17 +93,20 @@ class Extent:
         self.file, self.start, self.stop, self.is_prefetch = file, start, stop, is_prefetch
         self.data: memoryview | None = None
         self.task: Task[None] | None = None
+        # This is true while the extent is in its file's ``extents``.
         self.is_listed = False
-        self.unread = (2 << (stop - start - 1 >> _GRAIN)) - 1
+        # Each 4 KiB has a bit, which is set until it is read. ``(2 << n) - 1`` sets the bits 0 to n.
+        self.unread = (2 << ((stop - start - 1) >> _GRAIN)) - 1
 
     def mark_read(self, start: int, stop: int) -> bool:
-        """Says whether any of these bytes are read for the first time. Offsets are the extent's own."""
-        news = self.unread & ((2 << (stop - 1 >> _GRAIN)) - (1 << (start >> _GRAIN)))
-        self.unread &= ~news
-        return news != 0
+        """Says whether any of these bytes are read for the first time. Offsets are within the extent."""
+        newly_read = self.unread & ((2 << ((stop - 1) >> _GRAIN)) - (1 << (start >> _GRAIN)))
+        self.unread &= ~newly_read
+        return newly_read != 0
 
     def read_spans(self) -> Iterator[range]:
-        read = ~self.unread & (2 << (self.stop - self.start - 1 >> _GRAIN)) - 1
+        read = ~self.unread & ((2 << ((self.stop - self.start - 1) >> _GRAIN)) - 1)
+        # The binary digits are reversed so that digit n is bit n. Each run of ones is then a span.
         for run in re.finditer("1+", f"{read:b}"[::-1]):
             yield range(
                 self.start + (run.start() << _GRAIN), min(self.stop, self.start + (run.end() << _GRAIN))
@@ -130,7 +137,8 @@ class RamTier:
 
     def _after_fork(self) -> None:
         is_torn, self._lock = self._lock.locked(), threads.new_lock()
-        if is_torn:  # another thread was half way through a change, so trust no count
+        # If another thread was half way through a change at the fork, no count can be trusted.
+        if is_torn:
             for file in {*self.files.values(), *(extent.file for extent in (*self._lru, *self.in_flight))}:
                 file.extents, file.cached = [], 0
             self._empty()
@@ -142,7 +150,7 @@ class RamTier:
     # Files
 
     def entry(self, key: Hashable, version: Hashable, size: int) -> CachedFile:
-        """Another version's extents are dropped."""
+        """Returns the entry for this version of a file, and drops the extents of any other version."""
         file = self.files.get(key) or self.files.setdefault(key, CachedFile(key, version, size))
         if file.version != version or file.size != size:
             old, file = file, CachedFile(key, version, size)
@@ -151,12 +159,12 @@ class RamTier:
         return file
 
     def entry_unless_other(self, key: Hashable, version: Hashable, size: int) -> CachedFile | None:
-        """Leaves another version alone, for a caller who cannot tell which of the two is newer."""
+        """Returns None if another version is cached. This suits a caller who cannot tell which is newer."""
         file = self.files.get(key) or self.files.setdefault(key, CachedFile(key, version, size))
         return file if (file.version, file.size) == (version, size) else None
 
     def attach(self, key: Hashable, version: Hashable, size: int, handle: object) -> CachedFile:
-        """Returns the file's entry, to be released."""
+        """Returns the file's entry, and keeps it until ``release`` is called with the same handle."""
         file = self.entry(key, version, size)
         for handles in (file.handles, self.handles):
             handles.add(weakref.ref(handle, handles.discard))
@@ -177,7 +185,10 @@ class RamTier:
             self.tidy()
 
     def _is_orphan(self, file: CachedFile) -> bool:
-        """No later handle could trust, or find, its extents."""
+        """Says whether the entry is of no use to later readers.
+
+        They cannot find one that has been replaced or invalidated, and cannot revalidate one with no version.
+        """
         return self.files.get(file.key) is not file or (file.version is None and not file.handles)
 
     def cached_bytes(self) -> int:
@@ -186,7 +197,7 @@ class RamTier:
         return self.used
 
     def unread_prefetch_bytes(self) -> int:
-        """The guessed bytes that lie unread in files which nobody has open."""
+        """Counts the prefetched bytes that lie unread in files which nobody has open."""
         return sum(
             e.wasted for file in self.files.copy().values() if not file.handles for e in file.extents.copy()
         )
@@ -195,7 +206,8 @@ class RamTier:
         with self._lock:
             while self._released:
                 file = self._released[0]
-                self._drop(file.extents.copy() if self._is_orphan(file) else ())
+                if self._is_orphan(file):
+                    self._drop(file.extents.copy())
                 self._forget_if_unused(file)
                 self._released.popleft()
 
@@ -219,7 +231,8 @@ class RamTier:
                 del file.extents[bisect.bisect_left(file.extents, extent.start, key=_START)]
                 file.cached -= extent.stop - extent.start
                 self._forget_if_unused(file)
-            # One in flight keeps its reservation until it lands.
+            # The values in ``_lru`` are all None, so None here means that the extent was in it. An extent in
+            # flight is not, and it keeps its reservation until it lands.
             if self._lru.pop(extent, True) is None:
                 self.counters.wasted_prefetch_bytes += extent.wasted
                 self.used -= extent.stop - extent.start
@@ -232,18 +245,24 @@ class RamTier:
         Otherwise scans that take turns would evict each other's prefetched bytes before those were read.
         """
         is_finished = extent.file.is_read_once and not extent.unread
-        try:  # noqa: SIM105  (a context manager would double the cost of a hit)
+        # Using ``contextlib.suppress`` would double the cost of a hit.
+        try:  # noqa: SIM105
             self._lru.move_to_end(extent, last=not is_finished)
-        except KeyError:  # on its way, or evicted this instant, and its bytes are good either way
+        except KeyError:
+            # The extent is in flight or has just been evicted. Its bytes are valid in either case.
             pass
 
     def _reserve(self, extent: Extent) -> bool:
         file, size = extent.file, extent.stop - extent.start
         if size > self.budget:
             return False
-        bisect.insort(file.extents, extent, key=_START)  # first, or an eviction could forget the file
+        # The extent is listed before any eviction, which would forget a file that has no extents left.
+        bisect.insort(file.extents, extent, key=_START)
         file.cached, extent.is_listed = file.cached + size, True
         while self._lru and (self.used + size > self.budget or len(self._lru) >= self._most_extents):
+            # ``popitem`` finds the oldest extent without iterating, which is unsafe while readers reorder the
+            # dict. The extent is put back because ``_drop`` frees only the memory of those that it finds
+            # there.
             self._lru[oldest := self._lru.popitem(last=False)[0]] = None
             self._drop([oldest])
             self.counters.evictions += self.blocks(oldest.start, oldest.stop)
@@ -265,17 +284,20 @@ class RamTier:
     ) -> list[Extent]:
         """Returns the extents of a range, with new ones of at most ``longest`` bytes in its gaps.
 
-        ``prepare`` gives the new ones their tasks. A guess is left out when there is no room for it.
+        ``prepare`` gives the new ones their tasks. A prefetch is left out when there is no room for it.
         """
         extents, new = list[Extent](), list[Extent]()
         with self._lock:
             parts = list(file.survey(wanted.start, wanted.stop))
-            for part in parts:  # first, so that the claims below do not evict what this same read needs
+            # Existing extents are touched first, so that the claims below do not evict what this read needs.
+            for part in parts:
                 if isinstance(part, Extent) and not is_prefetch:
                     self.touch(part)
                     count = self.blocks(max(part.start, wanted.start), min(part.stop, wanted.stop))
-                    self.counters.shared_fetches += count * (part.data is None)
-                    self.counters.hits += count * (part.data is not None)
+                    if part.data is None:
+                        self.counters.shared_fetches += count
+                    else:
+                        self.counters.hits += count
             for part in parts:
                 if isinstance(part, Extent):
                     extents.append(part)
@@ -285,7 +307,8 @@ class RamTier:
                     if keep and self._reserve(extent):
                         self.in_flight.add(extent)
                     if extent.is_listed or not is_prefetch:
-                        self.counters.misses += self.blocks(start, extent.stop) * (not is_prefetch)
+                        if not is_prefetch:
+                            self.counters.misses += self.blocks(start, extent.stop)
                         new.append(extent)
                         extents.append(extent)
             prepare(new)
@@ -298,7 +321,8 @@ class RamTier:
             if extent in self.in_flight:
                 self.in_flight.remove(extent)
                 self._lru[extent] = None
-                self._drop(() if extent.is_listed else [extent])
+                if not extent.is_listed:  # It was dropped in flight, and its reservation can now be freed.
+                    self._drop([extent])
 
     def give_up(self, extents: Iterable[Extent]) -> None:
         """Frees the claims that have not landed."""
@@ -314,9 +338,10 @@ class RamTier:
         stop = start + len(data)
         with self._lock:
             for gap in list(file.survey(start, stop)) if file.extents else [range(start, stop)]:
-                if isinstance(gap, range) and self._reserve(
-                    extent := Extent(file, gap.start, gap.stop, False)
-                ):
+                if not isinstance(gap, range):
+                    continue
+                extent = Extent(file, gap.start, gap.stop, False)
+                if self._reserve(extent):
                     extent.data = memoryview(data[gap.start - start : gap.stop - start])
                     self._lru[extent] = None
                     self.counters.misses += self.blocks(gap.start, gap.stop)
@@ -324,12 +349,12 @@ class RamTier:
                 self._forget_if_unused(file)
 
     def fetch_with(self, fill: Fill, tasks: list[Task[None]]) -> Callable[[list[Extent]], None]:
-        """A ``prepare`` that makes one task for each extent, for the caller to start."""
+        """Returns a ``prepare`` for ``claim`` that adds a task for each extent, for the caller to start."""
 
         def prepare(extents: list[Extent]) -> None:
             for extent in extents:
                 extent.task = Task(functools.partial(self._fetch, extent, fill), is_shared=True)
-                extent.task.when_done(functools.partial(self._unless_landed, extent))
+                extent.task.when_done(functools.partial(self._give_up_unless_landed, extent))
                 tasks.append(extent.task)
 
         return prepare
@@ -338,7 +363,7 @@ class RamTier:
         fill(extent.start, data := memory.allocate(extent.stop - extent.start))
         self.land(extent, data)
 
-    def _unless_landed(self, extent: Extent) -> None:
+    def _give_up_unless_landed(self, extent: Extent) -> None:
         if extent.data is None:
             self.give_up([extent])
 
@@ -350,7 +375,8 @@ class RamTier:
             self.counters.add_wait(began)
             if extent.data is None:
                 self.give_up([extent])
-                # A guess that failed is no verdict on a read that has yet to ask.
+                # The error of a prefetch is not passed on, because the reader's own request may still
+                # succeed.
                 if isinstance(task.error, Exception) and not extent.is_prefetch:
                     raise duplicate(task.error)
         return extent.data is not None

@@ -10,5 +10,5 @@ These objects lie between a URL and a plugin's ops table:
 - A ``Channel`` holds what that connection has learnt about the network to one bucket or host.
 
 ``fetch`` is the only way to read, and ``commits`` is the only place that asks whether a write has landed.
-Whatever a plugin does wrong ends in this package as an error, so the code above can trust its results.
+This package turns whatever a plugin does wrong into an error, so the code above can trust its results.
 """

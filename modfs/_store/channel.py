@@ -1,4 +1,7 @@
-"""What we learn about one bucket or host, and keep apart from all others so that it cannot delay them."""
+"""Holds the measurements and the queues of one bucket or host.
+
+Each bucket or host has its own, so that a slow one cannot delay the others.
+"""
 
 from __future__ import annotations
 

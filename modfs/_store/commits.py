@@ -6,7 +6,7 @@ conflict would be wrong, and the caller might do the work twice.
 
 So after a try whose outcome is in doubt, a conflict is never passed on as it is. ``publish_once`` asks the
 plugin whether the file that is there is ours, which the built-in plugins can tell by a mark in its metadata.
-``publish_checked`` is the core's net under plugins that cannot: it reports that the outcome is unknown.
+``publish_checked`` is the fallback for plugins that cannot tell: it reports that the outcome is unknown.
 """
 
 from __future__ import annotations
@@ -45,10 +45,12 @@ def publish_once(
         try:
             return send()
         except (FileChangedError, FileExistsError, FileNotFoundError) as error:
-            if (result := earlier_result()) is not None:  # The earlier try was still on its way.
+            # The earlier try may have been in flight still, and have landed since we last asked.
+            if (result := earlier_result()) is not None:
                 return result
             if in_doubt and request.if_version is not None:
-                # Our write may have landed and been replaced. "Conflict" would invite doing it twice.
+                # Our write may have landed and then been replaced. If we reported a conflict, the caller
+                # might make the same change twice.
                 raise OSError(errno.EIO, FOLLOWED) from error
             if isinstance(error, FileChangedError) and request.exclusive:
                 kind = ExistsAfterLostReplyError if in_doubt else FileExistsError
@@ -58,6 +60,7 @@ def publish_once(
                 raise FileChangedError(errno.ESTALE, reason) from None
             raise
         except OSError as error:
+            # Only a BusyError promises that the store did not act on the request.
             in_doubt = in_doubt or not isinstance(error, BusyError)
             raise
 
@@ -71,7 +74,11 @@ def publish_checked(
     conflicts: tuple[type[OSError], ...],
     is_anothers: Callable[[], bool] = bool,
 ) -> _Result:
-    """Retries a plugin's op. ``is_anothers`` may show that the file in the way cannot be our own."""
+    """Retries a plugin's op, and reports a conflict that follows a failed try as an unknown outcome.
+
+    ``is_anothers`` returns True if the existing file is certainly another writer's, which makes the conflict
+    real. Its default, ``bool``, always returns False.
+    """
     attempts = target.store.connection.attempts()
     try:
         return attempts.run(attempt)

@@ -1,4 +1,4 @@
-"""One plugin under one set of options: its checked ops table, and the context that it is lent."""
+"""Starts a plugin with one set of options, checks its ops table, and gives it its Context."""
 
 from __future__ import annotations
 
@@ -26,13 +26,15 @@ _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
 
 SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id", "identity"))
+# A plugin that has the op in a key must also have the op in its value.
 _NEEDS = {"mkdir": "rmdir", "rmdir": "mkdir", "list_recursive": "list", "delete_many": "delete"}
 _NEEDS |= {"append": "create", "is_link": "real_path"}
 _NEEDS |= {"list_buckets": "list", "make_bucket": "list", "remove_bucket": "list"}
 _NEEDS |= {"versions": "stat_version", "stat_version": "versions"}
 _CORE_OPTIONS = ("properties", "metadata_ttl")
 
-# A child keeps its parent's ops alive, as their finalizers could hang up the parent's connections.
+# A forked child keeps its parent's ops alive, because their finalizers could close connections that the
+# parent still uses.
 _inherited: list[Ops] = []
 
 
@@ -74,8 +76,13 @@ def default_properties(plugin: Plugin, options: Mapping[str, Any]) -> Mapping[st
 
 
 def check_options(plugin: Plugin, options: Mapping[str, Any], *, is_filed: bool = False) -> None:
-    """In the config file a type is easily mistaken, so options that are ``is_filed`` get more checks."""
-    properties, options = default_properties(plugin, options), own_options(plugin, options)
+    """Raises ValueError for options that the plugin does not take.
+
+    ``is_filed`` says that they come from the config file. It is easy to write a value of the wrong type
+    there, so such options get more checks.
+    """
+    properties = default_properties(plugin, options)
+    options = own_options(plugin, options)
     if is_filed and (unknown := sorted(properties.keys() - PROPERTIES)):
         raise ValueError(f"unknown property {unknown[0]!r}; there are {', '.join(PROPERTIES)}")
     parameters = [] if isinstance(plugin.ops, Ops) else [*inspect.signature(plugin.ops).parameters.values()]
@@ -98,7 +105,8 @@ class Connection:
     ) -> None:
         self.scheme, self.timeout, self.counters = plugin.scheme, timeout, counters
         self.records_requests = self.has_answered = False
-        #: Cleared once the store has failed to give the end of a file whose size we did not know.
+        #: This is cleared once the store has failed a suffix request, which asks for the end of a file whose
+        #: size we do not know.
         self.serves_suffixes = True
         self.checks = SharedChecks()
         self.channels: dict[str, Channel] = {}
@@ -106,7 +114,8 @@ class Connection:
         self._plugin, self.options = plugin, options
         self._ops = check_ops(self.scheme, plugin.ops) if isinstance(plugin.ops, Ops) else None
         self._lock = threads.new_lock()
-        #: A lock for each download of a file's start that is in flight, which others may wait for.
+        #: Each download of a file's start has a lock here while it is in flight, so that other readers can
+        #: wait for it.
         self.first_downloads: dict[Hashable, LockType] = {}
         forks.watch(self)
 
@@ -147,7 +156,10 @@ class Connection:
     def close(self) -> None:
         ops, self._ops = self._ops, None
         if ops and ops.close:
-            ops.close() if ops.open else pool.call(ops.close)
+            if ops.open:
+                ops.close()
+            else:
+                pool.call(ops.close)
 
     def attempts(self) -> Attempts:
         return Attempts(self)
@@ -160,7 +172,8 @@ class Connection:
 
     def record_request(self, description: str, /, *, is_estimate: bool = False) -> None:
         """The core counts one request for each op as an estimate, until the plugin records its own."""
-        self.records_requests |= not is_estimate
+        if not is_estimate:
+            self.records_requests = True
         self.counters.requests += 1
         if _log.isEnabledFor(logging.DEBUG):
             _log.debug("%s", " ".join(map(redact, description.split(" "))))

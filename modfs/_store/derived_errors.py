@@ -18,13 +18,17 @@ def _error(code: int) -> OSError:
 
 
 class _Checked:
-    """It looks first wherever a store might do harm in place of refusing, as by deleting a whole tree."""
+    """Wraps a plugin's ops, and calls ``stat`` to find out which error POSIX would give.
+
+    It checks before the op wherever a store might do harm instead of refusing, for example by deleting a
+    whole tree. Each public method replaces the op of the same name.
+    """
 
     def __init__(self, ops: Ops) -> None:
         self._ops: Any = ops
 
     def _find(self, path: str) -> Info | None:
-        """Raises NotADirectoryError for a path through a file."""
+        """Returns None for a missing path, but raises NotADirectoryError if one of its parents is a file."""
         try:
             return self._ops.stat(path.rstrip("/") or path)  # type: ignore[no-any-return]
         except FileNotFoundError:
@@ -42,15 +46,16 @@ class _Checked:
             raise _error(errno.ENOTDIR)
         return found is not None
 
-    def _at_target(self, path: str) -> Info | None:
+    def _find_target(self, path: str) -> Info | None:
+        """Returns what is at a path that is to be written, or None if something can be created there."""
         with contextlib.suppress(FileNotFoundError):
             return self._ops.stat(path)  # type: ignore[no-any-return]
         if not self._has_parent(path) and not self._ops.traits.creates_parents:
             raise _error(errno.ENOENT)
         return None
 
-    def _require_file_or_room(self, path: str) -> None:
-        if (found := self._at_target(path)) and found.is_dir:
+    def _require_file_or_absent(self, path: str) -> None:
+        if (found := self._find_target(path)) and found.is_dir:
             raise _error(errno.EISDIR)
 
     def _require_file(self, path: str) -> None:
@@ -78,7 +83,8 @@ class _Checked:
         except (FileNotFoundError, PermissionError, RefusedError):
             self._require_file(path)
             raise
-        if download.info.version is None and download.info.mtime is None:  # as a page about a directory
+        # A reply with no version and no time may be a page that the server generated for a directory.
+        if download.info.version is None and download.info.mtime is None:
             self._require_file(path)
         return download
 
@@ -91,7 +97,7 @@ class _Checked:
         return self.list(directory, request, "list_recursive")
 
     def create(self, path: str, request: object) -> Any:
-        self._require_file_or_room(path)
+        self._require_file_or_absent(path)
         return self._ops.create(path, request)
 
     def delete(self, path: str, request: object) -> None:
@@ -100,12 +106,13 @@ class _Checked:
         self._ops.delete(path, request)
 
     def mkdir(self, path: str) -> None:
-        if self._at_target(path):
+        if self._find_target(path):
             raise _error(errno.EEXIST)
         try:
             self._ops.mkdir(path)
         except OSError:
-            if self._at_target(path):  # by a racer
+            # Another client may have created the path since the check above.
+            if self._find_target(path):
                 raise _error(errno.EEXIST) from None
             raise
 
@@ -114,13 +121,13 @@ class _Checked:
         self._ops.rmdir(path)
 
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
-        self._require_file_or_room(target)
+        self._require_file_or_absent(target)
         self._ops.copy(source, target, request)
 
     def rename(self, source: str, target: str, request: CopyRequest) -> None:
         if not request.source.is_dir:
-            self._require_file_or_room(target)
-        elif self._at_target(target) and not request.exclusive:
+            self._require_file_or_absent(target)
+        elif self._find_target(target) and not request.exclusive:
             self._require_empty(target)
         self._ops.rename(source, target, request)
 

@@ -20,11 +20,16 @@ from modfs._store.connection import Connection
 
 _Result = TypeVar("_Result")
 
-# A name relative to the listed directory. A directory's ends in "/"; a flat store's own marker is "".
+# An entry's name is relative to the listed directory, and ends in "/" for a subdirectory. On a flat store,
+# the marker of the listed directory itself has the name "".
 Entry = tuple[str, Info]
 
-_ABILITIES = {"list": "cannot list directories", "create": "is read-only", "delete": "cannot delete"}
-_ABILITIES |= {"versions": "offers no old versions", "sign": "has no signed URLs"}
+_MISSING_OP_MESSAGES = {
+    "list": "cannot list directories",
+    "create": "is read-only",
+    "delete": "cannot delete",
+}
+_MISSING_OP_MESSAGES |= {"versions": "offers no old versions", "sign": "has no signed URLs"}
 
 
 class ListedPage(NamedTuple):
@@ -34,7 +39,8 @@ class ListedPage(NamedTuple):
     infos: Sequence[Info]
     asked_at: float
     is_recursive: bool
-    #: On the last page of a listing that has left no name out: when its first request was sent.
+    #: This is the time at which the listing's first request was sent. It is set only on the last page of a
+    #: listing that has left no name out.
     complete_since: float | None
 
 
@@ -48,7 +54,7 @@ class Driver:
         self.is_local = connection.ops.open is not None
 
     def run(self, path: str, function: Callable[..., _Result], /, *args: Any) -> _Result:
-        """Runs work on a path where it belongs: on a worker, unless the files are the system's own."""
+        """Runs ``function`` on a worker in the path's lane. Work on local files stays on this thread."""
         if self.is_local or pool.current():
             return function(*args)
         return pool.call(function, *args, lane=self.connection.channel(path).lane)
@@ -58,7 +64,7 @@ class Driver:
 
     def require(self, op: str, path: str) -> None:
         if not self.has(op):
-            lack = _ABILITIES.get(op, f"has no {op!r} op")
+            lack = _MISSING_OP_MESSAGES.get(op, f"has no {op!r} op")
             raise unsupported(self.prefix + path, f"{self.connection.scheme}:// {lack}")
 
     def fault(self, op: str, path: str, text: str) -> PluginError:
@@ -66,22 +72,27 @@ class Driver:
         return PluginError(f"the {op!r} op of the {self.connection.scheme!r} plugin {text}, for {url!r}")
 
     def guarded(self, op: str, path: str, action: Callable[..., _Result], /, *args: Any) -> _Result:
-        """Runs a plugin's code. A ValueError is its way to refuse a name or an option."""
+        """Runs a plugin's code, adds the URL to an OSError, and turns unexpected errors into PluginError.
+
+        A ValueError passes unchanged, because that is how a plugin refuses a name or an option.
+        """
         try:
             return action(*args)
         except OSError as error:
+            # On a caller's thread, a TimeoutError with no errno may come from a signal handler.
             if pool.current() or not isinstance(error, TimeoutError) or error.errno:
                 label(error, self.prefix + path)
             raise
         except (ValueError, PluginError, MemoryError):
             raise
         except Exception as error:
-            if pool.current() is None:  # on a caller's thread it may be a signal handler's
+            # On a caller's thread the error may come from a signal handler, and not from the plugin.
+            if pool.current() is None:
                 raise
             raise self.fault(op, path, f"raised {error!r}") from error
 
     def once(self, op: str, path: str, /, *args: Any) -> Any:
-        """Calls an op with ``args``; ``path`` is what an error is about."""
+        """Calls an op with ``args``, without retries. ``path`` is the path that an error will name."""
         action = getattr(self.connection.ops, op)
         if action is None:
             self.require(op, path)
@@ -98,7 +109,7 @@ class Driver:
                 counters.stat_ms += spent
             elif op.startswith("list"):
                 counters.listing_ms += spent
-            # An upload counts at its commit.
+            # An upload is counted when it is committed, and not when it is created.
             if not self.connection.records_requests and op not in ("create", "append"):
                 self.count(op, path, f" {spent:.0f} ms")
 
@@ -107,7 +118,7 @@ class Driver:
             self.connection.record_request(f"{op} {self.prefix}{path}{duration}", is_estimate=True)
 
     def call(self, op: str, path: str, /, *args: Any) -> Any:
-        """Calls ``op(path, *args)`` until it gives an answer."""
+        """Calls ``op(path, *args)``, and retries it after transient errors."""
         return self.run(path, self.connection.retry, lambda: self.once(op, path, path, *args))
 
     def wrong_type(self, op: str, path: str, value: object, kind: type) -> PluginError:
@@ -186,7 +197,8 @@ class Driver:
 
         if isinstance(listing, Page):
             return accept(listing.entries, not listing.next_token), listing.next_token
-        infos, size = self.guarded(op, directory, iter, listing), request.limit or TUNING.listing_batch
+        infos = self.guarded(op, directory, iter, listing)
+        size = request.limit or TUNING.listing_batch
 
         def take() -> list[Info]:
             batch: list[Info] = self.guarded(op, directory, list, itertools.islice(infos, size))
@@ -197,7 +209,9 @@ class Driver:
             while len(batch) == size:
                 yield from (batch := self.run(directory, take))
 
-        return resumed(take()), None  # a generator does its work on the first step, so that one is retried
+        # A generator does its work only when it is iterated, so the first batch is taken here, where a
+        # failure is still retried.
+        return resumed(take()), None
 
 
 def _as_entries(infos: Iterable[Info], prefix: str) -> Iterator[Entry]:

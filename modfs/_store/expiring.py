@@ -22,6 +22,7 @@ class _Computation(Generic[_Value]):
         self.running = threading.Lock()
         self.running.acquire()
         self.thread = threading.get_ident()
+        # The value is wrapped in a tuple, so that a computed None differs from having no result.
         self.result: tuple[_Value] | None = None
         self.error: Exception | None = None
 
@@ -53,14 +54,16 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
         return cachetools.TLRUCache(self._max_entries, lambda key, entry, now: entry[0], self._clock)
 
     def _after_fork(self) -> None:
-        if self._lock.locked():  # another thread was half way through a change
+        # If the lock is held, another thread was changing the entries when the process forked.
+        if self._lock.locked():
             self._entries = self._new_entries()
         self._lock = threads.new_lock()
         self._computing = {}
 
-    def _store(self, key: _Key, value: _Value, born: float) -> None:
-        # cachetools expires an entry at its deadline, and ours still hits at exactly max_age.
-        self._entries[key] = (math.nextafter(born + self._max_age, math.inf), value)
+    def _store(self, key: _Key, value: _Value, created_at: float) -> None:
+        # cachetools expires an entry at its deadline, but ours must still hit at exactly max_age. So the
+        # deadline is the next float after that time.
+        self._entries[key] = (math.nextafter(created_at + self._max_age, math.inf), value)
 
     def __len__(self) -> int:
         with self._lock:
@@ -78,7 +81,10 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
                 self._store(key, value, self._clock())
 
     def _peek(self, key: _Key) -> _Value | None:
-        """Takes no lock and changes nothing, so it is safe wherever a signal lands."""
+        """Returns an unexpired value or None. A signal cannot interrupt it in the middle of a change.
+
+        It takes no lock, and it calls the base class's ``__getitem__``, which leaves the LRU order alone.
+        """
         try:
             deadline, value = cachetools.Cache.__getitem__(self._entries, key)
         except KeyError:
@@ -93,7 +99,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
         if not self._max_age:
             return compute()
         mine: _Computation[_Value] = _Computation()
-        born = 0.0
+        created_at = 0.0
         try:
             while True:
                 with self._lock:
@@ -101,11 +107,12 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
                         return entry[1]
                     leader = self._computing.setdefault(key, mine)
                 if leader is mine:
-                    born = self._clock()
+                    created_at = self._clock()
                     mine.result = (compute(),)
                     return mine.result[0]
                 if leader.thread == mine.thread:
                     raise RuntimeError("a computation asked for its own key")
+                # The leader holds this lock until it has finished, so taking it waits for the outcome.
                 with leader.running:
                     pass
                 if leader.error:
@@ -122,7 +129,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
                 if self._computing.get(key) is mine:
                     del self._computing[key]
                     if mine.result:
-                        self._store(key, mine.result[0], born)
+                        self._store(key, mine.result[0], created_at)
 
     def delete(self, key: _Key) -> bool:
         """Says whether the key was there. A computation in flight is not stored, nor joined again."""

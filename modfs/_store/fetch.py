@@ -2,7 +2,7 @@
 
 A plugin's ``read`` op makes a single try. ``fetch`` turns that into a request which is retried, resumes
 where a body was cut, stays on one version of the file and brings exactly the bytes that were asked for.
-A try that is late is hedged. Whatever a plugin or a server does wrong ends here as an error, so the caches
+A try that is late is hedged. Whatever a plugin or a server does wrong becomes an error here, so the caches
 above can trust the result.
 """
 
@@ -57,7 +57,8 @@ def same_version(old: Info, new: Info) -> bool:
     if (old.version, old.size) != (new.version, new.size):
         return False
     if old.version is not None:
-        # "identity" marks an object that the store has inflated, and those are other bytes.
+        # The encoding "identity" marks an object that the store has decompressed. Its bytes differ from the
+        # stored ones, although the version is the same.
         return (old.content_encoding == "identity") == (new.content_encoding == "identity")
     return (old.mtime, old.metadata, old.content_encoding) == (new.mtime, new.metadata, new.content_encoding)
 
@@ -130,14 +131,17 @@ class _Download:
         self.location, self.channel, self.into = location, location.channel, into
         self.start, self.length, self.suffix = start, length, 0
         if start < 0:
-            # A plugin sees a request for the first byte. Only the HTTP kit knows about the suffix.
+            # Only the HTTP kit understands ``suffix``. To any other plugin this is a request for the first
+            # byte, whose reply at least gives the size.
             self.start, self.length = 0, 1
             self.suffix = length if location.store.connection.serves_suffixes else 0
-        #: The version that the bytes so far are of. The caller has pinned it, or the first reply sets it.
+        #: ``info`` is the version that all the bytes must belong to. Either the caller has pinned it, or the
+        #: first reply sets it.
         self.info, self.is_pinned = known, known is not None
-        #: How many bytes have arrived.
+        #: This counts the bytes that have arrived.
         self.done = 0
-        self.attempts: Attempts | None = None  # most transfers never fail, and so never need this
+        # This is created at the first failure, because most transfers never fail.
+        self.attempts: Attempts | None = None
 
     def run(self) -> Fetched:
         restarts = 0
@@ -151,7 +155,8 @@ class _Download:
             except (FileChangedError, RangesIgnoredError):
                 if self.is_pinned:
                     raise
-                # The file changed between a cut and its resumption, and nobody has seen the old bytes.
+                # The file changed before an interrupted body could be resumed. The caller has seen none of
+                # the old bytes, so the download can start again.
                 self.info, self.into, self.done = None, None, 0
                 restarts += 1
             except OSError as error:
@@ -163,40 +168,43 @@ class _Download:
         raise changed(self.location.url, "the file keeps changing while it is read")
 
     def _hedged_try(self) -> Fetched | None:
-        channel, done_before = self.channel, self.done
-        known, end = self.info, None if self.into is None else len(self.into)
+        channel, done_before, known = self.channel, self.done, self.info
+        end = None if self.into is None else len(self.into)
 
         def hedge(skip: int) -> Fetched | None:
             if end is None:  # No version is known yet, so the hedge starts afresh and may find another one.
                 start, length = (-self.suffix, self.suffix) if self.suffix else (self.start, self.length)
-                twin = _Download(self.location, start, length, None, None)
+                hedge_download = _Download(self.location, start, length, None, None)
             else:
                 offset = min(done_before + skip, end - 1)
                 private = memory.allocate(end - offset)
-                twin = _Download(self.location, self.start + offset, len(private), private, known)
-            if (fetched := twin._try()) is None:
+                hedge_download = _Download(self.location, self.start + offset, len(private), private, known)
+            if (fetched := hedge_download._try()) is None:
                 raise OSError(errno.EIO, "the hedge has brought only a part")
             return fetched if end is None else dataclasses.replace(fetched, data=private)  # type: ignore[arg-type]
 
-        def take(won: Fetched | None) -> Fetched | None:
+        def adopt_hedge(won: Fetched | None) -> Fetched | None:
             """The first request has been aborted and has returned, so nothing else writes to ``into``."""
             if end is None or won is None:
                 return won
-            # The hedge left out what the first request had received. That counts only if it was verified.
+            # The hedge skipped the bytes that the first request had received. If those were not verified, a
+            # gap remains, and another try has to fill it.
             if self.into is None or won.start - self.start > self.done:
                 return None
             self.into[won.start - self.start :] = won.data
             return Fetched(won.info, Detail.HEADERS, self.start, b"" if self.is_pinned else bytes(self.into))
 
-        # A first request names the most that it wants, but most files that end before that are far shorter.
+        # Until the file's size is known, ``length`` is only an upper limit, and most files that end before it
+        # are far shorter. So the race is given 0, which means an unknown size.
         size = 0 if end is None else end - done_before
         race = Race(channel.link, channel.hedge_budget, self.location.store.counters, size, hedge)
-        return race.run(self._try, take)
+        return race.run(self._try, adopt_hedge)
 
     def _try(self) -> Fetched | None:
         """Makes one request for what is missing. Returns None if the store sent only a part of that."""
         connection = self.location.store.connection
-        link, failures = self.channel.link, self.attempts.failures if self.attempts else 0
+        link = self.channel.link
+        failures = self.attempts.failures if self.attempts else 0
         rest = None if self.into is None else self.into[self.done :]
         request = DirectRead(
             start=self.start + self.done,
@@ -210,8 +218,11 @@ class _Download:
         )
         began, done_before = time.monotonic(), self.done
         is_bulk = rest is not None and len(rest) >= TUNING.rate_sample_bytes
+        # A request of unknown size is not counted as a transfer, but it may still give a sample of the rate.
         busy_before = (
-            link.count_transfers(is_bulk, began) if request.length >= TUNING.rate_sample_bytes else 0.0
+            link.count_transfers(1 if is_bulk else 0, began)
+            if request.length >= TUNING.rate_sample_bytes
+            else 0.0
         )
         size, waited = 0, 0.0
         try:
@@ -220,7 +231,11 @@ class _Download:
             waited = body.waited if type(body) is Received else time.monotonic() - began
             link.replied(waited)
             try:
-                fetched = self._take(download) if self.info is None else self._go_on(download)
+                fetched = (
+                    self._handle_first_reply(download)
+                    if self.info is None
+                    else self._handle_known_version(download)
+                )
             finally:
                 if hasattr(body, "close"):
                     body.close()
@@ -229,7 +244,7 @@ class _Download:
         finally:
             if is_bulk or size >= TUNING.rate_sample_bytes:
                 now = time.monotonic()
-                busy = link.count_transfers(-is_bulk, now) - busy_before
+                busy = link.count_transfers(-1 if is_bulk else 0, now) - busy_before
                 link.received(size, now - began - waited, busy / max(now - began, 1e-6))
 
     def _ask(self, request: DirectRead) -> Download:
@@ -247,7 +262,7 @@ class _Download:
         store.driver.checked_info("read", path, download.info)
         return download
 
-    def _take(self, download: Download) -> Fetched | None:
+    def _handle_first_reply(self, download: Download) -> Fetched | None:
         """Handles the reply that tells which version is there."""
         store, info, body = self.location.store, download.info, download.body
         size = info.size or 0
@@ -272,14 +287,15 @@ class _Download:
             raise store.driver.fault("read", self.location.path, "gave a range with no size for the file")
         self.info, self.into = info, memoryview(bytearray(stop - start))
         try:
-            return self._go_on(download)
+            return self._handle_known_version(download)
         except OSError:
-            # Only a version or a time could show that a later reply is of the same file.
+            # A download can resume only if a version or a modification time can show that the next reply is
+            # of the same file. Otherwise it starts again.
             if not self.done or (info.version is None and info.mtime is None):
                 self.info, self.into, self.done = None, None, 0
             raise
 
-    def _go_on(self, download: Download) -> Fetched | None:
+    def _handle_known_version(self, download: Download) -> Fetched | None:
         """Handles a reply that has to be of the version in ``self.info``."""
         assert self.info is not None and self.into is not None
         start, stop, span = self.start + self.done, self.start + len(self.into), download.span
@@ -296,7 +312,9 @@ class _Download:
             if not is_in_place:
                 self.into[done : done + len(piece)] = piece
             done += len(piece)
-            if span:  # without one, only their total number vouches for the bytes, so a cut loses them all
+            # Without a span, only the total length shows that these are the right bytes. So they count as
+            # progress only once the whole body has arrived.
+            if span:
                 self.done = done
         self.done = done
         if done < len(self.into):
@@ -304,10 +322,11 @@ class _Download:
         return Fetched(download.info, Detail.HEADERS, self.start, b"" if self.is_pinned else bytes(self.into))
 
     def _pieces(self, download: Download, expected: int | None) -> Iterator[Buffer]:
-        """Yields a body, and blames the plugin unless that is ``expected`` bytes long."""
+        """Yields the pieces of a body, and raises PluginError unless they add up to ``expected`` bytes."""
         store, path, body = self.location.store, self.location.path, download.body
         driver, size = store.driver, 0
         pieces = driver.guarded("read", path, iter, [body] if isinstance(body, Buffer) else body)
+        # The iterator serves as its own end marker, since no plugin would yield it as a piece.
         while (piece := driver.guarded("read", path, next, pieces, pieces)) is not pieces:
             if not isinstance(piece, Buffer):
                 raise driver.fault("read", path, f"gave {type(piece).__name__} in place of bytes")

@@ -23,18 +23,19 @@ from modfs._model.tuning import TUNING
 from modfs._runtime import forks, threads
 from modfs._store.expiring import ExpiringLRUCache
 
-clock = time.monotonic  # on Linux and macOS it goes on counting in a forked child
+# On Linux and macOS this clock goes on counting in a forked child, so inherited times stay valid.
+clock = time.monotonic
 
-#: A file's name within its store, and the id of an old version or None.
+#: A key holds a file's name within its store, and the id of an old version or None.
 FileKey = tuple[str, str | None]
 
 
 class Detail(enum.IntEnum):
     """How much of a file's Info a kind of reply is sure to have."""
 
-    VERSION = 0  # a listing gives the version and the size
-    HEADERS = 1  # a download adds the content type and the encoding
-    FULL = 2  # a stat adds the user's metadata and every checksum
+    VERSION = 0  # A listing gives the version and the size.
+    HEADERS = 1  # A download adds the content type and the encoding.
+    FULL = 2  # A stat adds the user's metadata and every checksum.
 
 
 @dataclass(slots=True)
@@ -47,23 +48,34 @@ class Observation:
 
 
 def from_listing(info: Info, asked_at: float) -> Observation:
-    """A listing that brings the user's metadata has all that a stat has. One with no version is no check."""
+    """Turns an entry of a listing into an observation.
+
+    An entry with the user's metadata has all that a stat has. An entry that lacks the version or the size
+    cannot revalidate a file.
+    """
     is_usable = info.version is not None and info.size is not None
     detail = Detail.VERSION if info.metadata is None else Detail.FULL
     return Observation(info if is_usable else None, asked_at, detail)
 
 
 class _Gate:
-    """The checks of one file. The callers hold the only references, so it goes when the last one leaves."""
+    """The state that the concurrent checks of one file share.
+
+    The callers hold the only strong references to it, so it is freed when the last of them returns.
+    """
 
     def __init__(self) -> None:
-        self.turn = threads.new_lock()
+        self.lock = threads.new_lock()
         self.asked_at = float("-inf")
         self.outcome: Info | Exception | None = None
 
 
 class SharedChecks:
-    """Sends one check of a file at a time. Those who arrive while it is in flight share the next one."""
+    """Sends one check (a ``stat`` request) of a file at a time.
+
+    Callers who arrive while a check is in flight cannot use its reply, since it was sent before they began.
+    They share the next one.
+    """
 
     def __init__(self) -> None:
         self._after_fork()
@@ -77,7 +89,7 @@ class SharedChecks:
         """Runs on a worker. Returns the outcome of an ``ask`` that started after ``began``."""
         with self._lock:
             gate = self._gates.setdefault(key, _Gate())
-        with gate.turn:
+        with gate.lock:
             if gate.outcome is None or gate.asked_at <= began:
                 # If this caller is cancelled, the outcome stays None and the next in line asks again.
                 gate.asked_at, gate.outcome = clock(), None
@@ -91,12 +103,12 @@ class SharedChecks:
             return gate.outcome
 
 
-# All the TrustedVersions of this process, by the identity of their store.
+# This holds all the TrustedVersions of this process, by the identity of their store.
 _by_store: dict[Hashable, list[weakref.ref[TrustedVersions]]] = {}
 
 
 def caches_of(identity: Hashable) -> list[weakref.ref[TrustedVersions]]:
-    """Returns a live list, which is empty for as long as nobody trusts anything about that store."""
+    """Returns the list of a store's TrustedVersions, which changes as they are created and freed."""
     return _by_store.setdefault(identity, [])
 
 
@@ -105,14 +117,15 @@ class TrustedVersions:
 
     def __init__(self, identity: Hashable, ttl: float) -> None:
         self._ttl = ttl
-        # With each observation goes the time from which it is trusted. See ``update``.
+        # Each observation is stored with the time from which its TTL counts. See ``update``.
         self._files: ExpiringLRUCache[FileKey, tuple[float, Observation]] = ExpiringLRUCache(
             ttl, TUNING.trusted_files
         )
-        # By directory, and by whether it counts for all levels: older observations there are void.
+        # Observations in a directory are void if they are older than its cutoff time. The key is the
+        # directory, and whether the cutoff also applies to all the levels below it.
         self._cutoffs: ExpiringLRUCache[tuple[str, bool], float] = ExpiringLRUCache(ttl, TUNING.trusted_files)
         self._has_cutoffs = False
-        #: The connections whose listings count as this cache's own, for as long as they are in the list.
+        #: While a connection is in this list, its listings count as this cache's own observations.
         self.listers: list[object] = []
         self._after_fork()
         forks.watch(self)
@@ -123,7 +136,7 @@ class TrustedVersions:
         self._lock = threads.new_lock()
 
     def get(self, key: FileKey) -> Observation | None:
-        """Returns what may be believed of a file that exists."""
+        """Returns the observation of an existing file, or None if there is none that is still valid."""
         entry = self._files._peek(key)
         if entry is None:
             return None
@@ -145,11 +158,13 @@ class TrustedVersions:
             end = name.rfind("/", 0, end)
 
     def update(self, observations: Iterable[tuple[FileKey, Observation]], *, is_own: bool) -> None:
-        """Newer knowledge replaces older, whoever gained it.
+        """Replaces older observations with newer ones, whichever connection made them.
 
-        What others have observed only corrects an entry. It adds none, since they may have other
-        credentials, and it does not extend the entry's life. A change is always recorded, so that the reply
-        to an earlier request, which may still be on its way, is not believed when it arrives.
+        Unless it ``is_own``, an observation only corrects an existing entry. It adds none, since it may have
+        been made with other credentials, and it does not extend the entry's life.
+
+        A change (an ``info`` of None) is always recorded, so that the reply to an earlier request, which may
+        still be in flight, is not trusted when it arrives.
         """
         with self._lock:
             for key, new in observations:
@@ -163,7 +178,7 @@ class TrustedVersions:
                     self._files.put(key, (new.asked_at if is_own else trusted_from, _combined(old, new)))
 
     def void(self, directory: str, before: float, *, all_levels: bool) -> None:
-        """Stops believing what was observed in a directory before that time."""
+        """Invalidates the observations in a directory that were requested before the time ``before``."""
         with self._lock:
             if before > (self._cutoffs._peek((directory, all_levels)) or float("-inf")):
                 self._cutoffs.put((directory, all_levels), before)
@@ -171,11 +186,12 @@ class TrustedVersions:
 
 
 def _combined(old: Observation, new: Observation) -> Observation:
-    """A brief reply that shows an unchanged file confirms the details that are known already."""
+    """Returns the newer observation, but keeps the details of the older if the file is unchanged."""
     if old.info is None or new.info is None or new.detail >= old.detail or old.info.version is None:
         return new
-    # On S3 new metadata leaves the version as it is, and moves only the time. A header has whole seconds.
-    is_as_old = not (old.info.mtime and new.info.mtime) or abs(old.info.mtime - new.info.mtime) < 1
-    if is_as_old and (old.info.version, old.info.size) == (new.info.version, new.info.size):
+    # On S3, new metadata changes the modification time but not the version, so the times must match too. An
+    # HTTP header gives only whole seconds, so they may differ by less than one.
+    is_same_time = not (old.info.mtime and new.info.mtime) or abs(old.info.mtime - new.info.mtime) < 1
+    if is_same_time and (old.info.version, old.info.size) == (new.info.version, new.info.size):
         return Observation(old.info, new.asked_at, old.detail)
     return new

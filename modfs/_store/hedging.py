@@ -1,7 +1,7 @@
 """Sends a late read again on another connection, and uses whichever reply ends first.
 
-A batch waits for its slowest request, and object stores have a long tail. But a late reply is seldom late
-twice, so a second request, the *hedge*, usually wins.
+A batch waits for its slowest request, and object stores have a long tail. But the same request is seldom
+late twice, so a second request, the *hedge*, usually wins.
 
 The first request runs on the reader's worker, and receives straight into the reader's memory. The transport's
 monitor shows it to a ``Race`` every few milliseconds, which starts a hedge on another worker when it is due.
@@ -58,6 +58,7 @@ class HedgeBudget:
         return True
 
     def record(self, *, has_won: bool) -> None:
+        # This is a moving average, in which a win counts as 1 and a loss as 0.
         self._win_share += (has_won - self._win_share) / TUNING.hedge_burst
 
 
@@ -108,7 +109,8 @@ class Race(Generic[_Result]):
     def _supervise(self, transfer: Transfer, now: float) -> None:
         """Runs on the monitor's thread, and only while the first request is in flight."""
         if self._hedges and self._winner():
-            # The wait so far is a sample too. Without it, the percentiles would leave out all late replies.
+            # The time that the aborted request has waited is recorded as a latency sample. Otherwise the
+            # percentiles would leave out all late replies.
             if not transfer.progress:
                 self._link.replied(now - transfer.began)
             transfer.abort(OvertakenError(errno.ECANCELED, "a second request was quicker"))

@@ -1,4 +1,8 @@
-"""The files that recent listings have named. They say what to prefetch, and never answer a call."""
+"""Remembers the files that recent listings have named.
+
+They are used only to choose what to prefetch, and never to answer a call, so a stale entry cannot give a
+wrong result.
+"""
 
 from __future__ import annotations
 
@@ -11,12 +15,15 @@ from modfs._model.tuning import TUNING
 
 class ListedFiles:
     def __init__(self) -> None:
-        #: The version and the size of each file that is not empty, by its path.
+        #: This maps the path of each file that is not empty to its version and size.
         self.files: dict[str, tuple[str, int]] = {}
         self._had_room_at = time.monotonic()
 
     def add(self, directory: str, infos: Iterable[Info]) -> None:
-        """A listing that is too long keeps its start, since that is read first."""
+        """Records files until the table is full. It keeps a long listing's start, which is read first.
+
+        A table that has been full for ``listed_seconds`` is emptied, to make room for newer listings.
+        """
         now = time.monotonic()
         if len(self.files) >= TUNING.listed_files and now - self._had_room_at > TUNING.listed_seconds:
             self.files = {}

@@ -1,4 +1,9 @@
-"""Lists a flat store's keys. Pages come one after another, so a tree of large folders is listed by folder."""
+"""Lists all the keys under a directory of a flat store.
+
+The pages of one listing can only be requested one after another, which is slow for a large tree. So if the
+first page shows that the folders are large, each folder gets a listing of its own, and those run in parallel.
+The keys of the first page are not yielded a second time.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +36,7 @@ def all_keys(driver: Driver, directory: str, names_only: bool) -> Iterator[Entry
 
 def _by_folder(driver: Driver, directory: str, names_only: bool) -> Iterator[Entry]:
     def begin(entry: Entry) -> Iterator[Entry]:
-        """Runs on a worker, and leaves what is beyond its share of memory for the reader to ask."""
+        """Lists a folder's first keys on a worker. To bound memory, the rest are listed on demand."""
         name = entry[0]
         keys = ((name + key, info) for key, info in all_keys(driver, directory + name, names_only))
         return itertools.chain(list(itertools.islice(keys, TUNING.keys_ahead)), keys)
@@ -49,7 +54,7 @@ def _by_folder(driver: Driver, directory: str, names_only: bool) -> Iterator[Ent
 
 
 def rolled_up(entries: Iterator[Entry]) -> Iterator[Entry]:
-    """Lets a simple plugin list every key under a directory, and makes one level of that."""
+    """Reduces entries to one directory level, so that a simple plugin may list every key below it."""
     seen: set[str] = set()
     for entry in entries:
         folder, slash, _ = entry[0].partition("/")

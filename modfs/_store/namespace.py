@@ -74,7 +74,7 @@ class Namespace:
     def down_to(
         self, path: str, depth: int | None, prefix: str = "", *, names_only: bool = False
     ) -> Iterator[Entry]:
-        """Yields so many levels, or all, of the names that start with the prefix."""
+        """Yields the names that start with the prefix, down to ``depth`` levels, or all if that is None."""
         if depth is None and not prefix:
             yield from self.descendants(path, names_only=names_only)
             return
@@ -83,7 +83,8 @@ class Namespace:
             if not rest:
                 yield name, info
             if info.is_dir and depth != 1:
-                with contextlib.suppress(FileNotFoundError):  # deleted since
+                # The directory may have been deleted since its parent was listed.
+                with contextlib.suppress(FileNotFoundError):
                     below = self.down_to(
                         as_directory(path) + name, depth and depth - 1, rest, names_only=names_only
                     )
@@ -126,11 +127,12 @@ class RealDirectories(Namespace):
         if self._driver.has("list_recursive") and not self._driver.has("is_link"):
             yield from self._driver.entries("list_recursive", root)
             return
-        # With each folder: where the links on the way to it lie, and its own real path.
+        # Each folder comes with real paths: those of the directories that hold the links on the way to it,
+        # and last its own. They reveal a link that leads back to an ancestor.
         pending: list[tuple[str, tuple[str, ...]]] = [("", (as_directory(self.real_path(root or ".")),))]
         while pending:
             folder, ancestors = pending.pop()
-            # Whole, so that the caller may delete what it is given.
+            # The folder is listed completely first, so that the caller may delete what it is given.
             for name, info in list(self.children(root + folder, names_only=names_only)):
                 child = folder + name
                 if info.is_dir and self.is_link(root + child):
@@ -138,7 +140,8 @@ class RealDirectories(Namespace):
                         yield child.removesuffix("/"), Info()
                         continue
                     real = as_directory(self.real_path(root + child))
-                    if not any(each.startswith(real) for each in ancestors):  # else it never ends
+                    # A link to an ancestor is not followed, because the walk would never end.
+                    if not any(each.startswith(real) for each in ancestors):
                         pending.append((child, (*ancestors, real)))
                 elif info.is_dir:
                     pending.append((child, (*ancestors[:-1], ancestors[-1] + name)))
@@ -181,6 +184,7 @@ class FlatDirectories(Namespace):
         super().__init__(driver, stat)
         self._put_marker, self._delete = put_marker, delete
         traits = driver.connection.ops.traits
+        # A host and a bucket each take one leading segment of a path.
         self._root_depth = traits.hosts + traits.buckets
 
     def _holds_buckets(self, path: str) -> bool:
@@ -190,7 +194,9 @@ class FlatDirectories(Namespace):
         return bool(path) and self._driver.connection.ops.traits.buckets and self._is_root(path)
 
     def _is_root(self, path: str) -> bool:
-        depth = self._root_depth + (path.startswith("arn:") and bucket_of(path).count("/"))
+        depth = self._root_depth
+        if path.startswith("arn:"):  # The ARN of an S3 access point names a bucket, but has two segments.
+            depth += bucket_of(path).count("/")
         return path.removesuffix("/").count("/") < depth or not path
 
     def names_directory(self, path: str) -> bool:
@@ -211,7 +217,8 @@ class FlatDirectories(Namespace):
         try:
             return self._stat(path)
         except FileNotFoundError:
-            # The store has said that there is no such file, and many who may read may not list.
+            # The store has said that there is no such file. Many users may read but not list, so a refused
+            # listing must not replace that error.
             with contextlib.suppress(PermissionError):
                 if self._has_directory(path):
                     return DIRECTORY
@@ -249,6 +256,7 @@ class FlatDirectories(Namespace):
         return self.error(errno.ENOTDIR if self.is_file(path.removesuffix("/")) else errno.ENOENT, path)
 
     def _or_missing(self, path: str, entries: Iterator[Entry]) -> Iterator[Entry]:
+        """Yields the entries without the directory's own marker, and raises if there is no directory."""
         found = self._is_root(path)
         for entry in entries:
             found = True
@@ -281,8 +289,12 @@ class FlatDirectories(Namespace):
                 else:
                     yield folder + name, info if name else DIRECTORY
 
-    def _is_taken(self, path: str) -> Info | None:
-        """Whoever may write under a prefix but not look at it can still make a directory there."""
+    def _find_existing(self, path: str) -> Info | None:
+        """Returns the Info of the file or directory that has this name, or None.
+
+        A PermissionError also gives None, so that a user who may write under a prefix but not read it can
+        still make a directory there.
+        """
         try:
             return self.stat(path.removesuffix("/"))
         except PermissionError:
@@ -299,13 +311,13 @@ class FlatDirectories(Namespace):
                 raise self.error(errno.EEXIST, path)
             self._driver.call("make_bucket", path.removesuffix("/"))
             return
-        if self._is_root(path) and self.stat(path) or self._is_taken(path):  # noqa: RUF021
+        if (self._is_root(path) and self.stat(path)) or self._find_existing(path):
             raise self.error(errno.EEXIST, path)
         self._put_marker(as_directory(path))
 
     def makedirs(self, path: str) -> None:
         self._driver.require("create", path)
-        if taken := self._is_taken(path):
+        if taken := self._find_existing(path):
             if not taken.is_dir and not (path.endswith("/") and self._has_directory(path)):
                 raise self.error(errno.EEXIST, path)
             return
@@ -328,7 +340,7 @@ class FlatDirectories(Namespace):
         directory = as_directory(path)
         if self._is_root(path) and not (self._is_bucket(path) and self._driver.has("remove_bucket")):
             raise self.error(errno.EPERM, path, "the root of this store cannot be removed")
-        # This look also protects a container on Azure, which would otherwise go with all its blobs.
+        # This check also protects a container on Azure, which would otherwise be deleted with all its blobs.
         if next(self._or_missing(path, self._driver.entries("list", directory, limit=2)), None):
             raise self.error(errno.ENOTEMPTY, path)
         if self._is_root(path):

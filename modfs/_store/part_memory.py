@@ -38,7 +38,8 @@ class _Budget:
     def take_memory(self, size: int) -> bool:
         with self.lock:
             fits = self.filling_bytes + size <= TUNING.all_uploads_bytes // 2
-            self.filling_bytes += size * fits
+            if fits:
+                self.filling_bytes += size
             return fits
 
     def free_memory(self, size: int) -> None:
@@ -123,19 +124,20 @@ class PartBuffer:
 def start_when_there_is_room(size: int, prepare: Callable[[], Task[str]]) -> Task[str]:
     """Waits until a part of that size may be in flight, and then starts the task that ``prepare`` makes.
 
-    A writer waits only for parts that go to its own server. Otherwise a silent one could hold up all others.
+    A writer waits only for parts that go to its own server. Otherwise a server that does not answer could
+    hold up the uploads to all the others.
     """
     writer = pool.current()
     lane = writer and writer.lane
     while True:
         with _budget.admission:
             in_flight = _budget.in_flight.copy()
-            rivals = [part for part in in_flight if part.lane is lane and not part.done]
-            if not rivals or sum(in_flight.values()) + size <= TUNING.all_uploads_bytes // 2:
+            same_lane = [part for part in in_flight if part.lane is lane and not part.done]
+            if not same_lane or sum(in_flight.values()) + size <= TUNING.all_uploads_bytes // 2:
                 task = prepare()
                 _budget.in_flight[task] = size
                 break
-        wait_for_one(rivals)
+        wait_for_one(same_lane)
     task.when_done(lambda: _budget.in_flight.pop(task, None))
     return pool.start(task, pool.Priority.BULK)
 

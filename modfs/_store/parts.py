@@ -2,7 +2,8 @@
 
 The upload can end only when its slowest part has. So a part that takes far longer than the others is sent
 again. Unlike a hedged read, the first try is aborted before that, because the store keeps whichever try
-arrives last, and under a KMS key each try gets a receipt of its own.
+arrives last, and under a KMS key each try gets a different receipt. If both tries ran, the receipt that we
+hold might not match the part that the store kept.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ class _LateParts:
 
     def __init__(self) -> None:
         self._seconds: collections.deque[float] = collections.deque(maxlen=TUNING.upload_parts)
-        self._credit = 2.0  # So many more parts may be aborted.
+        self._credit = 2.0  # This is how many more parts may be aborted.
 
     def send(self, put: Callable[[], str], size: int, *, is_full: bool) -> str:
         task, began = pool.current(), time.monotonic()
@@ -56,7 +57,8 @@ class _LateParts:
             is_nearly_done = transfer.progress >= size and now - transfer.moved_at < usual
             if age > TUNING.late_part_factor * usual + TUNING.least_lateness_seconds and not is_nearly_done:
                 self._credit -= 1
-                task.supervisor = None  # If the second try is slow too, the network is.
+                # A part is aborted only once. If its second try is slow too, the network is the cause.
+                task.supervisor = None
                 transfer.abort(TransientError(errno.ETIMEDOUT, "the part was far slower than the others"))
 
         task.supervisor = supervise
@@ -76,13 +78,15 @@ class PartUpload(Upload):
         self, context: Context, part_size: int, request: WriteRequest, *, may_grow: bool = True
     ) -> None:
         """Parts are equal if the size is known, or without ``may_grow``. Otherwise they grow."""
-        # With a tenth to spare, as the size is only a hint.
+        # This is the smallest part size, in whole MiB, at which the file fits in MAX_PARTS parts. It allows
+        # for a tenth more, as the size is only a hint. The two negations make the divisions round up.
         needed = -(-(request.size or 0) * 11 // 10 // MAX_PARTS // MIB) * MIB
         self.context, self.part_size = context, min(_MAX_PART_SIZE, max(part_size, needed))
-        self._may_grow, self._added = may_grow and request.size is None, 0
-        #: ``begin`` may clear it, and parts then go one at a time.
+        self._may_grow = may_grow and request.size is None
+        self._added = 0
+        #: ``begin`` may clear this, and the parts are then sent one at a time.
         self.is_parallel = True
-        #: The bytes written so far.
+        #: This counts the bytes written so far.
         self.size = 0
         self._has_begun = False
         self._buffer = PartBuffer(self.part_size, is_likely_full=(request.size or 0) > TUNING.piece_bytes)

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 GROUP = "modfs.plugins"
-# No scheme can have this name. Its module is modfs_plugins.fallback.
+# This names the entry point of the module modfs_plugins.fallback. It is not a valid scheme, so it cannot
+# clash with one.
 _FALLBACK = "_fallback"
 
 _scanned: tuple[list[str], dict[str, list[EntryPoint]]] | None = None
@@ -80,10 +81,12 @@ def _fallback() -> Any:
 
 class Registry:
     def __init__(self, remotes: Mapping[str, str]) -> None:
-        #: The scheme behind each of the config file's remotes. A remote has that plugin, but its own options.
+        #: This maps each of the config file's remotes to a scheme. A remote uses that scheme's plugin, with
+        #: options of its own.
         self.remotes = remotes
         self.registered: dict[str, Plugin] = {}
-        #: The schemes that came from an earlier default FileSystem. They may be registered once more.
+        #: These schemes came from an earlier default FileSystem. Each may be registered once more without
+        #: ``replace``.
         self.inherited: set[str] = set()
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
@@ -101,8 +104,8 @@ class Registry:
         self.inherited.discard(scheme)
 
     def schemes(self) -> list[str]:
-        late = fallback.own_plugins() if (fallback := _fallback()) else ()
-        return sorted({*self.registered, *self.remotes, *_entry_points(), *late} - {_FALLBACK})
+        from_fallback = fallback.own_plugins() if (fallback := _fallback()) else ()
+        return sorted({*self.registered, *self.remotes, *_entry_points(), *from_fallback} - {_FALLBACK})
 
     def origin(self, scheme: str) -> str:
         if scheme in self.remotes:
@@ -113,13 +116,16 @@ class Registry:
         return found or ("modfs" if scheme in self.schemes() else "fsspec")
 
     def canonical(self, scheme: str) -> str:
-        """Two names for one store must not look like two stores, or a move could delete its own copy."""
+        """Returns the one name that stands for all the aliases of a scheme.
+
+        Two names for one store must not look like two stores, or a move could delete its own copy.
+        """
         if scheme in self.registered or scheme in _entry_points() or not (fallback := _fallback()):
             return scheme
         return str(fallback.canonical(scheme))
 
     def spelling(self, scheme: str) -> str:
-        """The name under which the scheme's URLs are given back."""
+        """Returns the name of the scheme that is used in the URLs which we give back."""
         canonical = self.canonical(scheme)
         return scheme if canonical != scheme and canonical in _fallback().own_plugins() else canonical
 

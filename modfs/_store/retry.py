@@ -1,4 +1,9 @@
-"""The one retry policy."""
+"""The retry policy that all requests share.
+
+A transient error is retried after a pause that grows exponentially, with jitter. The limit is a time without
+progress and not a number of tries, except that a server which has never answered and cannot be reached gets
+only a few. The final error is marked, so that an outer retry loop does not start again.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +21,8 @@ from modfs._runtime.counters import Counters
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
-_jitter = random.SystemRandom()  # differs between forked workers, and leaves a seeded program alone
+# SystemRandom differs between forked workers, and does not disturb a program's seeded generator.
+_jitter = random.SystemRandom()
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 clock = time.monotonic
 
@@ -25,7 +31,8 @@ def sleep(seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while (left := deadline - time.monotonic()) > 0:
         pool.check_cancelled()
-        (threads.sleep if pool.current() else time.sleep)(min(left, TUNING.poll_seconds))
+        pause = threads.sleep if pool.current() else time.sleep
+        pause(min(left, TUNING.poll_seconds))
 
 
 class Peer(Protocol):
@@ -35,13 +42,14 @@ class Peer(Protocol):
 
 
 def is_passing(error: BaseException) -> bool:
-    # On a caller's thread, where local files are used, a TimeoutError may be a signal handler's.
+    # Work on local files runs on the caller's thread, where a TimeoutError may come from a signal handler and
+    # so must not be retried.
     kinds = (TransientError, ConnectionError, TimeoutError) if pool.current() else TransientError
     return isinstance(error, kinds) and not isinstance(error.__cause__, RetriesSpentError)
 
 
 class Attempts:
-    """The tries of one request. They end ``timeout`` seconds into a run of failures with no progress."""
+    """The tries of one request. They end once it has failed for ``timeout`` seconds with no progress."""
 
     def __init__(self, peer: Peer) -> None:
         self._peer = peer
@@ -63,8 +71,9 @@ class Attempts:
         )
         pause = max(min(left, backoff * _jitter.uniform(0.5, 1)), getattr(error, "retry_after", None) or 0)
         has_answered = error.has_answered if isinstance(error, UnreachableError) else self._peer.has_answered
-        is_unknown = (isinstance(error, UnreachableError) or error.errno in _UNREACHABLE) and not has_answered
-        if left < 1e-6 or pause > left or (is_unknown and self.failures >= TUNING.unreachable_tries):
+        is_unreachable = isinstance(error, UnreachableError) or error.errno in _UNREACHABLE
+        is_never_reached = is_unreachable and not has_answered
+        if left < 1e-6 or pause > left or (is_never_reached and self.failures >= TUNING.unreachable_tries):
             reason = f"{describe(error)} (gave up after try {self.failures})"
             spent = RetriesSpentError(f"all {self.failures} tries failed")
             spent.__cause__ = error

@@ -44,7 +44,7 @@ class Location(NamedTuple):
 
     @property
     def server(self) -> tuple[Connection, str]:
-        """An op that takes several paths, such as ``copy``, gets only those that have this in common."""
+        """Identifies the server. An op such as ``copy`` is given only paths that are on the same one."""
         return self.store.connection, self.path.partition("/")[0] if self.store.traits.hosts else ""
 
     @property
@@ -59,7 +59,8 @@ class Location(NamedTuple):
         """Says whether equal real paths would be the same file."""
         if self.store.identity == other.store.identity:
             return True
-        # Options may give a folder another address for its own bucket. Its URL still says where it lies.
+        # Options may give a folder a different endpoint for the same bucket, and so a different identity. Its
+        # URL still shows whether one location lies inside the other.
         ours, theirs = as_directory(self.url), as_directory(other.url)
         return ours.startswith(theirs) or theirs.startswith(ours)
 
@@ -87,7 +88,7 @@ class Location(NamedTuple):
         return located(info, self.url)
 
     def stat(self, *, fresh: bool = False) -> Info:
-        """With ``fresh`` it asks the store whatever the TTL is, as a change that depends on it must."""
+        """Returns the Info. ``fresh`` ignores the TTL, which is needed if a change depends on the answer."""
         if fresh:
             self.store.distrust(self)
         if self.version_id is None:
@@ -117,23 +118,26 @@ class Store:
         ops = connection.ops
         self.connection, self.prefix, self.settings = connection, prefix, settings
         self.traits, self.counters = ops.traits, connection.counters
-        #: What every write here gets, unless the call says otherwise.
+        #: Every write here gets these properties, unless the call says otherwise.
         self.properties = properties
         #: Two stores with one identity hold the same files, whatever their options and URLs.
         self.identity = (connection.scheme, ops.store_id if ops.identity is None else ops.identity)
         self.is_native = ops.open is not None
         self.is_cached = ops.traits.cacheable and not self.is_native
         self.concurrency = TUNING.files_at_once if self.is_cached else 1
+        # This is true if several paths can name one file, so that a cache key needs the real path.
         self._has_spellings = ops.real_path is not None and ops.is_link is None and self.is_cached
 
         self.ram, self.uses_ram = ram, self.is_cached and ram.budget >= ram.block_size
         self.disk = disk if ops.store_id is not None and self.traits.cacheable else None
         is_trusting = self.is_cached and settings.metadata_ttl > 0
         self.trusted_versions = TrustedVersions(self.identity, settings.metadata_ttl) if is_trusting else None
-        #: Every cache in this process that trusts something about these files, and so has to hear news.
+        #: These are all the TrustedVersions for these files in this process. Each has to be told of every
+        #: observation and change.
         self.trust_caches = freshness.caches_of(self.identity)
         self.listed = ListedFiles() if self.uses_ram and settings.prefetch is True else None
-        self.listing_prefetcher: Any = None  # made when a listed file is first read
+        # This is created when a listed file is first read.
+        self.listing_prefetcher: Any = None
 
         self.driver = Driver(connection, prefix, self._note_listing, wants_details=is_trusting)
         self.names: Namespace
@@ -159,7 +163,11 @@ class Store:
         return path, location.version_id
 
     def ram_key(self, location: Location) -> tuple[Connection, FileKey]:
-        """Other credentials may not be allowed to read a file, so connections share no bytes."""
+        """Names a file in the RAM tier.
+
+        The key includes the connection, because one with other credentials may not be allowed to read the
+        file.
+        """
         if self._has_spellings:
             return self.connection, self.key(location)
         return self.connection, (location.path, location.version_id)
@@ -169,7 +177,7 @@ class Store:
         return as_directory(self.real_path(directory)) if self._has_spellings and directory else directory
 
     def trusted(self, location: Location) -> Observation | None:
-        """Returns what ``metadata_ttl`` allows us to believe of a file, without asking the store."""
+        """Returns a file's observation if ``metadata_ttl`` still allows its use. It sends no request."""
         return self.trusted_versions.get(self.key(location)) if self.trusted_versions else None
 
     def _stat_path(self, path: str) -> Info:
@@ -190,9 +198,11 @@ class Store:
     def observe(self, location: Location, observation: Observation) -> None:
         """Runs on a worker. Tells every cache that trusts this store what a request has shown."""
         if self.trust_caches:
-            self._tell([(self.key(location), observation)])
+            self._update_trust_caches([(self.key(location), observation)])
 
-    def _tell(self, observations: Sequence[tuple[FileKey, Observation]], *, is_listing: bool = False) -> None:
+    def _update_trust_caches(
+        self, observations: Sequence[tuple[FileKey, Observation]], *, is_listing: bool = False
+    ) -> None:
         for reference in self.trust_caches.copy():
             if cache := reference():
                 is_own = cache is self.trusted_versions or (is_listing and self.connection in cache.listers)
@@ -204,7 +214,7 @@ class Store:
                 cache.void(self.directory_key(directory), before, all_levels=all_levels)
 
     def _note_listing(self, page: ListedPage) -> None:
-        """A listing counts as a check of each file in it, and shows that the others are gone."""
+        """A listing revalidates each file in it, and a complete one shows that the others are gone."""
         if self.listed:
             self.listed.add(page.directory, page.infos)
         if not self.trust_caches or not self.is_cached:
@@ -214,18 +224,20 @@ class Store:
         observations = [
             ((start + info.name, None), freshness.from_listing(info, page.asked_at)) for info in files
         ]
-        self._tell(observations, is_listing=True)
+        self._update_trust_caches(observations, is_listing=True)
         if page.complete_since is not None:
             self._void(page.directory, page.complete_since, page.is_recursive)
 
     def distrust(self, location: Location) -> None:
-        """Makes the next use of a file ask the store. Its cached bytes stay, for that check to confirm."""
+        """Makes the next use of a file revalidate it. Its cached bytes stay, in case it is unchanged."""
         if self.trust_caches and self.is_cached:
             pool.call(self.observe, location, Observation(None, freshness.clock(), Detail.FULL))
 
     def forget(self, path: str) -> None:
         """Drops all that is known of a file, as it has changed."""
-        if self.is_cached:  # and a finalizer that closes a local file must take no lock
+        # Local files are not cached. Skipping them also matters because a finalizer may close one, and a
+        # finalizer must take no lock.
+        if self.is_cached:
             pool.call(self._forget, Location(self, path))
 
     def _forget(self, location: Location) -> None:
@@ -262,7 +274,7 @@ class Store:
     def properties_for(
         self, kept: Mapping[str, str] | None, given: Mapping[str, str] | None
     ) -> Mapping[str, str] | None:
-        """A call's own beat the scheme's, which beat those that the object had."""
+        """Merges properties. The call's override the scheme's, which override those the object had."""
         merged = {name: value for name, value in (kept or {}).items() if name in self.traits.properties}
         for layer in (self.properties, given or {}):
             merged = with_properties(merged, layer)
@@ -280,16 +292,18 @@ class Store:
             try:
                 attempts.run(lambda: self.driver.once("delete", path, path, request))
             except FileNotFoundError:
-                if not attempts.failures:  # otherwise the try whose reply was lost did it
+                # After a failed try, we assume that it deleted the file and that only its reply was lost.
+                if not attempts.failures:
                     raise
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, Exception]:
-        """Returns the failures by path. A file that is already gone is none."""
-        driver, failures = self.driver, dict[str, Exception]()
+        """Returns the errors by path. A file that is already gone does not count as an error."""
+        driver = self.driver
+        failures: dict[str, Exception] = {}
         if len(paths) > 1 and driver.has("delete_many"):
             with self.changing(*paths):
                 refused = self.connection.retry(lambda: driver.once("delete_many", paths[0], paths))
-            # One by one, these get retries and errors of their own.
+            # The paths that failed are deleted singly below, so that each gets its own retries and error.
             errors = driver.expect("delete_many", paths[0], refused, Mapping)  # type: ignore[type-abstract]
             paths = [path for path, error in errors.items() if not isinstance(error, ABSENT)]
         for path in paths:

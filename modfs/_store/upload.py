@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
-aborts: set[pool.Task[None]] = set()  # those under way, which exit waits for
+# These are the aborts in progress. The process waits for them when it exits.
+aborts: set[pool.Task[None]] = set()
 
 
 class CheckedUpload:
@@ -34,25 +35,27 @@ class CheckedUpload:
         self._written, self._first_bytes = 0, b""
         self._upload = driver.expect(op, path, driver.call(op, path, request), Upload)  # type: ignore[type-abstract]
         self.file, self.in_place = self._upload.file, self._upload.in_place
-        self._turn = (
-            threads.new_reentrant_lock()
-        )  # an interrupted caller's abort must wait for the step that it left
+        # A worker goes on with a step after its caller is interrupted, and an abort must wait for that step.
+        self._step_lock = threads.new_reentrant_lock()
         self._is_busy = False
 
     def write(self, data: Buffer) -> None:
-        """A worker may go on reading the data after an interruption, so its memory must be its own."""
+        """Writes data whose memory the caller will not reuse.
+
+        A worker may go on reading that memory after the caller has been interrupted.
+        """
         self._location.run(self._write, memoryview(data))
 
     def _write(self, data: memoryview) -> None:
-        self._in_turn(self._upload.write, data)
+        self._run_step(self._upload.write, data)
         if not self._written:
             self._first_bytes = bytes(data[: TUNING.entry_bytes])
         self._written += len(data)
         if not self._driver.is_local:
             self._location.store.counters.bytes_written += len(data)
 
-    def _in_turn(self, step: Callable[..., _Result], *args: object) -> _Result:
-        with self._turn:
+    def _run_step(self, step: Callable[..., _Result], *args: object) -> _Result:
+        with self._step_lock:
             pool.check_cancelled()
             self._is_busy = True
             try:
@@ -65,12 +68,13 @@ class CheckedUpload:
 
     def _commit(self) -> Info:
         driver, path = self._driver, self._path
-        commit = functools.partial(self._in_turn, self._upload.commit)
+        commit = functools.partial(self._run_step, self._upload.commit)
         try:
             conflicts = (FileExistsError, FileChangedError)
-            info = publish_checked(self._location, "commit", commit, conflicts, self._is_anothers)
+            info = publish_checked(self._location, "commit", commit, conflicts, self._is_another_writers_file)
         finally:
-            self._location.store.forget(path)  # even after a failure, which may have taken effect
+            # Even a commit that failed may have taken effect.
+            self._location.store.forget(path)
         driver.count("commit", path)
         size = driver.checked_info("create", path, info).size
         if (
@@ -82,14 +86,18 @@ class CheckedUpload:
             raise os_error(errno.EIO, driver.prefix + path, reason)
         return info
 
-    def _is_anothers(self) -> bool:
+    def _is_another_writers_file(self) -> bool:
+        """Says whether the stored file differs from ours in its size or its first bytes."""
         with contextlib.suppress(OSError):
             found = fetch(self._location, 0, max(1, len(self._first_bytes)))
             return (found.info.size, found.data) != (self._written, self._first_bytes)
         return False
 
     def abort(self, *, wait: bool = True) -> None:
-        """Waits only briefly, and not at all after an interruption. The clean-up goes on behind."""
+        """Starts the clean-up, which goes on in the background.
+
+        It waits for that only briefly, and not at all if an interrupted step is still running.
+        """
         if self._driver.is_local:
             self._abort()
             return
@@ -101,8 +109,9 @@ class CheckedUpload:
 
     def _abort(self) -> None:
         try:
-            with self._turn:
+            with self._step_lock:
                 self._upload.abort()
-        except Exception as error:  # it must not hide the error that led here
+        # A failed clean-up is only logged, so that it does not hide the error that caused the abort.
+        except Exception as error:
             url = redact(self._driver.prefix + self._path)
             _log.warning("could not clean up the aborted write of %s: %s", url, error)
