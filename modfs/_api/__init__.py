@@ -1,4 +1,4 @@
-"""The public objects: FileSystem, the module's functions and their asyncio twins.
+"""The public objects: FileSystem, the module's functions and their asyncio versions.
 
 These are thin. ``operations`` has the blocking methods, each of which turns its URLs into Locations and calls
 a function in a package below. ``awaitable`` runs the same methods on the worker pool, so there is only one

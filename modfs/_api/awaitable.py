@@ -42,23 +42,37 @@ def on_pool(
 
 
 async def _acquire(lane: Lane, get: Callable[[], Any], release: Callable[[Any], object]) -> Any:
-    """Releases what arrives after its caller has been cancelled."""
+    """Runs ``get`` on the pool and returns its result.
+
+    Cancellation cannot stop a worker. So if the caller is cancelled, the result goes to ``release`` when it
+    arrives, and does not leak.
+    """
     task = on_pool(lane, get)
     try:
         return await task
     except asyncio.CancelledError:
-        task.when_done(lambda: task.error or pool.post(release, task.value))
+
+        def release_result() -> None:
+            if not task.error:
+                pool.post(release, task.value)
+
+        task.when_done(release_result)
         raise
 
 
 async def _iterate(lane: Lane, start: Callable[[], Iterator[Any]], batch: int) -> AsyncGenerator[Any]:
-    items, step = await on_pool(lane, start), Task[list[Any]](list)
+    """Advances a blocking iterator on the pool, ``batch`` items at a time."""
+    items = await on_pool(lane, start)
+    # The first step is a finished placeholder, so that the cleanup below always has a step to wait for.
+    step = Task[list[Any]](list)
     step.run()
     try:
         while await (step := on_pool(lane, lambda: list(itertools.islice(items, batch)))):
             for item in step.value:
                 yield item
     finally:
+        # A generator cannot be closed while a worker is running it, so this waits for the last step. For an
+        # iterator with no close method, int() serves as a no-op.
         step.when_done(lambda: pool.post(getattr(items, "close", int)))
 
 
@@ -67,14 +81,19 @@ def _abandon(file: Any) -> None:
 
 
 class AsyncFile(Generic[AnyStr]):
-    """A file whose methods are awaited. A writer that is cancelled in any of them publishes nothing."""
+    """A file whose methods are awaited.
+
+    If a call on a writer is cancelled, the write is aborted and nothing is published.
+    """
 
     def __init__(self, lane: Lane, opener: Callable[[], Any]) -> None:
         self._lane, self._opener = lane, opener
         self._file: Any = None
-        self._lines: collections.deque[AnyStr] = collections.deque()  # read ahead by iteration
-        self._order, self._turn = asyncio.Lock(), threads.new_lock()
-        self._is_spoiled = False
+        # Iteration buffers lines here, so that each line does not cost a trip to a worker.
+        self._lines: collections.deque[AnyStr] = collections.deque()
+        self._order = asyncio.Lock()  # This runs the calls in the order in which they were made.
+        self._step_lock = threads.new_lock()
+        self._must_abort = False
         self._watch = FailureWatch()
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -88,20 +107,23 @@ class AsyncFile(Generic[AnyStr]):
     async def __aexit__(self, *details: Any) -> None:
         await self._run(lambda: self._file.__exit__(*details))
 
-    def _in_turn(self, step: Callable[[], _Result]) -> _Result:
-        with self._turn:  # a cancelled step may still be running
-            if self._is_spoiled:
+    def _run_locked(self, step: Callable[[], _Result]) -> _Result:
+        # A cancelled call releases ``_order`` while its step may still be running, so workers need a lock
+        # too.
+        with self._step_lock:
+            if self._must_abort:
                 self._file.abort()
             return step()
 
     async def _run(self, step: Callable[[], _Result]) -> _Result:
         try:
             async with self._order:
-                return await on_pool(self._lane, self._in_turn, step)
+                return await on_pool(self._lane, self._run_locked, step)
         except asyncio.CancelledError:
             if hasattr(self._file, "abort"):
-                self._is_spoiled = True
-                pool.post(self._in_turn, int)
+                self._must_abort = True
+                # This no-op step aborts the file as soon as any running step has ended.
+                pool.post(self._run_locked, int)
             raise
 
     def __getattr__(self, name: str) -> Any:
@@ -110,12 +132,15 @@ class AsyncFile(Generic[AnyStr]):
         raise AttributeError(name)
 
     def _read(self, size: int | None, read: Callable[[int], AnyStr], most_lines: int | None) -> AnyStr:
+        """Reads from the lines that iteration has buffered first, and only then from the file."""
         size = -1 if size is None else size
         if not self._lines:
             return read(size)
         lines = [self._lines.popleft() for _ in range(most_lines or len(self._lines))]
+        # The empty slice is "" or b"", whichever the file's mode needs.
         data = lines[0][:0].join(lines)
         if 0 <= size < len(data):
+            # What lies beyond ``size`` goes back into the buffer, still split into lines.
             ends = itertools.accumulate(map(len, lines))
             self._lines.extendleft(
                 reversed([line[size - end :] for line, end in zip(lines, ends, strict=True) if end > size])
@@ -133,7 +158,7 @@ class AsyncFile(Generic[AnyStr]):
         return [line async for line in self]
 
     async def read_at(self, start: int, length: int | None) -> bytes:
-        """Reads without the cursor. Calls run at the same time."""
+        """Reads a range without using or moving the file position, so calls can run concurrently."""
         data: bytes = await on_pool(self._lane, self._file.read_at, start, length)
         return data
 
@@ -175,7 +200,8 @@ class AsyncFile(Generic[AnyStr]):
         await self._run(self._file.abort)
 
     async def close(self) -> None:
-        # The file itself cannot see the calling frames, since it is closed on a worker.
+        # A close() that is called by a failing ``with`` statement must abort the write. The file cannot
+        # detect that itself, since it is closed on a worker, which does not have the caller's frames.
         await self.__aexit__(BaseException if self._watch.is_given_up() else None, None, None)
 
 
@@ -189,9 +215,8 @@ def _awaited(
     async def method(self: Aio, /, *args: Any, **kwargs: Any) -> Any:
         urls = args[: 2 if name in ("copy", "copytree", "sync", "rename") else 1]
         lane = pool.lane_of(*urls, kwargs.get("url"), kwargs.get("src"), kwargs.get("dst"))
-        if kwargs.get(
-            "executor"
-        ):  # The executor's threads need workers too, so these must not take them all.
+        # The executor's threads need workers too, so the calls that wait for them get a separate lane.
+        if kwargs.get("executor"):
             lane = pool.lane_named("executor")
         return await pool.start(Task(lambda: getattr(self._filesystem(), name)(*args, **kwargs)), lane=lane)
 
@@ -200,7 +225,7 @@ def _awaited(
 
 
 class Aio:
-    """A FileSystem's functions, awaited. Callbacks, such as ``progress``, run on a worker."""
+    """A FileSystem's methods as coroutines. Callbacks, such as ``progress``, run on a worker thread."""
 
     def __init__(self, filesystem: Callable[[], Operations]) -> None:
         self._filesystem = filesystem
@@ -234,7 +259,7 @@ class Aio:
         properties: Mapping[str, str] | None = None,
         version_id: str | None = None,
     ) -> AsyncFile[Any]:
-        """Is ``modfs.open``. Use it in ``async with``, or await it."""
+        """Opens a file as ``modfs.open`` does. Use the result in ``async with``, or await it."""
 
         def opener() -> Any:
             return self._filesystem().open(
@@ -247,7 +272,7 @@ class Aio:
 
     @contextlib.asynccontextmanager
     async def local_path(self, url: Url, mode: str = "r") -> AsyncIterator[str]:
-        """Is ``modfs.local_path``, for ``async with``."""
+        """Provides a local path as ``modfs.local_path`` does. Use it in ``async with``."""
         manager, cancelled = self._filesystem().local_path(url, mode), asyncio.CancelledError()
         path = await _acquire(
             pool.lane_of(url), manager.__enter__, lambda _: manager.__exit__(type(cancelled), cancelled, None)
@@ -260,17 +285,19 @@ class Aio:
         await on_pool(pool.lane_of(url), manager.__exit__, None, None, None)
 
     def scandir(self, url: Url) -> AsyncIterator[Info]:
-        """Is ``modfs.scandir``, for ``async for``."""
+        """Yields a directory's entries as ``modfs.scandir`` does. Use it in ``async for``."""
         return _iterate(pool.lane_of(url), lambda: self._filesystem().scandir(url), TUNING.listing_batch)
 
     def walk(self, url: Url) -> AsyncIterator[tuple[str, list[str], list[str]]]:
-        """Is ``modfs.walk``, for ``async for``."""
-        return _iterate(
-            pool.lane_of(url), lambda: self._filesystem().walk(url), 1
-        )  # one at a time, as the caller may prune
+        """Walks a tree as ``modfs.walk`` does. Use it in ``async for``."""
+        # Directories come one at a time, since the caller may prune the folders before the next step.
+        return _iterate(pool.lane_of(url), lambda: self._filesystem().walk(url), 1)
 
     async def read_many(self, urls: Iterable[Url] | AsyncIterable[Url]) -> AsyncIterator[bytes]:
-        """Is ``modfs.read_many``, for ``async for``. URLs that come asynchronously are gathered first."""
+        """Yields each file's bytes as ``modfs.read_many`` does. Use it in ``async for``.
+
+        If ``urls`` is an asynchronous iterable, all of it is collected before the first read.
+        """
         wanted = [url async for url in urls] if isinstance(urls, AsyncIterable) else urls
         lane = pool.lane_of(*wanted[:1]) if isinstance(wanted, list | tuple) else pool.lane_named("read_many")
         results = _iterate(lane, lambda: self._filesystem().read_many(wanted), 1)

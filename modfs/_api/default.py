@@ -12,7 +12,8 @@ from modfs._api.filesystem import FileSystem
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-_instance: dict[str, FileSystem] = {}  # setdefault settles a race between first uses with no lock
+# This is a dict because setdefault is atomic: threads that race on first use get one instance, with no lock.
+_instance: dict[str, FileSystem] = {}
 
 
 def default() -> FileSystem:
@@ -22,7 +23,7 @@ def default() -> FileSystem:
 def configure(**settings: Any) -> FileSystem:
     """Replaces the default instance with ``FileSystem(**settings)``, and returns it.
 
-    The plugins that were registered stay.
+    Plugins that were registered with the old default instance carry over to the new one.
     """
     filesystem, old = FileSystem(**settings), _instance.get("default")
     if old is not None:
@@ -43,7 +44,7 @@ def _on_default(
     def function(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         return method(_instance.get("default") or default(), *args, **kwargs)
 
-    # Named for where users find it, which is also how pickle finds it.
+    # The function is named for where users import it, since pickle finds it by that name.
     function.__module__, function.__qualname__ = "modfs", method.__name__
     signature = inspect.signature(method)
     vars(function)["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])

@@ -31,13 +31,16 @@ class _Route(NamedTuple):
     """What the scheme of a URL, as it is written, leads to."""
 
     plugin: Plugin
-    start: str  # how URLs are given back, as in "s3://". It is empty for plain local paths
+    #: URLs that are returned to the user start with this, as in "s3://". It is empty for plain local paths.
+    start: str
     options: SchemeOptions
-    stores: dict[tuple[Table, ...], Store]  # by the tables of options that apply
+    #: There is one store for each combination of option tables that applies to some path.
+    stores: dict[tuple[Table, ...], Store]
 
 
 _by_token: weakref.WeakValueDictionary[str, Engine] = weakref.WeakValueDictionary()
-# A task queue unpickles a FileSystem for each task and drops it, and the cache should outlast that.
+# A task queue unpickles a FileSystem for each task and then drops it. These references keep the engine, and
+# so its cache, alive between tasks.
 _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
 
 
@@ -48,6 +51,8 @@ class Engine:
         self.tables = tables_of(settings)
         self.counters: Counters = base.counters if base else new_counters()
         self.ram = RamTier(settings.block_size, settings.cache_bytes, self.counters)
+        # The disk tier is made on first use. A dict holds it, so that engines can share the slot and
+        # setdefault can fill it with no lock.
         self._disk: dict[None, DiskTier] = {}
         self._derived: list[weakref.ref[Engine]] = []
         if base is not None:
@@ -66,7 +71,10 @@ class Engine:
         return _unpickle, (self.token, self.settings, self.registry.registered)
 
     def check_options(self) -> None:
-        """Other schemes may yet be registered, so their options are checked on first use."""
+        """Checks the options of the schemes that are known now.
+
+        Other schemes may be registered later, so their options are checked on first use.
+        """
         with self.naming_the_file([table for table in self.tables if table.scheme in self.registry.remotes]):
             self.registry.check_remote_names()
         for table in self.tables:
@@ -80,7 +88,11 @@ class Engine:
                     for_prefix(self.settings, table.values)
 
     def check_filed_schemes(self) -> None:
-        """This waits for the first use of a URL, so that a program has time to register its own schemes."""
+        """Raises if the config file has options for an unknown scheme.
+
+        The check is put off until a URL is first used, so that a program has time to register its own
+        schemes.
+        """
         for table in self.tables:
             if table.source == Source.FILE:
                 with self.naming_the_file([table]):
@@ -88,24 +100,30 @@ class Engine:
 
     @contextlib.contextmanager
     def naming_the_file(self, tables: Sequence[Table]) -> Iterator[None]:
-        """Makes an error that may come from the config file say so."""
+        """Adds the config file's path to an error that the options in that file may have caused."""
         try:
             yield
         except (ValueError, PluginError) as error:
             if filed := [urls.redact(table.key) for table in tables if table.source == Source.FILE]:
-                where = f"{'the arguments and in ' * (len(filed) < len(tables))}{self.settings.file}"
+                also = "the arguments and in " if len(filed) < len(tables) else ""
+                where = f"{also}{self.settings.file}"
                 error.args = (f"{error} (see the options for {' and '.join(filed)} in {where})",)
             raise
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
         self.registry.register(plugin, replace=replace)
         self._routes = {
-            name: r for name, r in self._routes.copy().items() if name != plugin.scheme != r.plugin.scheme
+            name: route
+            for name, route in self._routes.copy().items()
+            if name != plugin.scheme and route.plugin.scheme != plugin.scheme
         }
         self._connections = [each for each in self._connections.copy() if each.scheme != plugin.scheme]
 
     def locate(self, url: Url, *, may_be_root: bool = False) -> Location:
-        """With ``may_be_root``, a URL such as ``s3://`` names the directory that holds the buckets."""
+        """Returns the store and the path that a URL names.
+
+        With ``may_be_root``, a URL such as ``s3://`` names the directory that holds the buckets.
+        """
         written, path = urls.split(url)
         if not written and path[0] == "~":
             path = urls.expand_home(path)
@@ -120,21 +138,23 @@ class Engine:
         return Location(store, path)
 
     def options_for(self, url: Url) -> tuple[tuple[Table, ...], dict[str, Any]]:
-        """Returns the tables that apply to a URL, and their sum."""
+        """Returns the tables that apply to a URL, and the options that result from merging them."""
         written, _, path = urls.as_text(url).partition("://") if "://" in urls.as_text(url) else ("", "", url)
         options = self._route(written.lower()).options
         tables = options.covering(urls.as_text(path))
         return tables, options.added_up(tables)
 
-    # These take no lock. setdefault settles a race, and a Connection connects only when it is used. Their
-    # work is done on a worker, where no signal can land among a plugin's imports. Local files need no thread.
+    # _route and _store take no lock. If two threads race, setdefault keeps one result, and the other is safe
+    # to drop because a Connection connects only when it is used. Both do their work on a worker, where no
+    # signal handler can interrupt a plugin's imports. Local files are exempt, so that they need no thread.
 
     def _route(self, written: str) -> _Route:
         def make() -> _Route:
             registry = self.registry
             scheme = registry.canonical(written or LOCAL_SCHEME)
             tables = [table for table in self.tables if registry.canonical(table.scheme) == scheme]
-            # Of two tables that differ only in the scheme's name, the one that is spelt as the URL wins.
+            # If two tables differ only in the scheme's alias, the one that uses the URL's alias sorts last
+            # and wins.
             spelling = registry.spelling(written or LOCAL_SCHEME)
             tables.sort(key=lambda table: registry.spelling(table.scheme) == spelling)
             with self.naming_the_file(tables):
@@ -164,6 +184,7 @@ class Engine:
 
     def _connection(self, plugin: Plugin, options: dict[str, Any]) -> Connection:
         """Prefixes with equal options share a connection, and so can copy to each other on the server."""
+        # Appending before searching needs no lock, since threads that race all find the same first match.
         self._connections.append(
             new := Connection(plugin, options, self.settings.timeout, self.counters, self.ram)
         )

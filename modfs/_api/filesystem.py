@@ -1,4 +1,4 @@
-"""FileSystem: its settings, and its doors to asyncio and fsspec. Its other methods are in ``operations``."""
+"""FileSystem, with its settings and its asyncio and fsspec interfaces. ``operations`` has the rest."""
 
 from __future__ import annotations
 
@@ -14,17 +14,22 @@ if TYPE_CHECKING:
 
 
 def _fsspec_adapter() -> Any:
-    """The adapter is built on this class. So we find it as fsspec's users do, and do not import it."""
+    """Returns the fsspec adapter's class.
+
+    The adapter depends on FileSystem, so this module finds it in fsspec's registry instead of importing it.
+    """
     import fsspec
 
     return fsspec.get_filesystem_class("modfs")
 
 
 class FileSystem(Operations):
-    """Opens any URL, through caches of its own. It is safe across threads, forks and pickling.
+    """Reads and writes files at any URL, with its own settings, caches and connections.
 
-    A setting that is left out comes from its ``MODFS_`` variable, the config file or the default, in
-    that order. ``options`` maps a scheme or a URL prefix to its plugin's options.
+    An instance can be shared between threads, used after a fork, and pickled.
+
+    A setting that is left out comes from its ``MODFS_`` environment variable, the config file or the default,
+    in that order. ``options`` maps a scheme or a URL prefix to its plugin's options.
     """
 
     __module__ = "modfs"
@@ -66,7 +71,7 @@ class FileSystem(Operations):
 
     @property
     def aio(self) -> Aio:
-        """The same methods for asyncio, on the same caches."""
+        """This FileSystem's methods as asyncio coroutines, which share its caches."""
         from modfs._api.awaitable import Aio  # This imports asyncio, which most programs do not need.
 
         return Aio(lambda: self)
@@ -76,5 +81,5 @@ class FileSystem(Operations):
         return _fsspec_adapter()(filesystem=self)
 
     def replace_in_fsspec(self, *schemes: str, mimic: bool = True) -> None:
-        """Makes fsspec serve these schemes' plain URLs through this FileSystem, in this process."""
+        """Makes fsspec use this FileSystem for ordinary URLs of these schemes, throughout this process."""
         _fsspec_adapter().stand_in_for(schemes, self, mimic)

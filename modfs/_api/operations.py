@@ -96,10 +96,10 @@ class Operations:
         properties: Mapping[str, str] | None = None,
         version_id: str | None = None,
     ) -> Any:
-        """Opens a file as the builtin does. Text is UTF-8 unless told otherwise.
+        """Opens a file as the builtin ``open`` does. Text is UTF-8 unless ``encoding`` says otherwise.
 
-        A reader sees one version. A writer in mode ``w`` or ``x`` publishes the whole file at
-        ``close()``, or nothing. ``compression`` is gzip, bz2, xz, zstd or ``"infer"``.
+        A reader sees a single version of the file. A writer in mode ``w`` or ``x`` publishes the whole file
+        at ``close()``, or nothing if it fails. ``compression`` is gzip, bz2, xz, zstd or ``"infer"``.
         """
         locate = self._engine.locate
         return open_location(
@@ -109,9 +109,10 @@ class Operations:
 
     @contextlib.contextmanager
     def local_path(self, url: Url, mode: str = "r") -> Iterator[str]:
-        """Gives a real path to a library that needs one. With ``"w"``, a clean exit publishes it.
+        """Provides a local path for a file or a directory, for a library that cannot take a URL.
 
-        It may be a file or a directory.
+        Use it in a ``with`` statement. In mode ``"r"``, a remote URL is downloaded to a temporary path. In
+        mode ``"w"``, what you write at the path is published to the URL if the block ends without an error.
         """
         yield from local_path(self._engine.locate, self._engine.locate(url), mode)
 
@@ -120,7 +121,10 @@ class Operations:
     def read_bytes(
         self, url: Url, start: int = 0, length: int | None = None, *, version_id: str | None = None
     ) -> bytes:
-        """Reads the stored bytes. A negative start counts from the end, and past the end is empty."""
+        """Reads a file's bytes as they are stored, or at most ``length`` of them from ``start``.
+
+        A negative ``start`` counts from the end. A range that starts past the end gives empty bytes.
+        """
         location = self._engine.locate(url)
         return read_bytes(location if version_id is None else location.at_version(version_id), start, length)
 
@@ -146,24 +150,28 @@ class Operations:
                 return str(file.read())
 
         for _ in range(TUNING.restarts):
-            with contextlib.suppress(FileChangedError):  # decompression reads in steps
+            # Decompression reads in several steps, so the file can change midway. The read then starts again.
+            with contextlib.suppress(FileChangedError):
                 return read()
         return read()
 
     def read_ranges(
         self, url: Url, ranges: Iterable[tuple[int, int | None]], *, version_id: str | None = None
     ) -> list[bytes]:
-        """Reads each (start, length) from one version, in parallel, with near ranges merged."""
+        """Reads several ``(start, length)`` ranges, all from the same version of a file.
+
+        The ranges are fetched in parallel, and those that lie close together share a request.
+        """
         return read_ranges(self._engine.locate(url).at_version(version_id), ranges)
 
     def read_many(self, urls: Iterable[Url]) -> Iterator[bytes]:
-        """Yields each file's bytes in order, reading ahead concurrently within bounded memory."""
+        """Yields each file's bytes in order. Later files are prefetched concurrently, in bounded memory."""
         if isinstance(urls, str | bytes | os.PathLike):
             raise TypeError("read_many takes several URLs; use read_bytes for one")
         return many.read_many(map(self._engine.locate, urls))
 
     def memory_map(self, url: Url) -> memoryview:
-        """Maps a file read-only. A remote one is mapped from a temporary copy."""
+        """Maps a file into memory, read-only. A remote file is mapped from a temporary local copy."""
         return memory_map(self._engine.locate(url))
 
     # Writing
@@ -178,7 +186,7 @@ class Operations:
         metadata: Mapping[str, str] | None = None,
         properties: Mapping[str, str] | None = None,
     ) -> Info:
-        """Replaces or creates a file, all at once."""
+        """Creates or replaces a file with ``data``, all at once, and returns its Info."""
         request = WriteRequest(
             if_version=condition(if_version),
             content_type=content_type,
@@ -201,7 +209,7 @@ class Operations:
         metadata: Mapping[str, str] | None = None,
         properties: Mapping[str, str] | None = None,
     ) -> Info:
-        """Replaces or creates a text file, all at once."""
+        """Creates or replaces a file with ``text``, all at once, and returns its Info."""
         with self.open(
             url, "w", -1, encoding, errors, newline,
             compression=compression, if_version=if_version, content_type=content_type, metadata=metadata,
@@ -227,14 +235,21 @@ class Operations:
         return [location.describe(store.driver.checked_info("versions", path, info)) for info in found]
 
     def signed_url(self, url: Url, method: str = "GET", expires: float | timedelta = 3600) -> str:
-        """Returns a web address with which anyone can GET or PUT the file, for so many seconds."""
+        """Returns a signed URL with which anyone can GET or PUT the file, without credentials.
+
+        ``expires`` is how long the URL works, in seconds or as a timedelta, and may be a week at most.
+        """
         return signed_url(self._engine.locate(url), method, expires)
 
     def exists(self, url: Url) -> bool:
-        """Is False only for true absence: a refusal or a failure raises."""
+        """Says whether there is a file or a directory at the URL.
+
+        It returns False only if nothing is there. A denied permission or any other failure raises an error.
+        """
         location = self._engine.locate(url, may_be_root=True)
         try:
-            location.store.trusted(location) or location.stat()
+            if not location.store.trusted(location):
+                location.stat()
         except ABSENT:
             return False
         return True
@@ -255,11 +270,11 @@ class Operations:
         return sorted({name.removesuffix("/") for name, _ in store.names.children(path, names_only=True)})
 
     def scandir(self, url: Url) -> Iterator[Info]:
-        """Yields the entries of a directory as the store sends them."""
+        """Yields an Info for each entry of a directory, as the listing arrives from the store."""
         return tree.scandir(self._engine.locate(url, may_be_root=True))
 
     def walk(self, url: Url) -> Iterator[tuple[str, list[str], list[str]]]:
-        """Like ``os.walk``, top down and sorted, except that a failure raises."""
+        """Walks a tree as ``os.walk`` does, top down, but with sorted names. A failure raises an error."""
         return tree.walk(self._engine.locate(url))
 
     def glob(self, pattern: Url) -> list[str]:
@@ -267,7 +282,7 @@ class Operations:
         return sorted(matches(self._engine.locate, self._engine.locate(pattern)))
 
     def glob_escape(self, url: Url) -> str:
-        """Returns the pattern that matches just this name."""
+        """Escapes the wildcards in a URL, and so returns a glob pattern that matches only that URL."""
         return escape(urls.as_text(url))
 
     # Changing
@@ -294,7 +309,7 @@ class Operations:
         moving.remove(self._engine.locate(url))
 
     def rmtree(self, url: Url) -> None:
-        """Deletes a directory and all in it. It follows no link, and refuses a bucket."""
+        """Deletes a directory and everything in it. It follows no link, and refuses to empty a bucket."""
         tree.rmtree(self._engine.locate, self._engine.locate(url))
 
     def copy(
@@ -306,7 +321,10 @@ class Operations:
         properties: Mapping[str, str] | None = None,
         version_id: str | None = None,
     ) -> None:
-        """Copies one file as it is stored: on the server within a store, and streamed otherwise."""
+        """Copies one file's bytes as they are stored.
+
+        Within one store, the server makes the copy. Otherwise the bytes are streamed through this process.
+        """
         source, target = self._engine.locate(src).at_version(version_id), self._engine.locate(dst)
         copying.copy(source, target, CopyOptions(exclusive=not overwrite, properties=properties))
 
@@ -320,9 +338,10 @@ class Operations:
         executor: Executor | None = None,
         properties: Mapping[str, str] | None = None,
     ) -> None:
-        """Copies what is in ``src`` into ``dst``, concurrently. TreeError lists what failed.
+        """Copies the contents of the directory ``src`` into ``dst``, many files at a time.
 
-        ``progress`` is called in this thread with the Info of each source file once it is copied.
+        A file that fails does not stop the others, and a TreeError at the end lists all the failures.
+        ``progress`` is called in the calling thread with the Info of each source file once it is copied.
         """
         source, target = self._engine.locate(src), self._engine.locate(dst)
         request = CopyOptions(exclusive=not overwrite, properties=properties)
@@ -344,10 +363,12 @@ class Operations:
         executor: Executor | None = None,
         properties: Mapping[str, str] | None = None,
     ) -> mirroring.SyncResult:
-        """Copies what is missing or differs into ``dst``. Returns what it copied, deleted and skipped.
+        """Copies the files of ``src`` that are missing or different in ``dst``.
 
-        A file is skipped only on evidence: a record from an earlier run, equal checksums or equal bytes. With
-        ``checksum``, records do not count. It deletes only after every copy has succeeded.
+        It returns the names that it copied, deleted and skipped. A file is skipped only if a record from an
+        earlier run, equal checksums or equal bytes show that it is the same. With ``checksum``, the records
+        are ignored. With ``delete``, what ``src`` lacks is deleted from ``dst``, but only after every copy
+        has succeeded.
         """
         options = mirroring.Options(
             delete=delete, checksum=checksum, filter=Filter(include, exclude), dry_run=dry_run,
@@ -358,14 +379,17 @@ class Operations:
         return mirroring.sync(locate, locate(src), locate(dst), options)
 
     def rename(self, src: Url, dst: Url, *, overwrite: bool = True) -> None:
-        """Moves a file or a directory. It deletes nothing that was not copied."""
+        """Moves a file or a directory.
+
+        If the store cannot rename it, it is copied and then deleted. Nothing is deleted that was not copied.
+        """
         locate = self._engine.locate
         tree_move.rename(locate, locate(src), locate(dst), CopyOptions(exclusive=not overwrite))
 
     # Control
 
     def register(self, plugin: Plugin, *, replace: bool = False) -> None:
-        """Adds a scheme to this FileSystem alone."""
+        """Adds a plugin's scheme to this FileSystem. Other instances are not affected."""
         self._engine.register(plugin, replace=replace)
 
     def schemes(self) -> list[str]:
@@ -373,11 +397,14 @@ class Operations:
         return self._engine.registry.schemes()
 
     def invalidate(self, url: Url | None = None) -> None:
-        """Forgets a file, a directory's files, or everything, so that the next use looks afresh."""
+        """Drops what is cached about a file or a directory's files, or about all files if no URL is given.
+
+        The next use of those files asks the store again.
+        """
         self._engine.invalidate(url)
 
     def stats(self) -> dict[str, int]:
-        """Returns the counts so far. Hits, misses, shared fetches and evictions are in blocks."""
+        """Returns the request and cache counters. Hits, misses, shared fetches and evictions count blocks."""
         return self._engine.stats()
 
     def close(self) -> None:

@@ -4,9 +4,9 @@ Options come in *tables*, each for a scheme or a URL prefix. All the tables that
 name, in this order: the config file's, then the FileSystem's arguments, then a call's own. Within each of
 those sources, a longer prefix comes after a shorter one.
 
-Credentials are the exception. Half of one identity and half of another is neither, so they all come from
-one table: the last that has any. They also belong to the endpoint that was in force where they were given.
-If another table leads the URL to a different endpoint, they stay behind.
+Credentials are the exception. A mix of two identities would be invalid, so all credentials come from one
+table: the last that has any. They also belong to the endpoint that was in force where they were given. If
+another table directs the URL to a different endpoint, they are not sent there.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Source(enum.IntEnum):
 @dataclass(frozen=True, eq=False)
 class Table:
     source: Source
-    key: str  # as in "s3://bucket/folder", or "s3://" for the whole scheme
+    key: str  # This is a prefix such as "s3://bucket/folder", or "s3://" for the whole scheme.
     values: Mapping[str, Any]
 
     @property
@@ -86,15 +86,19 @@ class SchemeOptions:
         return tuple(t for t in self._tables if any(_is_under(name, self._prefixes[t]) for name in names))
 
     def added_up(self, tables: Sequence[Table]) -> dict[str, Any]:
+        """Merges the tables into one set of options, by the rules at the top of this module."""
         options = self._without_credentials(tables)
-        switched_off: dict[str, Any] = {}  # as by anonymous=False, which names no other identity
+        # A table may only switch a credential off, as anonymous=False does. That names no identity, so the
+        # search goes on to earlier tables.
+        switched_off: dict[str, Any] = {}
         for index, table in reversed(list(enumerate(tables))):
             credentials = {name: value for name, value in table.values.items() if self._is_credential(name)}
             if not any(credentials.values()):
                 switched_off = credentials | switched_off
                 continue
             in_force = tables[: index + 1]
-            if table.source != Source.CALL:  # a call's are for whatever URL it names
+            # A call's credentials are meant for whatever URL it names, so all the tables so far count.
+            if table.source != Source.CALL:
                 in_force = [other for other in in_force if other in self.covering(table.prefix)]
             given_for = self._endpoint(self._without_credentials(in_force) | credentials)
             is_secret = not all(isinstance(value, bool) for value in credentials.values())

@@ -23,7 +23,10 @@ class Side(NamedTuple):
 
 
 def have_same_bytes(source: Side, target: Side) -> bool:
-    """The sizes are equal. A file that is damaged, or has changed since its listing, is not the same."""
+    """Compares two files whose sizes the caller has already found to be equal.
+
+    A file that is damaged, or has changed since it was listed, counts as different.
+    """
     try:
         if (is_same := _by_checksums(source, target)) is not None:
             return is_same
@@ -52,14 +55,19 @@ def _stored_checksums(side: Side, *, may_ask: bool) -> Mapping[str, str]:
 
 
 def _by_checksums(*sides: Side) -> bool | None:
-    """Returns None if only a download can tell. A file that is not remote is hashed to match the other."""
+    """Compares two files by their stored checksums, or returns None if only a download can tell.
+
+    A file that is not remote is cheap to read, so it is hashed with an algorithm that the remote one has.
+    """
     remote = [side for side in sides if side.location.store.is_cached]
     nearby = [side for side in sides if not side.location.store.is_cached]
     if not remote:
         return None
     md5 = None
-    for may_ask in (False, True):  # First we go by the listings, which costs no request.
+    # The first pass uses only the checksums in the listings, which costs no request.
+    for may_ask in (False, True):
         known = [_stored_checksums(side, may_ask=may_ask) for side in remote]
+        # With only one remote file, known[0] and known[-1] are the same, so any of its checksums will do.
         if kind := quickest(known[0].keys() & known[-1].keys()):
             return known[0][kind] == (_digest(nearby[0], kind) if nearby else known[1][kind])
         # An ETag that equals the other file's MD5 proves them equal. One that does not proves nothing.
@@ -72,7 +80,11 @@ def _by_checksums(*sides: Side) -> bool | None:
 
 
 def _may_compare_tags(remote: list[Side], known: list[Mapping[str, str]]) -> bool:
-    """Two versions can be equal by chance, as counters are. But S3's ETags follow from the content."""
+    """Says whether equal tags prove that two remote files have the same bytes.
+
+    Two versions can be equal by chance, for example if they are counters. So one tag must be a real MD5, or
+    both stores must keep checksums, as S3 does, whose ETags are derived from the content.
+    """
     return any("md5" in sums for sums in known) or all(
         side.location.store.traits.checksums for side in remote
     )

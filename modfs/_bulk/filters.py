@@ -4,8 +4,8 @@ The dialect is that of ``.gitignore``, as the pathspec library implements it, wi
 A name is chosen if it matches an include, or there is none, and matches no exclude. Order does not matter.
 
 A filter that quietly matches less than its author meant can get a folder deleted or a secret uploaded. People
-also bring their habits from aws, rsync, rclone and gsutil, whose dialects all differ. So wherever there is a
-sign that a pattern was meant otherwise, it is refused before anything is changed.
+also bring their habits from aws, rsync, rclone and gsutil, whose dialects all differ. So a pattern that shows
+signs of a mistake or of another dialect is refused before anything is changed.
 """
 
 from __future__ import annotations
@@ -17,7 +17,8 @@ from collections.abc import Iterable, Sequence
 
 from modfs._store.store import Location
 
-# These could be part of a real name, so they count against a pattern only if it matches nothing.
+# Each key detects the syntax of another dialect, and its value is the advice for the user. Such text could
+# also be part of a real name, so a pattern that has it is refused only if it matches nothing.
 _OTHER_DIALECTS = {
     r"\{.*,.*\}|,.*\*|\*.*,": "give each alternative as a pattern of its own",
     r"^\^|\$$|\||\\\.": "it looks like a regular expression",
@@ -45,8 +46,10 @@ class _Pattern:
             raise _refusal(text, "is a negation; use include and exclude, or write '\\!' for that character")
         if "//" in self._line or not {".", ".."}.isdisjoint(self._line.split("/")):
             raise _refusal(text, "cannot match anything; write it as a path from the source folder")
+        # Without the backslash, pathspec would take the pattern for a comment.
+        escaped = "\\" + self._line if text.startswith("#") else self._line
         try:
-            self._spec = pathspec.GitIgnoreSpec.from_lines(["\\" * text.startswith("#") + self._line])
+            self._spec = pathspec.GitIgnoreSpec.from_lines([escaped])
         except (ValueError, re.error):
             raise _refusal(text, "is not a valid pattern") from None
         if not any(pattern.include for pattern in self._spec.patterns):
@@ -54,14 +57,20 @@ class _Pattern:
 
     def matches(self, name: str) -> bool:
         """A pattern that matches a folder also matches all that is in it."""
-        # To a regular expression a line break is special, and to a file name it is not.
+        # A file name may contain a newline, which pathspec's regular expressions treat specially. A carriage
+        # return is an ordinary character to them, so it takes the newline's place.
         return self._spec.match_file(name.replace("\n", "\r"))
 
     def examples(self) -> list[str]:
-        """Returns names that it matches, and that only a pattern at least as wide would match too."""
+        """Returns sample names that this pattern matches, to test whether another pattern covers it.
+
+        Wildcards are filled with control characters, which no real pattern is assumed to contain. So another
+        pattern matches the samples only if it is at least as wide as this one.
+        """
         name = re.sub(r"\[([^!^])[^]]*\]", r"\1", self._line).strip("/")
         name = re.sub(r"\[[^]]*\]|\?", "\x01", re.sub(r"\*+", "\x01" * 9, name))
-        name += "/\x01" * self._line.endswith("/")
+        if self._line.endswith("/"):
+            name += "/\x01"
         return [each for each in (name, f"\x02/{name}") if self.matches(each)]
 
     def matches_only_across_folders(self, name: str) -> bool:
@@ -77,7 +86,10 @@ def _patterns(given: Iterable[str]) -> list[_Pattern]:
 
 
 class Filter:
-    """Names are relative to the folder that is filtered, and a folder's ends in a slash."""
+    """Chooses names by include and exclude patterns.
+
+    Names are relative to the folder that is filtered, and a folder's name ends in a slash.
+    """
 
     def __init__(self, include: Iterable[str] = (), exclude: Iterable[str] = ()) -> None:
         self._include, self._exclude = _patterns(include), _patterns(exclude)
@@ -98,7 +110,7 @@ class Filter:
         return is_included and not self.excludes(name)
 
     def check(self, names: Sequence[str], *folders: Location) -> None:
-        """Raises if the names in these folders suggest that a pattern was meant otherwise."""
+        """Raises ValueError if the names in these folders suggest that a pattern is a mistake."""
         for pattern in (*self._include, *self._exclude):
             if not any(map(pattern.matches, names)):
                 _check_unmatched(pattern.text, names, folders)

@@ -1,4 +1,9 @@
-"""Expands patterns with as few listings as it can: literal parts cost none, and ``**`` costs one."""
+"""Expands glob patterns with as few listings as possible, since each remote listing costs requests.
+
+A pattern is matched one segment at a time, against the directories that have matched so far. A literal
+segment needs no listing. A segment with wildcards lists each of those directories (``_Level``). At the first
+``**``, one recursive listing of each directory serves the whole rest of the pattern (``_Deep``).
+"""
 
 from __future__ import annotations
 
@@ -30,7 +35,7 @@ def has_magic(text: str) -> bool:
 
 
 def _literal_start(segment: str) -> tuple[str, bool]:
-    """Returns the part before the first wildcard, and whether that is all."""
+    """Returns the text before the first wildcard, and whether that is the whole segment."""
     start = _LITERAL_START.match(segment)[0]  # type: ignore[index]
     return _ESCAPED.sub(r"\1", start), len(start) == len(segment)
 
@@ -42,7 +47,10 @@ def _matcher(segment: str) -> Callable[[str], object]:
 def matches(
     locate: Locate, pattern: Location, *, names_only: bool = True, follow_links: bool = True
 ) -> dict[str, Info]:
-    """Returns each matching URL with what its listing said, in no order. ``follow_links`` is for ``**``."""
+    """Returns each matching URL with the Info from its listing, in no particular order.
+
+    ``follow_links`` says whether ``**`` descends into links to directories.
+    """
     store = pattern.store
     segments = pattern.path.split("/")
     if len(segments) > MAX_SEGMENTS or len(_MAGIC.findall(_ESCAPED.sub("", pattern.path))) > MAX_WILDCARDS:
@@ -81,25 +89,28 @@ def _each(step: Callable[[str], list[str]], directories: list[str], pattern: Loc
 
 class _Search:
     def __init__(self, locate: Locate, prefix: str, only_directories: bool, names_only: bool) -> None:
-        self.files, self.names_only = dict[str, Info](), names_only
+        self.files: dict[str, Info] = {}
+        self.names_only = names_only
         self._locate, self._prefix, self.only_directories = locate, prefix, only_directories
 
     def locate(self, path: str) -> Location:
-        # With "./", a local name such as "a:/" cannot pass for a URL.
+        # The leading "./" keeps a local name such as "a:/" from being parsed as a URL.
         return self._locate(self._prefix + path if self._prefix or path[:1] == "/" else "./" + path)
 
     def existing(self, path: str) -> list[str]:
-        path += "/" * self.only_directories
+        if self.only_directories:
+            path += "/"
         store, located, _ = self.locate(path)
         try:
             self.files[path] = store.names.stat(located)
         except ABSENT:
             self.files[path] = Info()
+            # A dangling link has no stat, but its name exists and so it matches.
             return [path] if not self.only_directories and store.is_link(located) else []
         return [path]
 
     def listed(self, entries: Iterator[Entry]) -> Iterator[Entry]:
-        """A directory that is not there has no matches; any other failure is one."""
+        """Yields the entries. A missing directory or a link loop has none, and other errors are raised."""
         try:
             yield from entries
         except OSError as error:
@@ -111,6 +122,8 @@ class _Search:
 
 
 class _Level:
+    """Matches one segment that has wildcards against the children of a directory."""
+
     def __init__(self, search: _Search, segment: str, literal: str, is_last: bool) -> None:
         self._search, self._match, self._literal, self._is_last = search, _matcher(segment), literal, is_last
 
@@ -126,13 +139,19 @@ class _Level:
 
 
 class _Deep:
-    """Matches from a ``**`` on. A state is the number of segments that a path has used up."""
+    """Matches the rest of a pattern, from its first ``**`` on, against one recursive listing.
+
+    It works as a nondeterministic automaton. A state is the number of segments that a path has matched. Since
+    ``**`` (None in ``_matchers``) can match any number of names, a path has a set of states. Each folder's
+    set is computed once and reused for everything in that folder.
+    """
 
     def __init__(self, search: _Search, segments: list[str], follow_links: bool) -> None:
         self._search, self._follow_links = search, follow_links
         self._matchers = [None if segment == "**" else _matcher(segment) for segment in segments]
 
     def _closure(self, states: set[int]) -> frozenset[int]:
+        """Adds the states that are reached when a ``**`` matches no name at all."""
         for state, matcher in enumerate(self._matchers):
             if matcher is None and state in states:
                 states.add(state + 1)
@@ -161,7 +180,8 @@ class _Deep:
                     if end in advanced or (ends_deep and end - 1 in before):
                         found.append(search.result(directory, child))
                     if ends_deep and end - 1 in self._closure(self._advance(before - {end - 1}, folder)):
-                        found.append(directory + child)  # as in "d/**", which matches "d/" itself
+                        # A pattern such as "d/**" also matches "d/" itself.
+                        found.append(directory + child)
                 parent = child
             if file and not search.only_directories:
                 before = states[parent]

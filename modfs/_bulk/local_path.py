@@ -1,4 +1,4 @@
-"""Stands a local file or directory in for a remote one."""
+"""Provides a temporary local copy of a remote file or directory, for code that needs a real path."""
 
 from __future__ import annotations
 
@@ -31,7 +31,8 @@ def local_path(locate: Locate, location: Location, mode: str) -> Iterator[str]:
         yield location.path
         return
     with tempfile.TemporaryDirectory(prefix="modfs-") as folder:
-        name = urls.name_of(location.url)[-60:]  # libraries look at the suffix
+        # A long name is cut at its start, because libraries tell the format by the suffix.
+        name = urls.name_of(location.url)[-60:]
         path = os.path.join(folder, name if urls.is_plain_relative(name) else "file")
         if mode == "r":
             copy(location, locate(path))

@@ -1,4 +1,12 @@
-"""Reads many files at once, and yields them in order."""
+"""Reads many files at once, and yields them in order.
+
+Reading small files one by one would cost a round trip each, so workers prefetch the files that come next. The
+number of requests in flight follows the latency, and the number of files held follows their typical size.
+
+Large files could exhaust memory, so they are prefetched only while their total fits in
+``TUNING.bytes_ahead``. The others are only opened, and are read when the consumer reaches them. Files of
+uncached stores, such as local ones, are not prefetched at all.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +21,10 @@ from modfs._store.store import Location
 
 
 def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
-    large: dict[object, int] = {}  # the sizes of large files that have been read and not yet consumed
-    failure: list[Exception] = []  # the iterator's, which waits for its turn like any other
+    # This holds the size of each large file that has been prefetched and not yet consumed.
+    large: dict[object, int] = {}
+    # An error from ``locations`` is held here, so that the files before it are yielded first.
+    failure: list[Exception] = []
     typical_size, latency = float(TUNING.first_read_bytes), TUNING.first_latency_seconds
 
     def until_failure() -> Iterator[Location]:
@@ -24,7 +34,7 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
             failure.append(error)
 
     def read(location: Location) -> tuple[bytes | RemoteFile | Location, object]:
-        """Reads a file whole, or only opens it if it is large and there is no room."""
+        """Returns the bytes, or else an open file or a Location to read later, and a key for ``large``."""
         nonlocal latency
         if not location.store.is_cached:
             return location, None
@@ -33,6 +43,7 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
             return file, None
         token = object()
         if file.size_hint() > TUNING.first_read_bytes:
+            # The size is added before the check, so that concurrent workers cannot claim the same room.
             large[token] = file.size_hint()
             if sum(large.values()) > TUNING.bytes_ahead:
                 del large[token]
@@ -41,7 +52,11 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
             return file.readall(), token
 
     def limits() -> tuple[int, int]:
-        """More requests than a round trip has the CPU for would only cost connections."""
+        """Returns how many requests may be in flight, and how many files may be prefetched in all.
+
+        The CPU can handle only so many files in one round trip. More requests than that would only cost
+        connections.
+        """
         ahead = min(TUNING.files_ahead, int(TUNING.bytes_ahead / typical_size))
         return max(TUNING.least_files_at_once, int(latency / TUNING.file_cpu_seconds)), ahead
 
@@ -54,6 +69,7 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
             elif isinstance(result, RemoteFile):
                 with result:
                     result = result.readall()
+            # This is a moving average. The added byte keeps it above zero, since limits() divides by it.
             typical_size += (
                 min(len(result), TUNING.first_read_bytes) + 1 - typical_size
             ) / TUNING.files_at_once

@@ -34,7 +34,11 @@ from modfs._store.store import Locate, Location
 
 
 class SyncResult(NamedTuple):
-    """Sorted names, relative to the two directories. A deleted directory's ends in a slash."""
+    """The names that ``sync`` copied, deleted and skipped.
+
+    Each list is sorted, and its names are relative to the source and target directories. The name of a
+    deleted directory ends in a slash.
+    """
 
     copied: list[str]
     deleted: list[str]
@@ -65,7 +69,9 @@ class _Evidence:
         self._source_stamps: dict[str, tuple[Info, str | None]] = {}
 
     def due(self, files: list[Entry], present: dict[str, Info]) -> list[Entry]:
-        due, doubtful = list[Entry](), list[tuple[str, Side, Side, str | None]]()
+        """Returns the files to copy. Files of equal size that have no record are compared first."""
+        due: list[Entry] = []
+        to_compare: list[tuple[str, Side, Side, str | None]] = []
         for name, info in files:
             source = Side(self._locate(self._sources + name), info)
             source_stamp = self.records.stamp(*source)
@@ -74,22 +80,23 @@ class _Evidence:
             target = Side(self._locate(self._targets + name), present.get(name, Info()))
             store, path, _ = target.location
             if info.size is None or info.size != target.info.size or store.is_link(path):
-                due += [(name, info)] * is_chosen
+                if is_chosen:
+                    due.append((name, info))
                 continue
             target_stamp = self.records.stamp(*target)
             is_recorded = self.records.has(name, source_stamp, target_stamp)
             if is_recorded and not (is_chosen and self._options.checksum):
                 self.records.add(name, source_stamp, target_stamp)
             elif is_chosen and info.size:
-                doubtful.append((name, source, target, target_stamp))
+                to_compare.append((name, source, target, target_stamp))
         self.records.wait_for_next_tick()
         answers = mapping.in_order(
             lambda pair: have_same_bytes(*pair[1:3]),
-            doubtful,
+            to_compare,
             TUNING.requests_per_read,
             lane=pool.lane_of(self._sources, self._targets),
         )
-        for (name, source, _, target_stamp), is_same in zip(doubtful, answers, strict=True):
+        for (name, source, _, target_stamp), is_same in zip(to_compare, answers, strict=True):
             if is_same:
                 self.records.add(name, self._source_stamps[name][1], target_stamp)
             else:
@@ -97,7 +104,11 @@ class _Evidence:
         return due
 
     def note_copy(self, name: str, copied: Copied) -> None:
-        """Only the store's reply can name our own version. A later ``stat`` might show another writer's."""
+        """Records that a file is now the same on both sides.
+
+        The target's stamp comes from the store's reply to the copy, because a later ``stat`` might show
+        another writer's version.
+        """
         listed, source_stamp = self._source_stamps[name]
         if copied.target is not None and copied.source.version == listed.version:
             target_stamp = self.records.stamp(self._locate(self._targets + name), copied.target)
@@ -105,7 +116,10 @@ class _Evidence:
 
 
 def _unreadable(source: Location, listed: Plan, filter: Filter) -> Failures:
-    """Finds the links that lead nowhere. Each could be a folder on a disk that is not mounted."""
+    """Returns an error for each dangling link in the source.
+
+    Such a link could be a folder on a disk that is not mounted, whose copy must not be deleted.
+    """
     failures = Failures()
     for name, info in listed.files:
         is_excluded = filter.excludes(name) or filter.excludes(name + "/")
@@ -117,21 +131,26 @@ def _unreadable(source: Location, listed: Plan, filter: Filter) -> Failures:
 
 
 def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str, str]:
-    """The names in the target that the source's links lead to or through, each with one that needs it."""
+    """Finds the names in the target that the source's links lead to or through.
+
+    Replacing or deleting one of them would damage the source. Each is mapped to a source name that needs it.
+    """
     if source.server != target.server or not source.store.driver.has("is_link"):
         return {}
     root, needed = as_directory(target.store.real_path(target.path)), dict[str, str]()
     for name in wanted.names():
         path, steps = as_directory(source.path) + name.rstrip("/"), list[str]()
+        # Linux follows at most 40 links, and the same limit ends a loop of links here.
         while source.store.connection.scheme == LOCAL_SCHEME and os.path.islink(path) and len(steps) < 40:
             folder, last = os.path.split(os.path.join(os.path.dirname(path), os.readlink(path)))
             steps.append(path := os.path.join(os.path.realpath(folder), last))
-        for step in (*steps, source.store.real_path(path) + "/" * name.endswith("/")):
-            if (
-                step.startswith(root)
-                and needed.get(step[len(root) :], step[len(root) :]) == step[len(root) :]
-            ):
-                needed[step[len(root) :]] = name
+        slash = "/" if name.endswith("/") else ""
+        for step in (*steps, source.store.real_path(path) + slash):
+            if step.startswith(root):
+                in_target = step[len(root) :]
+                # A link from a different name is what forbids a copy, so such an entry is never overwritten.
+                if needed.get(in_target, in_target) == in_target:
+                    needed[in_target] = name
     return needed
 
 
@@ -153,22 +172,26 @@ def sync(locate: Locate, source: Location, target: Location, options: Options) -
             reason = f"the source's {needed[name]!r} is a link to it, so replacing it would lose that file"
             raise os_error(errno.EINVAL, as_directory(target.url) + name, reason)
     unreadable = _unreadable(source, listed, options.filter) if options.delete else {}
-    doomed = _doomed(listed, present, needed, options.filter) if options.delete and not unreadable else []
+    to_delete = (
+        _names_to_delete(listed, present, needed, options.filter) if options.delete and not unreadable else []
+    )
 
     wanted = listed.chosen_by(options.filter)
     if not options.dry_run:
         missing = Plan(due, sorted(set(wanted.folders) - present.directories()))
         options.progress.expect(missing.size())
         try:
-            _apply(locate, source, target, missing, doomed, options, evidence, is_new=not is_there)
+            _apply(locate, source, target, missing, to_delete, options, evidence, is_new=not is_there)
         finally:
             evidence.records.save()
     if unreadable:
         raise tree_error(source.url, "read", unreadable)
-    return SyncResult(sorted(copied), doomed, sorted(name for name, _ in wanted.files if name not in copied))
+    return SyncResult(
+        sorted(copied), to_delete, sorted(name for name, _ in wanted.files if name not in copied)
+    )
 
 
-def _doomed(listed: Plan, present: Plan, needed: Iterable[str], filter: Filter) -> list[str]:
+def _names_to_delete(listed: Plan, present: Plan, needed: Iterable[str], filter: Filter) -> list[str]:
     """Returns the names in the target that are to be deleted. A folder stays if anything in it does."""
     spared = [name for name in present.names() if not filter.chooses(name)]
     kept = (
@@ -182,27 +205,35 @@ def _apply(
     source: Location,
     target: Location,
     missing: Plan,
-    doomed: list[str],
+    to_delete: list[str],
     options: Options,
     evidence: _Evidence,
     is_new: bool,
 ) -> None:
-    """Deletes only when every copy has succeeded. What takes a doomed name waits beside it until then."""
-    root, staged = target._replace(path=as_directory(target.path)), dict[str, str]()
+    """Copies what is missing, and deletes only when every copy has succeeded.
+
+    With real directories, a new file may need the name of a folder that is to be deleted, or the reverse. It
+    is then copied to a temporary name beside it, and renamed after the deletion.
+    """
+    root = target._replace(path=as_directory(target.path))
+    staged: dict[str, str] = {}
     if not target.store.is_flat:
         arriving = {name for name, _ in missing.files} | missing.directories()
-        for name in doomed:
-            if (rival := name.removesuffix("/") if name.endswith("/") else name + "/") in arriving:
-                staged[rival] = moving.temporary_beside(root._replace(path=name)).path + "/" * rival.endswith(
-                    "/"
-                )
+        for name in to_delete:
+            if (clashing := name.removesuffix("/") if name.endswith("/") else name + "/") in arriving:
+                temporary = moving.temporary_beside(root._replace(path=name)).path
+                staged[clashing] = temporary + "/" if clashing.endswith("/") else temporary
 
     def place_of(name: str) -> str:
-        rival = next(
-            (rival for rival in staged if name == rival or (rival[-1] == "/" and name.startswith(rival))),
+        clashing = next(
+            (
+                clashing
+                for clashing in staged
+                if name == clashing or (clashing[-1] == "/" and name.startswith(clashing))
+            ),
             None,
         )
-        return name if rival is None else staged[rival] + name[len(rival) :]
+        return name if clashing is None else staged[clashing] + name[len(clashing) :]
 
     try:
         if any(missing) or is_new:
@@ -210,8 +241,8 @@ def _apply(
                 locate, source, target, missing, options.copying, on_copied=evidence.note_copy,
                 progress=options.progress, executor=options.executor, renamed=place_of, replaces_links=True,
             )  # fmt: skip
-        files = [name for name in doomed if not name.endswith("/")]
-        tree.delete_names(locate, target, files, [name for name in doomed if name.endswith("/")])
+        files = [name for name in to_delete if not name.endswith("/")]
+        tree.delete_names(locate, target, files, [name for name in to_delete if name.endswith("/")])
         for name in list(staged):
             old, new = (
                 root._replace(path=(root.path + each).removesuffix("/")) for each in (staged[name], name)
@@ -219,7 +250,9 @@ def _apply(
             tree_move.rename(locate, old, new, CopyOptions())
             del staged[name]
     finally:
-        for name in staged.values():  # the source still has all of it
+        # Copies that a failure left under temporary names are safe to delete, since the source still has
+        # them.
+        for name in staged.values():
             leftover = root._replace(path=root.path + name)
             if leftover.store.names.is_dir(leftover.path):
                 tree.rmtree(locate, leftover)

@@ -46,9 +46,10 @@ class Records:
         self._latest_change = 0.0
 
     def stamp(self, location: Location, info: Info) -> str | None:
-        """Returns None if a later version could get the same stamp."""
+        """Returns the file's stamp, or None if a later version could get the same stamp."""
         if location.store.connection.scheme == LOCAL_SCHEME:
-            # tar and cp -p set a file's mtime back, but nothing can set its ctime.
+            # The stamp includes the ctime, because tar and cp -p can set a file's mtime back but not its
+            # ctime.
             try:
                 status = os.stat(location.path)
             except OSError:
@@ -62,14 +63,16 @@ class Records:
             stamp, changed_at = f"{info.mtime!r} {info.size}", info.mtime
         else:
             return None
-        # Clocks tick coarsely, so a second change within one tick would leave the time as it is.
+        # A second change within one clock tick would leave the time as it is. A time in whole seconds
+        # suggests a coarse clock, so it is trusted only once it is old enough. For a finer clock,
+        # wait_for_next_tick waits until the tick is over.
         if changed_at % 1 == 0:
             return stamp if changed_at < time.time() - TUNING.coarse_clock_seconds else None
         self._latest_change = max(self._latest_change, changed_at)
         return stamp
 
     def wait_for_next_tick(self) -> None:
-        """After this, any change to a file gives it another stamp than it has had so far."""
+        """Waits until any further change to a file that was stamped is sure to give it a new stamp."""
         left = self._latest_change + TUNING.clock_tick_seconds - time.time()
         if left > 0:
             time.sleep(min(left, TUNING.clock_tick_seconds))
@@ -82,18 +85,20 @@ class Records:
             self._new.add(_digest(self._folders, name, source, target))
 
     def save(self) -> None:
-        """Keeps only what this run has added. Where the cache folder cannot be written, nothing is kept."""
+        """Replaces the saved records with this run's. It does nothing if the cache cannot be written."""
         self.wait_for_next_tick()
         with contextlib.suppress(OSError):
             folder = self._path.parent
             if self._new == self._old:
+                # A fresh mtime keeps the file from being pruned as unused.
                 os.utime(self._path)
                 return
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
                 file.writelines(self._new)
             os.replace(file.name, self._path)
-            if not self._old:  # Only a new pair of folders makes the cache grow.
+            # Only a new pair of folders adds a file to the cache, so only then are old files pruned.
+            if not self._old:
                 for other in folder.iterdir():
                     if other.stat().st_mtime < time.time() - TUNING.sync_record_seconds:
                         other.unlink()

@@ -18,14 +18,20 @@ Failures = dict[str, Exception]
 
 
 def child_url(directory_url: str, name: str, *, clashes: bool = False) -> str:
-    """A directory keeps its slash only where the URL would otherwise name something else."""
+    """Returns the URL of a directory's entry, normally without a trailing slash.
+
+    The slash stays where the URL would otherwise name something else, as when a file has the same name
+    (``clashes``).
+    """
     url = directory_url + name
     return url if clashes or url.endswith("//") else url.removesuffix("/")
 
 
 def scandir(location: Location) -> Iterator[Info]:
     base = location.store.prefix + as_directory(location.path)
-    files: list[str] = []  # in a sorted listing, those that a later "name/" could still clash with
+    # This stack holds the files that a later directory "name/" could still clash with. In a sorted listing,
+    # only a file whose name is a prefix of the current name can, so the stack stays small.
+    files: list[str] = []
     for name, info in location.store.names.children(location.path):
         while files and not name.startswith(files[-1]):
             files.pop()
@@ -55,7 +61,7 @@ def walk(location: Location) -> Iterator[tuple[str, list[str], list[str]]]:
         except ABSENT:
             if url == location.url:
                 raise
-            continue  # deleted since its parent was listed
+            continue  # The directory was deleted after its parent was listed.
         folders = sorted(name[:-1] for name in listed if name.endswith("/"))
         files = [name for name in listed if not name.endswith("/")]
         clashing = set(files)
@@ -67,7 +73,7 @@ def walk(location: Location) -> Iterator[tuple[str, list[str], list[str]]]:
 
 
 def has_directory_beside(location: Location) -> bool:
-    """For the name of a file. A flat store can have a directory of the same name."""
+    """Says whether a directory has the same name as this file, which is possible on a flat store."""
     if not location.store.is_flat:
         return False
     try:
@@ -79,7 +85,8 @@ def has_directory_beside(location: Location) -> bool:
 def is_directory(location: Location, info: Info) -> bool:
     """Says whether a recursive command, whose argument has this Info, is to work on a directory.
 
-    Some tools mark a directory with an empty file of its name. If that file has data, we cannot tell.
+    Some tools mark a directory with an empty file of its name. If that file has data, the name is
+    ambiguous, and this raises.
     """
     if info.is_dir or not has_directory_beside(location):
         return info.is_dir
@@ -124,7 +131,10 @@ def rmtree(locate: Locate, location: Location) -> None:
 
 
 def delete_names(locate: Locate, tree: Location, files: Iterable[str], folders: list[str]) -> None:
-    """``folders`` is read only once ``files`` has run out."""
+    """Deletes the files and then the folders, and raises TreeError if any could not be deleted.
+
+    ``folders`` is read only after ``files`` is exhausted, so the iterator of files may still append to it.
+    """
     failures, root = Failures(), as_directory(tree.path)
     _delete(locate, tree, (root + name for name in files), failures)
     remove_folders(locate, tree, folders, failures)
@@ -134,7 +144,12 @@ def delete_names(locate: Locate, tree: Location, files: Iterable[str], folders: 
 
 def _delete(locate: Locate, tree: Location, paths: Iterable[str], failures: Failures) -> None:
     prefix = tree.store.prefix
-    size = TUNING.delete_batch if tree.store.driver.has("delete_many") else 1 if tree.store.is_cached else 256
+    if tree.store.driver.has("delete_many"):
+        size = TUNING.delete_batch
+    elif tree.store.is_cached:
+        size = 1  # Each deletion is a request, so each gets its own task and they run concurrently.
+    else:
+        size = 256  # These deletions are too quick to be worth a task each.
 
     def batches() -> Iterator[tuple[Location, list[str]]]:
         for _, run in itertools.groupby(paths, lambda path: locate(prefix + path).server):
@@ -180,5 +195,6 @@ def remove_folders(locate: Locate, tree: Location, names: list[str], failures: F
         except FileNotFoundError:
             pass
         except OSError as error:
-            if not (failures and error.errno == errno.ENOTEMPTY):  # that only follows from the others
+            # A folder that is not empty after earlier failures is their consequence, and not a new error.
+            if not (failures and error.errno == errno.ENOTEMPTY):
                 failures[store.prefix + root + name] = error

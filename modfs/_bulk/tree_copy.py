@@ -33,7 +33,7 @@ from modfs._store.store import Locate, Location
 
 
 class Plan(NamedTuple):
-    """A tree as it was listed. Names are relative, and a folder's ends in a slash."""
+    """A tree as it was listed. Names are relative, and a folder's name ends in a slash."""
 
     files: list[Entry]
     folders: list[str]
@@ -58,9 +58,10 @@ class Plan(NamedTuple):
         return Plan(files, [name for name in self.folders if filter.chooses(name)])
 
     def parents(self) -> set[str]:
-        """The folders that hold something, which on a flat store need no marker."""
+        """Returns the folders that hold something, which on a flat store need no marker."""
         found: set[str] = set()
         for name in self.names():
+            # This climbs one folder at a time. A folder that was found before has had its parents added.
             while (name := name[: name.rfind("/", 0, -1) + 1]) and name not in found:
                 found.add(name)
         return found
@@ -102,9 +103,10 @@ class Job(NamedTuple):
 
 
 def run_job(locate: Locate, job: Job, options: CopyOptions, progress: Progress = SILENT) -> Copied:
-    """Runs on a worker of the pool, or of the caller's executor."""
+    """Copies one file. It runs on a worker of the pool, or of the caller's executor."""
     source, target = locate(job.source), locate(job.target)
-    # Another's copy op may count on all that a stat gives.
+    # The listing's Info saves a stat. But a third-party plugin's copy op may rely on attributes that only a
+    # stat reports, so a listing without them is not always enough.
     is_enough = (
         job.listed.metadata is not None
         or not source.store.traits.attributes
@@ -154,7 +156,7 @@ def _copy_on(executor: Executor, locate: Locate, jobs: list[Job], options: CopyO
 
 
 def _portable_url(location: Location) -> str:
-    """Another process may have another working directory."""
+    """Returns a URL that an executor's processes can use, although their working directory may differ."""
     return as_directory(location.url if location.store.prefix else os.path.abspath(location.path))
 
 
@@ -172,11 +174,15 @@ def _prepare_flat(target: Location, tree: Plan, failures: Failures) -> None:
 
 
 def _prepare_real(target: Location, tree: Plan, failures: Failures, replaces_links: bool) -> dict[str, bool]:
-    """Makes the directories. Returns the files that may be copied, and whether a link has each one's name."""
+    """Makes the target's directories, on a store that has real ones.
+
+    Returns the names of the files that may be copied, each mapped to whether a link now has that name.
+    """
     store, root = target.store, as_directory(target.path)
     store.names.makedirs(target.path)
     inside, allowed = as_directory(store.real_path(target.path)), {}
-    folders: dict[str, bool | Exception] = {"": False}  # whether each is new, and so holds no link
+    # Each folder maps to whether it is new, and so can hold no link, or to the error that ruled it out.
+    folders: dict[str, bool | Exception] = {"": False}
     for name in (*sorted(tree.directories()), *(name for name, _ in tree.files)):
         state = folders[name[: name.rfind("/", 0, -1) + 1]]
         try:
@@ -221,7 +227,7 @@ def copy_plan(
     replaces_links: bool = False,
     on_copied: Callable[[str, Copied], object] | None = None,
 ) -> dict[str, Copied]:
-    """Copies all that can be, and then raises TreeError if anything could not. Returns what it copied."""
+    """Copies every file it can, and returns the results by name, or raises TreeError if any failed."""
     failures, copied = Failures(), {}
     if is_inside(source, target):
         outer, inner = (
@@ -257,12 +263,15 @@ def copy_plan(
                 copied[name] = outcome
                 if on_copied:
                     on_copied(name, outcome)
-                if executor:  # its workers may be other processes, whose bytes are counted only at the end
+                # The executor's workers may be other processes, so a file's bytes are counted only when it is
+                # done.
+                if executor:
                     progress.advance(outcome.source.size or 0)
                 progress.finish_file(outcome.source)
     finally:
         outcomes.close()
-        if executor:  # its workers may be other processes
+        # Writes from the executor's other processes have not invalidated this process's caches.
+        if executor:
             target.store.forget_tree(target.path)
     if failures:
         raise tree_error(source.url, "copy", failures)

@@ -35,12 +35,14 @@ def rename(
         _rename_directory(locate, source, target, info, options, progress)
         return
     copying.refuse_self_copy(source, target)
-    _refuse_twin(source, target, info)
+    _refuse_host_alias(source, target, info)
     copying.check_target(target, options)
-    # A rename would leave out what the call, or the target's options, set anew, such as a KMS key.
+    # A native rename would not apply what the call or the target's options change, such as a KMS key. In that
+    # case the file is copied instead.
     changes_properties = options.properties or target.store.properties != source.store.properties
     if not changes_properties and not options.changes_content_headers and not options.if_version:
-        with contextlib.suppress(FileChangedError):  # The copy below moves on to the new version.
+        # If the file has changed since the stat, the copy below takes its new version.
+        with contextlib.suppress(FileChangedError):
             if moving.rename_natively(source, target, info, overwrite=overwrite):
                 return
     progress.expect(info.size or 0)
@@ -51,7 +53,7 @@ def rename(
 def rename_recursively(
     locate: Locate, source: Location, target: Location, options: CopyOptions, progress: Progress = SILENT
 ) -> None:
-    """Is like ``rename``, but takes an empty file that has a directory's name for that directory's marker."""
+    """Works like ``rename``, but treats an empty file with a directory's name as that directory's marker."""
     info = source.stat(fresh=True) if source.store.is_flat else DIRECTORY
     if info.is_dir or not tree.is_directory(source, info):
         rename(locate, source, target, options, progress)
@@ -60,8 +62,11 @@ def rename_recursively(
         source.store.delete(source.path, info.version)
 
 
-def _refuse_twin(source: Location, target: Location, info: Info) -> None:
-    """Two host names may be one server, where a move would write over the file and then delete it."""
+def _refuse_host_alias(source: Location, target: Location, info: Info) -> None:
+    """Raises if the target may be the source itself under another host name.
+
+    Two host names can lead to one server, where a move would overwrite the file and then delete it.
+    """
     is_same_scheme = source.store.connection.scheme == target.store.connection.scheme
     paths = {
         each.path.partition("/")[2] if each.store.traits.hosts else each.path for each in (source, target)
@@ -82,7 +87,8 @@ def _rename_directory(
 ) -> None:
     tree.require_removable(source)
     tree_copy.check_copy(source, target, options)
-    if options.exclusive:  # We look first, since a plugin's rename need not heed the condition.
+    # The target is checked here, since a plugin's rename may ignore the condition.
+    if options.exclusive:
         with contextlib.suppress(FileNotFoundError):
             target.stat(fresh=True)
             raise os_error(errno.EEXIST, target.url)
@@ -106,7 +112,11 @@ def _rename_directory(
 
 
 def _is_real(directory: Location, info: Info) -> bool:
-    """On a flat store, a directory can be renamed only if the plugin's own ``stat`` has shown it."""
+    """Says whether the directory exists in its own right, so that the store may be able to rename it.
+
+    On a flat store, a directory is usually only a prefix of keys. It counts as real only if the plugin's own
+    ``stat`` reports it.
+    """
     store = directory.store
     if not store.is_flat or info is not DIRECTORY:
         return True
@@ -135,12 +145,18 @@ def move_plan(
     options: CopyOptions,
     progress: Progress,
 ) -> None:
-    """Copies what is ``listed``, and only if all of that succeeds deletes what is ``owned``."""
+    """Copies what is ``listed``, and deletes what is ``owned`` only if every copy has succeeded.
+
+    ``owned`` is the part of the source to delete. It leaves out what was reached through a link.
+    """
     sources, targets, failures = as_directory(source.url), as_directory(target.url), Failures()
+    # If the two trees are one under two host names, any one file shows it.
     for name, info in listed.files[:1]:
-        _refuse_twin(locate(sources + name), locate(targets + name), info)
+        _refuse_host_alias(locate(sources + name), locate(targets + name), info)
     progress.expect(listed.size())
     copied = tree_copy.copy_plan(locate, source, target, listed, options, progress=progress)
+    # A link to a folder is a folder in ``listed`` but a file in ``owned``. It is marked as copied so that the
+    # link is deleted below.
     for name in listed.folders:
         if source.store.is_link(as_directory(source.path) + name):
             copied[name[:-1]] = Copied(Info(), was_streamed=True)

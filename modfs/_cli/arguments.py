@@ -11,7 +11,7 @@ import modfs
 from modfs._cli import cache, config, conformance, cp, doctor, ls, plugins, rm, run, sync
 from modfs._cli.console import Console
 
-# Code that several commands share may look at these, although not every command has the flag.
+# Code that several commands share reads these flags, so they need a value even for a command that lacks them.
 _DEFAULTS = {
     "json": False, "stats": False, "verbose": False, "progress": False, "option": [], "disk_cache": None,
     "dry_run": False, "version_id": None,
@@ -28,7 +28,7 @@ def make_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"modfs {modfs.__version__}")
     _add_common(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (_add_looking, _add_copying, _add_deleting, _add_tools, _add_plugin_tools):
+    for add in (_add_reading, _add_copying, _add_deleting, _add_tools, _add_plugin_tools):
         add(commands)
     return parser
 
@@ -98,7 +98,7 @@ def _attributes(parser: ArgumentParser) -> None:
     parser.add_argument("--dask", metavar="ADDRESS", help="copy a tree on the workers of this Dask scheduler")
 
 
-def _add_looking(commands: Any) -> None:
+def _add_reading(commands: Any) -> None:
     parser = _command(commands, "ls", ls.ls, "list directories, buckets, or what a quoted pattern matches")
     parser.add_argument("urls", nargs="*", metavar="URL")
     _recursive(parser)

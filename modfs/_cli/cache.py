@@ -47,7 +47,8 @@ def clear(console: Console) -> None:
 
 def warm(console: Console) -> None:
     fs, folder = console.fs, _folder(console)
-    folder.prepare()  # here, unlike in a read, trouble with the folder is an error
+    # A read would carry on without an unusable cache folder, but this command must report the error.
+    folder.prepare()
     files = {}
     for url, _ in expand_all(console, console.args.urls):
         location = fs._engine.locate(url)
@@ -65,6 +66,8 @@ def warm(console: Console) -> None:
     if (total := sum(files.values())) > folder.limit:
         raise ValueError(f"{human_size(total)} do not fit in a disk cache of {human_size(folder.limit)}")
     if disk := fs._engine.disk():
+        # The user asked for these files, so they must stay even if that evicts files that were read more
+        # often.
         disk.folder.is_lru = True
     with console.progress(total) as progress:
 

@@ -21,6 +21,7 @@ _HARMLESS = ("key_file", "kms_key")
 
 
 def shown(name: str, value: Any) -> Any:
+    """Returns a value for display, with anything that may be a secret masked."""
     if _SECRET.search(name) and name not in _HARMLESS and not isinstance(value, bool):
         return "***"
     if isinstance(value, Mapping):
@@ -49,11 +50,14 @@ def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
     for key in dict.fromkeys(table.key for table in engine.tables):
         scheme, _, prefix = key.partition("://")
         tables, options = engine.options_for(key)
-        if engine.registry.canonical(scheme) in engine.registry.schemes():  # it checks them as it starts
+        # Locating a URL opens its store, which raises if these options are invalid.
+        if engine.registry.canonical(scheme) in engine.registry.schemes():
             engine.locate(key if prefix else key + ("/" if scheme == LOCAL_SCHEME else "any"))
         for name, value in options.items():
             setters = [table for table in tables if name in table.values]
-            if setters:  # and not derived, as an endpoint is from a connection string
+            # An option that no table sets is not shown. It was derived, like the endpoint of a connection
+            # string.
+            if setters:
                 source = str(in_force.file) if setters[-1].source == Source.FILE else "the command line"
                 yield f'options."{redact(key)}".{name}', shown(name, value), source
 

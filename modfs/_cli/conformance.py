@@ -79,6 +79,6 @@ def run(console: Console) -> int:
     report = _runner.report(results)
     if args.report:
         console.fs.write_text(args.report, json.dumps(report, indent=1))
-    accepted = f", {report['accepted']} accepted" * bool(report["accepted"])
+    accepted = f", {report['accepted']} accepted" if report["accepted"] else ""
     print(f"{report['passed']} passed, {report['failed']} failed, {report['skipped']} skipped{accepted}")
     return 1 if report["failed"] else 0

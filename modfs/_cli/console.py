@@ -18,7 +18,8 @@ from modfs._model.info import Info
 from modfs._model.progress import Progress
 from modfs._model.urls import redact
 
-# Controls, the marks that reorder text, and bytes that were no text.
+# A name could garble a terminal with control characters, line separators or bidirectional marks. Surrogates,
+# which stand for undecodable bytes, cannot be printed at all.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -60,7 +61,7 @@ class Console:
         print(json.dumps(record) if self.args.json else printable(text))
 
     def report(self, action: str, source: str | None, target: str, *, always: bool = False) -> None:
-        """Tells of a change that was made, or in a dry run would be, if the user wants to know."""
+        """Prints a change that was made, or that a dry run would make, if the flags ask for such output."""
         if always or self.args.json or self.args.verbose or self.args.dry_run:
             source, target = source and redact(source), redact(target)
             text = f"{action} {source} -> {target}" if source else f"{action} {target}"
@@ -73,7 +74,8 @@ class Console:
 
         is_shown = self.args.progress or (is_wanted and sys.stderr.isatty() and not self.args.json)
         is_shown = is_shown and not self.args.dry_run
-        pause = 0.1 if sys.stderr.isatty() else 5  # a log keeps each drawing
+        # A log keeps every redraw of the bar, so redraws are rare when stderr is not a terminal.
+        pause = 0.1 if sys.stderr.isatty() else 5
         with tqdm(
             total=total, unit="B", unit_scale=True, unit_divisor=1024, mininterval=pause, disable=not is_shown
         ) as bar:

@@ -64,7 +64,10 @@ def _is_one_name(found: list[sources.Source]) -> bool:
 
 
 def _pairs(console: Console, found: list[sources.Source], filter: Filter, *, recursive: bool) -> list[_Pair]:
-    """Checks all the sources before any change. A target that is a directory gets each under its own name."""
+    """Pairs each source with its target, and checks all of them before anything is changed.
+
+    If the target is a directory, each source goes into it under its own name.
+    """
     args, locate = console.args, console.fs._engine.locate
     is_folder = args.target.endswith("/") or not _is_one_name(found)
     with contextlib.suppress(PermissionError):
@@ -91,7 +94,7 @@ def _pairs(console: Console, found: list[sources.Source], filter: Filter, *, rec
 
 
 def _stat_unless_dangling(location: Location) -> Info:
-    """mv can move a link that leads nowhere."""
+    """Returns an empty Info for a dangling link instead of raising, since mv can move such a link."""
     try:
         return location.stat(fresh=True)
     except FileNotFoundError:
@@ -101,7 +104,7 @@ def _stat_unless_dangling(location: Location) -> Info:
 
 
 def _chosen_in(console: Console, pair: _Pair, filter: Filter) -> Plan:
-    """Lists a directory, and leaves out what the filters do, and with -n the files that the target has."""
+    """Lists a directory, without the names that the filters reject or, with -n, that the target has."""
     tree_copy.check_copy(pair.source, pair.target, CopyOptions())
     listed = tree_copy.plan(pair.source)
     filter.check(listed.names(), pair.source)
@@ -171,7 +174,8 @@ def _transfer(console: Console, action: str, options: CopyOptions, *, recursive:
         _each_file(console, action, files, options, may_skip=not _is_one_name(found))
     for pair, chosen in zip(folders, plans, strict=True):
         if not console.args.dry_run:
-            (_move_folder if action == "move" else _copy_folder)(console, pair, chosen, options)
+            transfer_folder = _move_folder if action == "move" else _copy_folder
+            transfer_folder(console, pair, chosen, options)
         if chosen is not None and (console.args.dry_run or console.args.verbose):
             _report_files(console, action, pair, chosen)
         else:
@@ -199,7 +203,7 @@ def _move_folder(console: Console, pair: _Pair, chosen: Plan | None, options: Co
         if chosen is None:
             tree_move.rename_recursively(locate, pair.source, pair.target, options, progress)
             return
-        # What lies behind a link is copied, and stays where it is. So do the source's folders.
+        # Files that are reached through a link are copied but not deleted. The source's folders also stay.
         own = (
             set(tree_copy.plan(pair.source, follow_links=False).names())
             if pair.source.store.is_native

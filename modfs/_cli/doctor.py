@@ -21,7 +21,11 @@ from modfs._model.info import DIRECTORY, Info
 from modfs._model.tuning import MIB
 from modfs._model.urls import as_directory, redact
 
-_TIMEOUT_SECONDS, _SAMPLE_SECONDS, _SAMPLE_BYTES, _ROUND_TRIPS, _ENTRIES = 10.0, 3.0, 256 * MIB, 5, 1000
+_TIMEOUT_SECONDS = 10.0
+_SAMPLE_SECONDS = 3.0
+_SAMPLE_BYTES = 256 * MIB
+_ROUND_TRIPS = 5
+_ENTRIES = 1000
 
 
 class _NotTriedError(Exception):
@@ -31,16 +35,18 @@ class _NotTriedError(Exception):
 class _Doctor:
     def __init__(self, console: Console) -> None:
         settings = console.fs._engine.settings
-        # The disk cache would write, and would hide the link. Nobody wants to wait out all the retries.
+        # The disk cache is off, since it would write files and hide the network's speed. The timeout is
+        # short, so that the user does not wait through all the retries.
         settings = replace(settings, disk_cache=None, timeout=min(settings.timeout, _TIMEOUT_SECONDS))
         self._console, self._url, self._fs = console, console.args.url, FileSystem._over(Engine(settings))
         self._found: Info | None = None
-        self._sample: tuple[int, str] | None = None  # the largest file that has been seen, with its size
+        # This is the size and URL of the largest file seen so far, which the read checks use.
+        self._sample: tuple[int, str] | None = None
         self.has_failed = False
 
-    def check(self, name: str, look: Callable[[], Any]) -> bool:
+    def check(self, name: str, probe: Callable[[], Any]) -> bool:
         try:
-            outcome, text = "ok", look()
+            outcome, text = "ok", probe()
         except _NotTriedError as reason:
             outcome, text = "not tried", str(reason)
         except (OSError, ValueError, PluginError) as error:
@@ -57,7 +63,8 @@ class _Doctor:
             self.check("endpoint", self._endpoint)
             self.check("proxy", self._proxy)
             self.check("stat", self._stat)
-            self.check("credentials", self._caller)  # only now, as plugins find them on first use
+            # This comes after the stat, because plugins find their credentials on first use.
+            self.check("credentials", self._caller)
             self.check("list", self._list)
             if self.check("read", self._read):
                 self.check("latency", self._latency)
@@ -107,18 +114,21 @@ class _Doctor:
         store, path = self._location.store, self._location.path
         if not store.driver.has("list"):
             raise _NotTriedError("the scheme has no listings")
-        if self._found is None:  # whoever may list, and not read, is refused the stat of a directory
+        # A user who may list but not read is denied a directory's stat, so a listing has to identify it.
+        if self._found is None:
             with contextlib.suppress(OSError):
                 if next(store.names.children(path), None):
                     self._found = DIRECTORY
         if self._sample or (self._found is None and not store.names.names_directory(path)):
-            next(store.names.children(path.rpartition("/")[0] + "/" * ("/" in path) or "."), None)
+            parent, slash, _ = path.rpartition("/")
+            next(store.names.children((parent + slash) or "."), None)
             return "allowed, on its directory"
         entries = list(itertools.islice(store.names.descendants(path, follow_links=False), _ENTRIES))
         base = as_directory(self._location.url)
         files = [(info.size, base + name) for name, info in entries if info.size and not info.is_dir]
         self._sample = max(files, default=None)
-        return f"allowed; {len(entries)}{' or more' * (len(entries) == _ENTRIES)} entries"
+        or_more = " or more" if len(entries) == _ENTRIES else ""
+        return f"allowed; {len(entries)}{or_more} entries"
 
     def _read(self) -> str:
         if not self._sample and (
@@ -151,7 +161,8 @@ class _Doctor:
             ):
                 size += len(piece)
             rate = size / (time.perf_counter() - began)
-        caveat = "; a larger file would tell more" * (size == self._sample[0] < _SAMPLE_BYTES // 8)
+        is_small_file = size == self._sample[0] and size < _SAMPLE_BYTES // 8
+        caveat = "; a larger file would tell more" if is_small_file else ""
         retries = self._fs.stats()["retries"]
         return f"{human_size(rate)}/s over {human_size(size)}, with {retries} retries in all{caveat}"
 

@@ -1,4 +1,4 @@
-"""The commands that only look: ``ls``, ``cat``, ``stat``, ``du`` and ``sign``."""
+"""The commands that change nothing: ``ls``, ``cat``, ``stat``, ``du`` and ``sign``."""
 
 from __future__ import annotations
 
@@ -54,7 +54,10 @@ def _listed(console: Console, url: str) -> list[Info]:
 
 
 def _versions(console: Console, url: str) -> Iterator[Info]:
-    """A file that has been deleted has versions still, but is in no listing."""
+    """Yields the versions of each file that a URL names.
+
+    A deleted file is in no listing but may still have versions, so a URL that is not found is tried too.
+    """
     location = console.fs._engine.locate(url)
     location.store.driver.require("versions", location.path)
     try:
@@ -102,14 +105,17 @@ def du(console: Console) -> None:
     for url, listed in expand_all(console, console.args.urls):
         top, size, files = listed or console.fs.stat(url), 0, 0
         for info in _below(console, url) if top.is_dir else [top]:
-            size, files = size + (info.size or 0), files + (not info.is_dir)
+            size += info.size or 0
+            if not info.is_dir:
+                files += 1
         console.say(
             f"{_size(console, size)}  {redact(url)}", {"url": redact(url), "size": size, "files": files}
         )
 
 
 def sign(console: Console) -> None:
-    is_upload = console.args.method == "PUT"  # Its URL names a file that is yet to be made.
+    # An upload names a file that may not exist yet, so its URL is not expanded as a pattern.
+    is_upload = console.args.method == "PUT"
     for url in (
         console.args.urls if is_upload else [each.url for each in expand_all(console, console.args.urls)]
     ):

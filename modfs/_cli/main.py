@@ -26,7 +26,7 @@ _KILLED_BY = 128  # A shell adds this to the number of the signal that has ended
 
 
 class _Terminated(KeyboardInterrupt):
-    """Its argument is the number of the signal."""
+    """SIGTERM or SIGHUP raises this, with the number of the signal as its argument."""
 
 
 @contextlib.contextmanager
@@ -38,7 +38,8 @@ def _terminating_as_ctrl_c() -> Iterator[None]:
 
     with contextlib.ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGHUP):
-            # nohup has us ignore a signal, and that must stay so.
+            # Only a default handler is replaced, so that a signal that nohup has set to be ignored stays
+            # ignored.
             if (
                 threading.current_thread() is threading.main_thread()
                 and signal.getsignal(number) == signal.SIG_DFL
@@ -86,7 +87,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     except (OSError, ValueError, PluginError, ImportError) as error:
         if isinstance(error, BrokenPipeError) and error.filename in (None, "/dev/stdout"):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit complains
+            # Python flushes stdout at exit, which would report the broken pipe again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return _KILLED_BY + signal.SIGPIPE
         complain(error)
         return 1

@@ -1,4 +1,4 @@
-"""schemes and new-plugin."""
+"""The commands ``schemes`` and ``new-plugin``."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from modfs._model.ops import Ops
 from modfs._model.urls import LOCAL_SCHEME
 from modfs._store.connection import SLOTS
 
-# What the core needs in order to stand in for an empty slot.
+# If a plugin lacks one of these ops, the core can derive it from the ops and traits that are listed for it.
 _DERIVED_FROM = {
     "mkdir": ("list", "create"),
     "rmdir": ("list", "delete"),
@@ -67,7 +67,9 @@ def schemes(console: Console) -> None:
             console.say(f"{scheme}  ({origin})  unusable: {describe(error)}", record)
             continue
         console.say(f"{scheme}  ({origin})", {"scheme": scheme, "origin": origin, "ops": states})
-        for kind in () if console.args.json else ("native", "derived", "missing"):
+        if console.args.json:
+            continue
+        for kind in ("native", "derived", "missing"):
             print(
                 f"  {kind + ':':9}{' '.join(slot for slot, state in states.items() if state == kind) or '-'}"
             )

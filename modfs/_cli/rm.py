@@ -15,16 +15,17 @@ from modfs._model.urls import as_directory, name_of
 from modfs._store.store import Location
 
 
-class _Doomed(NamedTuple):
-    #: Files that the user wrote out, and files that a pattern has matched.
+class _Deletions(NamedTuple):
+    #: These are links and files that the user named. They are deleted one by one, with no stat first.
     named: list[str]
+    #: These files were found by a pattern or a stat, and are deleted in batches.
     matched: list[Location]
-    #: Each directory has what the filters choose in it, or None if it goes whole.
+    #: Each directory is paired with what the filters choose in it, or with None if all of it is deleted.
     folders: list[tuple[Location, Plan | None]]
 
 
 def _chosen_in(folder: Location, filter: Filter) -> Plan:
-    """A folder goes only if all that is in it goes."""
+    """Returns what the filters choose in a folder. A subfolder is chosen only if everything in it is."""
     listed = tree_copy.plan(folder, follow_links=False)
     filter.check(listed.names(), folder)
     kept = Plan([], [name for name in listed.names() if not filter.chooses(name)]).directories()
@@ -32,12 +33,13 @@ def _chosen_in(folder: Location, filter: Filter) -> Plan:
     return Plan(chosen.files, [name for name in chosen.folders if name not in kept])
 
 
-def _add(console: Console, source: sources.Source, filter: Filter, doomed: _Doomed) -> None:
+def _add(console: Console, source: sources.Source, filter: Filter, deletions: _Deletions) -> None:
     args, location = console.args, console.fs._engine.locate(source.url)
     is_plain = source.listed is None and not (args.recursive or args.dry_run or filter)
     if is_plain or location.store.is_link(location.path):
         if sources.is_chosen(source, filter, is_dir=False):
-            doomed.named.append(source.url)  # A caller who may delete need not be allowed to look.
+            # No stat is made, since a user may have permission to delete a file but not to stat it.
+            deletions.named.append(source.url)
         return
     info = source.listed or location.stat(fresh=True)
     is_dir = tree.is_directory(location, info) if args.recursive and not source.listed else info.is_dir
@@ -48,32 +50,33 @@ def _add(console: Console, source: sources.Source, filter: Filter, doomed: _Doom
     if is_dir:
         if not filter:
             tree.require_removable(location)
-        doomed.folders.append((location, _chosen_in(location, filter) if filter or args.dry_run else None))
+        deletions.folders.append((location, _chosen_in(location, filter) if filter or args.dry_run else None))
     if not info.is_dir and not (is_dir and filter):  # An empty file may mark the directory of its name.
-        doomed.matched.append(location)
+        deletions.matched.append(location)
 
 
-def _choose(console: Console) -> _Doomed:
-    """Looks at all the arguments before anything is deleted."""
-    filter, doomed, names = sources.filter_of(console), _Doomed([], [], []), []
+def _choose(console: Console) -> _Deletions:
+    """Resolves and checks all the arguments before anything is deleted."""
+    filter, deletions, names = sources.filter_of(console), _Deletions([], [], []), []
     for text in console.args.urls:
         try:
             found = sources.expand(console, text)
             names += [name_of(source.url) for source in found]
             for source in sources.outermost(found) if console.args.recursive else found:
-                _add(console, source, filter, doomed)
+                _add(console, source, filter, deletions)
         except FileNotFoundError as error:
             _raise_unless_forced(console, text, error)
-    if not doomed.folders:
+    if not deletions.folders:
         filter.check(names)
-    is_nothing = not (doomed.named or doomed.matched or any(any(plan or [1]) for _, plan in doomed.folders))
+    has_folder_work = any(plan is None or plan.files or plan.folders for _, plan in deletions.folders)
+    is_nothing = not (deletions.named or deletions.matched or has_folder_work)
     if filter and is_nothing and not console.args.force:
         raise ValueError("the filters leave nothing to delete")
-    return doomed
+    return deletions
 
 
 def _raise_unless_forced(console: Console, url: str, error: FileNotFoundError) -> None:
-    """-f forgives a missing file. A missing bucket is more likely a mistake in the URL."""
+    """Ignores a missing file under -f. A missing bucket still raises, as it is probably a mistyped URL."""
     if not console.args.force or isinstance(error, MissingBucketError):
         raise error
     store, path, _ = console.fs._engine.locate(url)
@@ -81,8 +84,10 @@ def _raise_unless_forced(console: Console, url: str, error: FileNotFoundError) -
 
 
 def rm(console: Console) -> None:
-    doomed, locate, is_real = _choose(console), console.fs._engine.locate, not console.args.dry_run
-    for url in doomed.named:
+    deletions = _choose(console)
+    locate = console.fs._engine.locate
+    is_real = not console.args.dry_run
+    for url in deletions.named:
         try:
             if is_real:
                 console.fs.remove(url)
@@ -91,7 +96,7 @@ def rm(console: Console) -> None:
             raise os_error(errno.EISDIR, url, "is a directory; use -r") from None
         except FileNotFoundError as error:
             _raise_unless_forced(console, url, error)
-    for folder, chosen in doomed.folders:
+    for folder, chosen in deletions.folders:
         if chosen is None:
             tree.rmtree(locate, folder)
             console.report("delete", None, folder.url)
@@ -100,8 +105,8 @@ def rm(console: Console) -> None:
             tree.delete_names(locate, folder, [name for name, _ in chosen.files], chosen.folders)
         for name in sorted(chosen.names()):
             console.report("delete", None, as_directory(folder.url) + name)
-    for store in dict.fromkeys(location.store for location in doomed.matched):
-        paths = [location.path for location in doomed.matched if location.store is store]
+    for store in dict.fromkeys(location.store for location in deletions.matched):
+        paths = [location.path for location in deletions.matched if location.store is store]
         if is_real:
             tree.delete_names(locate, Location(store, ""), paths, [])
         for path in paths:
@@ -110,7 +115,10 @@ def rm(console: Console) -> None:
 
 def mkdir(console: Console) -> None:
     for url in console.args.urls:
-        (console.fs.makedirs if console.args.parents else console.fs.mkdir)(url)
+        if console.args.parents:
+            console.fs.makedirs(url)
+        else:
+            console.fs.mkdir(url)
         console.report("mkdir", None, url)
 
 

@@ -66,7 +66,8 @@ def _run_and_report(command: list[str], environment: dict[str, str], *, as_json:
         code = child.wait()
         sums = _add_up(Path(folder))
     print(json.dumps(sums) if as_json else _summary(sums), file=sys.stderr, flush=True)
-    if code < 0:  # A signal has killed the command, so let our own parent see the same.
+    # A signal killed the command. This process dies of the same one, so that its parent sees the cause.
+    if code < 0:
         with contextlib.suppress(OSError):  # SIGKILL has no handler to reset.
             signal.signal(-code, signal.SIG_DFL)
         os.kill(os.getpid(), -code)

@@ -16,12 +16,15 @@ from modfs._model.urls import as_directory, name_of
 
 class Source(NamedTuple):
     url: str
-    #: This is what a listing said of it. It is None for a name that the user wrote out.
+    #: This is the Info from the listing that matched a pattern. It is None for a literal name.
     listed: Info | None = None
 
 
 def expand(console: Console, text: str) -> list[Source]:
-    """A name that exists is never a pattern, and neither is anything on a scheme that cannot list."""
+    """Returns what one argument names, and expands it if it is a pattern.
+
+    The text is taken literally if something has that exact name, or if its scheme cannot list.
+    """
     if not glob.has_magic(text):
         return [Source(text)]
     locate = console.fs._engine.locate
@@ -47,7 +50,7 @@ def expand_all(console: Console, texts: Iterable[str]) -> list[Source]:
 
 
 def outermost(sources: list[Source]) -> list[Source]:
-    """Leaves out what lies in a directory that is among them too, as happens with ``**``."""
+    """Leaves out each source that is inside another source, as happens with ``**``."""
     folders = {as_directory(source.url) for source in sources if source.listed and source.listed.is_dir}
 
     def is_inside(url: str) -> bool:
@@ -61,7 +64,7 @@ def filter_of(console: Console) -> Filter:
 
 
 def is_chosen(source: Source, filter: Filter, *, is_dir: bool) -> bool:
-    """A source itself is judged by its own name. A directory that the user wrote out is always entered."""
+    """Applies the filters to a source's own name. A directory that the user named is always entered."""
     if not is_dir:
         return filter.chooses(name_of(source.url))
     return source.listed is None or not filter.excludes(name_of(source.url) + "/")

@@ -8,6 +8,7 @@ program to import fsspec. Even then, modfs itself is not imported until one of i
 import os
 import sys
 
+# Type checkers recognize this name, and defining it here avoids the cost of importing typing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -54,7 +55,10 @@ class _Loader:
 
 
 def _run_the_hidden_sitecustomize() -> None:
-    """Python imports only the first module of this name, and the user or the system may have another."""
+    """Runs any other sitecustomize module that this one shadows.
+
+    Python imports only the first module of this name, and the user or the system may have another.
+    """
     folder = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     ours = sys.modules.pop("sitecustomize")
@@ -64,7 +68,8 @@ def _run_the_hidden_sitecustomize() -> None:
         if error.name != "sitecustomize":
             raise
     finally:
-        sys.modules.setdefault("sitecustomize", ours)  # The import that is running us expects to find one.
+        # The import that is running this file expects to find a module of this name when it ends.
+        sys.modules.setdefault("sitecustomize", ours)
 
 
 if "fsspec" in sys.modules:  # A .pth file has imported it already.
