@@ -2,7 +2,8 @@
 
 import os as _os
 
-# Names load on first use, which keeps the import itself at a millisecond or two.
+# Names load on first use, which keeps the import itself at a millisecond or two. Type checkers treat any
+# TYPE_CHECKING as true, so defining it here saves the import of typing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from modfs import aio, cache, gfile, plugin
@@ -77,7 +78,8 @@ def __getattr__(name: str) -> object:
 
     if name not in __all__:
         raise AttributeError(f"module 'modfs' has no attribute {name!r}")
-    import_module("modfs._runtime.forks")  # first, so that its hook covers the rest
+    # This is imported first, so that its fork hook is in place during the imports below.
+    import_module("modfs._runtime.forks")
     if name in ("aio", "cache", "gfile", "plugin"):
         return import_module(f"modfs.{name}")
     value = globals()[name] = getattr(import_module(f"modfs.{_HOMES.get(name, '_api.default')}"), name)
@@ -91,5 +93,6 @@ def __dir__() -> list[str]:
 if not hasattr(_os, "register_at_fork"):
     raise ImportError("modfs needs a POSIX system, such as Linux or macOS; on Windows, use it inside WSL")
 
-__import__("modfs._imports")  # each of these installs a hook
+# These are imported for their side effects: a fork hook, and the module names that old pickles refer to.
+__import__("modfs._imports")
 __import__("modfs._pickles")

@@ -1,6 +1,8 @@
-"""Holds a fork back while another thread loads a part of modfs, a plugin or its SDK.
+"""Delays a fork while another thread is importing a part of modfs, a plugin or a plugin's SDK.
 
-The child would wait for ever on that import's lock. This module loads with the package, so it is tiny.
+The child would inherit that import's lock without the thread that holds it, and would wait for it for ever.
+So a hook before each fork polls the stacks of the other threads, until none has both an import and modfs code
+on it. This module is loaded by ``import modfs``, so it has to stay tiny.
 """
 
 import _thread
@@ -12,7 +14,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import FrameType
 
-_PATIENCE_SECONDS = 10.0  # for an import that may itself be waiting for the thread that forks
+# The wait is limited because the import may itself be waiting for the thread that forks.
+_PATIENCE_SECONDS = 10.0
 
 
 def _is_loading(frame: "FrameType | None") -> bool:

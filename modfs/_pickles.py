@@ -1,4 +1,8 @@
-"""The names under which pickles find private things, so that those are free to move."""
+"""Gives private classes and functions a stable name in pickles, so that they are free to move.
+
+A pickle records the module of each class or function. Private ones can name this module instead, and
+``__getattr__`` forwards each lookup to the module that really defines the name.
+"""
 
 import sys
 
@@ -14,7 +18,8 @@ _HOMES = {
     **dict.fromkeys(("Recipe", "Text", "_resume"), "modfs._files.readers"),
     **dict.fromkeys(("BusyError", "RefusedError"), "modfs._model.errors"),
 }
-# The modules that the first release's pickles name. All that they want is above, or in the ops.
+# Pickles from the first release name these modules, which no longer exist. Each gets a stand-in with the same
+# ``__getattr__``, since every name that those pickles need is in _HOMES or in modfs._model.ops.
 _OLD_MODULES = (
     "modfs._engine", "modfs._settings", "modfs._ops", "modfs._reading", "modfs._reading.handles",
     "modfs_plugins._web", "modfs_plugins._web.replies",

@@ -34,7 +34,8 @@ class Checksum:
     __module__ = "modfs.plugin.http"
 
     def __init__(self, kind: str, data: Buffer = b"") -> None:
-        self.kind, self._value = kind, 0  # the CRC of nothing
+        self.kind = kind
+        self._value = 0  # This is the CRC of no bytes.
         self._hash = None if kind in _CRCS else hashlib.new(kind, usedforsecurity=False)
         if len(data):
             self.update(data)
@@ -44,7 +45,8 @@ class Checksum:
             self._hash.update(data)
             return
         view, step = as_bytes_view(data), TUNING.request_bytes
-        for at in range(0, len(view), step):  # in steps, as it keeps the GIL
+        # anycrc holds the GIL, so we work in steps to let other threads run between them.
+        for at in range(0, len(view), step):
             self._value = _crc(self.kind).calc(view[at : at + step], self._value)
 
     def continued(self, data: Buffer) -> Checksum:

@@ -39,7 +39,7 @@ class PluginError(RuntimeError):
 
 
 class TransientError(OSError):
-    """Raised by a plugin for a failure that may pass. The core tries again."""
+    """A plugin raises this for a failure that may be temporary. The core then retries."""
 
     __module__ = "modfs.plugin"
 
@@ -49,7 +49,7 @@ class TransientError(OSError):
 
 
 class BusyError(TransientError):
-    """The store said that it did not act, so a write that follows cannot be a repeat."""
+    """The store refused the request without acting on it, so a retry cannot apply a write twice."""
 
     __module__ = "modfs.plugin.http"
 
@@ -63,7 +63,7 @@ class UnreachableError(TransientError):
 
 
 class RetriesSpentError(Exception):
-    """Is the cause of an error that has had all its tries, so that an outer retry loop leaves it alone."""
+    """This is the ``__cause__`` of an error that has used up its retries, so an outer loop adds no more."""
 
 
 class ExistsAfterLostReplyError(FileExistsError):
@@ -71,7 +71,7 @@ class ExistsAfterLostReplyError(FileExistsError):
 
 
 class MissingBucketError(FileNotFoundError):
-    """Not only the file is missing, so even a caller who accepts that has probably made a mistake."""
+    """The bucket itself is missing, which is probably a mistake even if the caller accepts missing files."""
 
 
 class RefusedError(OSError):
@@ -107,7 +107,7 @@ def changed(url: str, reason: str) -> FileChangedError:
 
 
 def malformed(what: str) -> OSError:
-    """The error for a reply that breaks its protocol."""
+    """Returns the error for a reply that breaks its protocol."""
     return OSError(errno.EPROTO, f"the server sent {what}")
 
 

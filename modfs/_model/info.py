@@ -10,10 +10,13 @@ from modfs._model.urls import name_of, redact
 
 
 class _Nothing(dict[str, str]):
-    """The empty default that all Infos share, so it refuses changes. Older pickles fall back on it too."""
+    """The empty mapping that is the default for an Info. All Infos share it, so it refuses changes.
+
+    An Info from an older pickle that lacks such a field also gets this default, from the class.
+    """
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return 0  # a dataclass takes only a hashable default
+        return 0  # A dataclass accepts only a hashable default.
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return dict, ()
@@ -29,7 +32,10 @@ _NOTHING = _Nothing()
 
 @dataclass(frozen=True, kw_only=True, repr=False, init=False)
 class Info:
-    """What a back end does not know is ``None``. ``mtime`` is in seconds since the epoch."""
+    """What is known about a file or a directory.
+
+    A field is ``None`` if the back end does not know it. ``mtime`` is in seconds since the epoch.
+    """
 
     __module__ = "modfs"
 
@@ -42,14 +48,16 @@ class Info:
     content_type: str | None = None
     content_encoding: str | None = None
     metadata: Mapping[str, str] | None = field(default=None, hash=False)
-    #: In hex, by kind: only those known to cover the whole stored object.
+    #: This maps each kind of checksum to its value in hex. It holds only checksums that are known to cover
+    #: the whole stored object.
     checksums: Mapping[str, str] = field(default=_NOTHING, compare=False)
-    #: Those that the store reports, of the ones that a write takes.
+    #: These are the properties that a write can set, as far as the store reports them.
     properties: Mapping[str, str] = field(default=_NOTHING, compare=False)
-    #: Names this version for good, where the store keeps old ones.
+    #: This identifies the version permanently, in a store that keeps old versions.
     version_id: str | None = field(default=None, compare=False)
 
-    # By hand, as a frozen dataclass's own takes four times as long, and this runs for each listed key.
+    # This is written out because it runs for each listed key, and the one that a frozen dataclass generates
+    # takes four times as long.
     def __init__(
         self, *, url: str = "", name: str = "", is_dir: bool = False, size: int | None = None,
         mtime: float | None = None, version: str | None = None, content_type: str | None = None,
@@ -75,7 +83,9 @@ class Info:
 
 _MAPPINGS = ("checksums", "properties")
 DIRECTORY = Info(is_dir=True, size=0)
-MARKER_WITH_DATA = Info(is_dir=True, size=0)  # told by identity: a key that ends in a slash and is not empty
+# This stands for a key that ends in a slash but is not empty. It equals DIRECTORY, so test for it with
+# ``is``.
+MARKER_WITH_DATA = Info(is_dir=True, size=0)
 
 
 def located(info: Info, url: str, name: str | None = None) -> Info:

@@ -22,35 +22,41 @@ _Result = TypeVar("_Result")
 
 
 def as_bytes_view(data: Any) -> memoryview:
-    """The length of a view counts its items, which may be wider than a byte. That of the result does not."""
+    """Returns a flat view of bytes, whose length counts bytes even if the data has wider items."""
     view = memoryview(data)
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
 
 
 def with_properties(old: Mapping[str, str], new: Mapping[str, str]) -> dict[str, str]:
-    """Adds properties up. A KMS key and a kind of encryption go together, so a new one drops the other."""
+    """Returns the old properties, updated with the new ones.
+
+    A KMS key and a kind of encryption belong together, so changing either normally drops the other.
+    """
     is_reencrypted = "kms_key" in new or new.get("encryption", old.get("encryption")) != old.get("encryption")
     kept = {name: value for name, value in old.items() if not (is_reencrypted and name in _ENCRYPTION)}
     if "kms_key" in old and "kms_key" not in new and new.get("encryption", "").startswith("aws:kms"):
-        kept["kms_key"] = old["kms_key"]  # that kind takes a key, and must not fall back on the account's
-    if "kms_key" in new and old.get("encryption") == "aws:kms:dsse":  # another key must not mean fewer layers
+        # This kind of encryption takes a key, and must not fall back on the account's default key.
+        kept["kms_key"] = old["kms_key"]
+    # A change of key must not turn two layers of encryption into one.
+    if "kms_key" in new and old.get("encryption") == "aws:kms:dsse":
         kept["encryption"] = old["encryption"]
     return kept | dict(new)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadRequest:
-    """Asks for ``length`` bytes at ``start``; fewer, or none, are right at the end of the file.
+    """Asks for ``length`` bytes at ``start``. At the end of the file, a plugin may return fewer or none.
 
-    With a ``version``, either refuse another with FileChangedError or just report the version that
-    you read: the core compares them. ``timeout`` is how long this try may go without progress.
+    If ``version`` is set and the file is at another one, either raise FileChangedError or just report the
+    version that you read, since the core compares them. ``timeout`` is how long this try may go without
+    progress.
     """
 
     start: int
     length: int
     version: str | None = None
     timeout: float = 30.0
-    #: An old version to read. It is set only for a plugin that has the op ``versions``.
+    #: This names an old version to read. It is set only for a plugin that has the op ``versions``.
     version_id: str | None = None
 
 
@@ -62,9 +68,9 @@ class DirectRead(ReadRequest):
     """
 
     __slots__ = ("into", "suffix")
-    #: Where the body may be received, to save a copy.
+    #: The body may be received straight into this buffer, to save a copy.
     into: memoryview | None
-    #: If it is not 0, so many of the file's last bytes are wanted in place of the range.
+    #: If this is not 0, the request is for this many bytes at the end of the file, instead of the range.
     suffix: int
 
     def __init__(
@@ -89,7 +95,7 @@ class Received:
 
     def __init__(self, data: Buffer, failure: OSError | None, waited: float) -> None:
         self.data, self.failure = data, failure
-        #: The seconds from the request to the first byte of the reply.
+        #: This is the time in seconds from the request to the first byte of the reply.
         self.waited = waited
 
     def __iter__(self) -> Iterator[Buffer]:
@@ -119,10 +125,10 @@ class Download:
 
 @dataclass(frozen=True, kw_only=True)
 class ListRequest:
-    """``prefix`` and ``limit`` are hints: only names that start so are wanted, and perhaps only so many.
+    """Asks for a listing. ``token`` is the previous Page's ``next_token``.
 
-    So is ``names_only``: an Info then needs no more than ``name`` and ``is_dir``. ``token`` is the last
-    Page's ``next_token``.
+    The other fields are hints. Only names that start with ``prefix`` are wanted, and perhaps only ``limit``
+    of them. With ``names_only``, an Info needs no more than ``name`` and ``is_dir``.
     """
 
     prefix: str = ""
@@ -152,14 +158,14 @@ class WriteRequest:
     content_type: str | None = None
     content_encoding: str | None = None
     metadata: Mapping[str, str] | None = None
-    #: Only those that the Traits name.
+    #: This holds only properties that ``Traits.properties`` names.
     properties: Mapping[str, str] | None = None
-    #: A hint: how many bytes are likely to be written.
+    #: This is a hint of how many bytes are likely to be written.
     size: int | None = field(default=None, compare=False)
-    #: A hint: the modification time to give the file, in a store that lets a writer choose it.
+    #: This is a hint of the modification time to give the file, in a store that lets a writer choose it.
     mtime: float | None = field(default=None, compare=False)
-    #: A hint for an upload that has a ``file``: keep that under a name, so that it outlives a killed process,
-    #: and hand over the one that an earlier process has left, as it is.
+    #: This is a hint for an upload that has a ``file``. It asks the plugin to give that file a name, so that
+    #: it outlives a killed process, and to hand over unchanged any such file that an earlier process left.
     is_resumable: bool = field(default=False, compare=False)
 
 
@@ -172,13 +178,16 @@ class AppendRequest(WriteRequest):
 
 @dataclass(frozen=True, kw_only=True)
 class CopyRequest:
-    """For a copy or a rename. ``source`` is what ``stat`` just returned: move that version or fail."""
+    """Asks for a copy or a rename.
+
+    ``source`` is what ``stat`` has just returned. The plugin must copy or move that version, or fail.
+    """
 
     source: Info
     exclusive: bool = False
-    #: To set in place of the source's own. Only those that the Traits name.
+    #: These replace the source's own properties. They include only those that ``Traits.properties`` names.
     properties: Mapping[str, str] | None = None
-    #: An old version to copy, as in ReadRequest.
+    #: This names an old version to copy, as in ReadRequest.
     version_id: str | None = None
     #: The source is about to be deleted. So keep its ACL, tags and encryption, or fail before any change.
     is_move: bool = False
@@ -202,9 +211,9 @@ class SignRequest:
 class Upload(abc.ABC):
     """A file being written. Nobody sees any of it before ``commit``."""
 
-    #: An operating system file behind the upload, which gives the handle seek and fileno.
+    #: If an operating system file is behind the upload, setting it here gives the handle seek and fileno.
     file: io.FileIO | None = None
-    #: True where bytes take effect as they are written, as in a pipe.
+    #: This is true if bytes take effect as they are written, as in a pipe.
     in_place: bool = False
 
     @abc.abstractmethod
@@ -239,7 +248,7 @@ class BufferedUpload(Upload):
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """What the slots cannot say."""
+    """The facts about a store that the core cannot infer from which ops it has."""
 
     #: Every file has a version, which changes whenever its bytes do.
     versions: bool = False
@@ -255,18 +264,20 @@ class Traits:
     creates_parents: bool = False
     #: Readers see the old file or the new one while a commit runs.
     atomic_commit: bool = True
-    #: False for a store as fast as RAM, which then skips the caches.
+    #: Set this to False for a store that is as fast as RAM, so that its reads skip the caches.
     cacheable: bool = True
     #: ``stat`` may report checksums that ``read`` and ``list`` leave out.
     checksums: bool = False
-    #: Set it if the store keeps whatever checksum an uploader claims. ``sync`` then takes none as proof. The
-    #: text ends the error for a mismatch, and tells the user what to do about a wrong one.
+    #: Set this if the store keeps whatever checksum an uploader claims. ``sync`` then takes no checksum as
+    #: proof. The text is appended to the error for a mismatch, and tells the user what to do about a wrong
+    #: checksum.
     unverified_checksums: str | None = None
-    #: The names of the properties that writes and copies heed.
+    #: Writes and copies apply the properties with these names.
     properties: tuple[str, ...] = ()
     #: A path's first segment names a server. No op is then given paths on two of them.
     hosts: bool = False
-    #: With real directories: the core looks before and after the ops, to raise as POSIX would.
+    #: The core checks paths before and after the ops, to raise the errors that POSIX would. This is only for
+    #: a store with real directories.
     derive_errors: bool = False
 
 
@@ -280,24 +291,24 @@ class Ops:
     A path is all that follows ``scheme://``. Ops are called from many threads at once.
     """
 
-    # Readable
+    # These ops make a store readable.
     stat: Callable[[str], Info] | None = None
     read: Callable[[str, ReadRequest], Download] | None = None
-    # Complete
+    # These ops complete the basic set.
     list: Callable[[str, ListRequest], Listing] | None = None
     create: Callable[[str, WriteRequest], Upload] | None = None
     delete: Callable[[str, DeleteRequest], object] | None = None
-    # Real directories
+    # These ops are for a store with real directories.
     mkdir: Callable[[str], object] | None = None
     rmdir: Callable[[str], object] | None = None
-    # Buckets
+    # These ops are for a store with buckets.
     list_buckets: Callable[[], Iterable[Info]] | None = None
     make_bucket: Callable[[str], object] | None = None
     remove_bucket: Callable[[str], object] | None = None
-    # Symbolic links
+    # These ops are for a store with symbolic links.
     is_link: Callable[[str], bool] | None = None
     real_path: Callable[[str], str] | None = None
-    # Fast paths
+    # These ops are optional fast paths.
     open: Callable[[str, str], tuple[io.FileIO, Info]] | None = None
     walk: Callable[[str], Iterator[tuple[str, Sequence[str], Sequence[str]]]] | None = None
     list_recursive: Callable[[str, ListRequest], Listing] | None = None
@@ -305,20 +316,20 @@ class Ops:
     rename: Callable[[str, str, CopyRequest], object] | None = None
     append: Callable[[str, AppendRequest], Upload] | None = None
     delete_many: Callable[[Sequence[str]], Mapping[str, OSError]] | None = None
-    # History: all the versions of a file, newest first, and one of them by its id
+    # These two ops return all the versions of a file, newest first, and one version by its id.
     versions: Callable[[str], Sequence[Info]] | None = None
     stat_version: Callable[[str, str], Info] | None = None
     sign: Callable[[str, SignRequest], str] | None = None
-    # For `modfs doctor`: whose credentials a request for the path carries, with no secret
+    # This op tells `modfs doctor` whose credentials a request for the path carries. It reveals no secret.
     caller: Callable[[str], str] | None = None
-    # Life cycle
+    # These ops manage the store's life cycle.
     close: Callable[[], object] | None = None
     after_fork: Callable[[], object] | None = None
 
     traits: Traits = field(default_factory=Traits)
-    #: Names the store behind the paths, such as its endpoint. The disk cache needs it.
+    #: This names the store behind the paths, for example by its endpoint. The disk cache needs it.
     store_id: str | None = None
-    #: For a store that has several endpoints: a name that is the same for all. The default is ``store_id``.
+    #: If a store has several endpoints, this is a name that is the same for all. It defaults to ``store_id``.
     identity: str | None = None
 
 
@@ -349,16 +360,17 @@ class Plugin:
 
     scheme: str
     ops: Ops | Callable[..., Ops]
-    # Not API_VERSION: a plugin that says nothing was written for the first one.
+    # The default is not API_VERSION, because a plugin that states no version was written for the first one.
     api_version: int = 1
-    #: The options that say who the caller is. They are replaced as a group, and stay with their endpoint.
+    #: These options say who the caller is. They are replaced as a group, and stay with their endpoint.
     #: By default the usual names are assumed, such as ``token`` and ``password``.
     credential_options: tuple[str, ...] | None = None
-    #: Returns the part of some options that says where the store is. By default that is the usual names,
+    #: This function picks out the options that say where the store is. By default the usual names are picked,
     #: such as ``endpoint`` and ``host``.
     endpoint_in: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
-    #: For a store whose paths can be written in several ways. Given a path and its options, it returns the
-    #: path in one standard form, and then any less exact forms by which a prefix may also cover it.
+    #: This function is for a store whose paths can be written in several ways. Given a path and its options,
+    #: it returns the path in one standard form, and then any less exact forms by which a prefix may also
+    #: cover it.
     spellings: Callable[[str, Mapping[str, Any]], Sequence[str]] | None = None
 
 
@@ -377,4 +389,4 @@ for _public in (
     Traits,
     WriteRequest,
 ):
-    _public.__module__ = "modfs.plugin"  # where pickles will look for it
+    _public.__module__ = "modfs.plugin"  # Pickles then name the public module, which will not move.

@@ -12,11 +12,11 @@ from modfs._model.info import Info
 class Progress:
     """Each callback is optional."""
 
-    #: Is told how many bytes are to be copied, once that is known.
+    #: This is called with the number of bytes to be copied, once that is known.
     on_total: Callable[[int], object] | None = None
-    #: Is told of bytes as they are copied, on whichever thread copies them.
+    #: This is called with a count of bytes as they are copied, on whichever thread copies them.
     on_bytes: Callable[[int], object] | None = None
-    #: Is told of each source file once it has been copied, on the caller's thread.
+    #: This is called with each source file once it has been copied, on the caller's thread.
     on_file: Callable[[Info], object] | None = None
 
     def expect(self, size: int) -> None:

@@ -34,11 +34,14 @@ class Settings:
     disk_cache: str | None = None
     disk_cache_bytes: int = 10 * GIB
     options: Options = field(default_factory=dict, repr=False)
-    # The defaults of these are on the class, where a pickle that lacks them finds them.
+    # The fields below have plain defaults, which live on the class, so a pickle that lacks them still works.
     file: str | None = field(default=None, repr=False)
+    #: These options come from the config file.
     filed_options: Options | None = field(default=None, repr=False)
-    call_options: Options | None = field(default=None, repr=False)  # from fsspec's storage_options, or -o
-    remotes: Mapping[str, str] | None = field(default=None, repr=False)  # each remote's scheme, by its name
+    #: These options come from fsspec's storage_options, or from -o on the command line.
+    call_options: Options | None = field(default=None, repr=False)
+    #: This maps the name of each remote to its scheme.
+    remotes: Mapping[str, str] | None = field(default=None, repr=False)
 
 
 Settings.__module__ = "modfs._pickles"
@@ -63,7 +66,7 @@ def _seconds(value: object) -> float:
         seconds = float(str(value))
     except ValueError:
         seconds = math.nan
-    if not seconds >= 0:
+    if not seconds >= 0:  # Unlike ``seconds < 0``, this also refuses NaN.
         raise ValueError("a number of seconds, 0 or more")
     return seconds
 
@@ -158,7 +161,7 @@ def _remotes(tables: object) -> dict[str, dict[str, Any]]:
 
 
 def _check_filed_prefix(key: str) -> None:
-    """Refuses a table that no URL would ever come under."""
+    """Refuses a key of the config file's options that no URL could ever match."""
     scheme, _, path = key.partition("://")
     first = path.partition("/")[0]
     if "*" in path:
@@ -188,7 +191,7 @@ def load(options: Options | None, **given: object) -> Settings:
 
 
 def for_call(base: Settings, options: Options, given: Mapping[str, object]) -> Settings:
-    """Adds a call's own settings and options, which beat all others."""
+    """Adds a call's own settings and options, which override all others."""
     values = {name: _parsed(name, name, value) for name, value in given.items() if value is not None}
     tables = dict(base.call_options or {})
     for key, table in _options(options).items():

@@ -11,7 +11,7 @@ def aligned(start: int, stop: int, step: int, size: int) -> range:
 
 
 def merged(spans: Iterable[range], gap: int = 0, longest: float = float("inf")) -> list[range]:
-    """Joins ranges that overlap, and those at most ``gap`` apart for as long as they stay short."""
+    """Joins ranges that overlap, and those at most ``gap`` apart if the result is at most ``longest``."""
     found: list[range] = []
     for span in sorted(filter(None, spans), key=lambda span: span.start):
         distance = span.start - found[-1].stop if found else gap + 1

@@ -2,7 +2,7 @@
 
 The numbers are grouped by the mechanism that uses them, and each has its reason above it. A name ends in its
 unit, where ``share`` is a fraction and ``rate`` is bytes a second. Any other is a count or a factor.
-Users cannot set these. The settings that they can are in ``settings``.
+Users cannot set these numbers. The settings that users can change are in ``settings``.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class Tuning:
     address_space_share: float = 1 / 4
     #: An idle worker's thread ends after this long, which outlasts the pause between two training steps.
     worker_idle_seconds: float = 10.0
-    #: A worker that is waiting looks this often at whether it has been cancelled.
+    #: A waiting worker checks this often whether it has been cancelled.
     poll_seconds: float = 0.1
     #: An abort, and then the process's exit, wait this long for the store to delete an upload's parts.
     abort_seconds: float = 2.0
@@ -41,7 +41,8 @@ class Tuning:
     monitor_seconds: float = 0.005
     #: Larger buffers in libcurl measured no faster.
     socket_buffer_bytes: int = 256 * KIB
-    #: A listing may be this large. Azure's longest page, 5,000 blobs full of metadata, just fits.
+    #: A listing may have this many bytes and items. Azure's longest page, 5,000 blobs full of metadata, just
+    #: fits.
     document_bytes: int = 64 * MIB
     document_items: int = 2_000_000
     #: An error's text is cut off here.
@@ -49,7 +50,7 @@ class Tuning:
     #: A server that ignores Range may send this much into RAM, and this much into a temporary file.
     unranged_bytes: int = 8 * MIB
     spool_bytes: int = 64 * GIB
-    #: Estimates are kept for so many buckets or hosts, since a crawler may visit any number.
+    #: Estimates are kept for this many buckets or hosts, since a crawler may visit any number.
     channels: int = 1024
 
     # ---- Retries
@@ -57,32 +58,34 @@ class Tuning:
     #: The pause before a retry starts at about a round trip, and doubles with each failure.
     first_pause_seconds: float = 0.05
     longest_pause_seconds: float = 100 * first_pause_seconds
-    #: An address that has never answered is more often wrong than down, so it gets only about a second.
+    #: An address that has never answered is more often wrong than down, so it gets only this many tries,
+    #: which take about a second.
     unreachable_tries: int = 6
-    #: A read or a copy starts again so many times if its file keeps changing.
+    #: A read or a copy starts again this many times if its file keeps changing.
     restarts: int = 10
-    #: If the checksum is wrong three times, the fault is hardly the network's.
+    #: If the checksum is wrong three times, the network is unlikely to be the cause.
     checksum_tries: int = 3
     #: A silent read is sent again after a multiple of the slowest recent reply, but never sooner than this.
     stall_factor: float = 4.0
     least_stall_seconds: float = 2.0
-    #: Before any reply has been seen, it waits this long.
+    #: Until a first reply has been timed, a silent read is sent again after this long.
     first_stall_seconds: float = 2 * least_stall_seconds
-    #: Each further try waits so many times longer, as a second stall is less likely to be the connection's.
+    #: Each further try waits this many times longer, as a second stall is less likely to be the connection's.
     stall_growth: float = 8.0
 
     # ---- Hedging
 
-    #: So many replies, or parts of an upload, must have been timed before any can be called late.
+    #: This many replies, or parts of an upload, must have been timed before any can be called late.
     hedge_samples: int = 4
     #: The slowest tenth of the requests may be hedged. "The Tail at Scale" finds most of the gain there.
     hedge_share: float = 0.1
-    #: While fewer hedges win than this, the delays are not a tail, and the share is a tenth of the above.
+    #: If less than this share of hedges win, the delays are not tail latency, and a tenth as many requests
+    #: may be hedged.
     useful_win_share: float = 0.15
     useless_hedge_share: float = hedge_share / 10
-    #: So many hedges can be saved up, which covers the slow end of a batch.
+    #: Credit for this many hedges can be saved up, which covers the slow end of a batch.
     hedge_burst: int = 16
-    #: Our own threads can delay a reply by this much, so less is never late.
+    #: Our own threads can delay a reply by this much, so a shorter delay never counts as late.
     least_lateness_seconds: float = 0.025
     #: A body is slow at a third of the typical rate. Connections differ by less than that on a sound network.
     slow_body_factor: float = 3.0
@@ -105,14 +108,16 @@ class Tuning:
     #: The estimates start from the published figures for S3.
     first_latency_seconds: float = 0.03
     first_connection_rate: float = 50 * MIB
-    #: Until it shows otherwise, a link that gives one connection this rate is taken to carry so many.
+    #: A link that gives one connection this rate is assumed to carry this many connections, until
+    #: measurements show otherwise.
     unhindered_rate: float = 32 * MIB
     assumed_connections: float = 8.0
-    #: So many recent replies give a steady percentile, and still follow a change within a few batches.
+    #: This many recent replies give a steady percentile, and still follow a change within a few batches.
     link_samples: int = 128
     #: Prefetch on a full link may delay a reader's own request by this long.
     queue_seconds: float = 0.15
-    #: We keep this much more in flight than seems to fill the link, so that a wider link can show itself.
+    #: We keep this multiple of the estimated need in flight, so that we notice if the link has more
+    #: bandwidth.
     link_headroom: float = 1.5
 
     # ---- The size of requests
@@ -121,7 +126,7 @@ class Tuning:
     head_bytes: int = 256 * KIB
     #: The first requests of all the open files may take this much of the cache.
     head_share: float = 1 / 16
-    #: A shorter body than the head says nothing about the network's rate.
+    #: A body shorter than ``head_bytes`` says nothing about the network's rate.
     rate_sample_bytes: int = head_bytes
     #: Two ranges this close are fetched as one, since the gap costs less than a request.
     merge_gap_bytes: int = head_bytes // 2
@@ -131,11 +136,12 @@ class Tuning:
     first_read_bytes: int = 4 * head_bytes
     #: A request should spend this long on its body, so that its latency is a small part.
     request_seconds: float = 0.08
-    #: That makes this size at S3's rate, and no request for a range is longer.
+    #: At S3's rate, ``request_seconds`` gives this size. No request for a range is longer.
     request_bytes: int = 4 * MIB
-    #: The exception is a file that keeps changing. One request cannot be torn, so it gets one this large.
+    #: The exception is a file that keeps changing. A single request always sees one version, so such a file
+    #: is read in one request of up to this size.
     single_request_bytes: int = 256 * MIB
-    #: A long read is spread over so many requests, and one call keeps twice as many in flight.
+    #: A long read is spread over this many requests, and one call keeps twice as many in flight.
     requests_per_read: int = 16
     requests_per_call: int = 2 * requests_per_read
 
@@ -148,26 +154,28 @@ class Tuning:
     piece_bytes: int = MIB
     #: We reuse buffers of this size and more, since malloc does that badly across threads.
     slab_bytes: int = 64 * KIB
-    #: A process keeps this much of them, and so many, as each new buffer searches through them all.
+    #: A process keeps at most this many bytes of spare buffers. Their number is limited too, since each
+    #: allocation searches through them all.
     spare_bytes: int = 8 * request_bytes
     spare_buffers: int = 32
     #: The bookkeeping of one cached range takes about this much, which limits the number of tiny ones.
     entry_bytes: int = 2 * KIB
     #: A read of more than this much of the cache would push out too much, and so bypasses it.
     cached_read_share: float = 1 / 2
-    #: A prefix with a metadata_ttl remembers the versions of so many files.
+    #: A prefix with a metadata_ttl remembers the versions of this many files.
     trusted_files: int = 250_000
 
     # ---- Prefetch for a sequential reader
 
-    #: This much ahead fills 1 GiB/s at a cloud's latency.
+    #: A prefetch window of this size sustains 1 GiB/s at a cloud's latency.
     window_bytes: int = 96 * MIB
-    #: Up to this size the window is twice what is in flight, so that a pause of the reader's is used.
+    #: Up to this size the window is twice what is in flight, so that prefetch goes on while the reader
+    #: pauses.
     short_window_bytes: int = window_bytes // 3
     #: All windows together take this much of the cache, so that their bytes are read before they are evicted.
     window_share: float = 3 / 8
     prefetches_in_flight: int = workers_per_lane // 2
-    #: So many readers are followed in one file, such as one for each thread or column.
+    #: This many sequential streams are tracked in one file, such as one for each thread or column.
     streams_per_file: int = 16
     #: A reader counts as sequential after this much, and as scanning the file once it is past any header.
     stream_proof_bytes: int = head_bytes // 2
@@ -178,31 +186,33 @@ class Tuning:
     growth_of_scan: int = growth**3
     #: A scan of a file that is larger than the cache keeps this much behind it, for a short step back.
     kept_behind_bytes: int = request_bytes
-    #: A stream loses its part of the cache once each of the others has advanced so many times without it.
+    #: A stream loses its part of the cache once each of the others has advanced this many times without it.
     idle_stream_reports: int = 64
 
     # ---- Prefetch for a reader who jumps about
 
-    #: So many misses make a pattern. The whole file is considered only after that.
+    #: This many misses count as a pattern. Only then do we consider prefetching the whole file.
     promotion_misses: int = 3
-    #: The file is fetched once the misses have cost a quarter as long as that would, since more will follow.
+    #: The whole file is fetched once the misses have taken a quarter of the time that fetching it would,
+    #: since more misses are likely to follow.
     promotion_eagerness: float = 4.0
     #: Files that are fetched whole may fill this much of the cache.
     promotion_share: float = 7 / 8
-    #: In a file this large, after so many misses far apart, a small read no longer brings its whole block.
+    #: In a file this large, after this many misses far apart, a small read no longer brings its whole block.
     huge_file_bytes: int = 64 * MIB
     lone_misses: int = promotion_misses + 1
-    #: The threads of a Parquet reader may be so many row groups out of step.
+    #: The threads of a Parquet reader may be this many row groups out of step.
     row_group_disorder: int = 16
 
     # ---- Prefetch across the files of a listing
 
-    #: So many names are remembered. Once that is full, a new listing replaces them after this long.
+    #: This many listed files are remembered. Once the table has been full for this long, a new listing
+    #: replaces it.
     listed_files: int = 100_000
     listed_seconds: float = 60.0
-    #: The files of so many extensions are followed separately.
+    #: Files are tracked separately for each extension, up to this many extensions.
     followed_extensions: int = 16
-    #: Prefetch runs so many files ahead. The number doubles whenever the reader has had to wait.
+    #: Prefetch runs this many files ahead. The number doubles whenever the reader has had to wait.
     least_files_ahead: int = 2
     most_files_ahead: int = prefetches_in_flight
     #: Wrong predictions may cost this much, and then this share of what the job really reads.
@@ -213,34 +223,35 @@ class Tuning:
 
     # ---- The disk cache
 
-    #: We wait this long for another process that has claimed a block or the ledger, and look this often.
+    #: We wait this long for another process that has claimed a block or the ledger, and poll this often.
     claim_seconds: float = 2.0
     ledger_seconds: float = claim_seconds / 2
     disk_poll_seconds: float = 0.004
-    #: A stopped process holds many locks, so after one such wait they are all ignored for this long.
+    #: A stopped process may hold many locks, so after one wait has timed out, we wait for none for this long.
     distrust_seconds: float = 5 * claim_seconds
-    #: New segments get this much of a full cache. The more it is, the less of a large data set stays.
+    #: New segments get this share of a full cache. A larger share would keep less of a large data set cached.
     probation_share: float = 1 / 20
     #: Few epochs take a day, so a segment that has gone unread for that long is no longer in use.
     disk_unused_seconds: float = 86_400.0
 
     # ---- Uploads and downloads
 
-    #: One upload keeps so many parts in flight, and this much, which fills 1 GiB/s.
+    #: One upload keeps at most this many parts and this many bytes in flight, which sustains 1 GiB/s.
     upload_parts: int = 16
     upload_bytes: int = 112 * MIB
     #: All the uploads of a process share this much, half for parts in flight and half for those being filled.
     all_uploads_bytes: int = 384 * MIB
-    #: Parts double in size after so many. From 8 MiB, the 10,000 that a store allows then hold over 10 TiB.
+    #: The part size doubles after this many parts. From 8 MiB, the 10,000 parts that a store allows then hold
+    #: over 10 TiB.
     parts_per_doubling: int = 750
     #: A smaller download is over too soon to be worth a named file from which it could resume.
     resumed_bytes: int = 2 * request_bytes
 
     # ---- Many files
 
-    #: A tree is copied so many files at a time. More measured no faster, as our CPU is then the limit.
+    #: A tree is copied this many files at a time. More measured no faster, as our CPU is then the limit.
     files_at_once: int = 64
-    #: Threads add little on a local disk.
+    #: Threads add little on a local disk, so an uncached store handles fewer files at a time.
     uncached_at_once: int = files_at_once // 8
     #: A file of several requests is parallel in itself, so only a few of those go at a time.
     large_file_bytes: int = request_bytes
@@ -248,24 +259,25 @@ class Tuning:
     #: A small file costs us this much CPU. read_many keeps as many in flight as a round trip has time for.
     file_cpu_seconds: float = 0.0004
     least_files_at_once: int = files_at_once // 2
-    #: It holds so many results, and this much, so that the files after a slow one need not wait for it.
+    #: read_many holds up to this many results and bytes, so that the files after a slow one need not wait for
+    #: it.
     files_ahead: int = 4 * files_at_once
     bytes_ahead: int = files_at_once * first_read_bytes
-    #: A caller's executor is given so many tasks at a time, which keeps a cluster busy.
+    #: A caller's executor is given this many tasks at a time, which keeps a cluster busy.
     executor_tasks: int = 1024
-    #: S3 lists and deletes at most so many keys in one request.
+    #: S3 lists and deletes at most this many keys in one request.
     listing_batch: int = 1000
     delete_batch: int = listing_batch
-    #: A tree is listed folder by folder, in parallel, if its folders average so many keys.
+    #: A tree is listed folder by folder, in parallel, if its folders average this many keys.
     keys_per_listing: int = listing_batch // 5
-    #: Each of those folders is listed so far ahead of its reader.
+    #: Each of those folders is listed this many keys ahead of its reader.
     keys_ahead: int = 5 * listing_batch
     #: The fsspec adapter answers from its own listings for this long.
     fsspec_listing_seconds: float = 5.0
 
     # ---- sync
 
-    #: A file system's clock stands still for at most this long. FAT's and SFTP's count whole seconds.
+    #: A file system's timestamps advance at least this often. Those of FAT and SFTP count whole seconds.
     clock_tick_seconds: float = 0.02
     coarse_clock_seconds: float = 2.0
     #: The records of a pair of folders are deleted once they have gone unused for 90 days.

@@ -12,10 +12,13 @@ MAX_URL_LENGTH = 32_768
 SCHEME = re.compile(r"[a-z][a-z0-9+._-]*", re.ASCII | re.IGNORECASE)
 
 _COLLAPSED = re.compile(r"([a-z][a-z0-9+.-]+):/(?!/)", re.ASCII | re.IGNORECASE)
-# In a store's key, "::" is text like any other. So only the protocols that wrap another one count.
+# This matches fsspec's chained URLs. In a store's key, "::" is ordinary text, so after a "://" it counts only
+# if the protocol is one that wraps another.
 _CHAINED = re.compile(r"(?:\w+::|(?:zip|tar|libarchive|reference|dir|\w*cached?)://.*::)[\w+.-]+://")
-# A URL begins the text, or follows a "::" of fsspec's. Any other is part of a key, and no secret.
+# A URL either begins the text or follows fsspec's "::". One anywhere else is part of a key, and not a secret.
 _USER_INFO = re.compile(r"((?:^|::)[\w+.-]+://)[^/?#]*:[^/?#]*@")
+# The groups are the scheme, the user info, the host with the path, and the query or fragment. A colon that is
+# not followed by a port starts a password, which may hold a slash and so runs to the last "@".
 _WEB_SECRETS = re.compile(
     r"((?:^|(?<=::))https?:/+)([^/?#]*@|[^/?#:\[]*:(?!\d*(?:[/?#]|$)).*@)?([^?#]*)(.*)",
     re.IGNORECASE | re.DOTALL,
@@ -74,7 +77,7 @@ def redact(url: str) -> str:
 
 
 def as_directory(path: str) -> str:
-    """Returns what a child's name is appended to."""
+    """Returns the path as a prefix to which a child's name can be appended."""
     return path if not path or path.endswith("/") else path + "/"
 
 
@@ -100,7 +103,7 @@ def base_name(path: str) -> str:
 
 
 def name_of(url: str) -> str:
-    """The last segment, without the query of a web address."""
+    """Returns the last segment, without the query of a web address."""
     return base_name(redact(url).removesuffix("?***") if _WEB_SECRETS.match(url) else url)
 
 

@@ -30,7 +30,7 @@ class Counters:
     bytes_written: int = 0
     wasted_prefetch_bytes: int = 0
     disk_bytes_read: int = 0
-    # Sums over all threads
+    # These times are summed over all threads, so they can exceed the time that has passed.
     download_ms: float = 0
     listing_ms: float = 0
     stat_ms: float = 0
@@ -48,9 +48,8 @@ REPORT_FOLDER = "MODFS_RUN_STATS"
 
 def _new_sums() -> memoryview[float]:
     zeros = bytearray(8 * len(NAMES))
-    with contextlib.suppress(
-        OSError, KeyError
-    ):  # The folder is gone if this process has outlived the command.
+    # The folder is gone if this process has outlived the command. The sums then stay in private memory.
+    with contextlib.suppress(OSError, KeyError):
         descriptor, _ = tempfile.mkstemp(dir=os.environ[REPORT_FOLDER])
         with open(descriptor, "r+b", buffering=0) as file:
             file.write(zeros)

@@ -61,7 +61,8 @@ class Diagnosis(NamedTuple):
 def _certificates(trust: Trust, process: int) -> int:
     """Parses the authorities once for all connections, since that takes longer than a handshake.
 
-    A forked child parses them again, because a thread of its parent may have held the store's lock.
+    ``process`` serves only as a part of the cache's key. It makes a forked child parse them again, because a
+    thread of its parent may have held the store's lock.
     """
     store: int = openssl.X509_STORE_new()
     openssl.X509_STORE_set_flags(store, _X509_PARTIAL_CHAIN)
@@ -75,7 +76,7 @@ def _certificates(trust: Trust, process: int) -> int:
 
 
 # libcurl holds pointers into each handle's buffers, so a handle stays here until it has been closed. A forked
-# child never closes its parent's.
+# child never closes the handles that it inherits, since that would end its parent's TLS sessions.
 _open_handles: dict[int, Handle] = {}
 
 
@@ -87,6 +88,7 @@ def _before_handshake(pointer: int, context: int, store: int) -> int:
 
 @ctypes.CFUNCTYPE(c_int, c_void_p, c_int, c_int)  # type: ignore[untyped-decorator]
 def _before_connecting(handle_id: int, descriptor: int, purpose: int) -> int:
+    # libcurl goes on if this returns 0, and abandons the connection if it returns 1.
     return int(not _open_handles[handle_id].accept_socket(descriptor))
 
 
@@ -133,7 +135,7 @@ class Handle:
         self._message = ctypes.create_string_buffer(256)
         self._head, self._body = _GrowingStream(), _GrowingStream()
         self.is_aborted = False
-        #: It is set while the current request has had to open a new connection.
+        #: This is true if the request in progress has had to open a new connection.
         self.has_connected = False
         self._pointer = quick.curl_easy_init()
         if not self._pointer:
@@ -233,7 +235,9 @@ class Handle:
                 curl.WRITEDATA: target,
                 curl.MAXFILESIZE_LARGE: c_int64(0 if method == "HEAD" else limit),
             }
-            if not self._sockets:  # While a name is being resolved, there is no socket to shut down.
+            # While a name is being resolved, ``abort`` has no socket to shut down. So libcurl needs a timeout
+            # of its own, which is a second longer than ours.
+            if not self._sockets:
                 options[curl.CONNECTTIMEOUT_MS] = c_long(int(connect_seconds * 1000) + 1000)
             if method == "HEAD":
                 options[curl.NOBODY] = c_long(1)
@@ -315,7 +319,10 @@ class _PyBuffer(ctypes.Structure):
 
 
 def _start_of(view: memoryview) -> int:
-    """Also works on a read-only view, which ctypes refuses. The address holds while the view is alive."""
+    """Returns the address of a view's first byte, which stays valid for as long as the view is alive.
+
+    Unlike ``memory.address``, this also works on a read-only view, which ctypes refuses.
+    """
     found = _PyBuffer()
     ctypes.pythonapi.PyObject_GetBuffer(ctypes.py_object(view), byref(found), 0)
     start: int = found.buf

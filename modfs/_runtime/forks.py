@@ -16,7 +16,8 @@ class ForkAware(Protocol):
 
 _watched: weakref.WeakSet[ForkAware] = weakref.WeakSet()
 
-# Grows in each child: a cheaper test than os.getpid() for "was this made by my parent?".
+# This number grows in each forked child. An object that remembers it can tell whether it was made in a parent
+# process, more cheaply than with os.getpid().
 generation = 0
 
 
@@ -31,5 +32,7 @@ def _in_child() -> None:
         target._after_fork()
 
 
-# The latest hook runs first. So wait again here, before logging's takes a lock that most imports need.
+# Before a fork, the hook that was registered last runs first. The logging module's hook takes a lock that
+# most imports need, so we must wait for imports before it runs. That is why logging is imported above, and
+# why wait_for_imports is registered again here.
 os.register_at_fork(before=wait_for_imports, after_in_child=_in_child)

@@ -1,4 +1,11 @@
-"""The client that HTTP plugins share, with the one GET that checks every reply."""
+"""The HTTP client that plugins share, including the ranged GET with which they read files.
+
+Servers answer a Range header in many ways. Some ignore it, some send the range under the status 200, and some
+leave out the file's size. ``Client.read`` handles these cases once for all plugins, and turns each reply into
+a Download. It accepts a range only if the Content-Range agrees with what was asked for.
+
+Requests are sent on worker threads, and the client never retries one. That is left to the core.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +34,10 @@ Describe = Callable[[Response, int | None], Info]
 
 @dataclass(slots=True)
 class Request:
-    """``timeout`` is how long it may go without progress. To change one, use ``dataclasses.replace``."""
+    """An HTTP request. To change one, use ``dataclasses.replace``.
+
+    ``timeout`` is how many seconds the request may go without progress.
+    """
 
     method: str
     url: str
@@ -67,13 +77,15 @@ class Client:
         origin, target = split_url(request.url)
         lines, is_sendable = list[bytes](), not UNSENDABLE.search(target)
         for name, value in request.headers.items():
-            line = f"{name}: {value}" if value else f"{name};"  # which is how libcurl spells an empty value
+            # In libcurl's notation, "name;" is a header with an empty value.
+            line = f"{name}: {value}" if value else f"{name};"
             is_sendable = is_sendable and _HEADER_LINE.fullmatch(line) is not None
             lines.append(line.encode())
         if not is_sendable:
             raise ValueError("a URL or a header holds a line break, or another character that HTTP forbids")
         if request.method not in ("GET", "HEAD"):
-            lines.append(b"Expect:")  # or libcurl would spend a round trip on asking whether to send the body
+            # Without this, libcurl would spend a round trip on asking whether to send the body.
+            lines.append(b"Expect:")
         if (route := self._routes.get(origin)) is None:
             route = self._routes[origin] = find_route(origin, self._ca_bundle, self._use_proxy)._replace(
                 certificate=self._certificate
@@ -92,6 +104,8 @@ class Client:
         )
         if status:
             self._answered.add(origin)
+        # A body that was cut short is still of use in two cases. An error's status speaks for itself, and a
+        # read can resume after the bytes that did arrive.
         if failure and (not status or (status < 300 and request._read is None)):
             if isinstance(failure, UnreachableError):
                 raise UnreachableError(*failure.args, has_answered=origin in self._answered)
@@ -111,12 +125,13 @@ class Client:
             request._file.truncate()
             return request._file, transport.Limits(TUNING.spool_bytes, timeout)
         length = read.length
-        if read.into is not None and length >= TUNING.error_bytes:  # an error's text must fit too
+        # The text of an error would arrive in the same buffer, so a short buffer cannot be used.
+        if read.into is not None and length >= TUNING.error_bytes:
             return read.into, transport.Limits(length, timeout)
         return None, transport.Limits(max(length, TUNING.unranged_bytes), timeout)
 
     def error(self, request: Request, response: Response) -> OSError:
-        """Says what a refusal means. The body is left out here, as it may quote a secret."""
+        """Returns the error for a refused request. It leaves out the body, which may quote a secret."""
         return response.error()
 
     def send(self, request: Request, *, accept: Container[int] = ()) -> Response:
@@ -129,8 +144,11 @@ class Client:
     def read(
         self, url: str, request: ReadRequest, describe: Describe, headers: Mapping[str, str] | None = None
     ) -> Download:
-        """Is a plugin's ``read`` op. ``describe`` makes the file's Info from a reply and the file's size."""
-        if not isinstance(request, DirectRead):  # the plugin has made it itself
+        """Implements a plugin's ``read`` op.
+
+        ``describe`` makes the file's Info from a reply and the file's size.
+        """
+        if not isinstance(request, DirectRead):  # The plugin has made this request itself.
             request = DirectRead(**vars(request))
         wanted = (
             f"bytes=-{request.suffix}"
@@ -139,11 +157,11 @@ class Client:
         )
         ranged = Request("GET", url, {**(headers or {}), "Range": wanted}, b"", request.timeout, request)
         response = self.send(ranged, accept=(416,))
-        if (
-            response.status == 206 and response.headers.get("content-length") == "0"
-        ):  # as Azurite answers at the very end
+        # Azurite answers a range at the very end of a file with an empty 206 instead of a 416.
+        if response.status == 206 and response.headers.get("content-length") == "0":
             response.status = 416
-        if response.status == 416 and request.start:  # which seldom says the size or the version
+        # A 416 seldom gives the file's size or version, so we read the first byte to learn them.
+        if response.status == 416 and request.start:
             first = self.read(url, dataclasses.replace(request, start=0, length=1), describe, headers)
             if not first.whole and (first.info.size or 0) > request.start:
                 raise FileChangedError(errno.ESTALE, "the file changed size while it was being read")
@@ -157,7 +175,9 @@ class Client:
                     span=(start, stop),
                 )
         plain = Request("GET", url, headers or {}, b"", request.timeout, request)
-        if response.status == 416 or _is_ranged(response):  # an empty file, or a range with no size
+        # Either the file is empty, or the server sent a range without the file's size. So we ask again for
+        # the whole file.
+        if response.status == 416 or _is_ranged(response):
             response = _unranged(self.send(plain))
         return self._whole(plain, response, describe)
 
@@ -174,7 +194,10 @@ class Client:
         return Download(info=info, body=_body(response, request, None), whole=info.size != 0)
 
     def _spooled(self, plain: Request, info: Info, describe: Describe) -> Iterator[bytes]:
-        """Asks again, and only if the core wants it, for a file that is too large for RAM."""
+        """Downloads a file that is too large for RAM again, this time through a temporary file.
+
+        This is a generator, so the request is sent only if the core reads the body.
+        """
         with tempfile.TemporaryFile() as file:
             response = _unranged(self.send(dataclasses.replace(plain, _file=file)))
             if isinstance(response._failure, transport.TooLongError):
@@ -194,7 +217,10 @@ class Client:
 
 
 def _is_ranged(response: Response) -> bool:
-    """Some servers send a range under the status 200. Google's test server calls an empty file "0--1/0"."""
+    """Says whether a reply holds a range, which some servers send under the status 200.
+
+    The Content-Range "bytes 0--1/0" does not count, since Google's test server sends it for an empty file.
+    """
     return response.status == 206 or response.headers.get("content-range", "bytes 0--1/0") != "bytes 0--1/0"
 
 
@@ -222,5 +248,6 @@ def _body(response: Response, request: DirectRead, length: int | None) -> Receiv
         raise malformed("more bytes than its Content-Range")
     if length is not None and size < length and not failure:
         failure = ConnectionResetError(errno.ECONNRESET, "the server's reply ended before it was whole")
+    # If the reply does not hold the bytes itself, they were received straight into the caller's buffer.
     data = response.body if len(response.body) == size or request.into is None else request.into[:size]
     return Received(data, failure, response._waited)

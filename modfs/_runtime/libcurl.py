@@ -17,7 +17,8 @@ from typing import Any
 
 from modfs._model.errors import PluginError
 
-_LEAST_LIBCURL = 0x080700  # This is the first that limits a body of unknown length and reports its proxy.
+# libcurl 8.7 is the first version that can limit a body of unknown length and report whether it used a proxy.
+_LEAST_LIBCURL = 0x080700
 _INIT_NO_ATEXIT, _OPENSSL_VERSION_STRING = 0x80000, 6
 
 
@@ -70,7 +71,7 @@ def _load(process: ctypes.CDLL) -> tuple[ctypes.PyDLL, ctypes.CDLL]:
 
 
 def _openssl_of_libcurl(*candidates: ctypes.PyDLL) -> Any:
-    """Finds the OpenSSL that libcurl really calls. To hand it another one's objects would crash."""
+    """Finds the OpenSSL that libcurl really calls. Objects from another OpenSSL would crash it."""
     described = quick.curl_version().decode()
     for library in candidates:
         if hasattr(library, "OpenSSL_version"):

@@ -28,11 +28,15 @@ def affordable_workers() -> int:
 def _stack_bytes() -> int:
     limit = resource.getrlimit(resource.RLIMIT_STACK)[0]
     chosen = threading.stack_size()
-    threading.stack_size(chosen)  # Asking for the size also resets it.
+    # A call of stack_size() with no argument also resets the size to the default, so we restore it.
+    threading.stack_size(chosen)
     return chosen or (8 * MIB if limit == resource.RLIM_INFINITY else limit)
 
 
 def _share_malloc_arenas() -> None:
-    """glibc reserves 64 MiB of address space for each thread that allocates, up to eight for each core."""
+    """Limits glibc to two malloc arenas, to save address space.
+
+    By default it reserves a 64 MiB arena for each thread that allocates, up to eight arenas for each core.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 2)

@@ -24,22 +24,23 @@ class Link:
         self._total_rates: collections.deque[float] = collections.deque(maxlen=count // 16)
         self._new_waits = 0
         self._transfers, self._counted_at, self._transfer_seconds = 0, 0.0, 0.0
-        #: The wait for the first byte of a reply: at its shortest, and as it typically is.
+        #: These are the shortest and the typical wait for the first byte of a reply.
         self.latency = self.typical_latency = TUNING.first_latency_seconds
-        #: A reply that has not begun after so long is late. It is None until enough replies have been seen.
+        #: A reply is late if it has not begun after this long. This is None until there are enough samples.
         self.late_after: float | None = None
-        #: After so long a silence, a request is given up and sent again on a new connection.
+        #: A request that is silent for this long is abandoned and sent again on a new connection.
         self.stalled_after = TUNING.first_stall_seconds
-        #: The rate of one connection that has the link to itself, and that of all connections together.
+        #: These are the rates of one connection that has the link to itself, and of all connections together.
         self.connection_rate = TUNING.first_connection_rate
         self.bandwidth = self.connection_rate * TUNING.assumed_connections
-        #: The rate that a connection has had lately, whatever else was using the link.
+        #: This is the median rate of recent transfers, whatever else was using the link.
         self.typical_rate: float | None = None
 
     def count_transfers(self, change: int, now: float) -> float:
         """Notes that a transfer starts (1) or ends (-1). Returns the seconds of all transfers, added up.
 
-        The growth of that sum during a transfer, over its duration, is how many shared the link on average.
+        A caller can divide the growth of that sum during its transfer by the transfer's duration. The result
+        is the average number of transfers that shared the link.
         """
         self._transfer_seconds += self._transfers * max(0.0, now - self._counted_at)
         self._transfers += change

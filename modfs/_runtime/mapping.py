@@ -39,7 +39,8 @@ def in_order(
         ahead.append((item, task))
         unfinished.add(task)
         task.when_done(progress.send)
-        task.when_done(functools.partial(unfinished.discard, task))  # This one is called first.
+        # Callbacks run in reverse order, so the set is up to date by the time the consumer wakes.
+        task.when_done(functools.partial(unfinished.discard, task))
         pool.start(task, priority, lane(item) if callable(lane) else lane)
 
     try:
@@ -84,11 +85,14 @@ def as_completed(
                 task = Task(function, item)
                 running[task] = item
                 task.when_done(progress.send)
-                task.when_done(functools.partial(finished.append, task))  # This one is called first.
+                # Callbacks run in reverse order, so the task is listed by the time the consumer wakes.
+                task.when_done(functools.partial(finished.append, task))
                 pool.start(task, Priority.BULK, lane)
             if not running:
                 return
-            if pool.current() and not finished:  # A worker must not wait for tasks that have no worker.
+            # A worker that waited for queued tasks could deadlock a full pool, so it runs one itself. If all
+            # have begun, the call of ``run`` does nothing.
+            if pool.current() and not finished:
                 next((task for task in running if not task.has_begun), task).run()
             while not finished:
                 progress.wait()

@@ -1,7 +1,13 @@
 """Buffers that bytes are received into.
 
-Fresh memory is faulted in page by page, which costs as much as receiving into it. So large buffers are
-reused once the last view of one is gone.
+Fresh memory is faulted in page by page, which costs as much as receiving into it. So large buffers, called
+slabs, are reused.
+
+Callers never free a buffer. All the views of a slab keep one ctypes array alive, and a *lease* is a weak
+reference to that array. When the last view is gone, the lease's callback lists the slab for reuse. So a slab
+is never handed out while anyone can still see it.
+
+No lock is taken. Each pop from the deque is atomic, and an IndexError means that another thread emptied it.
 """
 
 from __future__ import annotations
@@ -23,7 +29,8 @@ class _Lease(weakref.ref[Any]):
 
 
 _leases: dict[int, _Lease] = {}
-# Appending is the leases' callback. It is no Python code, so it cannot swallow a signal's exception.
+# A lease's callback is this deque's ``append``. Python ignores exceptions in such callbacks, so one written
+# in Python could swallow the exception of a signal handler. No handler can run inside a C function.
 _returned: collections.deque[_Lease] = collections.deque()
 
 
@@ -34,7 +41,8 @@ def address(view: memoryview) -> int:
 def allocate(size: int) -> memoryview:
     if size < TUNING.slab_bytes:
         return memoryview(bytearray(size))
-    rounded, slab = size + -size % TUNING.slab_bytes, None
+    rounded = size + -size % TUNING.slab_bytes  # This rounds up to a multiple of slab_bytes.
+    slab = None
     with contextlib.suppress(IndexError):
         for _ in range(len(_returned)):
             if len((lease := _returned.pop()).slab) == rounded:
@@ -61,10 +69,11 @@ def trim(spare_bytes: int = 0) -> None:
 def blank_bytes(size: int) -> tuple[bytes, memoryview]:
     """Returns a new bytes object, and a view through which to fill it before anyone else sees it."""
     try:
-        data = bytes(max(2, size))  # shorter ones are shared by the whole process
+        # Python shares bytes objects of length 0 or 1 across the process, so we must never write into one.
+        data = bytes(max(2, size))
     except (MemoryError, OverflowError):
         raise OSError(errno.ENOMEM, f"{size} bytes do not fit in memory; read the file in parts") from None
     start = ctypes.cast(ctypes.c_char_p(data), ctypes.c_void_p).value or 0
     owner: Any = (ctypes.c_char * size).from_address(start)
-    owner.data = data
+    owner.data = data  # This keeps the bytes alive for as long as the view is.
     return data, memoryview(owner).cast("B")

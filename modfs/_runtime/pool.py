@@ -8,7 +8,7 @@ waits in its lane, where it needs no thread, until another task of that lane end
 The pool takes no lock, for the reason given in ``tasks``. Each step is one atomic operation on a deque, a
 list or a set. Two threads may therefore both see room in a lane and both take it, which does no harm. What
 must never happen is a task left waiting with nobody to start it. So a thread always announces itself first,
-by queueing its task or listing itself as idle, and only then looks at the other side again.
+by queueing its task or listing itself as idle, and only then checks for idle workers or queued tasks.
 """
 
 from __future__ import annotations
@@ -31,8 +31,9 @@ from modfs._runtime.tasks import Cancelled, Priority, Task, check_cancelled, thi
 __all__ = ["Cancelled", "Priority", "Task", "check_cancelled"]
 
 _Result = TypeVar("_Result")
-# One worker that is looking for a task would be enough. A few get to their tasks sooner in a burst.
-_MOST_LOOKING = 4
+# A worker is searching while it is awake and has no task yet. One such worker would be enough, but a few
+# start a burst of tasks sooner.
+_MOST_SEARCHING = 4
 
 
 class Lane:
@@ -53,7 +54,7 @@ def lane_named(name: str) -> Lane:
 
 
 def lane_of(*urls: object) -> Lane:
-    """Returns the lane for a call on these URLs. It goes by their text alone, and so never blocks."""
+    """Returns the lane for a call on these URLs. It uses only their text, and so never blocks."""
     servers = []
     for url in urls:
         text = getattr(url, "_modfs_url", url)
@@ -73,23 +74,25 @@ class _Pool:
         self.running: set[Task[Any]] = set()
         # Unlike the threads of an executor, these start without a wait and do not hold up the exit.
         self._spawn = functools.partial(threads.start_thread, self._work, ())
-        #: One function for each worker that is not awake. Those at the end wake an idle thread, and those
-        #: before them start a new one.
+        #: This list has one function for each worker that is not awake. The functions at the end wake an idle
+        #: thread, and those before them start a new one. So idle threads are used first.
         self.standby: list[Callable[[], object]] = [self._spawn] * self.size
         # Advancing this iterator pops a function and calls it, all in C. So no signal handler can run between
         # the two steps and lose a worker.
         self._wakes = map(operator.call, iter(self.standby.pop, None))
 
     def wake(self) -> None:
-        """Gets a worker to look at the queues. Each worker that finds a task wakes the next one."""
-        looking = self.size - len(self.standby) - len(self.running)
-        if looking < _MOST_LOOKING and self.standby and any(self.queues) and not sys.is_finalizing():
+        """Wakes a worker to check the queues. Each worker that finds a task wakes the next one."""
+        searching = self.size - len(self.standby) - len(self.running)
+        if searching < _MOST_SEARCHING and self.standby and any(self.queues) and not sys.is_finalizing():
             try:
                 next(self._wakes)
             except IndexError:
                 pass
             except RuntimeError as error:
-                if error.__traceback__ and error.__traceback__.tb_next:  # A signal handler has raised it.
+                # Waking runs only C code, so a deeper frame in the traceback means that a signal handler
+                # raised this error.
+                if error.__traceback__ and error.__traceback__.tb_next:
                     raise
                 # No thread can start, because the interpreter is exiting or the system has none left.
                 if not self.running:
@@ -116,7 +119,7 @@ class _Pool:
                     self.queues[priority].append(task)
 
     def _drain(self) -> None:
-        """Runs tasks until the queues are empty. Another worker may be quicker at any pop."""
+        """Runs tasks until the queues are empty. A pop fails if another worker takes the task first."""
         urgent, bulk, prefetch = self.queues
         while queue := urgent or bulk or prefetch:
             try:
@@ -146,7 +149,8 @@ class _Pool:
         while True:
             self._drain()
             self.standby.append(idle.release)
-            if any(self.queues):  # A task came after this worker's last look, and before it was listed.
+            # A task may have been queued after this worker last checked, but before it was listed as idle.
+            if any(self.queues):
                 self.wake()
             if not idle.acquire(timeout=TUNING.worker_idle_seconds):
                 try:
@@ -190,7 +194,7 @@ def current() -> Task[Any] | None:
 def start(
     task: Task[_Result], priority: Priority = Priority.URGENT, lane: Lane | None = None
 ) -> Task[_Result]:
-    """Queues a task. Without a ``lane`` it stays in that of the task which made it."""
+    """Queues a task. Without a ``lane``, it uses the lane of the task that created it."""
     task.priority, task.lane = priority, lane or task.lane or lane_named("")
     _pool.queues[priority].append(task)
     _pool.wake()
@@ -233,7 +237,11 @@ class _Future(Future[_Result]):
 
 
 def submit_future(function: Callable[[], _Result]) -> Future[_Result]:
-    """Is for plugins. They may wait in ways that the pool cannot see, so the task is never left queued."""
+    """Runs a function for a plugin, and returns its Future.
+
+    A plugin may wait for the Future in ways that the pool cannot see, so the task must never be left queued.
+    It therefore belongs to no lane, and a worker that finds the pool crowded runs it at once.
+    """
     future: _Future[_Result] = _Future()
 
     def settle() -> None:

@@ -17,7 +17,8 @@ from xml.etree import ElementTree
 from modfs._model.errors import BusyError, FileChangedError, RefusedError, TransientError, malformed
 from modfs._model.tuning import TUNING
 
-_YEAR_10000 = 253_402_300_800 - 86_400  # less a day, for any time zone
+# A datetime cannot hold the year 10000. A day is taken off so that the limit holds in any time zone.
+_YEAR_10000 = 253_402_300_800 - 86_400
 
 
 @dataclass(slots=True)
@@ -27,7 +28,8 @@ class Response:
     status: int
     headers: dict[str, str]
     body: bytes
-    # For the checked GET, which may use a part of a body, and has it put in place:
+    # These fields are private to the client. ``Client.read`` needs them because it can use an incomplete
+    # body, and may have the body received into the caller's buffer instead of ``body``.
     _size: int = 0
     _failure: OSError | None = None
     _waited: float = 0.0
@@ -81,7 +83,7 @@ class Response:
             raise malformed(f"a document of more than {limit} tags or values")
 
     def error(self, detail: str = "", status: int | None = None) -> OSError:
-        """The error that the status, or the one given in its place, stands for."""
+        """Returns the error that the reply's status stands for, or that ``status`` does if it is given."""
         status = status or self.status
         reason = f"HTTP {status}" + (f": {' '.join(detail.split())[:400]}" if detail else "")
         if status in (404, 410):

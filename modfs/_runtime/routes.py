@@ -1,4 +1,4 @@
-"""The way to an origin: its proxy, and the CAs to trust."""
+"""Works out the route to an origin: which proxy to use, and which CAs to trust."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class Origin(NamedTuple):
     is_tls: bool
     host: str
     port: int
-    address: str  # the host and the port
-    authority: str  # the same, without a port that goes without saying
+    address: str  # This is "host:port".
+    authority: str  # This is the address without the port, if that is the scheme's default.
 
 
 class Route(NamedTuple):
@@ -44,7 +44,8 @@ def _origin(start: str) -> Origin:
     except ValueError:
         host, port = "", None
     if not host or UNSENDABLE.search(host):
-        # Not quoted: with a slash in a password, the "port" is the start of that password.
+        # The message does not quote the URL. If a password holds a slash, the start of that password is
+        # parsed as the port.
         raise ValueError("malformed URL: it has no valid host and port; percent-encode any password")
     is_tls, name = parts.scheme == "https", f"[{host}]" if ":" in host else host
     usual = 443 if is_tls else 80
@@ -70,7 +71,8 @@ def _trust(ca_bundle: str | None) -> Trust:
         bundles, folders = [certifi.where(), *filter(None, [system.cafile])], [*filter(None, [system.capath])]
     more = [*_named("AWS_CA_BUNDLE"), *filter(None, [ca_bundle])]
     places = sorted({os.path.expanduser(place) for place in (*bundles, *more)})
-    folders += filter(os.path.isdir, places)  # requests takes a folder in a bundle's place
+    # The requests library accepts a folder in place of a bundle, so we do too.
+    folders += filter(os.path.isdir, places)
     return Trust(tuple(place for place in places if place not in folders), tuple(folders))
 
 
@@ -82,7 +84,10 @@ def _with_port(proxy: str) -> str:
 
 
 def find_route(origin: Origin, ca_bundle: str | None, use_proxy: bool) -> Route:
-    """libcurl would read the variables itself, but not HTTP_PROXY, nor a port in NO_PROXY."""
+    """Chooses the proxy and the CAs from the environment.
+
+    libcurl could read the proxy variables itself, but it ignores HTTP_PROXY, and any port in NO_PROXY.
+    """
     proxies = urllib.request.getproxies_environment() if use_proxy else {}
     proxy = proxies.get("https" if origin.is_tls else "http") or proxies.get("all", "")
     if proxy and urllib.request.proxy_bypass_environment(origin.address, proxies):  # type: ignore[attr-defined]

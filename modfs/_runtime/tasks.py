@@ -44,7 +44,7 @@ this_thread = _ThreadState()
 
 
 class Task(Generic[_Result]):
-    """A call and its outcome. It is cancelled along with the task that made it, unless it ``is_shared``."""
+    """A call and its outcome. Unless it ``is_shared``, it is cancelled with the task that created it."""
 
     __slots__ = (
         "_call", "_callbacks", "_cancelled", "_generation", "_parent", "done", "error", "lane", "priority",
@@ -57,10 +57,11 @@ class Task(Generic[_Result]):
         self._call = [(contextvars.copy_context(), function, args)]
         maker = this_thread.task
         self._parent = None if is_shared else maker
-        #: The pool's lane in which it waits for a worker. By default that is the lane of the task's maker.
+        #: The task waits for a worker in this lane of the pool. By default it inherits its creator's lane.
         self.lane: Any = maker and maker.lane
         self.priority = Priority.URGENT
-        #: While the task has a request in flight, the transport calls this with it every few milliseconds.
+        #: While the task has a request in flight, the transport calls this every few milliseconds with the
+        #: Transfer and the time.
         self.supervisor: Callable[[Any, float], None] | None = None
         self._callbacks: list[Callable[[], object]] = []
         self._generation = forks.generation
@@ -118,6 +119,8 @@ class Task(Generic[_Result]):
 
     def wait(self, timeout: float = -1) -> bool:
         """Says whether the task is done. Any exception from here is a signal handler's, not the task's."""
+        # A worker runs the task itself to avoid a deadlock. So does any thread while the interpreter is
+        # finalizing, because the workers can no longer run.
         if not self.done and (sys.is_finalizing() or (this_thread.task is not None and timeout < 0)):
             self.run()
         if not self.done and not sys.is_finalizing():

@@ -23,7 +23,10 @@ clock = time.monotonic
 
 
 class Throttle:
-    """Only workers use it. While there is no limit, it takes no lock."""
+    """The limit on requests to one server. While there is no limit, it takes no lock.
+
+    Only workers use it, so no signal handler can run while its lock is held.
+    """
 
     def __init__(self) -> None:
         self.limit, self._refused_at = math.inf, -math.inf

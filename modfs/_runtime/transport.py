@@ -1,8 +1,8 @@
 """Sends one HTTP request over the process's connections. It never retries, and follows no redirect.
 
 Only workers send requests, so there are never more connections than workers. A worker that is inside libcurl
-can do nothing else. So a *monitor* thread looks at every transfer each few milliseconds. It ends those that
-have stalled or been cancelled, and shows the others to their task's supervisor, which may hedge them.
+can do nothing else. So a *monitor* thread inspects every transfer every few milliseconds. It aborts those
+that have stalled or been cancelled, and passes the others to their task's supervisor, which may hedge them.
 """
 
 from __future__ import annotations
@@ -38,8 +38,8 @@ class TooLongError(OSError):
 
 
 class Limits(NamedTuple):
-    size: int  # A reply's body may have so many bytes.
-    timeout: float  # A transfer may go so many seconds without progress.
+    size: int  # A reply's body may have at most this many bytes.
+    timeout: float  # A transfer may go this many seconds without progress.
 
 
 class Transfer:
@@ -50,9 +50,9 @@ class Transfer:
     def __init__(self, handle: Handle, timeout: float, throttle: Throttle) -> None:
         self.handle, self._timeout, self._throttle, self._task = handle, timeout, throttle, this_thread.task
         self.began = self.moved_at = time.monotonic()
-        #: The bytes of body that have been sent or received.
+        #: This counts the bytes of body that have been sent or received.
         self.progress = 0
-        #: The reason for which we have ended it, if we have.
+        #: If we have aborted the transfer, this is the reason.
         self.error: BaseException | None = None
 
     @property
@@ -60,7 +60,7 @@ class Transfer:
         return self._throttle.limit != math.inf
 
     def abort(self, error: BaseException) -> None:
-        """Only the monitor's thread may call this, which is the one on which supervisors run."""
+        """Ends the transfer. Only the monitor's thread may call this, and supervisors run on that thread."""
         self.error = error
         self.handle.abort()
 
@@ -83,7 +83,7 @@ class _Idle(NamedTuple):
 
 
 class _Connections:
-    """The monitor runs for as long as there are any."""
+    """The process's busy and idle connections. The monitor thread runs for as long as there are any."""
 
     def __init__(self) -> None:
         self._after_fork()
@@ -196,7 +196,10 @@ def send(
 
 
 def _failure(route: Route, outcome: Outcome, diagnosis: Diagnosis) -> OSError:
-    """Decides by libcurl's codes whether another try could help. Its words only go into the message."""
+    """Returns the error for a failed transfer.
+
+    libcurl's codes decide whether a retry could help. Its text is only used in the message.
+    """
     code, text, address = outcome.code, diagnosis.text, route.origin.address
     if diagnosis.tunnel_status >= 300:
         number = errno.EACCES if diagnosis.tunnel_status in (403, 407) else errno.ECONNREFUSED

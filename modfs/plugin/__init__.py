@@ -1,4 +1,4 @@
-"""All that the author of a plugin imports."""
+"""Everything that the author of a plugin needs to import."""
 
 from modfs._model.errors import FileChangedError, PluginError, TransientError
 from modfs._model.info import Info

@@ -1,4 +1,4 @@
-"""For a plugin whose store speaks HTTP."""
+"""The HTTP client and its helpers, for a plugin whose store speaks HTTP."""
 
 from modfs._model.checksums import Checksum
 from modfs._model.errors import BusyError, RefusedError, malformed
