@@ -1,3 +1,11 @@
-"""The plugins that come with modfs. They use `modfs.plugin` and nothing else of the core."""
+"""The plugins that come with modfs.
 
-import modfs.plugin  # noqa: F401  (so that old pickles find the modules that have moved)
+Each plugin translates the operations of `Ops` into calls to one kind of store: local files, memory, HTTP, S3,
+GCS, Azure, or any fsspec back end. The plugins use `modfs.plugin` and nothing else of the core.
+
+The S3, GCS and Azure packages import most of their modules in `connect`, so that loading a plugin stays cheap
+and does not need the vendor's SDK.
+"""
+
+# This import lets old pickles find the modules that have moved.
+import modfs.plugin  # noqa: F401

@@ -1,4 +1,4 @@
-"""What GCS's XML API has in common with S3."""
+"""Helpers that the S3 and GCS plugins share, because GCS's XML API follows S3's."""
 
 from __future__ import annotations
 
@@ -16,8 +16,9 @@ from modfs.plugin.http import Checksum, Response, malformed
 
 MIB = 1 << 20
 MIN_PART_SIZE = 5 * MIB
-#: How long a store may be silent while it copies or joins large objects.
+#: A store may send nothing for this long while it copies or joins large objects.
 SLOW_CALL_SECONDS = 600.0
+# This metadata key holds the random id of a conditional write. See ``marked_metadata``.
 WRITE_ID = "modfs-write-id"
 CONTENT_HEADERS = {
     "cache_control": "cache-control",
@@ -26,7 +27,8 @@ CONTENT_HEADERS = {
 }
 _DIGEST_SIZES = {"crc32c": 4, "crc32": 4, "crc64nvme": 8, "md5": 16, "sha1": 20, "sha256": 32}
 HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
-is_url_safe = re.compile(r"[A-Za-z0-9/._~-]*").fullmatch  # ten times as quick as quote
+# Most names need no escaping, and this test is ten times as quick as calling quote.
+is_url_safe = re.compile(r"[A-Za-z0-9/._~-]*").fullmatch
 
 
 def check_part_size(part_size: object) -> int:
@@ -46,7 +48,10 @@ def to_base64(digits: str) -> str:
 
 
 def checksums(**in_base64: str | None) -> dict[str, str]:
-    """Leaves out what has the wrong length, such as a checksum of the parts' checksums, with its "-N"."""
+    """Converts checksums from base64 to hex, and leaves out any that is malformed or has the wrong length.
+
+    One example is the checksum of a multipart object's part checksums, which ends in "-N".
+    """
     found = {}
     for kind, text in in_base64.items():
         try:
@@ -59,7 +64,11 @@ def checksums(**in_base64: str | None) -> dict[str, str]:
 
 
 def properties_in(headers: Mapping[str, str], names: Mapping[str, str]) -> dict[str, str]:
-    """Headers are read as Latin-1 and sent as UTF-8, so a value would otherwise grow with each rewrite."""
+    """Returns the properties that the headers hold, decoded as UTF-8.
+
+    Headers are read as Latin-1 but sent as UTF-8, so a non-ASCII value would otherwise grow each time the
+    object is rewritten.
+    """
     found = {}
     for name, header in names.items():
         if (value := headers.get(header)) is not None:
@@ -94,7 +103,11 @@ def etag_of(response: Response) -> str:
 
 
 def marked_metadata(request: WriteRequest) -> dict[str, str]:
-    """A conditional write signs its object, as two racers may well write the same bytes."""
+    """Returns the metadata to store, with a random write id added if the write is conditional.
+
+    After a lost reply, the id shows whether the stored object came from this write. A checksum could not show
+    that, because two racing writers may well write the same bytes.
+    """
     metadata = dict(request.metadata or {})
     if request.exclusive or request.if_version is not None:
         metadata[WRITE_ID] = os.urandom(12).hex()
@@ -107,12 +120,13 @@ def conflict(request: WriteRequest) -> OSError:
     return FileChangedError(errno.ESTALE, f"the file is no longer at version {request.if_version!r}")
 
 
-def carried(properties: Mapping[str, str], *, is_near: bool, is_move: bool) -> dict[str, str]:
-    """Returns what a copy inherits. ``is_near`` says that it stays in its bucket.
+def carried(properties: Mapping[str, str], *, same_bucket: bool, is_move: bool) -> dict[str, str]:
+    """Returns the properties that a copy inherits from its source.
 
-    Another bucket has its own storage class and its own key. But a move must not weaken the encryption.
+    A copy into another bucket takes that bucket's default storage class and encryption. A move keeps its KMS
+    key even then, because it must not weaken the encryption.
     """
-    dropped: tuple[str, ...] = () if is_near else ("storage_class", "encryption", "kms_key")
-    if is_move and not is_near and "kms_key" in properties:
+    dropped: tuple[str, ...] = () if same_bucket else ("storage_class", "encryption", "kms_key")
+    if is_move and not same_bucket and "kms_key" in properties:
         dropped = ("storage_class",)
     return {name: value for name, value in properties.items() if name not in dropped}

@@ -1,7 +1,10 @@
 """Serves any fsspec protocol that has no plugin of its own.
 
-fsspec has no conditions and no common way to pin a version, so none is declared. A write is staged in
-a local file, so that an abort leaves the old content, but its upload is as atomic as the back end is.
+fsspec has no conditional writes and no common way to pin a version, so the bridge declares neither. A read
+instead stats the file before and after, and fails if the two results differ.
+
+A write is staged in a local file, so that an abort leaves the old content. The upload at commit is only as
+atomic as the back end makes it.
 """
 
 from __future__ import annotations
@@ -32,11 +35,12 @@ from modfs.plugin import (
 )
 
 _MAX_INSTANCES = 8
-# The packages of object stores, which have buckets and no real directories.
+# These packages serve object stores, which have buckets and no real directories.
 _FLAT = {"adlfs", "s3fs", "gcsfs", "ossfs", "ocifs", "tosfs", "cosfs", "lakefs_spec", "obstore"}
 # fsspec would strip the slash of a "dir/" marker, so this file inside it stands for one.
 _MARKER = ".modfs-folder"
-# Back ends split a URL with urllib, which would cut a name at these. Noncharacters stand in for them.
+# Back ends split a URL with urllib, which would cut a name at "?" or "#". Two Unicode noncharacters, which
+# real names are assumed not to contain, replace them while the URL is parsed.
 _HIDE, _SHOW = str.maketrans("?#", "\ufdd0\ufdd1"), str.maketrans("\ufdd0\ufdd1", "?#")
 _VERSION_FIELDS = ("etag", "ETag", "generation", "blob_id", "sha", "md5")
 _TIME_FIELDS = ("mtime", "last_modified", "LastModified", "updated", "created")
@@ -83,7 +87,7 @@ class _Bridge:
             except IndexError:
                 filesystem = self._class(**{**from_url, **self._options, "skip_instance_cache": True})
             try:
-                filesystem.invalidate_cache()  # its listings never expire
+                filesystem.invalidate_cache()  # fsspec's cached listings would otherwise never expire.
                 yield filesystem, filesystem._strip_protocol(url).translate(_SHOW)
             except (
                 FileNotFoundError,
@@ -95,7 +99,7 @@ class _Bridge:
                 idle.append(filesystem)
                 raise
             except (OSError, ValueError, PluginError):
-                raise  # and let the instance go, as its connection may be broken
+                raise  # The instance is not reused, because its connection may be broken.
             except NotImplementedError as error:
                 raise OSError(errno.ENOTSUP, f"fsspec's {self._scheme} back end cannot do this") from error
             except Exception as error:
@@ -119,7 +123,7 @@ class _Bridge:
             stop = min(before.size, request.start + request.length)
             body = filesystem.cat_file(inner, start=request.start, end=stop) if request.start < stop else b""
             filesystem.invalidate_cache()
-            if _stat(filesystem, inner) != before:  # the bytes could be of either
+            if _stat(filesystem, inner) != before:  # The bytes could belong to either version.
                 raise ConnectionResetError(errno.ECONNRESET, "the file changed during a request")
             return Download(info=before, body=body)
 
@@ -158,7 +162,8 @@ class _Bridge:
         with self.borrow(path) as (filesystem, inner):
             if "/" not in inner.rstrip("/"):
                 raise PermissionError(errno.EPERM, "modfs never removes a bucket")
-            with contextlib.suppress(FileNotFoundError):  # on a flat store it went with its last file
+            # On a flat store, a directory disappears with its last file.
+            with contextlib.suppress(FileNotFoundError):
                 filesystem.rmdir(inner)
 
     def is_link(self, path: str) -> bool:
@@ -166,7 +171,7 @@ class _Bridge:
             return _is_link(filesystem, inner)
 
     def real_path(self, path: str) -> str:
-        """Sees through links on SFTP, and elsewhere only through spellings."""
+        """Resolves links on SFTP. On other back ends it only normalises the spelling of the path."""
         with self.borrow(path) as (filesystem, inner):
             if normalize := getattr(getattr(filesystem, "ftp", None), "normalize", None):
                 with contextlib.suppress(OSError):
@@ -195,15 +200,15 @@ class _FlatBridge(_Bridge):
         return [Info(name="") if info.name == _MARKER else info for info in entries]
 
     def create(self, path: str, request: WriteRequest) -> Upload:
-        return _Staged(self, _marked(path), has_parents=False)
+        return _Staged(self, _with_marker(path), has_parents=False)
 
     def delete(self, path: str, request: DeleteRequest) -> None:
         with _only_files():
-            super().delete(_marked(path), request)
+            super().delete(_with_marker(path), request)
 
 
-def _marked(path: str) -> str:
-    return path + _MARKER * path.endswith("/")
+def _with_marker(path: str) -> str:
+    return path + _MARKER if path.endswith("/") else path
 
 
 @contextlib.contextmanager
@@ -215,9 +220,10 @@ def _only_files() -> Iterator[None]:
 
 
 def _is_link(filesystem: Any, path: str) -> bool:
-    """``info`` follows a link on some back ends, so ask those that can tell."""
+    """Says whether the path is a link. ``info`` follows links on some back ends, so SFTP uses lstat."""
     with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        if lstat := getattr(getattr(filesystem, "ftp", None), "lstat", None):  # SFTP
+        if lstat := getattr(getattr(filesystem, "ftp", None), "lstat", None):  # Only SFTP has this method.
+            # This is stat.S_ISLNK: the mask selects the file type, and 0o120000 is a link.
             return bool(lstat(path).st_mode & 0o170000 == 0o120000)
         details = filesystem.info(path)
         return details.get("type") == "link" or bool(details.get("islink"))
@@ -225,7 +231,7 @@ def _is_link(filesystem: Any, path: str) -> bool:
 
 
 def _make_directories(filesystem: Any, path: str) -> None:
-    """Some back ends fail at each level that a racer has just made."""
+    """Tries once per level, as some back ends fail at any level that another writer has just created."""
     for _ in range(path.count("/")):
         with contextlib.suppress(OSError):
             return filesystem.makedirs(path, exist_ok=True)  # type: ignore[no-any-return]
@@ -233,7 +239,7 @@ def _make_directories(filesystem: Any, path: str) -> None:
 
 
 def _stat(filesystem: Any, path: str) -> Info:
-    """Back ends differ on a path through a file, so settle that here."""
+    """Raises NotADirectoryError for a path that leads through a file, a case on which back ends differ."""
     try:
         return _describe(filesystem.info(path))
     except FileNotFoundError:

@@ -1,4 +1,7 @@
-"""What the registry turns to for a scheme that no registered or installed plugin has."""
+"""The registry asks this module about a scheme that no registered or installed plugin serves.
+
+The built-in Azure plugin is tried first, if its SDK is installed, and then the bridge to fsspec.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ schemes = bridge.schemes
 
 @functools.cache
 def own_plugins() -> dict[str, Plugin]:
-    """These have no entry point, so that they give way to anybody's own plugin for the scheme."""
+    """Returns the built-in plugins that have no entry point, so that any other plugin can override them."""
     try:
         has_extra = all(map(importlib.util.find_spec, ("azure.storage.blob", "azure.identity")))
     except ImportError:

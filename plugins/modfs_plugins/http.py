@@ -1,4 +1,11 @@
-"""http:// and https://, read-only. Every question is a ranged GET, as many servers refuse HEAD."""
+"""The read-only plugin for http:// and https://.
+
+Every request is a ranged GET, even for ``stat``, because many servers refuse HEAD. Redirects are followed
+here, and the final URL is remembered so that later ranges of the same version can skip them.
+
+The user's headers and the URL's password go only to the URL's own origin. Once a redirect has left that
+origin, no later request in the chain carries them.
+"""
 
 from __future__ import annotations
 
@@ -24,7 +31,7 @@ _UNSENDABLE = re.compile(r"[^\x00-\x1f\x21-\x7f]+")
 
 
 def _sendable(url: str, encoding: str = "utf-8") -> str:
-    """Escapes only what cannot go on the wire, spaces and non-ASCII, so that a signature stays valid."""
+    """Escapes only spaces and non-ASCII characters, which cannot be sent, so a signed URL stays valid."""
     start, path = re.match(r"([^/]*//[^/?#]*)?(.*)", url, re.DOTALL).groups("")  # type: ignore[union-attr]
     return start + _UNSENDABLE.sub(lambda match: quote(match[0], encoding=encoding), path)
 
@@ -38,14 +45,16 @@ def _describe(response: Response, size: int | None) -> Info:
         version=None if is_weak else etag,
         content_type=response.headers.get("content-type"),
         content_encoding=response.content_encoding,
-        metadata={"etag": etag} if etag and is_weak else None,  # no version, but a change still shows
+        # A weak ETag cannot serve as a version, but keeping it here still lets a change be noticed.
+        metadata={"etag": etag} if etag and is_weak else None,
     )
 
 
 class _Cookies:
-    """The cookies that one chain of redirects has set, which is how many archives log their users in.
+    """Holds the cookies that one chain of redirects has set. Many archives log their users in this way.
 
-    They are kept for that URL alone, since another one may carry another user's password.
+    The cookies are kept only for the URL that began the chain, because another URL may carry another user's
+    password.
     """
 
     def __init__(self) -> None:
@@ -60,17 +69,19 @@ class _Cookies:
             for value in response.each("set-cookie"):
                 headers["Set-Cookie"] = value
             self._jar = self._jar or http.cookiejar.CookieJar()
-            self._jar.extract_cookies(urllib.response.addinfourl(io.BytesIO(), headers, url), _asking(url))
+            self._jar.extract_cookies(
+                urllib.response.addinfourl(io.BytesIO(), headers, url), _urllib_request(url)
+            )
 
     def add_to(self, url: str, headers: dict[str, str]) -> None:
         if self._jar:
-            self._jar.add_cookie_header(request := _asking(url))
+            self._jar.add_cookie_header(request := _urllib_request(url))
             if cookies := request.get_header("Cookie"):
                 given = [headers.pop(name) for name in list(headers) if name.lower() == "cookie"]
                 headers["Cookie"] = "; ".join([*given, cookies])
 
 
-def _asking(url: str) -> urllib.request.Request:
+def _urllib_request(url: str) -> urllib.request.Request:
     origin, target = split_url(url)
     return urllib.request.Request(f"{'https' if origin.is_tls else 'http'}://{origin.authority}{target}")
 
@@ -79,12 +90,13 @@ class _Web(Client):
     def __init__(self, scheme: str, context: Context, headers: Mapping[str, str]) -> None:
         super().__init__(context)
         self._scheme, self._headers = scheme, dict(headers)
-        # By URL and ETag: where the redirects led, whether they stayed in the origin, and their cookies.
+        # This maps a URL and an ETag to the final URL of its redirects, whether they all stayed in the first
+        # origin, and the cookies that they set.
         self._targets: dict[tuple[str, str | None], tuple[str, bool, _Cookies]] = {}
 
-    def _get(self, request: Request, url: str, is_home: bool, cookies: _Cookies) -> Response:
-        private = self._headers if is_home else {}
-        if is_home and "@" in request.url and (parts := urlsplit(request.url)).username is not None:
+    def _get(self, request: Request, url: str, same_origin: bool, cookies: _Cookies) -> Response:
+        private = self._headers if same_origin else {}
+        if same_origin and "@" in request.url and (parts := urlsplit(request.url)).username is not None:
             pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
             private = {"Authorization": "Basic " + base64.b64encode(pair.encode()).decode(), **private}
         headers = {**private, "Accept-Encoding": "identity", **request.headers}
@@ -92,21 +104,28 @@ class _Web(Client):
         return super().exchange(dataclasses.replace(request, url=url, headers=headers))
 
     def exchange(self, request: Request) -> Response:
-        """The later ranges of a version go straight to where it was found, for as long as that works."""
+        """Sends a request and follows its redirects.
+
+        A request that is pinned to a version goes straight to the URL where that version was found. If that
+        fails, as it does when a signed URL expires, the redirects are followed again.
+        """
         if (pin := request.headers.get("If-Match")) and (target := self._targets.get((request.url, pin))):
             with contextlib.suppress(OSError):
                 if (response := self._get(request, *target)).status < 300:
                     return response
             self._targets.pop((request.url, pin), None)
-        url, is_home, home = request.url, True, split_url(request.url)[0]
-        cookies, is_redirected = _Cookies(), False
+        url = request.url
+        first_origin = split_url(url)[0]
+        cookies = _Cookies()
+        same_origin = True
+        is_redirected = False
         for _ in range(_MAX_REDIRECTS + 1):
-            response = self._get(request, url, is_home, cookies)
+            response = self._get(request, url, same_origin, cookies)
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 if is_redirected and response.status < 300:
                     if len(self._targets) >= _MAX_REMEMBERED:
                         self._targets = {}
-                    self._targets[request.url, response.headers.get("etag")] = (url, is_home, cookies)
+                    self._targets[request.url, response.headers.get("etag")] = (url, same_origin, cookies)
                 return response
             cookies.take_from(url, response)
             is_redirected = True
@@ -115,9 +134,9 @@ class _Web(Client):
                 origin = split_url(url)[0]
             except ValueError:
                 raise malformed("a redirect to something other than a web address") from None
-            if home.is_tls and not origin.is_tls:
+            if first_origin.is_tls and not origin.is_tls:
                 raise malformed("a redirect from https to http")
-            is_home = is_home and origin == home
+            same_origin = same_origin and origin == first_origin
         raise OSError(errno.ELOOP, f"the server redirected more than {_MAX_REDIRECTS} times")
 
     def download(self, path: str, request: ReadRequest) -> Download:

@@ -1,4 +1,11 @@
-"""mem://, a flat store in RAM: one per process, or a private one."""
+"""The plugin for mem://, a flat object store in RAM.
+
+A process has one shared store, and the option ``private`` makes a separate one. The keys are kept sorted, so
+that a listing can bisect them. Replaced and deleted versions stay readable, up to a limit on their number and
+total size.
+
+A file is stored as one (Info, bytes) pair that is replaced whole, so reading it needs no lock.
+"""
 
 from __future__ import annotations
 
@@ -46,13 +53,14 @@ _TRAITS = Traits(
     ),
 )
 
-# One lock for all stores, held across a fork, so that a child gets each of them whole.
+# All stores share one lock, which is held across a fork so that a child never sees a half-made change.
 # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
 _lock = _thread.RLock()
 
 
 def _release_after_fork() -> None:
-    with contextlib.suppress(RuntimeError):  # if this module was loaded while the fork waited for it
+    # The lock is not held if this module was imported while the fork was already under way.
+    with contextlib.suppress(RuntimeError):
         _lock.release()
 
 
@@ -65,7 +73,8 @@ class _Store:
     def __init__(self) -> None:
         self._files: dict[str, tuple[Info, bytes]] = {}
         self._keys: list[str] = []
-        self._old: dict[tuple[str, str | None], tuple[Info, bytes]] = {}  # the longest replaced first
+        # Old versions are kept in the order in which they were replaced, so the oldest is evicted first.
+        self._old: dict[tuple[str, str | None], tuple[Info, bytes]] = {}
         self._old_bytes = 0
 
     def _get(self, key: str, version: str | None = None, version_id: str | None = None) -> tuple[Info, bytes]:
@@ -109,7 +118,8 @@ class _Store:
                 folder, slash, _ = name.partition("/")
                 if slash and not recursive:
                     entries.append(Info(name=folder, is_dir=True))
-                    at = bisect.bisect_left(keys, f"{directory}{folder}0")  # "0" follows "/"
+                    # The character "0" sorts right after "/", so this skips every key inside the folder.
+                    at = bisect.bisect_left(keys, f"{directory}{folder}0")
                 else:
                     entries.append(Info(**{**vars(self._files[key][0]), "name": name}))
                     at += 1
@@ -183,7 +193,8 @@ def connect(context: Context, *, private: bool = False) -> Ops:
         rename=store.rename,
         versions=store.versions,
         stat_version=store.stat,
-        after_fork=lambda: None,  # the child keeps its copy of the files
+        # This hook does nothing, so that a forked child keeps its copy of the files.
+        after_fork=lambda: None,
         traits=_TRAITS,
     )
 

@@ -1,4 +1,12 @@
-"""az:// and abfs://, Azure Blob Storage, with the options and variables of adlfs."""
+"""The plugin for az:// and abfs://, Azure Blob Storage. It takes adlfs's options and environment variables.
+
+A path may name its own storage account, so one connection can serve several accounts (``hosts`` and
+``account``). Microsoft's libraries resolve endpoints, fetch tokens and sign URLs, while requests go through
+modfs's HTTP client (``api``). ``blobs`` reads and lists, and ``changes``, ``uploads`` and ``copies`` write.
+
+A blob's version is its ETag. A hierarchical account (Data Lake Storage) has real directories, which appear as
+empty blobs with a metadata flag.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +26,7 @@ _TRAITS = Traits(
     unverified_checksums="Correct or clear the blob's Content-MD5, or set the option ignore_md5",
     properties=("cache_control", "content_disposition", "content_language", "storage_class", "encryption"),
 )
-# adlfs's tuning, which has no effect here. docs/schemes.md lists these.
+# These tuning options of adlfs are accepted but have no effect here. docs/schemes.md lists them.
 _TUNING = {
     "assume_container_exists", "asynchronous", "blocksize", "connection_timeout", "default_cache_type",
     "default_fill_cache", "listings_expiry_time", "loop", "max_concurrency", "max_paths", "read_timeout",
@@ -72,7 +80,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
         close=api.close,
         traits=_TRAITS,
         store_id=accounts.store_id,
-        identity="azure",  # a real path names its account
+        identity="azure",  # One identity covers all accounts, because real_path includes the account.
     )
 
 

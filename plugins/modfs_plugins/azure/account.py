@@ -22,6 +22,7 @@ from modfs.plugin import TransientError
 from modfs.plugin.http import split_url
 from modfs_plugins.azure import hosts
 
+# Each of these options can also be set by the environment variable AZURE_STORAGE_<NAME>.
 _WITH_VARIABLES = (
     "account_name",
     "account_key",
@@ -31,7 +32,7 @@ _WITH_VARIABLES = (
     "client_secret",
     "tenant_id",
 )
-_PLACING = {"connection_string", "endpoint", "account_host"}
+_ENDPOINT_OPTIONS = {"connection_string", "endpoint", "account_host"}
 OPTIONS = (*_WITH_VARIABLES, "credential", "anon", "account_host", "endpoint", "location_mode")
 # In Fabric the container is a workspace, whose name is freer than that of a container.
 _CONTAINER = re.compile(r"[$\w][\w-]{0,255}", re.ASCII)
@@ -39,37 +40,41 @@ _SIGNED_HEADERS = (
     "content-encoding", "content-language", "content-length", "content-md5", "content-type", "date",
     "if-modified-since", "if-match", "if-none-match", "if-unmodified-since", "range",
 )  # fmt: skip
-_SCOPE, _SPARE_SECONDS = "https://storage.azure.com/.default", 300
+_SCOPE = "https://storage.azure.com/.default"
+_REFRESH_MARGIN_SECONDS = 300
 
 
 class Tokens:
     """Keeps the token of an azure-identity credential fresh."""
 
     def __init__(self, credential: Any) -> None:
+        self._credential = credential
         # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
-        self._credential, self._lock = credential, _thread.RLock()
+        self._lock = _thread.RLock()
         self._token: Any = None
         self._tenant: dict[str, str] = {}
         self.name = f"a {type(credential).__name__}"
 
     def get(self) -> str:
         with self._lock:
-            if self._token is None or self._token.expires_on - time.time() < _SPARE_SECONDS:
+            if self._token is None or self._token.expires_on - time.time() < _REFRESH_MARGIN_SECONDS:
                 self._token = self._fetch()
             return str(self._token.token)
 
     def follow(self, challenge: str, refused: str) -> bool:
-        """A 401 names the tenant that the account belongs to. Says whether another try could succeed."""
+        """Switches to the account's tenant, which a 401 names. Returns whether a retry could succeed."""
         if not (match := re.search(r'authorization_uri="?https://[^/\s]+/([\w.-]+)', challenge)):
             return False
         with self._lock:
-            if self._token is not None and refused == f"Bearer {self._token.token}":  # and not replaced since
+            # The token is dropped only if no other thread has replaced it since it was refused.
+            if self._token is not None and refused == f"Bearer {self._token.token}":
                 self._tenant, self._token = {"tenant_id": match[1]}, None
         return True
 
     def _fetch(self) -> Any:
         try:
-            if inspect.iscoroutinefunction(self._credential.get_token):  # the only kind that adlfs takes
+            # Async credentials must work, because they are the only kind that adlfs accepts.
+            if inspect.iscoroutinefunction(self._credential.get_token):
                 from fsspec.asyn import get_loop, sync
 
                 return sync(get_loop(), self._credential.get_token, _SCOPE, **self._tenant)
@@ -83,7 +88,7 @@ class Tokens:
 
 class Account(NamedTuple):
     name: str
-    url: str  # with no slash at its end
+    url: str  # The URL has no trailing slash.
     # The user may update a credential object at any time, so we keep the object and not its value.
     secret: AzureNamedKeyCredential | AzureSasCredential | None
     tokens: Tokens | None
@@ -118,7 +123,7 @@ class Account(NamedTuple):
         fields = {name.lower(): value for name, value in headers.items()} | {
             "content-length": str(length or "")
         }
-        # The service sorts an underscore before the digits.
+        # The service sorts an underscore before the digits, and a space sorts there too.
         own = sorted((name for name in fields if name.startswith("x-ms-")), key=lambda n: n.replace("_", " "))
         path, _, query = split_url(url)[1].partition("?")
         lines = [
@@ -151,7 +156,7 @@ class Accounts:
             raise ValueError(
                 f"a connection_string names its own endpoint, so it cannot go with {min(placed)}"
             )
-        # Options beat variables, whichever comes first in adlfs's order.
+        # An option overrides an environment variable, even one that comes earlier in adlfs's order.
         if placed:
             del variables["connection_string"]
         if any(map(options.get, ("credential", "account_key", "sas_token", "client_id"))):
@@ -164,12 +169,14 @@ class Accounts:
         )
         if isinstance(self._given["anon"], str):
             raise ValueError("the option 'anon' must be true or false, without quotes")
-        # A SAS token would be sent as it is to whichever account a URL names.
+        # A SAS token would be sent unchanged to whichever account a URL names. So with one, even an account
+        # name from the environment restricts the accounts that URLs may name.
         self._named = (self._given if "sas_token" in self._given else options).get("account_name")
         self._for_default = for_default
         self._by_host: dict[str, Account] = {}
         has_default = {"connection_string", "account_name", "endpoint"} & self._given.keys()
-        self.store_id = self._account("").url if has_default else ""  # without one, each path names its own
+        # Without a default account, each path names its own.
+        self.store_id = self._account("").url if has_default else ""
 
     def find(self, path: str) -> Blob:
         host, container, name = hosts.split_path(path)
@@ -185,7 +192,7 @@ class Accounts:
         return self._account("")
 
     def real_path(self, path: str) -> str:
-        """The one spelling of a blob, so that the core's guards see through the others."""
+        """Returns the canonical path, so that the core can tell when two spellings name the same blob."""
         account, container, name = self.find(path)
         return f"{container}@{account.name}@{split_url(account.url)[0].address}/{name}"
 
@@ -193,10 +200,12 @@ class Accounts:
         return self._by_host.get(host) or self._by_host.setdefault(host, self._resolve(host))
 
     def _resolve(self, host: str) -> Account:
-        given, in_url = self._given, host.partition(".")[0]
+        given = self._given
+        in_url = host.partition(".")[0]
         known = hosts.KNOWN_HOST.fullmatch(host)
-        cloud, secret = known[2] if known else "core.windows.net", None
-        name, tokens = self._named or in_url or given.get("account_name"), None
+        cloud = known[2] if known else "core.windows.net"
+        name = self._named or in_url or given.get("account_name")
+        secret, tokens = None, None
         if "connection_string" in given:
             client = BlobServiceClient.from_connection_string(given["connection_string"])
         else:
@@ -212,7 +221,7 @@ class Accounts:
             client = BlobServiceClient(url or f"https://{name}.blob.{cloud}", secret)
         name = (
             getattr(client.credential, "account_name", None)
-            or (known and not given.keys() & _PLACING and name)
+            or (known and not given.keys() & _ENDPOINT_OPTIONS and name)
             or client.account_name
             or name
             or ""

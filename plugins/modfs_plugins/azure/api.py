@@ -1,4 +1,4 @@
-"""Authorised requests to the Blob service, and the meaning of its errors."""
+"""Sends authorised requests to the Blob service, and translates its errors."""
 
 from __future__ import annotations
 
@@ -21,45 +21,49 @@ class BlockIdError(OSError):
 
 
 class NameRefusedError(OSError):
-    """A hierarchical account says this of a name that ends in a slash."""
+    """The service refused a blob's name, as a hierarchical account does if the name ends in a slash."""
 
 
 class Api(Client):
     def __init__(self, context: Context, accounts: Accounts) -> None:
         super().__init__(context)
-        self.find, self._accounts = accounts.find, dict[str, Account]()
+        self.find = accounts.find
+        self._accounts: dict[str, Account] = {}
 
     def url(self, blob: Blob, **query: object) -> str:
-        """A request for it is authorised as the blob's account."""
+        """Returns the blob's URL, and records its account so that ``exchange`` can authorise the request."""
         self._accounts[blob.account.url + "/"] = blob.account
         self._accounts[f"{blob.account.lake_url}/"] = blob.account
         given = urlencode({name: value for name, value in query.items() if value}, quote_via=quote)
         path = quote(f"{blob.container}/{blob.name}" if blob.name else blob.container)
-        return f"{blob.account.url}/{path}{'?' * bool(given)}{given}"
+        return f"{blob.account.url}/{path}?{given}" if given else f"{blob.account.url}/{path}"
 
     def _account(self, request: Request) -> Account:
+        # The copy is needed because another thread may add an account during the search.
         return next(account for url, account in self._accounts.copy().items() if request.url.startswith(url))
 
     def exchange(self, request: Request) -> Response:
-        if request.headers.get("Range", "").startswith("bytes=-"):  # Azure would send the whole blob
+        # Azure would answer a suffix range with the whole blob, so the request is refused unsent.
+        if request.headers.get("Range", "").startswith("bytes=-"):
             return Response(400, {}, b"")
         account = self._account(request)
-        response, proof = self._send_as(account, request)
+        response, authorization = self._send_as(account, request)
         challenge = response.headers.get("www-authenticate", "")
-        if response.status == 401 and account.tokens and account.tokens.follow(challenge, proof):
+        if response.status == 401 and account.tokens and account.tokens.follow(challenge, authorization):
             return self._send_as(account, request)[0]
         return response
 
     def _send_as(self, account: Account, request: Request) -> tuple[Response, str]:
         headers = {**request.headers, "x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True)}
-        if proof := account.authorization(request.method, request.url, headers, len(request.body)):
-            headers["Authorization"] = proof
+        if authorization := account.authorization(request.method, request.url, headers, len(request.body)):
+            headers["Authorization"] = authorization
         signed = dataclasses.replace(request, url=account.with_sas(request.url), headers=headers)
-        return super().exchange(signed), proof or ""
+        return super().exchange(signed), authorization or ""
 
     def error(self, request: Request, response: Response) -> OSError:
         code, message, account = response.headers.get("x-ms-error-code", ""), "", self._account(request)
-        with contextlib.suppress(OSError):  # only this field: the others may quote a signature
+        # Only Message is reported, because the other fields may quote a signature.
+        with contextlib.suppress(OSError):
             message = response.xml().findtext("Message", "").partition("\n")[0]
         detail = ": ".join(filter(None, (code, message)))
         if code == "ContainerNotFound":
@@ -68,7 +72,8 @@ class Api(Client):
             return OSError(errno.ENOTEMPTY, "Directory not empty")
         if code == "PathConflict":
             return OSError(errno.EINVAL, "in this account, a file and a directory cannot have the same name")
-        if code == "CannotVerifyCopySource" and response.status != 412:  # The service could not read it.
+        # The service could not read the source of the copy.
+        if code == "CannotVerifyCopySource" and response.status != 412:
             return response.error(detail, 400)
         if code in ("BlobAlreadyExists", "PathAlreadyExists", "ContainerAlreadyExists"):
             return FileExistsError(errno.EEXIST, "File exists")
@@ -84,11 +89,12 @@ class Api(Client):
             return response.error(f"{detail} Delete an append or page blob before writing in its place")
         if code == "Md5Mismatch":
             return BusyError(errno.EBADMSG, "the upload was damaged on its way")
-        # A private container hides from an anonymous caller behind "not found".
+        # Azure tells an anonymous caller that a private container is "not found".
         is_anonymous = not (account.key or account.sas or account.tokens)
         if response.status in (401, 403) or (is_anonymous and code in _HIDDEN):
             return response.error(f"as {account.caller}, {detail}".rstrip(", "), 403)
-        if code == "ResourceNotFound":  # which is not how a missing blob is reported
+        # A missing blob has another code, so this one points to a wrong account or endpoint.
+        if code == "ResourceNotFound":
             return response.error(f"{detail} Check the account and the endpoint", 400)
         if response.status == 412 and code.startswith("Lease"):
             return response.error(detail, 409)

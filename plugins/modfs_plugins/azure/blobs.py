@@ -20,7 +20,7 @@ _PROPERTIES = {
     "storage_class": "x-ms-access-tier",
     "encryption": "x-ms-encryption-scope",
 }
-# A listing's fields are named as the headers are, but for these.
+# The fields of a listing have the same names as the headers, except for these.
 _AS_HEADERS = {
     "accesstier": "x-ms-access-tier",
     "accesstierinferred": "x-ms-access-tier-inferred",
@@ -34,9 +34,11 @@ def describe(response: Response, size: int | None) -> Info:
     metadata = {name[len(META) :]: value for name, value in headers.items() if name.startswith(META)}
     metadata.pop(WRITE_ID, None)
     properties = {name: headers[header] for name, header in _PROPERTIES.items() if headers.get(header)}
-    if headers.get("x-ms-access-tier-inferred") == "true":  # the account's default, and not the blob's own
+    # An inferred tier is the account's default, and not a property of the blob.
+    if headers.get("x-ms-access-tier-inferred") == "true":
         properties.pop("storage_class", None)
-    if headers.get("x-ms-blob-type", "BlockBlob") == "BlockBlob":  # other kinds change under their MD5
+    # Append and page blobs can change while their stored MD5 stays the same, so it is not trusted.
+    if headers.get("x-ms-blob-type", "BlockBlob") == "BlockBlob":
         with contextlib.suppress(ValueError):
             name = "x-ms-blob-content-md5" if "content-range" in headers else "content-md5"
             md5 = base64.b64decode(headers.get(name, ""))
@@ -55,7 +57,10 @@ def describe(response: Response, size: int | None) -> Info:
 
 def _listed(item: Element, prefix: str) -> Info:
     is_encoded = item.find("Name[@Encoded='true']") is not None
-    if not (name := (unquote if is_encoded else str)(item.findtext("Name", ""))).startswith(prefix):
+    name = item.findtext("Name", "")
+    if is_encoded:
+        name = unquote(name)
+    if not name.startswith(prefix):
         raise ValueError(name)
     if item.tag == "BlobPrefix":
         return Info(name=name[len(prefix) :], is_dir=name != prefix)
@@ -97,7 +102,7 @@ class Blobs:
         return self._api.read(self._api.url(self._api.find(path)), request, self._described, pin)
 
     def tags(self, path: str, head: Response) -> dict[str, str]:
-        """As the header of a write."""
+        """Returns the blob's tags as the header that sets them on a write."""
         if head.headers.get("x-ms-tag-count", "0") == "0":
             return {}
         root = self._api.send(Request("GET", self._api.url(self._api.find(path), comp="tags"))).xml()

@@ -12,7 +12,7 @@ from modfs_plugins.azure.api import Api, NameRefusedError
 from modfs_plugins.azure.blobs import Blobs
 from modfs_plugins.azure.uploads import LEAST_BLOCK_ID_BYTES, BlobUpload
 
-_MAX_KEPT_BLOCKS = 40_000  # of 50,000, which leaves room for an upload's
+_MAX_KEPT_BLOCKS = 40_000  # Azure allows 50,000 blocks, so this limit leaves room for the appended ones.
 
 
 class Changes:
@@ -30,7 +30,7 @@ class Changes:
         return self._blobs.tags(path, head), head
 
     def create(self, path: str, request: WriteRequest) -> BlobUpload:
-        """With an AppendRequest, the core sends the old bytes again."""
+        """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
         tags, head = self._old(path) if isinstance(request, AppendRequest) else ({}, None)
         return BlobUpload(self._api, self._blobs, path, request, self._part_size, tags, head)
 

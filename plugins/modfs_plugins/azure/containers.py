@@ -16,7 +16,7 @@ class Containers:
         self._api, self._accounts = api, accounts
 
     def list(self) -> Iterator[Info]:
-        """Gives those of the account in the options."""
+        """Lists the containers of the account that the options name."""
         account, marker = Blob(self._accounts.default(), "", ""), None
         while True:
             root = self._api.send(Request("GET", self._api.url(account, comp="list", marker=marker))).xml()
@@ -32,7 +32,7 @@ class Containers:
         self._api.send(Request("PUT", self._url(path)))
 
     def remove(self, path: str) -> None:
-        """Azure does not refuse a container that has blobs. The core has just seen that this one is empty."""
+        """Azure would delete a container that has blobs, but the core has just seen that it is empty."""
         self._api.send(Request("DELETE", self._url(path)))
 
     def _url(self, path: str) -> str:

@@ -19,10 +19,10 @@ from modfs_plugins.azure.account import Blob
 from modfs_plugins.azure.api import Api
 from modfs_plugins.azure.blobs import Blobs, describe
 from modfs_plugins.azure.signing import source_headers
-from modfs_plugins.azure.uploads import BlobUpload, attribute_headers, publish, respelt
+from modfs_plugins.azure.uploads import BlobUpload, attribute_headers, publish, with_original_case
 
 _MAX_SYNCHRONOUS_BYTES = 256 << 20
-_COPY_SECONDS = 600.0  # The service says nothing while it copies.
+_COPY_SECONDS = 600.0  # The service sends nothing while it copies.
 
 
 class Copies:
@@ -38,7 +38,8 @@ class Copies:
         if info.version != request.source.version:
             raise FileChangedError
         properties = dict(info.properties)
-        if origin.container != blob.container and not request.is_move:  # That one has defaults of its own.
+        # Another container has its own defaults for the storage class and the encryption.
+        if origin.container != blob.container and not request.is_move:
             properties.pop("storage_class", None)
             properties.pop("encryption", None)
         same = WriteRequest(
@@ -62,13 +63,14 @@ class Copies:
         self, source: str, target: str, head: Response, request: WriteRequest, tags: dict[str, str]
     ) -> Info:
         api, info = self._api, describe(head, head.length)
-        headers = respelt(attribute_headers(request), head) | tags | {"x-ms-requires-sync": "true"}
+        headers = with_original_case(attribute_headers(request), head) | tags | {"x-ms-requires-sync": "true"}
         headers |= source_headers(api, api.find(source), info.version)
         call = Request("PUT", api.url(api.find(target)), headers, timeout=_COPY_SECONDS)
         try:
             reply = publish(api, self._blobs, target, call, request)
         except FileExistsError:
-            if self._blobs.stat(source).version != info.version:  # Either condition fails in the same way.
+            # The conditions on the source and the target fail with the same error, so the source is checked.
+            if self._blobs.stat(source).version != info.version:
                 raise FileChangedError from None
             raise
         if reply.headers.get("x-ms-copy-status", "success") != "success":
@@ -83,7 +85,8 @@ class Copies:
         if "md5" in info.checksums and size:
             kept = kept | {"x-ms-blob-content-md5": head.headers["content-md5"]}
         upload = BlobUpload(api, self._blobs, target, request, self._part_size, kept, head)
-        can_fetch = True  # whether the service can read the source itself
+        # This is cleared if the service cannot read the source, and we then relay the blocks ourselves.
+        can_fetch = True
 
         def copy_block(span: range, number: int) -> str:
             nonlocal can_fetch
@@ -117,7 +120,7 @@ class Copies:
         return memoryview(data)
 
     def rename(self, source: str, target: str, request: CopyRequest) -> None:
-        """A hierarchical account renames a file or a directory at once, with its owner and its ACL."""
+        """In a hierarchical account, renames a file or a directory in one step, with its owner and ACL."""
         api = self._api
         origin, blob = api.find(source.removesuffix("/")), api.find(target.removesuffix("/"))
         if origin.account.url != blob.account.url or not blob.account.lake_url or not blob.name:

@@ -1,4 +1,4 @@
-"""Azure's forms of URL, and the options that say where an account is."""
+"""Parses Azure's forms of URL, and the options that say where an account is."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-#: The suffix of each cloud's storage hosts, and the host at which its users log in. A URL can make modfs send
-#: credentials to these hosts alone. Any other has to be named in the options.
+#: This maps the suffix of each cloud's storage hosts to its login host, or to None for the default one. A URL
+#: can make modfs send credentials only to these hosts. Any other host has to be named in the options.
 CLOUDS = {
     "core.windows.net": None,
     "fabric.microsoft.com": None,
@@ -23,7 +23,7 @@ CREDENTIAL_OPTIONS = (
 
 
 class Parts(NamedTuple):
-    host: str  # empty if the path names none
+    host: str  # This is empty if the path names no host.
     container: str
     name: str
 
@@ -44,13 +44,13 @@ def _fields(connection_string: str) -> dict[str, str]:
 
 
 def lake_url(blob_url: str) -> str | None:
-    """A hierarchical account has a second host, for the calls that only it has."""
+    """Returns the account's Data Lake URL, which serves the calls that only hierarchical accounts have."""
     start, found, rest = blob_url.partition(".blob.")
     return f"{start}.dfs.{rest}" if found else None
 
 
 def endpoint_in(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns where the options lead, in one form, so that two tables of options can be compared."""
+    """Returns the endpoint and account that the options name, normalised so that they can be compared."""
     found: dict[str, Any] = {}
     if text := options.get("connection_string"):
         fields = _fields(text)
@@ -74,7 +74,10 @@ def endpoint_in(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def spellings(path: str, options: Mapping[str, Any]) -> tuple[str, str]:
-    """Returns the path under its account, and under no account. A prefix that names none covers them all."""
+    """Returns the path with its account's name in front, and without it.
+
+    The second form lets a URL prefix that names no account match the path in any account.
+    """
     host, container, name = split_path(path)
     default = options.get("account_name") or os.environ.get("AZURE_STORAGE_ACCOUNT_NAME", "")
     rest = "".join(f"/{part}" for part in (container, name) if part)

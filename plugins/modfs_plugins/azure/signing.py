@@ -1,4 +1,4 @@
-"""Signed URLs, which Microsoft's library makes with the account's key or with one that a token borrows."""
+"""Signs URLs with Microsoft's library, using the account key or a delegation key fetched with a token."""
 
 from __future__ import annotations
 
@@ -16,14 +16,12 @@ _CLOCK_SLACK = timedelta(minutes=15)
 _KEY_FIELDS = ("Oid", "Tid", "Start", "Expiry", "Service", "Version")
 
 
-def _borrowed_key(api: Api, blob: Blob, expiry: datetime) -> UserDelegationKey:
+def _delegation_key(api: Api, blob: Blob, expiry: datetime) -> UserDelegationKey:
     start, end = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in (datetime.now(UTC) - _CLOCK_SLACK, expiry))
     url = api.url(blob._replace(container="", name=""), restype="service", comp="userdelegationkey")
     body = f"<KeyInfo><Start>{start}</Start><Expiry>{end}</Expiry></KeyInfo>".encode()
-    root, key = (
-        api.send(Request("POST", url, {"Content-Type": "application/xml"}, body)).xml(),
-        UserDelegationKey(),
-    )
+    root = api.send(Request("POST", url, {"Content-Type": "application/xml"}, body)).xml()
+    key = UserDelegationKey()
     key.value = root.findtext("Value")
     for field in _KEY_FIELDS:
         setattr(key, f"signed_{field.lower()}", root.findtext(f"Signed{field}"))
@@ -31,7 +29,8 @@ def _borrowed_key(api: Api, blob: Blob, expiry: datetime) -> UserDelegationKey:
 
 
 def sign(api: Api, path: str, request: SignRequest) -> str:
-    account = (blob := api.find(path)).account
+    blob = api.find(path)
+    account = blob.account
     if not (account.key or account.tokens):
         remedy = "an account key can, and so can an identity with the role Storage Blob Delegator"
         raise PermissionError(errno.EACCES, f"cannot sign as {account.caller}; {remedy}")
@@ -41,7 +40,7 @@ def sign(api: Api, path: str, request: SignRequest) -> str:
         blob.container,
         blob.name,
         account_key=account.key,
-        user_delegation_key=None if account.key else _borrowed_key(api, blob, expiry),
+        user_delegation_key=None if account.key else _delegation_key(api, blob, expiry),
         permission="r" if request.method == "GET" else "cw",
         expiry=expiry,
     )

@@ -1,4 +1,11 @@
-"""Uploads: one PUT, or blocks and then their list."""
+"""Uploads a blob with one PUT, or by staging blocks and then committing their list.
+
+Staged blocks are invisible to readers, so the blob changes only with the final request, which carries the
+write's conditions. An append lists the old blob's committed blocks before the new ones.
+
+Azure has no upload sessions, so all writers of a name share its uncommitted blocks. Each upload therefore
+starts its block ids with random bytes.
+"""
 
 from __future__ import annotations
 
@@ -14,9 +21,10 @@ from modfs.plugin.http import Checksum, PartUpload, Request, Response, expecting
 from modfs_plugins.azure.api import Api, BlockIdError, NameRefusedError
 from modfs_plugins.azure.blobs import FOLDER, META, WRITE_ID, Blobs, describe
 
-# All the uncommitted blocks of a name need ids of one length, whoever sent them. This is adlfs's.
+# All uncommitted blocks of a blob need ids of the same length, whoever sent them, so we use adlfs's length.
 _BLOCK_ID_BYTES = 32
-LEAST_BLOCK_ID_BYTES = 6  # two for the block's number, and enough random ones to tell two uploads apart
+# An id needs two bytes for the block's number, and enough random bytes to tell two uploads apart.
+LEAST_BLOCK_ID_BYTES = 6
 _STORED = "x-ms-blob-"
 _HEADERS = {"storage_class": "x-ms-access-tier", "encryption": "x-ms-encryption-scope"}
 
@@ -26,7 +34,10 @@ def _in_base64(checksum: Checksum) -> str:
 
 
 def attribute_headers(request: WriteRequest) -> dict[str, str]:
-    """Each write signs its blob, and so knows it again after a lost reply."""
+    """Returns the headers for a blob's attributes, and adds a random write id.
+
+    After a lost reply, the id shows whether the stored blob came from this write.
+    """
     given = {"content_type": request.content_type, "content_encoding": request.content_encoding}
     headers = {
         _HEADERS.get(name) or _STORED + name.replace("_", "-"): value
@@ -43,7 +54,7 @@ def attribute_headers(request: WriteRequest) -> dict[str, str]:
     return headers | {META + WRITE_ID: os.urandom(12).hex()}
 
 
-def respelt(headers: Mapping[str, str], old: Response | None) -> dict[str, str]:
+def with_original_case(headers: Mapping[str, str], old: Response | None) -> dict[str, str]:
     """Azure keeps the case of the keys of metadata, so a rewrite spells them as the old blob does."""
     return {
         META + old.spelling(name)[len(META) :]
@@ -77,9 +88,11 @@ def publish(api: Api, blobs: Blobs, path: str, call: Request, request: WriteRequ
 
 
 class BlobUpload(PartUpload):
-    """``kept`` are more headers for the blob, and ``old`` describes a blob that this one takes after.
+    """Uploads one block blob.
 
-    ``base`` is the size of a blob to extend, and the ids of its blocks.
+    ``kept`` holds extra headers for the blob. ``old`` is the HEAD reply of the blob that is being copied or
+    appended to, and gives the case of the metadata keys. ``base`` holds the size and the block ids of a blob
+    to extend.
     """
 
     def __init__(
@@ -88,17 +101,16 @@ class BlobUpload(PartUpload):
     ) -> None:  # fmt: skip
         super().__init__(api.context, part_size, request)
         self._api, self._blobs, self._path, self._request = api, blobs, path, request
-        #: The blob's bytes that do not pass through ``write``, and so are missing from our MD5.
+        #: ``copied_bytes`` counts the bytes that do not pass through ``write``, and so are not in our MD5.
         self.copied_bytes, self._base_blocks = base
         self._blob = api.find(path)
-        self._headers = respelt(attribute_headers(request), old) | dict(kept)
+        self._headers = with_original_case(attribute_headers(request), old) | dict(kept)
         if path.endswith("/"):
             self._headers[META + FOLDER] = "true"
         self._md5 = Checksum("md5")
         self._id_bytes = len(base64.b64decode(base[1][0])) if base[1] else _BLOCK_ID_BYTES
-        self._random = os.urandom(
-            64
-        )  # Our ids start with this, so no other writer's block can pass for ours.
+        # Our block ids start with these bytes, so that no other writer's block is mistaken for ours.
+        self._random = os.urandom(64)
 
     def write(self, data: memoryview) -> None:
         self._md5.update(data)
@@ -123,9 +135,11 @@ class BlobUpload(PartUpload):
         except NameRefusedError:
             if not self._path.endswith("/"):
                 raise
-        # In a hierarchical account a directory has no slash, so take care not to replace a file of that name.
+        # In a hierarchical account a directory's name has no trailing slash. The write is exclusive so that
+        # it cannot replace a file of that name.
         if not self._blobs.is_folder(self._path):
-            self._path, self._request = self._path[:-1], dataclasses.replace(self._request, exclusive=True)
+            self._path = self._path[:-1]
+            self._request = dataclasses.replace(self._request, exclusive=True)
             self._publish(self._api.url(self._api.find(self._path)), headers, data)
         return Info(size=0)
 
@@ -148,7 +162,10 @@ class BlobUpload(PartUpload):
             return self.context.retry(put)
 
     def _length_of_other_ids(self) -> int:
-        """Another client's interrupted upload has left blocks, which Azure keeps for a week."""
+        """Returns the id length of the blocks that another client's interrupted upload has left.
+
+        Azure keeps such blocks for a week, and refuses ids of any other length in the meantime.
+        """
         url = self._api.url(self._blob, comp="blocklist", blocklisttype="all")
         root = self._api.send(Request("GET", url)).xml()
         name = root.findtext("UncommittedBlocks/Block/Name") or root.findtext("CommittedBlocks/Block/Name")

@@ -1,4 +1,11 @@
-"""gs://, Google Cloud Storage."""
+"""The plugin for gs://, Google Cloud Storage.
+
+Requests go through modfs's HTTP client (``api``), mostly to the JSON API. Google's libraries supply the
+credentials (``auth``) and the endpoint (``service``), sign URLs, and encode batches (``batch``). ``objects``
+reads and lists, while ``changes`` and ``uploads`` write.
+
+An object's version is its generation, which the server checks for a conditional change.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Authorised requests to GCS. Every call passes through here, Google's client's too."""
+"""Sends authorised requests to GCS. Every call passes through here, including those of Google's client."""
 
 from __future__ import annotations
 
@@ -52,13 +52,9 @@ def _message(body: bytes) -> str:
         return str(json.loads(body)["error"]["message"])
     except (ValueError, KeyError, TypeError, RecursionError):
         text = body.decode(errors="replace")
-        return (
-            match[1]
-            if (match := re.search(r"<Message>(.*?)</Message>", text))
-            else ""
-            if "<" in text
-            else text
-        )
+        if match := re.search(r"<Message>(.*?)</Message>", text):
+            return match[1]
+        return "" if "<" in text else text
 
 
 class Api(Client):
@@ -68,10 +64,10 @@ class Api(Client):
         super().__init__(context, certificate=service.certificate)
         endpoint = service.endpoint
         is_google = endpoint.partition("/")[0].partition(":")[0].endswith(".googleapis.com")
-        assumed = (
-            "" if "://" in endpoint else "https://" if is_google else "http://"
-        )  # as emulators are named
-        self.endpoint = (assumed + endpoint).rstrip("/")
+        if "://" not in endpoint:
+            # An emulator is often named without a scheme, and speaks plain HTTP.
+            endpoint = ("https://" if is_google else "http://") + endpoint
+        self.endpoint = endpoint.rstrip("/")
         self._origin, self._home = split_url(self.endpoint)[0], self.endpoint + "/"
         #: A bucket's name means the same at all of Google's endpoints.
         self.identity = "google" if self._origin.host.endswith(".googleapis.com") else self._origin.address
@@ -87,14 +83,17 @@ class Api(Client):
             url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
             request = dataclasses.replace(request, url=url)
         # An upload session's URL comes from the server, and needs no token.
-        is_home = url.startswith(self._home) or split_url(url)[0] == self._origin
-        if not (proof := self._identity.headers() if is_home else {}):
+        same_origin = url.startswith(self._home) or split_url(url)[0] == self._origin
+        if not (auth_headers := self._identity.headers() if same_origin else {}):
             return super().exchange(request)
-        response = super().exchange(dataclasses.replace(request, headers={**request.headers, **proof}))
+        response = super().exchange(dataclasses.replace(request, headers={**request.headers, **auth_headers}))
         if response.status == 401:
-            proof = self._identity.headers(rejected=proof.get("authorization"))
-            response = super().exchange(dataclasses.replace(request, headers={**request.headers, **proof}))
-        if response.status >= 300 and (token := proof.get("authorization", "").partition(" ")[2]):
+            auth_headers = self._identity.headers(rejected=auth_headers.get("authorization"))
+            response = super().exchange(
+                dataclasses.replace(request, headers={**request.headers, **auth_headers})
+            )
+        if response.status >= 300 and (token := auth_headers.get("authorization", "").partition(" ")[2]):
+            # An error reply may echo the token, which must not end up in an error message.
             response.body = response.body.replace(token.encode(), b"***")
         return response
 

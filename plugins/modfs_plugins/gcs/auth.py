@@ -1,4 +1,9 @@
-"""Finds Google credentials and keeps their token fresh. Broken ones never turn into anonymous access."""
+"""Finds Google credentials and keeps their token fresh.
+
+The search order is the options, the application default credentials file, and then the metadata server of a
+Google machine. It runs when credentials are first needed. If it finds none, access is anonymous, but
+credentials that are found to be broken always raise an error.
+"""
 
 from __future__ import annotations
 
@@ -63,12 +68,11 @@ class Identity:
                 "the credentials option takes a google-auth Credentials; for a path use key_file"
             )
         self._given, self._key_file, self._universe = credentials, key_file, service.universe
-        self._is_resolved, self._credentials = anonymous, None
+        self._is_resolved = anonymous
+        self._credentials = None
         self.name = "an anonymous caller"
-        self._transport, self._direct = (
-            Client(context, certificate=service.certificate),
-            Client(context, use_proxy=False),
-        )
+        self._transport = Client(context, certificate=service.certificate)
+        self._direct = Client(context, use_proxy=False)  # A proxy cannot reach the metadata server.
         self.after_fork()
 
     def after_fork(self) -> None:
@@ -76,7 +80,7 @@ class Identity:
         self._lock = _thread.RLock()
 
     def credentials(self) -> Any:
-        """Is None for an anonymous caller."""
+        """Returns the credentials, or None for an anonymous caller."""
         with self._lock:
             if not self._is_resolved:
                 self._credentials, self._is_resolved = self._resolve(), True
@@ -94,11 +98,16 @@ class Identity:
         return getattr(credentials, "project_id", None) or getattr(credentials, "quota_project_id", None)
 
     def headers(self, rejected: str | None = None) -> dict[str, str]:
-        """``rejected`` is an Authorization that the server has just turned down."""
+        """Returns the headers that authorise a request.
+
+        ``rejected`` is an Authorization header that the server has just refused. It causes a refresh only if
+        no other thread has replaced that token already.
+        """
         if self._is_resolved and self._credentials is None:
             return {}
         with self._lock:
-            credentials, headers = self.credentials(), dict[str, str]()
+            credentials = self.credentials()
+            headers: dict[str, str] = {}
             if credentials is not None:
                 if not credentials.valid or rejected == f"Bearer {credentials.token}":
                     self._refresh(credentials)
@@ -112,10 +121,10 @@ class Identity:
             if isinstance(self._given, google.auth.credentials.AnonymousCredentials):
                 return None
             self.name = getattr(self._given, "service_account_email", None) or "the credentials given"
-            # A copy, so that no fetched token ends up in the options, which are pickled.
-            return self._fitted(copy.copy(self._given))
+            # We use a copy, so that no fetched token ends up in the options, which get pickled.
+            return self._checked_and_scoped(copy.copy(self._given))
         if path := self._key_file or _default_file():
-            return self._fitted(self._from_file(os.path.expanduser(path)))
+            return self._checked_and_scoped(self._from_file(os.path.expanduser(path)))
         if self._is_on_google_cloud():
             from google.auth import compute_engine
 
@@ -124,11 +133,14 @@ class Identity:
         self.name = "an anonymous caller, as no credentials were found; set GOOGLE_APPLICATION_CREDENTIALS"
         return None
 
-    def _fitted(self, credentials: Any) -> Any:
-        """A login of gcloud's has its scopes, and Google refuses to refresh it with any other."""
+    def _checked_and_scoped(self, credentials: Any) -> Any:
+        """Checks the credentials' universe domain, and adds our scopes only if they need some.
+
+        A gcloud login already has scopes, and Google refuses to refresh it with any others.
+        """
         from google.auth.credentials import with_scopes_if_required
 
-        # On Google's machines, asking would be a request.
+        # Reading universe_domain from Compute Engine credentials would send a request, so it is skipped.
         universe = (
             getattr(credentials, "universe_domain", self._universe)
             if "compute_engine" not in type(credentials).__module__
@@ -184,7 +196,7 @@ class Identity:
         headers: Mapping[str, str] | None = None,
         **_: Any,
     ) -> _Reply:
-        """google-auth's transport. Raising on a busy server leaves the retries to the core."""
+        """Serves as google-auth's transport. It raises if the server is busy, so that the core retries."""
         headers = dict(headers or {})
         transport = (
             self._direct if any(name.lower() == "metadata-flavor" for name in headers) else self._transport

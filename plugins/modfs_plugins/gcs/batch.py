@@ -15,7 +15,7 @@ from modfs_plugins.gcs.api import Api, object_path
 
 
 class _Session:
-    """Stands in for the client's requests.Session, so that a batch goes the way of all other requests."""
+    """Replaces the client's requests.Session, so that a batch is sent through ``Api`` like any request."""
 
     is_mtls = False
 
@@ -24,7 +24,8 @@ class _Session:
 
     def request(self, method: str, url: str, headers: Mapping[str, str], data: Any = None, **_: Any) -> Any:
         response = requests.Response()
-        if method != "POST":  # the client would like the bucket's metadata, for its traces
+        # The client also asks for the bucket's metadata, but only for tracing, so that is refused unsent.
+        if method != "POST":
             response.status_code, response.raw = 403, io.BytesIO()
             response.request = requests.Request(method, url).prepare()
             return response
@@ -36,7 +37,7 @@ class _Session:
 
 
 def delete(api: Api, paths: Sequence[str]) -> list[int]:
-    """Returns the status of each."""
+    """Deletes the paths in one batch, and returns the HTTP status for each."""
     session: Any = _Session(api)
     client = storage.Client(
         None, AnonymousCredentials(), session, client_options={"api_endpoint": api.endpoint}
@@ -47,5 +48,6 @@ def delete(api: Api, paths: Sequence[str]) -> list[int]:
         batch.api_request(method="DELETE", path=object_path(path), query_params=payer)
     try:
         return [response.status_code for response in batch.finish(raise_exception=False)]
-    except (RefusedError, FileNotFoundError, ValueError):  # no batches here, so the core goes one by one
+    except (RefusedError, FileNotFoundError, ValueError):
+        # This server does not support batches, so the core will delete the paths one by one.
         return [501] * len(paths)

@@ -23,7 +23,7 @@ class Buckets:
         project = self._given_project or os.environ.get("GOOGLE_CLOUD_PROJECT") or self._identity.project()
         if not project and self._api.identity == "google":
             raise ValueError("buckets belong to a project; set the option project, or GOOGLE_CLOUD_PROJECT")
-        return project or "none"  # An emulator takes any.
+        return project or "none"  # An emulator accepts any project name.
 
     def list(self) -> Iterator[Info]:
         token = None

@@ -52,7 +52,7 @@ class Changes:
         self._is_hierarchical: dict[str, bool] = {}
 
     def create(self, path: str, request: WriteRequest) -> GcsUpload:
-        """With an AppendRequest, the core sends the old bytes again."""
+        """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
         acl = self.acl(path, request.properties) if isinstance(request, AppendRequest) else None
         return GcsUpload(self.api, self.objects, path, request, self._part_size, acl)
 
@@ -97,9 +97,15 @@ class Changes:
                 self._delete_folders(path)
 
     def _delete_folders(self, directory: str) -> bool:
-        """In a hierarchical bucket, folders outlive their objects. Those that hold something refuse to go."""
+        """Deletes the empty folders at and under a directory, and returns whether it found any folders.
+
+        In a hierarchical bucket, folders outlive their objects. GCS refuses to delete a folder that still
+        holds something, so it is safe to try them all, children first.
+        """
         bucket, prefix = split_path(directory)
-        base, names, token = f"/storage/v1/b/{bucket}", list[str](), None
+        base = f"/storage/v1/b/{bucket}"
+        names: list[str] = []
+        token = None
         if bucket not in self._is_hierarchical:
             try:
                 layout = document(
@@ -123,7 +129,7 @@ class Changes:
         return bool(names)
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
-        from modfs_plugins.gcs import batch  # which is slow to import
+        from modfs_plugins.gcs import batch  # This import is deferred because it is slow.
 
         context = self.api.context
         calls = (
@@ -138,10 +144,13 @@ class Changes:
             if status >= 300
         }
 
-    def _settle(
+    def _publish_copy(
         self, source: str, request: CopyRequest, send: Callable[[], object], landed: Callable[[], object]
     ) -> None:
-        """Runs a call with a condition on each end, and says which one failed."""
+        """Runs a copy or move that has conditions on both source and target, and reports which one failed.
+
+        GCS gives the same error for both, so an unchanged source means that the target exists.
+        """
         try:
             publish_once(self.api.context, send, landed, WriteRequest())
         except FileChangedError:
@@ -150,9 +159,10 @@ class Changes:
             raise
 
     def copy(self, source: str, target: str, request: CopyRequest) -> None:
-        info, given, token = request.source, request.properties or {}, None
-        is_near = split_path(source)[0] == split_path(target)[0]
-        properties = {**carried(info.properties, is_near=is_near, is_move=request.is_move), **given}
+        info, given = request.source, request.properties or {}
+        token = None
+        same_bucket = split_path(source)[0] == split_path(target)[0]
+        properties = {**carried(info.properties, same_bucket=same_bucket, is_move=request.is_move), **given}
         acl = self.acl(source, given) if request.is_move else {}
         # A rewrite keeps either all of the source's fields but its class and its key, or none of them.
         same = WriteRequest(
@@ -181,15 +191,13 @@ class Changes:
                     token = reply["rewriteToken"]
 
         def landed() -> bool | None:
-            if not request.exclusive:  # repeating it does no harm
+            if not request.exclusive:  # A copy that may overwrite its target is safe to repeat.
                 return None
             found = self.objects.stat(target)
-            return (found.size, found.checksums.get("crc32c")) == (
-                info.size,
-                info.checksums.get("crc32c"),
-            ) or None
+            same_crc = found.checksums.get("crc32c") == info.checksums.get("crc32c")
+            return True if found.size == info.size and same_crc else None
 
-        self._settle(source, request, rewrite, landed)
+        self._publish_copy(source, request, rewrite, landed)
 
     def rename(self, source: str, target: str, request: CopyRequest) -> None:
         bucket, name = split_path(target)
@@ -205,22 +213,24 @@ class Changes:
             with contextlib.suppress(FileNotFoundError):
                 self.objects.resource(source)
                 return None
-            return self.objects.stat(target).size == request.source.size or None
+            return True if self.objects.stat(target).size == request.source.size else None
 
         try:
-            self._settle(source, request, lambda: self.api.send(Request("POST", url)), landed)
+            self._publish_copy(source, request, lambda: self.api.send(Request("POST", url)), landed)
         except (RefusedError, FileNotFoundError, PermissionError) as error:
-            # Not every bucket or emulator has it. Copying finds the real fault, if there is one.
+            # Not every bucket or emulator supports moveTo. The core then copies instead, which reports the
+            # real error if there is one.
             raise io.UnsupportedOperation("moveTo was refused") from error
 
 
 class _Append(Upload):
-    """Uploads the new bytes beside the object, and has the server join the two."""
+    """Uploads the new bytes as a temporary object in the same folder, and has the server compose the two."""
 
     def __init__(self, changes: Changes, path: str, request: AppendRequest) -> None:
         self._changes, self._path, self._request = changes, path, request
         self._tail_path = f"{path.rpartition('/')[0]}/.modfs-{os.urandom(8).hex()}.tmp"
-        # Compose wants one class, and the new bytes are no less secret than the old.
+        # Compose needs its sources to share a storage class, and the new bytes need the same encryption as
+        # the old.
         kept = {**(request.properties or {}), **(request.base.properties if request.base else {})}
         alike: dict[str, str] = {name: kept[name] for name in ("storage_class", "kms_key") if name in kept}
         self._acl = changes.acl(path, request.properties)
@@ -260,7 +270,7 @@ class _Append(Upload):
             self._changes.api.context.retry(lambda: self._changes.delete(self._tail_path, DeleteRequest()))
         except FileNotFoundError:
             pass
-        except OSError as error:  # the append itself stands
+        except OSError as error:  # A failed cleanup must not change the outcome of the append.
             _log.warning("could not delete the temporary object gs://%s: %s", self._tail_path, error)
 
     def abort(self) -> None:

@@ -40,10 +40,11 @@ _HEADERS = {**CONTENT_HEADERS, "storage_class": "x-goog-storage-class"}
 
 
 def describe(resource: Mapping[str, Any], name: str = "") -> Info:
-    """Raises KeyError and the like for a broken resource."""
+    """Converts an object resource to an Info. A malformed one raises KeyError or a similar error."""
     metadata, encoding = resource.get("metadata") or {}, resource.get("contentEncoding")
     properties = {name: resource[field] for name, field in PROPERTIES.items() if field in resource}
-    if "kms_key" in properties:  # a write names the key, and not its version
+    # A write takes the name of the key without its version, so the version is dropped.
+    if "kms_key" in properties:
         properties["kms_key"] = properties["kms_key"].partition("/cryptoKeyVersions/")[0]
     return Info(
         name=name,
@@ -59,7 +60,7 @@ def describe(resource: Mapping[str, Any], name: str = "") -> Info:
     )
 
 
-def _briefly(resource: Mapping[str, Any], name: str) -> Info:
+def _describe_briefly(resource: Mapping[str, Any], name: str) -> Info:
     return Info(name=name, size=int(resource.get("size", 0)), version=str(resource["generation"]))
 
 
@@ -82,7 +83,8 @@ def _generation(version_id: str | None) -> int | None:
 def _from_headers(response: Response, size: int | None) -> Info:
     headers, encoding = response.headers, response.content_encoding
     if headers.get("x-goog-stored-content-encoding") == "gzip" and "content-encoding" not in headers:
-        # Inflated on the way. No stated length can be trusted, and "identity" tells the core.
+        # GCS has decompressed the object, so no stated length can be trusted. The encoding "identity" tells
+        # the core that this has happened.
         size, encoding = None, "identity"
     return Info(
         size=size,
@@ -108,7 +110,8 @@ class Objects:
         return checked(self.resource(path, version_id))
 
     def versions(self, path: str) -> list[Info]:
-        (bucket, name), found, token = split_path(path), [], None
+        bucket, name = split_path(path)
+        found, token = [], None
         while True:
             query = {"prefix": name, "endOffset": name + "\x01", "versions": "true", "pageToken": token}
             page = document(
@@ -125,11 +128,12 @@ class Objects:
             url += f"&ifGenerationMatch={int(request.version)}"
         if request.version_id is not None:
             url += f"&generation={_generation(request.version_id)}"
-        # Without "gzip", GCS inflates an object that is stored so, and ignores the range.
+        # Unless we accept gzip, GCS decompresses an object that is stored gzipped, and ignores the range.
         download = self._api.read(url, request, _from_headers, {"Accept-Encoding": "gzip"})
         if download.info.version is not None:
             return download
-        # Some emulators name no generation. If it is the same before and after, it is the body's.
+        # Some emulators send no generation with the body. If stat gives the same generation before and after
+        # the read, the body belongs to that generation.
         info = self.stat(path, request.version_id)
         if request.version is None:
             return self.read(path, dataclasses.replace(request, version=info.version))
@@ -160,10 +164,11 @@ class Objects:
             raise FileNotFoundError(errno.ENOENT, "No such bucket") from None
         cut = len(prefix)
         with expecting("listing"):
-            # Filtered again, because emulators are lax about prefixes.
+            # The items are filtered again, because emulators are lax about prefixes.
             items = (item for item in page.get("items", ()) if item["name"].startswith(prefix))
             entries = [
-                (_briefly if request.names_only else describe)(item, item["name"][cut:]) for item in items
+                (_describe_briefly if request.names_only else describe)(item, item["name"][cut:])
+                for item in items
             ]
             folders = (name[cut:] for name in page.get("prefixes", ()) if name.startswith(prefix))
             entries += [Info(name=name, is_dir=True) for name in folders if name]

@@ -1,4 +1,4 @@
-"""Where GCS is, and the client certificate for it. Google's libraries decide both."""
+"""Finds the GCS endpoint and the client certificate for it, both of which Google's libraries decide."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 _HOME, _HOME_WITH_MTLS = "https://storage.googleapis.com", "https://storage.mtls.googleapis.com"
-# Without these there is nothing to decide, which saves an import of a third of a second.
+# If none of these is set, the defaults apply, which saves an import that takes a third of a second.
 _VARIABLES = (
     "GOOGLE_CLOUD_UNIVERSE_DOMAIN", "GOOGLE_API_USE_CLIENT_CERTIFICATE", "GOOGLE_API_USE_MTLS_ENDPOINT",
     "GOOGLE_API_CERTIFICATE_CONFIG", "API_ENDPOINT_OVERRIDE",
@@ -15,7 +15,7 @@ _VARIABLES = (
 
 class Service(NamedTuple):
     endpoint: str
-    universe: str | None  # None for an endpoint that the user has named
+    universe: str | None  # This is None if the user has named the endpoint.
     certificate: tuple[bytes, bytes] | None = None
 
 
@@ -35,6 +35,8 @@ def find_service(endpoint: str | None) -> Service:
     if endpoint:
         return Service(endpoint, None, certificate)
     client = storage.Client(project=None, credentials=AnonymousCredentials())
-    wish = os.environ.get("GOOGLE_API_USE_MTLS_ENDPOINT", "auto")
-    uses_mtls = client.api_endpoint == _HOME and (wish == "always" or (wish == "auto" and certificate))
+    mtls_setting = os.environ.get("GOOGLE_API_USE_MTLS_ENDPOINT", "auto")
+    uses_mtls = client.api_endpoint == _HOME and (
+        mtls_setting == "always" or (mtls_setting == "auto" and certificate)
+    )
     return Service(_HOME_WITH_MTLS if uses_mtls else client.api_endpoint, client.universe_domain, certificate)

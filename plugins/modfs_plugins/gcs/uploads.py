@@ -1,4 +1,12 @@
-"""Uploads: one request, parallel parts through the XML API, or one resumable session."""
+"""Uploads an object in one request, as parallel parts, or through a resumable session.
+
+A small object takes one request. A large one is sent as parallel parts through the XML API where possible,
+but that API takes no precondition and carries metadata only in headers. Otherwise, or if the server refuses
+that API, the parts go in order through a resumable session.
+
+The reply to the final request can be lost after the store has acted on it. ``_landed`` then checks whether
+the stored object is the result of this upload, and a session is asked how much it has stored.
+"""
 
 from __future__ import annotations
 
@@ -51,7 +59,7 @@ _HEADERS = {
 def parameters(
     properties: Mapping[str, str] | None, names: tuple[str, str] = ("kmsKeyName", "predefinedAcl")
 ) -> dict[str, str]:
-    """The properties that go in the query. The JSON API spells the ACL "public-read" as "publicRead"."""
+    """Returns the properties that go in the query. The JSON API spells "public-read" as "publicRead"."""
     given = properties or {}
     acl = re.sub(r"-(\w)", lambda match: match[1].upper(), given.get("acl", ""))
     return {name: value for name, value in zip(names, (given.get("kms_key"), acl), strict=True) if value}
@@ -74,7 +82,7 @@ def resource_for(request: WriteRequest) -> dict[str, Any]:
 def generation_condition(request: WriteRequest) -> int | None:
     if request.if_version is None:
         return 0 if request.exclusive else None
-    # A version from elsewhere matches nothing, and 0 would mean "absent".
+    # A version that is not a generation can never match, and GCS would take 0 to mean "does not exist".
     if not re.fullmatch(r"[1-9][0-9]{0,18}", request.if_version):
         raise conflict(request)
     return int(request.if_version)
@@ -121,8 +129,11 @@ class GcsUpload(PartUpload):
 
     def _landed(self) -> Info | None:
         found = self._objects.resource(self._path)
-        if self._condition is not None:  # others may have added to the metadata since
+        # Only the write id is compared, because others may have added to the metadata since.
+        if self._condition is not None:
             return checked(found) if write_id(found) == write_id(self._resource) else None
+        # For a plain write, equal content and fields are enough. A KMS key or a predefined ACL is not among
+        # the fields, so a write that sets one is repeated.
         is_mine = found.get("crc32c") == self._checksum and not parameters(self._request.properties)
         fields = {*self._resource, "metadata", "contentEncoding"}
         return (
@@ -221,8 +232,11 @@ class GcsUpload(PartUpload):
 
         def advance() -> None:
             nonlocal kept
-            start, kept = kept, None  # after a failure, only the server knows how much it kept
-            start = put("*", data[:0]) if start is None else start
+            start = kept
+            # If this attempt fails, only the server knows how much it kept, so the next one has to ask.
+            kept = None
+            if start is None:
+                start = put("*", data[:0])
             if self._result is None and (start < stop or is_last):
                 kept = put(f"{start}-{stop - 1}" if start < stop else "*", data[start - offset :])
                 if kept == start and self._result is None:

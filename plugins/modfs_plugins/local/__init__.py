@@ -1,4 +1,11 @@
-"""file:// and plain paths."""
+"""The plugin for file:// and plain paths.
+
+Local files get the guarantees of an object store where the file system allows it. A write is staged and then
+renamed into place, so that a reader sees either the old content or the new (see ``uploads``).
+
+A file's version is made from its inode, mtime and size. A conditional change checks the version while it
+holds a lock on the folder (see ``files``).
+"""
 
 from __future__ import annotations
 
@@ -50,7 +57,7 @@ def _list(directory: str, request: ListRequest) -> Iterator[Info]:
                 else:
                     yield describe(entry.stat(), entry.name)
             except OSError as error:
-                if entry.is_symlink():  # it leads nowhere, but it is there
+                if entry.is_symlink():  # A broken link is still an entry of the folder.
                     yield Info(name=entry.name)
                 elif not isinstance(error, FileNotFoundError):
                     raise
@@ -64,14 +71,14 @@ def _folders_and_files(folder: str) -> tuple[list[str], list[str]]:
                 if entry.is_dir():
                     folders.append(entry.name)
                     continue
-            except OSError:  # a link that cannot be followed
+            except OSError:  # A link that cannot be followed counts as a file.
                 pass
             files.append(entry.name)
     return folders, files
 
 
 def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
-    """As os.walk, but quicker, which pays for part of the core's sorting."""
+    """Works like os.walk but is faster, which offsets part of the time that the core spends sorting."""
     pending = [top]
     while pending:
         try:
@@ -87,7 +94,7 @@ def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
 
 
 def _delete(path: str, request: DeleteRequest) -> None:
-    if stat.S_ISDIR(os.lstat(path).st_mode):  # macOS would say EPERM
+    if stat.S_ISDIR(os.lstat(path).st_mode):  # On macOS, unlink would report a directory as EPERM.
         raise IsADirectoryError
     with folder_lock(path, required=False):
         check_version(path, request.if_version)
@@ -95,7 +102,10 @@ def _delete(path: str, request: DeleteRequest) -> None:
 
 
 def _copy(source: str, target: str, request: CopyRequest) -> Info:
-    """Is here so that a new file gets the source's permissions, as with cp."""
+    """Copies a file. The core could stream it, but then a new file would not get the source's permissions.
+
+    Keeping the permissions is what cp does.
+    """
     if request.source.version is None:
         raise io.UnsupportedOperation("a pipe or a device is streamed")
     file, info = _open(source, "r")
@@ -106,6 +116,7 @@ def _copy(source: str, target: str, request: CopyRequest) -> Info:
         same = WriteRequest(exclusive=request.exclusive, mtime=info.mtime if request.is_move else None)
         upload = uploads.create(target, same, permissions)
         on_failure.callback(upload.abort)
+        # The bound ends the loop even if another process keeps appending to the source.
         while file.tell() <= (info.size or _COPY_PIECE) and (piece := file.read(_COPY_PIECE)):
             upload.write(memoryview(piece))
         if describe(os.fstat(file.fileno())).version != info.version:

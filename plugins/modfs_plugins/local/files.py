@@ -1,4 +1,8 @@
-"""The Info of a local file, and the lock that makes its version a condition."""
+"""Describes local files, and provides the folder lock that conditional changes rely on.
+
+A file system cannot check a version and replace a file in one step, so modfs does both while it holds an
+flock on the folder. The lock is advisory, so it does not keep out other programs' writes.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +21,7 @@ _PLAIN_WAIT, _CONDITIONAL_WAIT = 2.0, 30.0
 
 @contextlib.contextmanager
 def best_effort() -> Iterator[None]:
-    """Ignores the system's refusal, but not a signal handler's TimeoutError, which has no errno."""
+    """Ignores an error from a system call, but not a signal handler's TimeoutError, which has no errno."""
     try:
         yield
     except OSError as error:
@@ -44,9 +48,10 @@ def check_version(path: str, version: str | None) -> None:
 
 @contextlib.contextmanager
 def folder_lock(path: str, *, required: bool) -> Iterator[int | None]:
-    """Keeps other modfs writers out of the path's folder, and gives the folder's descriptor.
+    """Keeps other modfs writers out of the path's folder, and yields the folder's descriptor.
 
-    A plain write goes on without it where the folder cannot be locked, or is held by another program.
+    Unless the lock is ``required``, the caller goes on without it if the folder cannot be locked or another
+    program holds the lock. The descriptor is None if permission to open the folder is denied.
     """
     try:
         descriptor = os.open(os.path.dirname(path) or ".", os.O_RDONLY | os.O_DIRECTORY)
@@ -59,7 +64,8 @@ def folder_lock(path: str, *, required: bool) -> Iterator[int | None]:
         _lock(descriptor, required)
         yield descriptor
     finally:
-        unlock(descriptor)  # closing would not do, as a forked child may share it
+        # Closing alone would not release the lock if a forked child shares the descriptor.
+        unlock(descriptor)
         os.close(descriptor)
 
 
@@ -74,6 +80,7 @@ def _lock(descriptor: int, required: bool) -> None:
         try:
             return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
+            # An error with no errno comes from a signal handler, and not from flock.
             if error.errno is None:
                 raise
             if isinstance(error, BlockingIOError) and time.monotonic() < deadline:

@@ -1,4 +1,12 @@
-"""Local writes: staged and renamed where that is possible, and in place where it is not."""
+"""Writes local files, atomically where that is possible.
+
+A reader should never see half a file, so ``Staged`` writes a temporary file in the target's folder and
+renames it at commit.
+
+Some targets cannot be replaced by a rename. ``InPlace`` writes straight to pipes, devices and paths such as
+/dev/stdout, and also serves plain appends. ``Spooled`` serves a writable file whose folder forbids replacing
+it. Neither of the two can check ``if_version`` at commit, so a conditional write is either staged or refused.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +51,10 @@ class InPlace(_FileUpload):
 
 
 class AfterSync(InPlace):
-    """Extends what ``sync`` published. A staged copy would make a run of syncs take quadratic time."""
+    """Appends in place to the file that ``sync`` published, and truncates it again on abort.
+
+    Staging a copy each time would make a series of syncs take quadratic time.
+    """
 
     in_place = False
 
@@ -64,13 +75,18 @@ class AfterSync(InPlace):
 
 
 class Staged(_FileUpload):
-    """On Linux the file has no name until commit, so that a kill leaves nothing behind."""
+    """Writes to a temporary file, and renames it over the target at commit.
+
+    On Linux the file has no name until commit, so a killed process leaves nothing behind. A resumable
+    download instead uses a name derived from the target's, so that a later run can find it.
+    """
 
     def __init__(self, path: str, request: WriteRequest, old: os.stat_result | None, mode: int) -> None:
         self._path, self._request = path, request
         self._temporary = os.path.join(os.path.dirname(path), f".modfs-{os.urandom(8).hex()}.tmp")
         mode = 0o600 if old else mode
-        descriptor, self._is_named = None, True
+        descriptor = None
+        self._is_named = True
         if request.is_resumable:
             folder, name = os.path.split(path)
             kept = os.path.join(folder, f".modfs-{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.part")
@@ -89,7 +105,8 @@ class Staged(_FileUpload):
 
     def commit(self) -> Info:
         descriptor, request = self.file.fileno(), self._request
-        # The system's clock is coarse and inodes are reused, so two writes could get one version.
+        # The file system's timestamps are coarse and inodes are reused, so two writes could get the same
+        # version. Setting a precise mtime tells them apart.
         with best_effort():
             now = time.time_ns()
             os.utime(descriptor, ns=(now, now if request.mtime is None else round(request.mtime * 1e9)))
@@ -98,7 +115,8 @@ class Staged(_FileUpload):
         with folder_lock(self._path, required=request.if_version is not None) as folder:
             check_version(self._path, request.if_version)
             if not self._is_named:
-                # With a dir_fd, Python calls linkat, which can follow this link.
+                # Passing a dir_fd makes Python call linkat, which can follow the link in /proc. The
+                # descriptor itself is ignored, because the path is absolute.
                 os.link(
                     f"/proc/self/fd/{descriptor}",
                     self._temporary,
@@ -110,7 +128,7 @@ class Staged(_FileUpload):
             self._is_named = False
             if folder is not None:
                 unlock(folder)
-                with best_effort():  # not every file system syncs folders
+                with best_effort():  # Some file systems cannot sync a folder.
                     os.fsync(folder)
         self.file.close()
         return info
@@ -151,7 +169,10 @@ def _claim(path: str, mode: int) -> int | None:
 
 
 class Spooled(_FileUpload):
-    """Is for a file that may be written but not replaced. The old content stays until the new is complete."""
+    """Writes a file that may be overwritten but not replaced by a rename.
+
+    The data is spooled to a temporary file, so the old content stays until the new content is complete.
+    """
 
     def __init__(self, path: str) -> None:
         import tempfile
@@ -167,7 +188,8 @@ class Spooled(_FileUpload):
 
 
 def _inherit_access(path: str, old: os.stat_result, descriptor: int) -> None:
-    """Each step is as good as this user and this file system allow."""
+    """Copies the old file's owner, mode, ACL and user attributes, as far as the system permits."""
+    # If the owner cannot be set, the second try (-1) sets only the group.
     for owner in (old.st_uid, -1):
         with best_effort():
             os.fchown(descriptor, owner, old.st_gid)
@@ -187,6 +209,7 @@ def move(source: str, target: str, *, exclusive: bool) -> None:
     is_directory = stat.S_ISDIR(os.lstat(source).st_mode)
     if not is_directory:
         try:
+            # Unlike a rename, a link fails if the target exists.
             os.link(source, target, follow_symlinks=False)
         except OSError as error:
             if error.errno not in _NO_HARD_LINKS:
@@ -194,12 +217,18 @@ def move(source: str, target: str, *, exclusive: bool) -> None:
         else:
             os.unlink(source)
             return
-    # Take the name with an empty stand-in, and then replace that.
-    os.mkdir(target) if is_directory else os.close(os.open(target, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
+    # A hard link is not possible here, so an empty placeholder claims the name and is then replaced.
+    if is_directory:
+        os.mkdir(target)
+    else:
+        os.close(os.open(target, os.O_CREAT | os.O_EXCL | os.O_WRONLY))
     try:
         os.replace(source, target)
     except OSError:
-        os.rmdir(target) if is_directory else os.unlink(target)
+        if is_directory:
+            os.rmdir(target)
+        else:
+            os.unlink(target)
         raise
 
 
@@ -237,15 +266,18 @@ def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
     try:
         old = os.stat(path)
     except FileNotFoundError:
-        os.stat(os.path.dirname(path) or ".")  # realpath would let "missing/../f" through
-        is_link = os.path.islink(path)  # realpath takes a call for each level
+        # This checks that the folder exists, because realpath would accept "missing/../f".
+        os.stat(os.path.dirname(path) or ".")
+        # realpath makes a system call for each level of the path, so it is used only for a link.
+        is_link = os.path.islink(path)
         whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         return Staged(os.path.realpath(path) if is_link else whole, request, None, mode)
     if not stat.S_ISREG(old.st_mode) or _names_a_descriptor(path):
         if request.if_version is not None:
             raise io.UnsupportedOperation("if_version needs a file that can be replaced")
         return InPlace(path, "w")
-    if not os.access(path, os.W_OK, effective_ids=True):  # a rename would not notice
+    # A rename would replace even a read-only file, so the permission is checked here.
+    if not os.access(path, os.W_OK, effective_ids=True):
         raise PermissionError
     real = os.path.realpath(path)
     with contextlib.suppress(PermissionError):

@@ -1,4 +1,12 @@
-"""s3://, Amazon S3 and the stores that speak its protocol."""
+"""The plugin for s3://, which serves Amazon S3 and the stores that speak its protocol.
+
+botocore only finds the configuration, the credentials and the bucket addresses, and presigns URLs
+(``account``). The requests themselves go through modfs's HTTP client (``api``). ``objects`` reads and lists,
+while ``changes`` and ``uploads`` write.
+
+An object's version is its ETag. Compatible stores differ from AWS in how they treat conditions and checksums,
+so the plugin learns from the replies what a store supports and remembers it.
+"""
 
 from __future__ import annotations
 

@@ -26,7 +26,7 @@ from modfs.plugin.http import (
     split_url,
 )
 
-_PASSING = (
+_TRANSIENT_ERRORS = (
     botocore.exceptions.ConnectionError,
     botocore.exceptions.HTTPClientError,
     botocore.exceptions.MetadataRetrievalError,
@@ -35,13 +35,13 @@ _UNREADABLE = (botocore.parsers.ResponseParserError, RuntimeError, KeyError)
 _NO_CREDENTIALS = "no AWS credentials were found; set AWS_PROFILE or keys, or the option anonymous=True"
 
 
-# Shared, since parsing S3's model takes a tenth of a second.
+# All sessions share one loader, because parsing S3's service model takes a tenth of a second.
 _loader = functools.cache(botocore.loaders.create_loader)
 
 
 @functools.lru_cache(maxsize=16)
 def _signing_key(secret: str, scope: str) -> hmac.HMAC:
-    """It lasts for a day, and making it costs more than the rest of a signature."""
+    """The key is cached, as it is valid for a day and costs more than the rest of a signature."""
     key = f"AWS4{secret}".encode()
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
@@ -49,7 +49,7 @@ def _signing_key(secret: str, scope: str) -> hmac.HMAC:
 
 
 def _credentials_error(error: Exception) -> OSError:
-    """Names the service that failed, lest the object or its store get the blame."""
+    """Names the credential service that failed, so that the user does not blame the object or its store."""
     details, reply = getattr(error, "kwargs", {}), getattr(error, "response", None)
     status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0) if isinstance(reply, dict) else 0
     source = getattr(error, "operation_name", None) or str(details.get("endpoint_url", "")).partition("?")[0]
@@ -57,10 +57,11 @@ def _credentials_error(error: Exception) -> OSError:
         f" at {source}" if source else ""
     )
     is_container = details.get("provider") == "container-role"
-    if isinstance(error, _PASSING) or is_container or status >= 500 or "Throttl" in str(error):
+    if isinstance(error, _TRANSIENT_ERRORS) or is_container or status >= 500 or "Throttl" in str(error):
         return TransientError(errno.EIO, f"{start}: {type(error).__name__}")
-    is_quoting = isinstance(error, botocore.parsers.ResponseParserError)  # a reply, which may hold secrets
-    return PermissionError(errno.EACCES, f"{start}: {'its reply is unreadable' if is_quoting else error}")
+    # A parser error quotes the service's reply, which may hold secrets.
+    quotes_reply = isinstance(error, botocore.parsers.ResponseParserError)
+    return PermissionError(errno.EACCES, f"{start}: {'its reply is unreadable' if quotes_reply else error}")
 
 
 class _Resolved(Exception):
@@ -72,7 +73,7 @@ def _stop_with_the_url(params: dict[str, Any], **_: object) -> None:
 
 
 class Address(NamedTuple):
-    url: str  # ends in a slash, and a key follows
+    url: str  # The URL ends in a slash, so that a key can be appended.
     region: str
 
 
@@ -112,8 +113,10 @@ class Account:
 
     def after_fork(self) -> None:
         self._lock = _thread.RLock()
-        self._clients = {}  # one of the parent's threads may have been inside them
-        if hasattr(self._credentials, "refresh_needed"):  # these hold locks and connections
+        # One of the parent's threads may have been using a client at the time of the fork.
+        self._clients = {}
+        # Refreshable credentials hold locks and connections, which a child must not share.
+        if hasattr(self._credentials, "refresh_needed"):
             self._credentials = None
 
     def _client(self, region: str, session: Any = None) -> Any:
@@ -136,6 +139,8 @@ class Account:
         region = region or (name.split(":")[3] if name.startswith("arn:") else self.region)
         with self._lock:
             try:
+                # This call sends nothing. The hook _stop_with_the_url raises once botocore has built the URL,
+                # and removing the dummy key from that URL leaves the bucket's address.
                 self._client(region).get_object(Bucket=name, Key="k")
             except _Resolved as resolved:
                 known = self._addresses[bucket] = Address(resolved.args[0].removesuffix("k"), region)
@@ -152,19 +157,23 @@ class Account:
         return f"the profile {self._profile}" if self._profile else f"the credentials from {method}"
 
     def expire(self) -> bool:
-        """Has the chain asked again, as S3 has called the token expired. Says whether that could help."""
+        """Drops the cached credentials after S3 has reported an expired token.
+
+        Returns whether a retry could help, which it can only if botocore's provider chain supplied them.
+        """
         if self._keys or self._anonymous:
             return False
         self._credentials = None
         return True
 
-    def _frozen(self) -> Any:
+    def _frozen_credentials(self) -> Any:
         try:
             if (credentials := self._credentials) is None:
                 with self._lock:
                     if (credentials := self._credentials) is None:
                         session = self._session()
-                        # A throttled metadata server must not pass for "no credentials".
+                        # A second attempt keeps a throttled metadata server from being mistaken for "no
+                        # credentials".
                         if session.get_config_variable("metadata_service_num_attempts") == 1:
                             session.set_config_variable("metadata_service_num_attempts", 2)
                         credentials = self._credentials = session.get_credentials()
@@ -178,7 +187,7 @@ class Account:
         if self._anonymous:
             raise PermissionError(errno.EACCES, "an anonymous caller cannot sign; give keys or a profile")
         request = botocore.awsrequest.AWSRequest(method, url)
-        botocore.auth.S3SigV4QueryAuth(self._frozen(), "s3", region, expires).add_auth(request)
+        botocore.auth.S3SigV4QueryAuth(self._frozen_credentials(), "s3", region, expires).add_auth(request)
         return str(request.url)
 
     def sign(self, method: str, url: str, headers: dict[str, str], region: str) -> None:
@@ -188,12 +197,11 @@ class Account:
         """
         if self._anonymous:
             return
-        credentials, stamp = (
-            self._frozen(),
-            time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + self.clock_offset)),
-        )
+        credentials = self._frozen_credentials()
+        stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + self.clock_offset))
         headers["x-amz-date"] = stamp
-        headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"  # a signed checksum covers a body
+        # The body is not hashed here, because a signed checksum header protects it.
+        headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"
         if credentials.token:
             headers["x-amz-security-token"] = credentials.token
         origin, target = split_url(url)

@@ -1,4 +1,9 @@
-"""Signed requests to S3, following a bucket to its region."""
+"""Sends signed requests to S3, and translates its errors.
+
+Some failures are caused by something that the client can correct, such as a wrong region, an expired token or
+a skewed clock. The request is then corrected and sent again, at most once for each cause. Regions, the clock
+offset and the quirks of a compatible store are remembered for later requests.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +34,7 @@ from modfs_plugins._objects import (
 from modfs_plugins.s3.account import Account
 
 _EXPIRED = ("ExpiredToken", "TokenRefreshRequired")
-_PASSING = (
+_TRANSIENT_CODES = (
     "RequestTimeout",
     "SlowDown",
     "InternalError",
@@ -38,8 +43,10 @@ _PASSING = (
     "XAmzContentChecksumMismatch",
 )
 CHECKSUM_MODE = "x-amz-checksum-mode"
+# An error reply to a HEAD has no body, so these codes are assumed from its status.
 _HEAD_CODES = {400: "ExpiredToken", 403: "RequestTimeTooSkewed"}
-_AWS, _SKEW_SECONDS = (".amazonaws.com", ".amazonaws.com.cn"), 300
+_AWS = (".amazonaws.com", ".amazonaws.com.cn")
+_SKEW_SECONDS = 300
 _ACCESS_POINT = re.compile(r"arn:[\w-]+:s3:[\w-]+:\d+:accesspoint")
 _REGION = re.compile(r"[a-z0-9-]{1,40}")
 
@@ -67,13 +74,18 @@ def split_path(path: str) -> tuple[str, str]:
 
 
 def target(path: str, query: Mapping[str, object] | None = None) -> str:
-    """What stands for the URL in a request: the bucket, then the key and the query in canonical form."""
+    """Returns the bucket, the key and the query in canonical form, for use as a Request's URL.
+
+    ``Api`` replaces the bucket with its address when it sends the request.
+    """
     bucket, key = split_path(path)
     text = f"{quote(bucket, safe='')}/{key if is_url_safe(key) else quote(key)}"
     if not query:
         return text
     pairs = sorted((name, quote(str(value), safe="")) for name, value in query.items() if value is not None)
-    return text + "?" * bool(pairs) + "&".join([f"{name}={value}" for name, value in pairs])
+    if not pairs:
+        return text
+    return text + "?" + "&".join([f"{name}={value}" for name, value in pairs])
 
 
 def _error_document(response: Response) -> Element:
@@ -88,20 +100,30 @@ class Api(Client):
     ) -> None:
         super().__init__(context, ca_bundle=ca_bundle)
         self._account = account
-        self._always = {"x-amz-request-payer": "requester"} if requester_pays else {}
+        self._common_headers = {"x-amz-request-payer": "requester"} if requester_pays else {}
         host = split_url(account.endpoint)[0].host
         self._is_aws = host.endswith(_AWS)
         #: A bucket's name means the same at all of AWS's endpoints.
         self.identity = "aws" if self._is_aws else split_url(account.endpoint)[0].address
         self.needs_equal_parts = host.endswith(".r2.cloudflarestorage.com")
-        #: Cleared once the store refuses a CRC, and set once it has echoed one, and so checks them.
-        self.sends_crcs = account.sends_crcs and not self.needs_equal_parts  # R2 takes no CRC beside an MD5
-        self.checks_crcs, self.joins_crcs, self._shows_checksums = self._is_aws, True, True
-        self._placed: set[str] = set()  # the buckets whose region is certain
-        self._wants_quotes: dict[str, bool] = {}  # around the ETag in If-Match, by method
+        #: This is cleared once the store refuses a CRC. R2 does not accept a CRC together with an MD5.
+        self.sends_crcs = account.sends_crcs and not self.needs_equal_parts
+        #: This is set once the store has echoed a CRC, which shows that it verifies them.
+        self.checks_crcs = self._is_aws
+        #: This is cleared once the store proves unable to keep a whole-object CRC for a multipart upload.
+        self.joins_crcs = True
+        # This is cleared once the store refuses the header that asks for an object's checksums.
+        self._shows_checksums = True
+        self._located_buckets: set[str] = set()  # The region of these buckets is certain.
+        # This records, for each HTTP method, whether the store wants quotes around the ETag in If-Match.
+        self._wants_quotes: dict[str, bool] = {}
 
     def exchange(self, request: Request) -> Response:
-        """Some stores, such as Ceph, never match a quoted ETag on a write. A look tells if that is why."""
+        """Sends a request, and learns whether the store wants the ETag in If-Match to be quoted.
+
+        Some stores, such as Ceph, never match a quoted ETag on a write. So after a 412, a HEAD checks whether
+        the ETag is in fact current, and if it is, the request is sent again without the quotes.
+        """
         method, etag = request.method, request.headers.get("If-Match")
         if etag is None or self._is_aws or method == "GET" or self._wants_quotes.get(method):
             return self._routed(request)
@@ -120,74 +142,81 @@ class Api(Client):
         return response
 
     def _routed(self, request: Request) -> Response:
-        """Tries once more for each thing that a refusal teaches."""
+        """Sends a request to the bucket's address, and retries once for each error that it can correct."""
         bucket, _, tail = request.url.partition("/")
-        address, learnt = self._account.address(bucket), set[str]()
-        url, is_signed = address.url + tail, True
+        address = self._account.address(bucket)
+        corrected: set[str] = set()
+        url = address.url + tail
+        is_signed = True
         while True:
-            headers = {**request.headers, **self._always}
-            if "mode" in learnt or not self._shows_checksums:
+            headers = {**request.headers, **self._common_headers}
+            if "mode" in corrected or not self._shows_checksums:
                 headers.pop(CHECKSUM_MODE, None)
             if is_signed:
                 self._account.sign(request.method, url, headers, address.region)
             response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
             if response.status < 300 or response.status in (404, 412, 416):
-                self._placed.add(bucket)
-                self._shows_checksums &= "mode" not in learnt
+                self._located_buckets.add(bucket)
+                if "mode" in corrected:
+                    self._shows_checksums = False
                 return response
             error = _error_document(response)
             region = response.headers.get("x-amz-bucket-region") or error.findtext("Region") or address.region
-            # The refusal of a HEAD has no body to say why.
             code = error.findtext("Code") or (request.method == "HEAD" and _HEAD_CODES.get(response.status))
-            is_lost = code == "IllegalLocationConstraintException" or response.status == 301
-            if is_lost and tail and region == address.region:  # the bucket itself names its region
+            is_wrong_region = code == "IllegalLocationConstraintException" or response.status == 301
+            # This error names no other region, but the reply to a HEAD of the bucket does.
+            if is_wrong_region and tail and region == address.region:
                 asked = super().exchange(Request("HEAD", address.url))
                 region = asked.headers.get("x-amz-bucket-region", region)
-            if "region" not in learnt and region != address.region and _REGION.fullmatch(region):
-                learnt.add("region")
+            if "region" not in corrected and region != address.region and _REGION.fullmatch(region):
+                corrected.add("region")
                 address = self._account.address(bucket, region)
                 url = address.url + tail
-            elif "host" not in learnt and response.status == 307 and "location" in response.headers:
-                learnt.add("host")
+            elif "host" not in corrected and response.status == 307 and "location" in response.headers:
+                corrected.add("host")
                 url, is_signed = self._redirected(url, response.headers["location"])
-            elif "token" not in learnt and code in _EXPIRED and self._account.expire():
-                learnt.add("token")
-            elif "clock" not in learnt and code == "RequestTimeTooSkewed" and self._set_clock(response):
-                learnt.add("clock")
+            elif "token" not in corrected and code in _EXPIRED and self._account.expire():
+                corrected.add("token")
+            elif "clock" not in corrected and code == "RequestTimeTooSkewed" and self._set_clock(response):
+                corrected.add("clock")
             elif response.status in (400, 501) and CHECKSUM_MODE in headers and not self._is_aws:
-                learnt.add("mode")
+                corrected.add("mode")
             else:
                 return response
 
     def _redirected(self, url: str, location: str) -> tuple[str, bool]:
-        """Only the host changes. The request is signed again only within AWS, or for the same origin."""
+        """Returns the URL to try next, in which only the origin has changed, and whether to sign it.
+
+        The request is signed again only within AWS, or for the same origin.
+        """
         old, rest = split_url(url)
         with expecting("redirect"):
             new = split_url(urljoin(url, location))[0]
         if old.is_tls and not new.is_tls:
             raise malformed("a redirect from https to http")
-        is_home = new == old or (self._is_aws and new.host.endswith(_AWS))
-        return f"{'https' if new.is_tls else 'http'}://{new.authority}{rest}", is_home
+        is_trusted = new == old or (self._is_aws and new.host.endswith(_AWS))
+        return f"{'https' if new.is_tls else 'http'}://{new.authority}{rest}", is_trusted
 
     def _set_clock(self, response: Response) -> bool:
         with contextlib.suppress(KeyError, ValueError, OverflowError):
             offset = parsedate_to_datetime(response.headers["date"]).timestamp() - time.time()
             if abs(offset) > _SKEW_SECONDS or self._account.clock_offset:
-                self._account.clock_offset = offset * (abs(offset) > _SKEW_SECONDS)
+                self._account.clock_offset = offset if abs(offset) > _SKEW_SECONDS else 0.0
                 return True
         return False
 
     def sign(self, path: str, request: SignRequest) -> str:
-        bucket, _, tail = target(path, self._always).partition("/")
-        if self._is_aws and bucket not in self._placed:  # a signature for another region would be refused
+        bucket, _, tail = target(path, self._common_headers).partition("/")
+        # S3 would refuse a URL that is signed for the wrong region, so the region is found first.
+        if self._is_aws and bucket not in self._located_buckets:
             self._routed(Request("HEAD", f"{bucket}/"))
-            self._placed.add(bucket)
+            self._located_buckets.add(bucket)
         address = self._account.address(bucket)
         return self._account.presign(request.method, address.url + tail, address.region, request.expires)
 
     def document(self, request: Request, response: Response | None = None) -> Element:
         root = (response := response or self.send(request)).xml()
-        if root.tag == "Error":  # a slow call fails inside its 200
+        if root.tag == "Error":  # A slow call sends its 200 early, and reports a later failure in the body.
             statuses = {"PreconditionFailed": 412, "AccessDenied": 403, "NoSuchUpload": 404, "NoSuchKey": 404}
             response.status = statuses.get(root.findtext("Code") or "", 500)
             raise self.error(request, response)
@@ -195,7 +224,7 @@ class Api(Client):
 
     def error(self, request: Request, response: Response) -> OSError:
         error, status = _error_document(response), response.status
-        # Only these two fields: the others may quote the token and the signature.
+        # Only Code and Message are reported, because the other fields may quote the token and the signature.
         code = error.findtext("Code") or ""
         detail = ": ".join(filter(None, (code, error.findtext("Message"))))
         if code == "NoSuchBucket":
@@ -208,7 +237,7 @@ class Api(Client):
             return io.UnsupportedOperation(errno.ENOTSUP, "this store has no conditional writes (HTTP 501)")
         if code == "ConditionalRequestConflict":
             return RaceError(errno.EIO, detail)
-        if code in _PASSING and status < 500:
+        if code in _TRANSIENT_CODES and status < 500:
             return TransientError(errno.EIO, detail)
         if status in (401, 403) or code in (*_EXPIRED, "InvalidToken"):
             return response.error(f"as {self._account.name}, {detail}".rstrip(", "), max(401, status))

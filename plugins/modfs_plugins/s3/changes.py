@@ -40,7 +40,7 @@ _NOT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$")
 
 
 COPY_PART_SIZE = 256 * MIB
-_MAX_COPIED_PARTS = 5000  # leaves room for what is appended
+_MAX_COPIED_PARTS = 5000  # S3 allows 10,000 parts, so this limit leaves room for the appended data.
 
 
 def _overridden(kept: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
@@ -70,14 +70,19 @@ class Changes:
         return self._inherited.headers_and_tags(path, None, head) | acl
 
     def create(self, path: str, request: WriteRequest) -> S3Upload:
-        """With an AppendRequest, the core sends the old bytes again."""
+        """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
         kept = self._kept_by_append(path, request) if isinstance(request, AppendRequest) else None
         return S3Upload(self._api, self._objects, path, request, self._part_size, kept)
 
     def append(self, path: str, request: AppendRequest) -> S3Upload:
-        """Some stores want parts of one size, so the old object's last bytes come down and go up again."""
+        """Appends by copying the old object's whole parts on the server.
+
+        Some stores require parts of equal size, so the old bytes that do not fill a part are downloaded and
+        uploaded again with the new data.
+        """
         if (base := request.base) is None or (size := base.size or 0) < self._part_size:
             raise io.UnsupportedOperation("the object is smaller than a part")
+        # The two negations make the division round up, to a whole number of MiB.
         part_size = max(self._part_size, -(-size // _MAX_COPIED_PARTS // MIB) * MIB)
         upload = S3Upload(
             self._api,
@@ -89,7 +94,8 @@ class Changes:
             has_copies=True,
         )
         with _aborting(upload):
-            upload.copy_from(copy_source_headers(path, base, None), size, at := size - size % part_size)
+            at = size - size % part_size
+            upload.copy_from(copy_source_headers(path, base, None), size, at)
             while at < size:
                 wanted = ReadRequest(
                     start=at, length=size - at, version=base.version, timeout=self._api.context.timeout
@@ -107,19 +113,21 @@ class Changes:
 
     def copy(self, source: str, destination: str, request: CopyRequest) -> Info:
         info, given = request.source, dict(request.properties or {})
-        is_near = split_path(source)[0] == split_path(destination)[0]
+        same_bucket = split_path(source)[0] == split_path(destination)[0]
         origin = copy_source_headers(source, info, request.version_id)
         acl = self._inherited.acl(source) if request.is_move and "acl" not in given else {}
         # Compatible stores ignore a condition on a plain copy, but heed it when an upload is completed.
         is_plain = not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE
         is_plain = is_plain and given.keys().isdisjoint(CONTENT_HEADERS)
         # A listing does not show whether an object has a KMS key, so we have to ask before we copy it.
-        if not is_plain or (info.metadata is None and (is_near or request.is_move)):
+        if not is_plain or (info.metadata is None and (same_bucket or request.is_move)):
             head = self._objects.head(source, request.version_id)
             info = describe(head, head.length)
             if info.version != request.source.version:
                 raise FileChangedError
-        properties = _overridden(carried(info.properties, is_near=is_near, is_move=request.is_move), given)
+        properties = _overridden(
+            carried(info.properties, same_bucket=same_bucket, is_move=request.is_move), given
+        )
         if is_plain:
             # S3 itself carries over the content headers, the metadata and the tags.
             placement = {name: value for name, value in properties.items() if name not in CONTENT_HEADERS}
@@ -158,7 +166,7 @@ class Changes:
             self._api.send(Request("DELETE", target(path)))
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
-        """Whatever is returned, the core tries again one by one."""
+        """Returns the paths that may not have been deleted. The core retries each of them on its own."""
         left = {
             path: OSError(errno.EIO, "not fit for XML")
             for path in paths
@@ -175,7 +183,8 @@ class Changes:
                 failed = [error.findtext("Key", "") for error in root.iterfind("Error")]
             except (RefusedError, PermissionError):
                 failed = keys
-            # A key that came back mangled cannot be told from the others.
+            # If the reply names a key that we did not send, the store has mangled it, and any key may be the
+            # one that failed.
             failed = failed if set(failed) <= set(keys) else keys
             left.update((f"{bucket}/{key}", OSError(errno.EIO, "not deleted")) for key in failed)
         return left

@@ -1,7 +1,8 @@
-"""What an object has that S3 does not carry over when modfs rewrites it: its ACL, its tags and some headers.
+"""Preserves an object's ACL, tags and some headers, which S3 does not carry over when modfs rewrites it.
 
-An append or a rename must keep these, or else fail before it changes anything. S3 shows a caller who may not
-read them no sign of whether there are any, so a refusal has to stop the change.
+An append or a rename must keep these, or else fail before it changes anything. A caller who may not read them
+cannot even tell whether there are any, so a refusal has to stop the change unless the option
+``drop_unreadable`` is set.
 """
 
 from __future__ import annotations
@@ -25,8 +26,8 @@ class Inherited:
     def __init__(self, api: Api, drop_unreadable: bool) -> None:
         self._api, self._drop_unreadable = api, drop_unreadable
 
-    def _ask(self, path: str, **query: object) -> Element | None:
-        """Returns None where the store has no such thing."""
+    def _subresource(self, path: str, **query: object) -> Element | None:
+        """Fetches a subresource, such as the ACL. Returns None if it is missing or the store lacks it."""
         request = Request("GET", target(path, query))
         try:
             response = self._api.send(request, accept=(500,))
@@ -52,7 +53,7 @@ class Inherited:
     def headers_and_tags(self, path: str, version_id: str | None, head: Response) -> dict[str, str]:
         kept = {name: as_utf8(head.headers[name]) for name in _HEADERS if name in head.headers}
         try:
-            root = self._ask(path, tagging="", versionId=version_id)
+            root = self._subresource(path, tagging="", versionId=version_id)
         except PermissionError:
             return kept | self._refused("tags", "s3:GetObjectTagging")
         if root is None or root.find(".//Tag") is None:
@@ -62,7 +63,7 @@ class Inherited:
 
     def acl(self, path: str) -> dict[str, str]:
         try:
-            root = self._ask(path, acl="")
+            root = self._subresource(path, acl="")
         except PermissionError:
             return {} if self._has_no_acls(split_path(path)[0]) else self._refused("ACL", "s3:GetObjectAcl")
         if root is None:
@@ -81,7 +82,7 @@ class Inherited:
 
     def _has_no_acls(self, bucket: str) -> bool:
         try:
-            root = self._ask(bucket, ownershipControls="")
+            root = self._subresource(bucket, ownershipControls="")
         except PermissionError:
             return False
         return root is not None and root.findtext(".//ObjectOwnership") == "BucketOwnerEnforced"

@@ -55,7 +55,7 @@ def describe(response: Response, size: int | None) -> Info:
     is_whole = (
         headers.get("content-length") == str(size) and headers.get("x-amz-checksum-type") != "COMPOSITE"
     )
-    is_joined = "-" in etag and headers.get("x-amz-checksum-type") != "FULL_OBJECT"
+    is_multipart = "-" in etag and headers.get("x-amz-checksum-type") != "FULL_OBJECT"
     return Info(
         size=size,
         mtime=response.mtime,
@@ -63,7 +63,7 @@ def describe(response: Response, size: int | None) -> Info:
         content_type=as_utf8(headers.get("content-type", "")) or None,
         content_encoding=response.content_encoding,
         metadata=metadata,
-        checksums=checksums(**stored) if stored and is_whole and not is_joined else {},
+        checksums=checksums(**stored) if stored and is_whole and not is_multipart else {},
         properties=properties_in(headers, PROPERTIES),
         version_id=version_id,
     )
@@ -85,12 +85,16 @@ _unquoted = functools.lru_cache(maxsize=64)(unquote_plus)
 
 
 def _decoded(key: str) -> str:
-    """Neighbours in a listing mostly differ only after their last escape, and decoding is slow."""
+    """Decodes a key from a listing.
+
+    Decoding is slow, and neighbouring keys mostly differ only after their last escape. So the part up to that
+    escape goes through a cache, and the rest needs only its "+" signs replaced.
+    """
     end = key.rfind("%") + 3 if "%" in key else 0
     return _unquoted(key[:end]) + key[end:].replace("+", " ")
 
 
-def _briefly(item: Element, name: str) -> Info:
+def _listed_briefly(item: Element, name: str) -> Info:
     return Info(
         name=name, size=int(item.findtext("Size", "")), version=item.findtext("ETag", "").strip('"') or None
     )
@@ -100,7 +104,7 @@ class Objects:
     def __init__(self, api: Api, forbidden_is_missing: bool) -> None:
         self._api, self._forbidden_is_missing = api, forbidden_is_missing
 
-    def _getting(self, method: str, get: Callable[[], _Result]) -> _Result:
+    def _explaining_403(self, method: str, get: Callable[[], _Result]) -> _Result:
         try:
             return get()
         except PermissionError as error:
@@ -116,7 +120,7 @@ class Objects:
         # S3 shows the checksum of an object under a KMS key only to those who may decrypt it.
         with contextlib.suppress(PermissionError):
             return self._api.send(Request("HEAD", url, _WITH_CHECKSUMS))
-        return self._getting("HEAD", lambda: self._api.send(Request("HEAD", url)))
+        return self._explaining_403("HEAD", lambda: self._api.send(Request("HEAD", url)))
 
     def stat(self, path: str, version_id: str | None = None) -> Info:
         response = self.head(path, version_id)
@@ -125,7 +129,7 @@ class Objects:
     def read(self, path: str, request: ReadRequest) -> Download:
         headers = _WITH_CHECKSUMS if request.version is None else {"If-Match": quoted(request.version)}
         url = target(path, {"versionId": request.version_id} if request.version_id else None)
-        return self._getting("GET", lambda: self._api.read(url, request, describe, headers))
+        return self._explaining_403("GET", lambda: self._api.read(url, request, describe, headers))
 
     def versions(self, path: str) -> list[Info]:
         bucket, key = split_path(path)
@@ -171,7 +175,7 @@ class Objects:
             return name[len(prefix) :]
 
         with expecting("listing"):
-            info = _briefly if request.names_only else _listed
+            info = _listed_briefly if request.names_only else _listed
             entries = [info(item, relative(item.findtext("Key"))) for item in root.findall("Contents")]
             folders = (relative(item.findtext("Prefix")) for item in root.findall("CommonPrefixes"))
             entries += [Info(name=name, is_dir=bool(name)) for name in folders]

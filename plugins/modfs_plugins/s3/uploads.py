@@ -1,4 +1,11 @@
-"""Uploads: one PUT, or a multipart upload whose parts may also be copied on the server."""
+"""Uploads an object with one PUT, or as a multipart upload whose parts may also be copied on the server.
+
+Uploaded bytes carry a checksum. CRC32C is the fastest, but some stores ignore or refuse it, so an MD5 is sent
+too until the store has shown that it verifies CRCs.
+
+The reply to the final request can be lost after the store has acted on it. Before a retry, ``_landed``
+therefore checks whether the stored object is the result of this upload.
+"""
 
 from __future__ import annotations
 
@@ -65,18 +72,23 @@ def attribute_headers(request: WriteRequest) -> dict[str, str]:
 
 
 class S3Upload(PartUpload):
-    """``kept`` are more headers for the object. With ``has_copies``, not all of its bytes pass by here."""
+    """Uploads one object.
+
+    ``kept`` holds extra headers that the object inherits from an older one. ``has_copies`` says that some
+    parts are copied on the server, so the checksum of the whole object cannot be computed here.
+    """
 
     def __init__(
         self, api: Api, objects: Objects, path: str, request: WriteRequest, part_size: int,
         kept: Mapping[str, str] | None = None, *, has_copies: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(api.context, part_size, request, may_grow=not api.needs_equal_parts)
-        split_path(path)
+        split_path(path)  # This rejects an invalid key before anything is sent.
         self._api, self._objects, self._path, self._request = api, objects, path, request
         self._attributes = {**(kept or {}), **attribute_headers(request)}
         self._sets_acl = any(name.startswith(("x-amz-acl", "x-amz-grant")) for name in self._attributes)
-        self._has_copies, self._has_crcs = has_copies, False
+        self._has_copies = has_copies
+        self._has_crcs = False
         self._condition = {"If-None-Match": "*"} if request.exclusive else {}
         if request.if_version is not None:
             if not re.fullmatch(r"[!#-~]+", request.if_version):
@@ -90,6 +102,11 @@ class S3Upload(PartUpload):
         return dataclasses.replace(info, checksums=known, version_id=version_id)
 
     def _landed(self, expected_etag: Callable[[], str | None]) -> Info | None:
+        """Returns the stored object's Info if an earlier try of this upload wrote it, and otherwise None.
+
+        A conditional write is recognised by its write id. For a plain write, equal content and attributes are
+        enough, unless it sets an ACL, which a HEAD does not show.
+        """
         response = self._objects.head(self._path)
         found, mine = describe(response, response.length), self._described("", None)
         if self._condition:
@@ -112,15 +129,15 @@ class S3Upload(PartUpload):
 
         return publish_once(self.context, attempt, lambda: self._landed(expected_etag), self._request)
 
-    def _send_with(self, request: Request, crc_headers: Mapping[str, str]) -> Response:
-        """A store that refuses the headers of CRCs gets none from then on."""
+    def _send_with_crc(self, request: Request, crc_headers: Mapping[str, str]) -> Response:
+        """Adds the CRC headers to a request. If the store refuses them, they are no longer sent."""
         api = self._api
         if api.sends_crcs and crc_headers:
             try:
                 return api.send(dataclasses.replace(request, headers={**request.headers, **crc_headers}))
             except (RefusedError, io.UnsupportedOperation) as error:
-                is_named = "checksum" in str(error).lower() or "HTTP 501" in str(error)
-                if api.checks_crcs or not is_named:
+                blames_checksum = "checksum" in str(error).lower() or "HTTP 501" in str(error)
+                if api.checks_crcs or not blames_checksum:
                     raise
             response = api.send(request)
             api.sends_crcs = False
@@ -128,10 +145,13 @@ class S3Upload(PartUpload):
         return api.send(request)
 
     def _put(self, url: str, headers: Mapping[str, str], data: memoryview, crc: str | None) -> Response:
-        """Any store checks an MD5, which takes ten times as long. So that goes until a CRC is echoed."""
+        """Sends an MD5 too until the store has echoed a CRC.
+
+        Every store verifies an MD5, but it takes ten times as long to compute.
+        """
         if not (crc and self._api.checks_crcs and self._api.sends_crcs):
             headers = {**headers, "Content-MD5": checksum_header("md5", data)}
-        response = self._send_with(Request("PUT", url, headers, data), {_CRC: crc} if crc else {})
+        response = self._send_with_crc(Request("PUT", url, headers, data), {_CRC: crc} if crc else {})
         if crc and _CRC in response.headers:
             if response.headers[_CRC] != crc:
                 raise TransientError(errno.EIO, "the store received other bytes than were sent")
@@ -148,20 +168,24 @@ class S3Upload(PartUpload):
 
     def begin(self) -> None:
         request = Request("POST", target(self._path, {"uploads": ""}), self._attributes)
-        wish = _WHOLE_CRC if self._api.joins_crcs and not self._has_copies else {}
-        response = self.context.retry(lambda: self._send_with(request, wish))
+        crc_headers = _WHOLE_CRC if self._api.joins_crcs and not self._has_copies else {}
+        response = self.context.retry(lambda: self._send_with_crc(request, crc_headers))
         if not (upload_id := response.xml().findtext("UploadId")):
             raise malformed("no UploadId")
         self._session = {"uploadId": upload_id}
-        self._has_crcs = bool(wish and self._api.sends_crcs)
-        if self._has_crcs and not self._is_heeded(response):
+        self._has_crcs = bool(crc_headers and self._api.sends_crcs)
+        if self._has_crcs and not self._honours_crc(response):
             self._api.joins_crcs = False
             with contextlib.suppress(OSError):
                 self._api.send(Request("DELETE", target(self._path, self._session)))
             self.begin()
 
-    def _is_heeded(self, begun: Response) -> bool:
-        """moto agrees to a CRC32C and records another sum, so no read would pass. An empty part tells."""
+    def _honours_crc(self, begun: Response) -> bool:
+        """Says whether the store will really record a CRC32C of the whole object.
+
+        moto accepts the request but records another checksum, so every later read would fail verification.
+        Uploading an empty part shows whether the store echoes CRCs. The real part 1 replaces it.
+        """
         if begun.headers.get("x-amz-checksum-type") != "FULL_OBJECT":
             return False
         if not self._api.checks_crcs:
@@ -202,7 +226,8 @@ class S3Upload(PartUpload):
     def finish(self, receipts: list[str]) -> Info:
         def send() -> Info:
             version = self._request.if_version
-            # Some stores ignore If-Match on this call, and a look first catches all but a close race.
+            # Some stores ignore If-Match on this call. Checking the version first catches every conflict
+            # except a close race.
             if version is not None and self._objects.stat(self._path).version != version:
                 raise FileChangedError
             headers = {**self._condition, "Content-Type": "application/xml"}
@@ -217,13 +242,15 @@ class S3Upload(PartUpload):
             )
             try:
                 root = self._api.document(request, response := self._api.send(request))
-            except RaceError:  # S3 wants the whole upload again, and its bytes are gone
+            except RaceError:
+                # S3 requires the whole upload to be repeated, but its bytes are no longer buffered.
                 raise FileChangedError from None
             if not (etag := root.findtext("ETag")):
                 raise malformed("no ETag for the finished upload")
             return self._described(etag, response.headers.get("x-amz-version-id"))
 
         def expected_etag() -> str:
+            # The ETag of a multipart object is the MD5 of its parts' MD5s, followed by the number of parts.
             digests = bytes.fromhex("".join(re.findall(r'<ETag>"?([0-9a-f]{32})', "".join(receipts))))
             return f"{Checksum('md5', digests).hexdigest()}-{len(receipts)}"
 
@@ -236,10 +263,10 @@ class S3Upload(PartUpload):
         return self._publish(send, expected_etag)
 
     def _current_receipts(self, receipts: list[str]) -> list[str]:
-        """Asks for the ETags that the parts have now.
+        """Returns the receipts with the ETags that the parts have now.
 
-        A try that we gave up may still reach the store after its repeat. It has the same bytes, but under a
-        KMS key it gets another ETag.
+        An attempt that we gave up on may still reach the store after its retry, and replace the part. It has
+        the same bytes, but under a KMS key it gets another ETag.
         """
         receipts, query = list(receipts), dict(self._session)
         while True:
