@@ -14,7 +14,7 @@ from modfs._store.store import Location
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class CopyOptions(WriteRequest):
-    """The fields of a WriteRequest say what is to differ from the source."""
+    """The options of a copy. The fields inherited from WriteRequest override the source's attributes."""
 
     #: A file that has no content type gets the one that its name suggests.
     guesses_type: bool = False
@@ -38,7 +38,7 @@ def type_by_name(path: str) -> str | None:
 
 
 def _is_worth_resuming(source: Location, info: Info) -> bool:
-    """Without a version, nothing would show that the rest belongs to the same file."""
+    """Resuming needs a version, which shows that the remaining bytes belong to the same file."""
     return source.store.is_cached and info.version is not None and (info.size or 0) >= TUNING.resumed_bytes
 
 

@@ -1,4 +1,4 @@
-"""Tells a ``close()`` that gives a file up from one that finishes it.
+"""Decides whether a call of ``close()`` finishes a file or abandons it after an error.
 
 A writer must publish nothing when its ``with`` block fails. If the writer is the context manager, its
 ``__exit__`` is told of the exception. But a wrapper such as TextIOWrapper, ZipFile or pandas's handle just
@@ -29,7 +29,8 @@ def _failing_offsets(code: CodeType) -> frozenset[int]:
     for instruction in dis.get_instructions(code):
         if instruction.opname == "WITH_EXCEPT_START":
             start = instruction.offset
-        elif start is not None and instruction.opname.startswith("POP_JUMP"):  # on what __exit__ returned
+        # This jump tests what ``__exit__`` returned, so the call is over by then.
+        elif start is not None and instruction.opname.startswith("POP_JUMP"):
             offsets.update(range(start, instruction.offset))
             start = None
     return frozenset(offsets)
@@ -47,7 +48,11 @@ def _failing_statements() -> set[tuple[int, int]]:
 
 
 class FailureWatch:
-    """Is made when a file is opened. A file that an ``__exit__`` method itself opens is not given up."""
+    """Detects the ``with`` statements that fail after a file was opened.
+
+    Those that were failing already are ignored, so that an ``__exit__`` method can itself open a file and
+    publish it.
+    """
 
     def __init__(self) -> None:
         # Usually no exception is being handled, and then there is no need to look at any frame.

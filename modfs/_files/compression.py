@@ -24,11 +24,12 @@ _SUFFIXES = {
     "zstd": "zstd",
 }
 _ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd"}
-# Other values, such as "utf-8" and "aws-chunked", are common slips that change no byte.
+# Other values, such as "utf-8" and "aws-chunked", are common mistakes that do not affect the bytes.
 _UNSUPPORTED_ENCODINGS = ("br", "deflate", "compress")
 
 
-DECODING_ERRORS = ("BadGzipFile", "EOFError", "LZMAError", "ZstdError", "error")  # the last is zlib's
+# These are class names, so that the codecs need not be imported. The one called "error" is zlib's.
+DECODING_ERRORS = ("BadGzipFile", "EOFError", "LZMAError", "ZstdError", "error")
 
 
 class Compressor(Protocol):
@@ -70,4 +71,5 @@ def decompressing(codec: str, stream: IO[bytes] | io.BufferedIOBase) -> io.Buffe
 def compressor(codec: str) -> Compressor:
     module = _module(codec)
     name = {"bz2": "BZ2Compressor", "xz": "LZMACompressor"}.get(codec, "ZstdCompressor")
+    # With wbits=31, zlib writes the gzip header and trailer.
     return cast(Compressor, zlib.compressobj(wbits=31) if codec == "gzip" else getattr(module, name)())

@@ -115,7 +115,7 @@ def on_server(op: str, source: Location, target: Location, info: Info, options: 
         with store.changing(*([target.path] if op == "copy" else [source.path, target.path])):
             return store.driver.once(op, target.path, source.path, target.path, request)
 
-    # The repeat of a rename that has succeeded finds no source.
+    # If a rename succeeds but its reply is lost, the retry finds no source, so that is a conflict too.
     conflicts = (FileExistsError, FileNotFoundError) if op == "rename" else (FileExistsError,)
     try:
         result = target.run(publish_checked, target, op, attempt, conflicts)
@@ -165,7 +165,7 @@ def _resume(reader: RemoteFile, sink: Sink, partial: PartialDownload, info: Info
 
 
 def _with_attributes(source: Location, target: Location, listed: Info, opened: Info) -> Info:
-    """A listing may lack the metadata that a download has, and a download may lack it too."""
+    """Returns the Info to copy from, with a stat if neither the listing nor the download had the metadata."""
     info = listed
     if opened.version != listed.version or (listed.metadata is None and opened.metadata is not None):
         info = opened
@@ -177,7 +177,10 @@ def _with_attributes(source: Location, target: Location, listed: Info, opened: I
 
 
 def _start(source: Location, target: Location, info: Info, options: CopyOptions) -> Sink:
-    """A copy goes on without metadata that another store refuses. A move fails, as it would lose that."""
+    """Starts the upload. If another store refuses the source's metadata, a copy goes on without it.
+
+    A move fails instead, because the metadata would be lost with the source.
+    """
     request = request_for_copy(source, target, info, options)
     try:
         return Sink(target, request)
@@ -192,7 +195,7 @@ def _start(source: Location, target: Location, info: Info, options: CopyOptions)
 
 
 def _steady_pieces(source: Location, file: io.FileIO, info: Info) -> Iterator[Buffer]:
-    """Yields a local file, and fails at its end if it was edited meanwhile. Growth does no harm."""
+    """Yields a local file's bytes, and fails at the end if they were edited meanwhile. Appending is safe."""
 
     def read(checksum: Checksum) -> Iterator[bytes]:
         left = info.size or None  # Pipes, and files such as those in /proc, tell no size.
@@ -204,6 +207,7 @@ def _steady_pieces(source: Location, file: io.FileIO, info: Info) -> Iterator[Bu
     before, sent = os.fstat(file.fileno()), Checksum("crc32c")
     yield from read(sent)
     after = os.fstat(file.fileno())
+    # An append also changes the ctime and the size, so we read again to see whether the sent bytes changed.
     if info.size and (before.st_ctime_ns, info.size) != (after.st_ctime_ns, after.st_size):
         file.seek(0)
         again = Checksum("crc32c")

@@ -24,21 +24,23 @@ from modfs._store.store import Location, Store
 
 
 class _Visit(NamedTuple):
-    """A file that the job has opened, and from whose reading we have yet to learn."""
+    """A file that the job has opened, and whose footprint the ``FileOrder`` has not been given yet."""
 
     path: str
-    asked: range  # what a one-off read wanted, which does not show in the cache as read
-    prefetched: int  # bytes
+    # This is the range of a one-off read, which the cache does not mark as read.
+    asked: range
+    prefetched: int  # This many bytes of the file were predicted.
 
 
 @dataclass
 class _Kind:
-    """The listed files with one extension, since a job that reads the one kind may well skip the others."""
+    """The listed files with one extension. A job often reads one kind of file and skips the others."""
 
     order: FileOrder
-    paths: list[str] = field(default_factory=list)  # sorted
-    listed: dict[str, tuple[str, int]] = field(default_factory=dict)  # the files of all kinds
-    seen: int = 0  # how many of those have been sorted into the paths
+    paths: list[str] = field(default_factory=list)  # They are kept sorted.
+    # This is the store's map of the listed files of all kinds, from path to version and size.
+    listed: dict[str, tuple[str, int]] = field(default_factory=dict)
+    seen: int = 0  # This many entries of ``listed`` have been considered for ``paths``.
     visits: collections.deque[_Visit] = field(default_factory=lambda: collections.deque(maxlen=32))
 
 
@@ -48,7 +50,7 @@ def _extension(path: str) -> str:
 
 
 def note_visit(location: Location, first: range, *, is_handle: bool = False) -> None:
-    """Tells of a file that is about to be read. ``first`` is what its first request will ask for."""
+    """Reports that a file is about to be read. ``first`` is the range of its first request."""
     store = location.store
     if store.listed and location.path in store.listed.files and location.version_id is None:
         store.listing_prefetcher = store.listing_prefetcher or ListingPrefetcher(store)
@@ -64,7 +66,8 @@ class ListingPrefetcher:
     def _after_fork(self) -> None:
         self._lock = threads.new_lock()
         self._kinds: dict[str, _Kind] = {}
-        self._queued: dict[str, list[Prediction]] = {}  # by path, until the job gets there
+        # This keeps the predictions for each path until the job opens that file.
+        self._queued: dict[str, list[Prediction]] = {}
 
     def visit(self, path: str, first: range, is_handle: bool) -> None:
         store = self._store
@@ -83,7 +86,8 @@ class ListingPrefetcher:
             room = min(
                 int(store.ram.budget * TUNING.window_share), Location(store, path).channel.link.window()
             )
-            # Without trust, each file costs a round trip anyway, which brings its first range for nothing.
+            # Without a ``metadata_ttl``, each file costs a round trip anyway, and that brings its first
+            # range.
             free = range(0) if store.trusted_versions else first
             for at, spans in order.predictions(
                 len(kind.paths), lambda at: kind.listed[kind.paths[at]][1], room, free
@@ -93,7 +97,7 @@ class ListingPrefetcher:
                 del self._queued[next(iter(self._queued))]
 
     def _kind_of(self, path: str) -> _Kind:
-        """Also brings the kind's sorted paths up to date with the listings."""
+        """Returns the kind of a path, after bringing its sorted paths up to date with the listings."""
         assert self._store.listed is not None
         extension, listed = _extension(path), self._store.listed.files
         if (kind := self._kinds.get(extension)) is None:
@@ -103,7 +107,8 @@ class ListingPrefetcher:
         if kind.listed is not listed:
             kind.paths, kind.listed, kind.seen = [], listed, 0
             kind.order.renumber()
-        if len(listed) > kind.seen:  # a walk lists again after every few files, so sort only the new names
+        # A walk lists another folder after every few files, so we sort only the new names.
+        if len(listed) > kind.seen:
             new = list(listed)[kind.seen :]
             kind.seen += len(new)
             new = sorted(each for each in new if _extension(each) == extension)
@@ -126,10 +131,11 @@ class ListingPrefetcher:
         return Footprint(spans, file.size) if spans else None
 
     def _is_late(self, path: str, predictions: list[Prediction]) -> bool:
-        """Says whether the job has got to a file before its bytes."""
+        """Says whether the job has reached a file before its prefetched bytes have arrived."""
         file = self._store.ram.files.get(self._store.ram_key(Location(self._store, path)))
         if file is None:
-            # Nothing has started, so the reader is downloading the start itself. Do not fetch that twice.
+            # No prefetch has started, so the reader is downloading the start itself. We empty the
+            # predictions, so that those bytes are not fetched twice.
             for prediction in predictions:
                 prediction.start = prediction.stop
             return True
@@ -141,7 +147,8 @@ class ListingPrefetcher:
         find_file = functools.partial(store.ram.entry_unless_other, store.ram_key(location), version, size)
         fill = lower_tiers(location, Info(version=version, size=size))[0]
         predictions = []
-        for span in spans:  # a long one goes in a few parallel requests, since the job will be there soon
+        # A long span is split into a few parallel requests, since the job will need it soon.
+        for span in spans:
             step = max(TUNING.first_read_bytes, len(span) // 4)
             step += -step % store.ram.block_size
             predictions += [Prediction(at, min(at + step, span.stop), lambda: True) for at in span[::step]]

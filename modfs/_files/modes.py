@@ -31,6 +31,7 @@ def condition(if_version: str | Unset) -> str | None:
     return if_version
 
 
+# This maps each spelling of a mode to its kind (r, w, x or a), whether it is binary, and whether it has a +.
 _MODES = {
     "".join(letters): (kind, "b" in letters, "+" in letters)
     for kind in "rwxa"
@@ -85,7 +86,7 @@ def open_location(
 def text_options(
     buffering: int, encoding: str | None, errors: str | None, newline: str | None
 ) -> readers.Text:
-    """Checks these before anything is opened, let alone truncated."""
+    """Checks the text options first, so that a bad one cannot fail after a file has been truncated."""
     if buffering == 0:
         raise ValueError("text mode cannot be unbuffered")
     if newline not in (None, "", "\n", "\r", "\r\n"):

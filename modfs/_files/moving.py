@@ -42,7 +42,7 @@ def temporary_beside(location: Location) -> Location:
 
 
 def replace_link(target: Location, put: Callable[[Location], Copied]) -> Copied:
-    """Has ``put`` make the file that takes a link's place. What the link leads to is left alone."""
+    """Replaces a link with the file that ``put`` writes. The file that the link points to is left alone."""
     store = target.store
     if not store.driver.has("rename"):
         store.delete(target.path)
@@ -57,7 +57,8 @@ def delete_copied(source: Location, target: Location, copied: Copied) -> None:
     """Deletes the source of a move, unless it is no longer what was copied, or its copy is not whole."""
     info = copied.source
     if not copied.was_streamed:
-        with contextlib.suppress(PermissionError):  # A caller who may not look has to take the store's word.
+        # A caller who may not stat the target has to rely on the store's report that the copy succeeded.
+        with contextlib.suppress(PermissionError):
             found = target.stat(fresh=True)
             kinds = found.checksums.keys() & info.checksums.keys()
             if found.size != info.size or any(found.checksums[k] != info.checksums[k] for k in kinds):

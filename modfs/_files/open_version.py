@@ -60,21 +60,26 @@ class OpenVersion:
         """``first`` is the reply that showed this version."""
         store, info = location.store, first.info
         self.location, self.info, self.size, self.detail = location, info, info.size or 0, first.detail
-        #: Set for a read with no handle. Its caller names its bytes, so the whole file is a poor prediction.
+        #: A one-off read has no handle. Its caller gives an exact range, so the whole file is not predicted.
         self.is_one_off = False
-        #: Cleared once the caller has named all that it wants.
+        #: This is cleared when the caller has listed every range that it wants, leaving nothing to predict.
         self.may_prefetch = True
         self._ram, self._counters, self._spool = store.ram, store.counters, first.spool
         self._channel = location.channel
-        # The bytes of the first reply, which the cache may be too small or too crowded to keep.
+        # We keep the bytes of the first reply, since the cache may be too small or too crowded to keep them.
         self._head_start, self._head = first.start, first.data
-        self._last_block = first.start // self._ram.block_size if first.data else -1  # counted already
+        # Small reads count one hit for each block. This block is counted already, as part of the first reply.
+        self._last_block = first.start // self._ram.block_size if first.data else -1
+        # Without the RAM tier, a read that starts at this offset continues the previous one.
         self._reached = 0
         self._file: CachedFile | None = None
+        # A server that ignores Range has sent the whole file, and the spool is the temporary file that holds
+        # it.
         if first.spool is not None:
             self._fill: Fill = functools.partial(_read_spool, first.spool.fileno)
             self._on_disk = None
-            if self.size <= TUNING.piece_bytes:  # then it is still in memory, and has no descriptor yet
+            # A spool this small is still in memory, and has no descriptor yet.
+            if self.size <= TUNING.piece_bytes:
                 first.spool.seek(0)
                 self._head = first.spool.read()
             return
@@ -87,7 +92,9 @@ class OpenVersion:
                 self._ram.seed(self._file, first.start, first.data)
 
     def release_head(self) -> None:
-        """A handle may stay open for long, so it leaves the first reply to the cache and its budget."""
+        """Leaves the first reply to the cache, so that a long-lived handle holds no memory outside its
+        budget.
+        """
         if self._file:
             self._head = b""
 
@@ -107,7 +114,8 @@ class OpenVersion:
             self._ram.release(file, self)
             if not file.handles and file.policy:
                 file.policy.close()
-            if not file.handles and not self.is_one_off:  # a one-off read prefetches for the next call
+            # A one-off read prefetches for the next call, so its requests must go on after it closes.
+            if not file.handles and not self.is_one_off:
                 self._channel.prefetches.cancel(file)
 
     # Reading
@@ -143,7 +151,9 @@ class OpenVersion:
             self._counters.hits += 1
             self._last_block = block
         offset = position - extent.start
-        piece = data[offset : offset + length]  # no more, since a view keeps the whole extent in memory
+        # The handle gets no more than it asked for, since a view that it kept would keep the whole extent in
+        # memory.
+        piece = data[offset : offset + length]
         if extent.unread and extent.mark_read(offset, offset + len(piece)):
             self._note_first_read(file, position, position + len(piece), has_cursor=False)
         self._ram.touch(extent)
@@ -171,7 +181,7 @@ class OpenVersion:
         self._reached = min(self.size, position + (TUNING.piece_bytes if is_sequential else 4 * length))
         return self.read(position, self._reached)
 
-    def _at_hand(self, start: int, stop: int) -> Iterable[tuple[int, Buffer]]:
+    def _cached_pieces(self, start: int, stop: int) -> Iterable[tuple[int, Buffer]]:
         """Returns the pieces of a range that need no request, in order, each with its offset."""
         if self._file is not None:
             extents = [
@@ -189,7 +199,7 @@ class OpenVersion:
         store = self.location.store
         result, target = memory.blank_bytes(stop - start)
         gaps, reached = [], start
-        for at, piece in self._at_hand(start, stop):
+        for at, piece in self._cached_pieces(start, stop):
             target[at - start : at - start + len(piece)] = piece
             gaps.append(range(reached, at))
             reached = at + len(piece)
@@ -232,9 +242,9 @@ class OpenVersion:
         return policy
 
     def _note_first_read(self, file: CachedFile, start: int, stop: int, has_cursor: bool) -> None:
-        # A file that is here whole has nothing left to prefetch. A large one still reports, so that its
-        # stream keeps its share of the budget.
-        if self.may_prefetch and not file.cached >= file.size <= TUNING.window_bytes:
+        # A fully cached file has nothing left to prefetch. The policy is still told of a large one, so that
+        # its stream keeps its share of the budget.
+        if self.may_prefetch and (file.cached < file.size or file.size > TUNING.window_bytes):
             self._act_on(file, self._policy(file).on_first_read(start, stop, has_cursor))
 
     def _miss(self, file: CachedFile, start: int, stop: int, slack: int, has_cursor: bool) -> list[Extent]:
@@ -243,17 +253,19 @@ class OpenVersion:
         if not self.may_prefetch:
             wanted, advice = aligned(start, stop, ram.block_size, self.size), NO_ADVICE
         elif file.first_gap(start, stop):
-            # The next one-off read has to ask the store anyway, unless it may trust this version.
-            is_helped = not self.is_one_off or self.location.store.trusted_versions is not None
+            # Without a ``metadata_ttl`` the next one-off read makes a request anyway, so a prefetch would not
+            # save it a round trip.
+            is_prefetch_useful = not self.is_one_off or self.location.store.trusted_versions is not None
             policy = self._policy(file)
             wanted, advice = policy.on_miss(start, stop, slack, has_cursor, not self.is_one_off)
-            advice = advice if is_helped or advice.is_stream else NO_ADVICE
-        else:  # it is all on its way
+            advice = advice if is_prefetch_useful or advice.is_stream else NO_ADVICE
+        else:  # Every byte of the range has been requested already.
             wanted, advice = range(start, stop), self._policy(file).on_first_read(start, stop, has_cursor)
-        if start == 0 and not file.extents and not self.is_one_off:  # it was opened on trust, with no request
+        # A handle that was opened under a ``metadata_ttl`` made no request, so it fetches the usual head now.
+        if start == 0 and not file.extents and not self.is_one_off:
             wanted = range(max(wanted.stop, min(self.size, TUNING.head_bytes)))
         is_crowded = len(ram.handles) * 4 * ram.block_size > max(ram.budget, TUNING.request_bytes)
-        if is_crowded:  # the rest of a block would be evicted before it was read
+        if is_crowded:  # With so many handles, the rest of a block would be evicted before it was read.
             wanted = range(start, min(self.size, stop + slack))
         self._last_block = (stop - 1) // ram.block_size
         return self._claim_and_wait(file, wanted, start, stop, advice)
@@ -265,13 +277,15 @@ class OpenVersion:
         ram, step, found = self._ram, self._ram.block_size, list[Extent]()
         longest = max(TUNING.first_read_bytes + step, len(wanted) // TUNING.requests_per_read)
         longest = max(step, min(longest, TUNING.request_bytes, ram.budget // 2) // step * step)
-        while start < stop:  # it goes round again if another's request for a part of the range has failed
+        # The loop repeats if another reader's request for a part of the range has failed.
+        while start < stop:
             tasks: list[pool.Task[None]] = []
             keep = len(wanted) <= ram.budget * TUNING.cached_read_share or len(wanted) <= step
             extents = ram.claim(file, wanted, longest, ram.fetch_with(self._fill, tasks), keep=keep)
             for task in tasks:
                 pool.start(task)
-            self._act_on(file, advice)  # only now, so that this read's own requests go first
+            # The prefetches are queued only now, so that this read's own requests go first.
+            self._act_on(file, advice)
             try:
                 for extent in extents:
                     if extent.stop <= start or extent.start >= stop:
@@ -280,7 +294,8 @@ class OpenVersion:
                         break
                     found.append(extent)
                     start = extent.stop
-            except PluginError:  # a plugin that breaks its contract may have done so unnoticed before
+            except PluginError:
+                # A plugin that breaks its contract may also have returned wrong bytes earlier, unnoticed.
                 ram.drop(file, 0, self.size)
                 raise
             pool.check_cancelled()
@@ -288,7 +303,7 @@ class OpenVersion:
         return found
 
     def _stream_through_ram(self, file: CachedFile, start: int) -> Iterator[Buffer]:
-        """Needs no policy: it keeps the link's whole window in flight from the start."""
+        """Keeps a full window in flight from the start. It needs no policy, since every byte is wanted."""
         ram, link = self._ram, self._channel.link
         requested = kept_from = start
         while start < self.size:
@@ -319,10 +334,11 @@ class OpenVersion:
             start = stop
 
     def _act_on(self, file: CachedFile, advice: Advice) -> None:
-        if advice.passed and pool.current() is None:  # dropping takes a lock
+        # Dropping takes a lock, which a caller's thread must not do, so a worker takes over.
+        if advice.passed and pool.current() is None:
             pool.post(self._act_on, file, advice)
             return
-        if advice.passed:  # first, to make room for what is predicted
+        if advice.passed:  # We drop first, to make room for what is predicted.
             self._ram.drop(file, advice.passed.start, advice.passed.stop, prefetched_only=True)
         if advice.predictions:
             self._channel.prefetches.add(lambda: file, self._fill, advice.predictions)
@@ -342,5 +358,7 @@ def _slices(extents: list[Extent], start: int, stop: int) -> tuple[list[Buffer],
         if first < end:
             pieces.append(extent.data[first:end])
             is_first_read |= extent.unread != 0 and extent.mark_read(first, end)
-            start = extent.start + end  # one that was evicted meanwhile may overlap its successor
+            # An extent that was evicted meanwhile may overlap the next one, so we skip what is already
+            # covered.
+            start = extent.start + end
     return pieces, is_first_read

@@ -7,8 +7,8 @@ There are three ways, and the first that applies is taken:
 3. Otherwise the request for those bytes is the check, since its reply names the version.
 
 In these functions ``first`` is the range that will be read first. If it starts below 0, it counts from the
-end of the file. For a handle that range is only a guess, so ``is_handle`` makes any cached part of the
-file reason enough for the second way.
+end of the file. For a handle that range is only a prediction, so with ``is_handle`` the second way is taken
+if any part of the file is cached.
 """
 
 from __future__ import annotations
@@ -35,7 +35,10 @@ def open_version(
 
 
 def trusted(location: Location, first: range, needs: Detail = Detail.VERSION) -> Fetched | None:
-    """Takes no lock and makes no request, so a caller's thread may use it."""
+    """Returns the version that ``metadata_ttl`` lets us use without revalidating it, if there is one.
+
+    It takes no lock and makes no request, so a caller's thread may use it.
+    """
     known = location.store.trusted(location)
     if known is None or known.info is None or known.detail < needs:
         return None
@@ -77,14 +80,18 @@ def ask_store(location: Location, first: range, is_handle: bool = False) -> Fetc
 
 
 def _check(location: Location, key: Hashable, first: range, is_handle: bool, began: float) -> Fetched | None:
-    """Asks for the file's Info alone, if its bytes are likely to be cached. None says to download them."""
+    """Revalidates the cached bytes by asking for the file's Info alone.
+
+    It returns None if the caller should download instead, as when the bytes are unlikely to be cached.
+    """
     store = location.store
     file = store.ram.files.get(key)
     if store.trusted_versions:
-        if found := trusted(location, first, Detail.HEADERS):  # by a reply that has come this instant
+        # Another thread's reply may have made the version trusted since the caller last checked.
+        if found := trusted(location, first, Detail.HEADERS):
             return found
         if file and (known := store.trusted(location)) and known.info and known.info.version != file.version:
-            return None  # a listing has shown that the cached bytes are outdated
+            return None  # A listing has shown that the cached bytes are outdated.
     if file is None or not file.extents:
         is_cached = False
     elif first.start < 0:
@@ -95,7 +102,7 @@ def _check(location: Location, key: Hashable, first: range, is_handle: bool, beg
         return None
     try:
         info = store.check(location, began)
-    except PermissionError:  # a store may allow a download to a caller who may not ask for metadata
+    except PermissionError:  # A store may allow a download to a caller who may not ask for metadata.
         return None
     if info.is_dir:
         raise os_error(errno.EISDIR, location.url)
@@ -126,7 +133,7 @@ def download(location: Location, first: range, key: Hashable = None) -> Fetched:
 
 
 def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
-    """Processes that open one file together also leave the download to the first of them."""
+    """Downloads into the disk cache. Of processes that open one file together, only the first does so."""
     store = location.store
     assert store.disk is not None
     with store.disk.first_download(disk_key(location), start) as is_stored_now:
@@ -135,7 +142,8 @@ def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
         ):
             return found
         # The disk keeps only whole blocks, so the end of a file needs one more to be sure of covering it.
-        found = fetch(location, start, length + store.disk.block_size * (start < 0))
+        extra = store.disk.block_size if start < 0 else 0
+        found = fetch(location, start, length + extra)
         if found.data and (entry := lower_tiers(location, found.info)[1]):
             entry.keep(found.start, found.data)
         return found

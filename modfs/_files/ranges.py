@@ -24,8 +24,9 @@ from modfs._store.store import Location
 
 
 def _first_range(start: int, length: int | None) -> range:
-    """The part of a read that its first request asks for. The rest follows in parallel."""
+    """Returns the part of a read that its first request asks for. The rest follows in parallel."""
     if start < 0:
+        # A long suffix cannot be split until the size is known, so a request for one byte finds that out.
         return range(start, 0) if start >= -TUNING.first_read_bytes else range(1)
     wanted = TUNING.first_read_bytes if length is None else min(max(1, length), TUNING.first_read_bytes)
     return range(start, start + wanted)
@@ -38,7 +39,7 @@ def _one_off(location: Location, found: Fetched) -> RemoteFile:
 
 
 def read_bytes(location: Location, start: int, length: int | None, *, explains_absence: bool = True) -> bytes:
-    """With ``explains_absence`` it spends a request on telling a directory from a missing file."""
+    """Reads a range. ``explains_absence`` allows a request that tells a directory from a missing file."""
     store = location.store
     if start != 0 or length is not None or type(start) is not int:
         start, length = checked_range(start, length)
@@ -49,7 +50,8 @@ def read_bytes(location: Location, start: int, length: int | None, *, explains_a
     if store.listed and location.path in store.listed.files:
         note_visit(location, first)
     try:
-        if store.trusted_versions and (found := trusted(location, first)):  # cached bytes then need no worker
+        # With a trusted version, cached bytes can be read on this thread, without a worker.
+        if store.trusted_versions and (found := trusted(location, first)):
             with _one_off(location, found) as file:
                 return file.read_at(start, length)
         return location.run(_ask_and_read, location, first, start, length)
@@ -66,7 +68,7 @@ def _ask_and_read(location: Location, first: range, start: int, length: int | No
 
 
 def _is_whole(location: Location, found: Fetched) -> bool:
-    """A small file comes whole and intact with the first reply, and then needs no open version."""
+    """Says whether the first reply holds the whole file intact, and if so counts its bytes as read."""
     if len(found.data) != found.info.size or not is_intact(location, found.info, found.detail, found.data):
         return False
     location.store.counters.bytes_read += len(found.data)

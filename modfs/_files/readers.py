@@ -25,7 +25,7 @@ class Text(NamedTuple):
 
 
 class Recipe(NamedTuple):
-    """How to put a reader together again. ``locate`` is a method of a FileSystem's engine."""
+    """What unpickling needs to reopen a reader. ``locate`` is a method of a FileSystem's engine."""
 
     locate: Callable[[str], Location]
     url: str
@@ -36,7 +36,12 @@ class Recipe(NamedTuple):
 
 @contextlib.contextmanager
 def position_known(raw: Any) -> Iterator[None]:
-    """A new buffer asks for the position and ignores any exception, a signal's too. So run no Python then."""
+    """Makes ``raw.tell`` a builtin that returns the current position, while a buffer is being constructed.
+
+    The constructor calls ``tell`` and ignores any exception, even a signal's KeyboardInterrupt. Signal
+    handlers run only in Python code, so none can be lost in a builtin. This assumes that the position does
+    not change inside the block.
+    """
     raw.tell = raw.tell().__int__
     try:
         yield
@@ -62,7 +67,9 @@ class _Handle:
 
 
 class Reader(_Handle, io.BufferedReader):
-    closed = False  # a text layer asks for each line, and the inherited property asks the raw file in turn
+    # A text layer checks this for each line. A plain attribute is faster than the inherited property, which
+    # asks the raw file in turn.
+    closed = False
 
     def __init__(self, raw: Any, buffer_size: int) -> None:
         with position_known(raw):
@@ -86,7 +93,7 @@ class Reader(_Handle, io.BufferedReader):
 
 @contextlib.contextmanager
 def naming(url: str) -> Iterator[None]:
-    """Puts the file's name in the errors of decoders, which keep their types."""
+    """Adds the file's name to the message of a decoder's error, without changing the error's type."""
     try:
         yield
     except Exception as error:
@@ -111,7 +118,7 @@ class TextReader(_Handle, io.TextIOWrapper):
             return super().read(size)
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        # Here, as a readline in Python would slow every line.
+        # Errors from reading lines get the file's name here, since overriding readline would slow every line.
         if isinstance(error, UnicodeDecodeError) and ", in " not in error.reason:
             _name_in(error, self.name)
         self.close()
@@ -130,9 +137,10 @@ class _Decoded(io.RawIOBase):
 
     def _read(self, start: int, length: int, read: Callable[[int], bytes]) -> bytes:
         with self._lock, naming(self.name):
-            known, self._stream_position = self._stream_position, -1  # unknown, should this fail
+            # The position is -1, for unknown, until the read has succeeded.
+            known, self._stream_position = self._stream_position, -1
             if known < 0:
-                self._stream.seek(0)  # a decompressor that has failed may have lost input
+                self._stream.seek(0)  # A decompressor that has failed may have lost input.
             if known != start:
                 self._stream.seek(start)
             data = read(length)
@@ -157,7 +165,10 @@ class _Decoded(io.RawIOBase):
         return len(data)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        offset += self._size() if whence == io.SEEK_END else self._position if whence == io.SEEK_CUR else 0
+        if whence == io.SEEK_END:
+            offset += self._size()
+        elif whence == io.SEEK_CUR:
+            offset += self._position
         if offset < 0:
             raise ValueError("cannot seek before the start of the file")
         self._position = offset
@@ -199,6 +210,7 @@ def _resume(recipe: Recipe, info: Info, position: int) -> Any:
     return handle
 
 
+# Pickles refer to these by a stable module name, so that the definitions are free to move.
 Text.__module__ = Recipe.__module__ = _resume.__module__ = "modfs._pickles"
 
 
@@ -215,7 +227,7 @@ def open_remote(
         codecs = [named] if named else []
         if text or compression:
             encoding = raw.content_encoding()
-            if encoding == "identity" and named == "gzip":  # the store has inflated it already
+            if encoding == "identity" and named == "gzip":  # The store has decompressed it already.
                 codecs = []
             elif (undo := encoding_codec(encoding, location.url)) and undo != named:
                 codecs.insert(0, undo)
@@ -249,7 +261,7 @@ def open_file(location: Location, mode: str, if_version: str | None) -> tuple[io
 def open_native(
     location: Location, buffering: int, text: Text | None, compression: str | None, if_version: str | None
 ) -> Any:
-    """Uses the builtin classes themselves, since a subclass loses their fast paths."""
+    """Opens a local file with the builtin io classes, since a subclass would lose their fast paths."""
     codec = named_codec(compression, location.url) if compression else None
     raw, info = open_file(location, "r", if_version)
     handle: Any = io.BufferedReader(raw, buffering if buffering > 1 else io.DEFAULT_BUFFER_SIZE)

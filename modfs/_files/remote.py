@@ -1,9 +1,9 @@
 """The raw file behind every reader of a store. It adds a cursor to an open version, and two promises.
 
-*One version.* If the file changes before the handle has given out a byte or a size, the handle moves to
+*One version.* If the file changes before the handle has returned a byte or a size, the handle moves to
 the new version silently. From then on it is *pinned*, and a change is a FileChangedError.
 
-*Checked.* A handle that has given out the file from its first byte to its last has verified the checksum.
+*Checked.* A handle that has returned the file from its first byte to its last has verified the checksum.
 """
 
 from __future__ import annotations
@@ -44,13 +44,13 @@ def checked_range(start: int, length: int | None) -> tuple[int, int | None]:
 
 
 def clamp(start: int, length: int | None, size: int) -> tuple[int, int]:
-    """A negative start counts from the end."""
+    """Returns the start and stop of a range within the file. A negative start counts from the end."""
     start = max(0, size + start) if start < 0 else min(start, size)
     return start, size if length is None else min(size, start + length)
 
 
 def _head_bytes(location: Location) -> int:
-    """How much to ask for when nothing says what a handle will read. Many handles each get less."""
+    """Returns the size of a new handle's first request, which shrinks when many handles share the cache."""
     ram = location.store.ram
     if ram.budget < ram.block_size:
         return TUNING.head_bytes
@@ -59,7 +59,8 @@ def _head_bytes(location: Location) -> int:
 
 class RemoteFile(io.RawIOBase):
     mode = "rb"
-    closed = False  # the layers above ask for each line, and the inherited property is slower
+    # The layers above check this for each line, and a plain attribute is faster than the inherited property.
+    closed = False
 
     def __init__(self, location: Location, version: OpenVersion | None, info: Info) -> None:
         self._location, self._counters = location, location.store.counters
@@ -67,7 +68,7 @@ class RemoteFile(io.RawIOBase):
         self._is_pinned = self._keeps_encoding = self._is_damaged = False
         self._check: RunningCheck | None = None
         self._position = 0
-        # Bytes that came with a small read and did not fit the caller's buffer.
+        # These bytes came with a small read and did not fit in the caller's buffer.
         self._held, self._held_start = _NOTHING, 0
         self._lock = threads.new_reentrant_lock()
 
@@ -92,7 +93,8 @@ class RemoteFile(io.RawIOBase):
 
     @staticmethod
     def _at(location: Location, first: range, if_version: str | None, needs: Detail) -> OpenVersion:
-        if if_version is not None:  # a condition is never judged on trust
+        # A condition must be checked against the store, even within the ``metadata_ttl``.
+        if if_version is not None:
             location.store.distrust(location)
         try:
             version = open_version(location, first, is_handle=True, needs=needs)
@@ -105,7 +107,10 @@ class RemoteFile(io.RawIOBase):
 
     @classmethod
     def resume(cls, location: Location, info: Info) -> RemoteFile:
-        """Makes no request yet: a failure inside pickle.loads would hang a multiprocessing pool."""
+        """Rebuilds a pickled handle.
+
+        It makes no request yet, because an error inside pickle.loads would hang a multiprocessing pool.
+        """
         file = cls(location, None, info)
         file._is_pinned = True
         return file
@@ -121,7 +126,7 @@ class RemoteFile(io.RawIOBase):
         return self._location.describe(self.pin())
 
     def _complete_info(self, version: OpenVersion) -> None:
-        """The handle was opened on the word of a listing, which lacks the content type and the like."""
+        """Adds the content type and other headers, which a handle lacks if it was opened from a listing."""
         if version.detail < Detail.HEADERS:
             known = self._location.store.trusted(self._location)
             info = known.info if known and known.info and known.detail >= Detail.HEADERS else None
@@ -130,14 +135,14 @@ class RemoteFile(io.RawIOBase):
             self._info, version.info, version.detail = info, info, Detail.HEADERS
 
     def pin(self) -> Info:
-        """Returns what is known of the version, to which the handle keeps from now on."""
+        """Fixes the handle to its current version, and returns what is known of that version."""
         if not self._is_pinned:
             with self._lock:
                 self._is_pinned = True
         return self._info
 
     def content_encoding(self) -> str | None:
-        """The handle may still move on, but only to a version that is encoded the same way."""
+        """Returns the encoding. From now on the handle may move only to a version with the same one."""
         self._keeps_encoding = True
         return self._info.content_encoding
 
@@ -162,7 +167,7 @@ class RemoteFile(io.RawIOBase):
                     self.pin()
                     if self._version is version:
                         return result
-                    continue  # another thread moved the handle before it was pinned
+                    continue  # Another thread moved the handle to a new version before it was pinned.
             except RangesIgnoredError:
                 pass
             except FileChangedError:
@@ -171,7 +176,8 @@ class RemoteFile(io.RawIOBase):
             except FileNotFoundError as error:
                 if self._is_pinned and self._version is version:
                     raise changed(self._location.url, _DELETED) from error
-            # A single request cannot be torn, so a large one ends a chase after a file that keeps changing.
+            # One reply always holds a single version. So if the file keeps changing, we ask for the whole
+            # range in one large request.
             is_open_ended = length is None or start < 0
             wanted = 2 * self.size_hint() + TUNING.first_read_bytes if is_open_ended else length or 1
             wanted = min(wanted, TUNING.single_request_bytes if restarts else TUNING.first_read_bytes)
@@ -185,7 +191,8 @@ class RemoteFile(io.RawIOBase):
         location = self._location
         try:
             new = open_version(location, first, is_handle=True, needs=Detail.HEADERS) if old is None else None
-            if new is not None and not same_version(self._info, new.info):  # it may have been on trust
+            # A trusted version may be out of date, so we ask the store before we report a change.
+            if new is not None and not same_version(self._info, new.info):
                 new.close()
                 new = None
             new = new or OpenVersion(location, location.run(download, location, first))
@@ -205,7 +212,7 @@ class RemoteFile(io.RawIOBase):
             raise changed(location.url, "the file changed after it was opened; open it again")
 
     def _hand_out(self, start: int, data: Buffer) -> None:
-        """Every byte passes here on its way to the caller, after the handle has been pinned."""
+        """Verifies and counts bytes on their way to the caller. The handle must be pinned by now."""
         if self._check is None and start == 0 and (version := self._version):
             self._check = RunningCheck(self._location, version.info, version.detail)
         if self._check is not None and not self._check.is_sound_after(start, data):
@@ -224,19 +231,19 @@ class RemoteFile(io.RawIOBase):
             first, stop = clamp(start, length, version.size)
             if first >= stop:
                 return first, b""
-            return first, self.read_whole(version) if stop - first == version.size else version.read(
-                first, stop
-            )
+            if stop - first == version.size:
+                return first, self.read_whole(version)
+            return first, version.read(first, stop)
 
         first, data = self.use(read, start, length)
-        if len(data) == self._info.size:  # it is verified already
+        if len(data) == self._info.size:  # ``read_whole`` has verified it already.
             self._counters.bytes_read += len(data)
         else:
             self._hand_out(first, data)
         return data
 
     def read_whole(self, version: OpenVersion) -> bytes:
-        """Since nothing has been handed out yet, damaged bytes can simply be fetched again."""
+        """Reads and verifies the whole file. The caller has none of it yet, so a mismatch can be retried."""
         for _ in range(TUNING.checksum_tries):
             data = version.read(0, version.size)
             if is_intact(self._location, version.info, version.detail, data):
@@ -273,7 +280,7 @@ class RemoteFile(io.RawIOBase):
             try:
                 return version.read_some(position, length)
             except (FileChangedError, FileNotFoundError, RangesIgnoredError):
-                pass  # the slower way below knows what to do
+                pass  # ``use`` below repeats the read, and handles these errors.
         return self.use(
             lambda new: new.read_some(position, length) if position < new.size else b"", position, length
         )
@@ -334,7 +341,7 @@ class RemoteFile(io.RawIOBase):
     def tell(self) -> int:
         return self._position
 
-    # BufferedReader asks on every seek. A builtin method that returns True answers without entering Python.
+    # BufferedReader calls these on every seek. A builtin method that returns True runs no Python code.
     readable = seekable = True.__bool__
 
     def close(self) -> None:

@@ -1,8 +1,11 @@
-"""Lets a download go on from where a killed process left it.
+"""Lets a download continue from where a killed process left it.
 
-The download is staged in a file that has a name. Just past the place where its last byte will be lies a short
-record, which is cut off at the end. It names the source's version, and says how many bytes have been written
-and what their CRC is. After a power cut the record may be ahead of the bytes, and the CRC then shows that.
+The download is staged in a named file. A short progress record is kept in that file, just past the offset at
+which the download will end, and is cut off once the download is complete. The record holds a hash that
+identifies the source's version, the number of bytes written and their CRC.
+
+After a power cut the record may count bytes that never reached the disk. The CRC then does not match, and the
+download starts again.
 """
 
 from __future__ import annotations
@@ -23,7 +26,7 @@ _RECORD = struct.Struct("<32sQ8s")
 
 class PartialDownload:
     def __init__(self, descriptor: int, source: Location, info: Info) -> None:
-        """Keeps what the file has of that version, and empties it if it has anything else."""
+        """Keeps the staged bytes if they are intact and of this version, and otherwise empties the file."""
         self._descriptor, self._size = descriptor, info.size or 0
         version = (source.store.identity, source.store.key(source), info.version, info.size)
         self._stamp = hashlib.sha256(ascii(version).encode()).digest()

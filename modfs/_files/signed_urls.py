@@ -1,4 +1,4 @@
-"""Web addresses that give access to one file for a while."""
+"""Makes signed URLs, which give access to one file for a limited time."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from modfs._model.errors import unsupported
 from modfs._model.ops import SignRequest
 from modfs._store.store import Location
 
-_WEEK = 7 * 86_400  # the most that S3 and GCS allow, and Azure with a token
+# A week is the longest that S3 and GCS allow, and that Azure allows with a token.
+_WEEK = 7 * 86_400
 
 
 def signed_url(location: Location, method: str, expires: float | timedelta) -> str:

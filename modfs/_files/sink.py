@@ -1,4 +1,13 @@
-"""The raw file behind every writer. Only ``commit`` publishes: closing or dropping it never does."""
+"""The raw file behind every writer. It compresses the bytes and feeds them to the plugin's upload.
+
+Only ``commit`` and ``sync`` publish the file. Closing or dropping a sink never does, and after any error it
+stays failed, so a file with missing bytes cannot be published. The exception is an *in-place* upload, which
+writes straight to its target and so has nothing to discard.
+
+In mode 'a', and after ``sync``, the next upload extends the published version. It uses the plugin's
+``append`` where it can, and otherwise writes the old bytes again, on condition that the version has not
+changed.
+"""
 
 from __future__ import annotations
 
@@ -34,13 +43,19 @@ from modfs._store.upload import CheckedUpload
 
 _Result = TypeVar("_Result")
 
-# In a dropped cycle, finalizers run in any order. These must still be open when their handle flushes.
+# The garbage collector finalizes the objects of a cycle in any order. This set keeps in-place sinks alive, so
+# that they are still open when their handle's finalizer flushes.
 _in_place: set[Sink] = set()
 
 
 class Finalized:
-    """Runs ``_finalize`` when it is collected. Set that to ``int`` once there is nothing left to do, and no
-    Python code runs: a finalizer would swallow the exception of a signal that landed in it."""
+    """Calls ``_finalize`` when the object is collected.
+
+    Python ignores exceptions in a finalizer, so a signal's KeyboardInterrupt would be lost there. Signal
+    handlers run only in Python code, so ``__del__`` finds ``_finalize`` through builtins alone. An object
+    with nothing left to do sets its ``_finalize`` to ``int``, a builtin that does nothing here, and is then
+    collected without running any Python code.
+    """
 
     __del__ = property(operator.attrgetter("_finalize"))
 
@@ -86,6 +101,7 @@ class Sink(Finalized, io.RawIOBase):
         if store.is_native and store.driver.has("append"):
             self._continue_natively()
             return
+        # An append is a conditional write. The empty version only tests that the store supports those.
         check_request(self._location, dataclasses.replace(request, if_version=""))
         try:
             base = self._location.stat(fresh=True)
@@ -121,7 +137,7 @@ class Sink(Finalized, io.RawIOBase):
         return upload
 
     def _current_upload(self) -> CheckedUpload:
-        """After ``sync``, and in mode 'a', an upload extends what is published."""
+        """Returns the upload. After ``sync``, and in mode 'a', it starts one that extends the file."""
         if self._upload is not None:
             return self._upload
         store, path, base = self._location.store, self._location.path, self._published
@@ -133,7 +149,8 @@ class Sink(Finalized, io.RawIOBase):
             with contextlib.suppress(io.UnsupportedOperation):
                 self._upload = store.start_upload("append", path, AppendRequest(**vars(request), base=base))
                 return self._upload
-        if store.driver.has("append") and store.traits.properties:  # so that it can keep what Info lacks
+        # An AppendRequest names the old version, so that the plugin can keep the properties that Info lacks.
+        if store.driver.has("append") and store.traits.properties:
             request = AppendRequest(**vars(request), base=base)
         upload = self._upload = store.start_upload("create", path, request)
         if base.size:
@@ -184,7 +201,7 @@ class Sink(Finalized, io.RawIOBase):
         return self._generation != forks.generation and not self.in_place
 
     def _step(self, action: Callable[..., _Result], *args: Any) -> _Result:
-        """After any failure, the writer stays failed: what it would publish has a hole."""
+        """Runs an action. After an error the writer stays failed, since its file might be missing bytes."""
         self.check()
         try:
             return action(*args)
@@ -212,7 +229,8 @@ class Sink(Finalized, io.RawIOBase):
             self._send(view)
 
     def _end_frame(self) -> None:
-        # Each format lets streams follow one another, and even an empty file needs one.
+        # Every codec allows concatenated streams, so later writes can start a new one. An empty file still
+        # needs one stream to be valid.
         if self._codec and (self._compressor or not (self._position or self._published)):
             compressor, self._compressor = self._compressor or compression.compressor(self._codec), None
             self._send(compressor.flush())
@@ -229,7 +247,9 @@ class Sink(Finalized, io.RawIOBase):
             except FileExistsError as error:
                 if not self._creates_for_append:
                     raise
-                if isinstance(error, ExistsAfterLostReplyError):  # "changed" would invite appending it twice
+                # Our commit may have succeeded, and a FileChangedError would invite the caller to append
+                # twice.
+                if isinstance(error, ExistsAfterLostReplyError):
                     raise os_error(errno.EIO, self._location.url, FOLLOWED) from error
                 reason = "another writer created the file first"
                 raise FileChangedError(errno.ESTALE, reason, self.name) from error
@@ -248,7 +268,8 @@ class Sink(Finalized, io.RawIOBase):
             if upload.file and upload.file.seekable():
                 os.fsync(upload.file.fileno())
             return
-        if not store.is_native:  # refuse now what the next write could not do
+        # A write after ``sync`` is conditional, so we fail now if the store does not support that.
+        if not store.is_native:
             check_request(self._location, WriteRequest(if_version=""))
         self._step(self._publish)
 
@@ -268,16 +289,17 @@ class Sink(Finalized, io.RawIOBase):
         vars(self)["_finalize"] = int
 
     def drop(self, *, wait: bool = True) -> None:
-        """Discards a file that its owner never closed, and says so."""
+        """Discards a file that its owner never closed, with a warning."""
         if self.closed:
             return
-        is_news = self.failure is None and not self.is_inherited and not self.in_place
-        # A finalizer's worker may be sending the part that an abort waits for.
+        should_warn = self.failure is None and not self.is_inherited and not self.in_place
+        # A finalizer can run on the worker that is sending a part. An abort waits for that part, so a worker
+        # must not wait for the abort.
         self._discard(wait=wait and pool.current() is None)
         self.close()
-        self.was_dropped = is_news
-        if is_news:
-            # Not a ResourceWarning, which Python hides by default.
+        self.was_dropped = should_warn
+        if should_warn:
+            # This is not a ResourceWarning, because Python hides those by default.
             message = f"{self.name} was never closed, so what was written to it is discarded"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 

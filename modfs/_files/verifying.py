@@ -25,16 +25,17 @@ def mismatch(location: Location) -> OSError:
     return label(MismatchError(errno.EBADMSG, reason), location.url)
 
 
-def _stat_may_tell(location: Location, info: Info, detail: Detail) -> bool:
-    """Some stores tell a checksum to a stat, but not to a listing or a ranged read."""
+def _needs_stat(location: Location, info: Info, detail: Detail) -> bool:
+    """Says whether a stat may give a checksum. Some stores omit it from listings and ranged reads."""
     is_lacking = not info.checksums and detail < Detail.FULL and info.content_encoding != "identity"
     return is_lacking and location.store.traits.checksums
 
 
 def with_checksums(location: Location, info: Info, detail: Detail = Detail.VERSION) -> Info:
     """Returns an Info of the same version that has whatever checksums the store keeps."""
-    if _stat_may_tell(location, info, detail):
-        # The bytes are still those of their version if that has since gone, or may not be described.
+    if _needs_stat(location, info, detail):
+        # If the file has gone or the stat is refused, the bytes still belong to their version, so we go on
+        # without a checksum.
         with contextlib.suppress(PermissionError, RefusedError, *ABSENT):
             if (full := location.stat()).version == info.version:
                 return full
@@ -42,8 +43,8 @@ def with_checksums(location: Location, info: Info, detail: Detail = Detail.VERSI
 
 
 def is_intact(location: Location, info: Info, detail: Detail, data: Buffer) -> bool:
-    if not info.checksums and _stat_may_tell(location, info, detail):
-        # An ETag is no checksum, but one that happens to be the MD5 is proof, and saves a request.
+    if not info.checksums and _needs_stat(location, info, detail):
+        # An ETag need not be an MD5. But if it equals the MD5, the bytes are intact and we save a request.
         if len(data) <= TUNING.first_read_bytes and Checksum("md5", data).hexdigest() == info.version:
             return True
         info = with_checksums(location, info, detail)
@@ -61,7 +62,7 @@ class RunningCheck:
     def __init__(self, location: Location, info: Info, detail: Detail) -> None:
         self._location, self._info, self._detail = location, info, detail
         # Finding the kind of checksum may take a request, which a reader of only a header should not pay.
-        # Until it is known, the state holds the bytes themselves.
+        # Until it is known, the state holds the bytes themselves. None means that nothing is left to check.
         self._state: tuple[int, Checksum | bytes | None] = (0, b"")
 
     def is_sound_after(self, start: int, data: Buffer) -> bool:
@@ -74,7 +75,7 @@ class RunningCheck:
             data = memoryview(data)[reached - start :]
         is_last = stop == self._info.size
         if isinstance(so_far, bytes):
-            if _stat_may_tell(self._location, self._info, self._detail) and stop <= TUNING.head_bytes:
+            if _needs_stat(self._location, self._info, self._detail) and stop <= TUNING.head_bytes:
                 so_far += data
                 if is_last and not is_intact(self._location, self._info, self._detail, so_far):
                     return False

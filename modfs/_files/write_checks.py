@@ -10,7 +10,7 @@ from modfs._store.store import Location
 
 
 def check_request(location: Location, request: WriteRequest) -> None:
-    """Refuses what the plugin would have to ignore, and what could add a header."""
+    """Refuses options that the plugin would have to ignore, and text that could inject an HTTP header."""
     store, traits, scheme = location.store, location.store.traits, location.store.connection.scheme
     store.driver.require("create", location.path)
     store.names.check_file_name(location.path, creating=True)

@@ -84,7 +84,10 @@ class _Publishing(Finalized):
 
     def _finalize(self) -> None:
         if sink := getattr(self, "_sink", None):
-            self.close() if sink.in_place else sink.drop()
+            if sink.in_place:
+                self.close()
+            else:
+                sink.drop()
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError("cannot pickle a file that is open for writing; pickle its URL instead")
@@ -98,14 +101,16 @@ class Writer(_Publishing, io.BufferedWriter):
 
     def write(self, data: Any) -> int:
         sink = self._sink
-        if sink.failure is not None or sink.is_inherited:  # The buffer would take the data without a word.
+        # The buffer would accept the data silently, so we raise the sink's error now.
+        if sink.failure is not None or sink.is_inherited:
             sink.check()
         with self._turn:
             if (type(data) is bytes and len(data) < TUNING.piece_bytes) or sink.is_native:
                 return super().write(data)
             if memoryview(data).nbytes < TUNING.piece_bytes:
                 return super().write(data)
-            # BufferedWriter would pass on a view that does not say whose memory it is, and has to be copied.
+            # A large write bypasses BufferedWriter. That would pass on a view with no reference to the
+            # memory's owner, which the sink would have to copy.
             super().flush()
             return sink.write(data)
 
@@ -119,10 +124,11 @@ class TextWriter(_Publishing, io.TextIOWrapper):
 
 
 def _drop_unfinished() -> None:
-    """Runs while connections still work, and gives a stalled one only a moment."""
+    """Discards the open writers at exit, while connections still work, and waits briefly for the aborts."""
     sinks = [sink for sink in list(_unfinished) if not (sink.closed or sink.in_place or sink.is_inherited)]
     for sink in sinks:
-        with contextlib.suppress(RuntimeWarning):  # where warnings are errors
+        # If warnings are turned into errors, the remaining sinks must still be dropped.
+        with contextlib.suppress(RuntimeWarning):
             sink.drop(wait=False)
     deadline = time.monotonic() + TUNING.exit_seconds
     for task in aborts.copy():
@@ -145,6 +151,7 @@ class _LastExitHook:
         _drop_unfinished()
 
 
+# ``id`` is only a harmless function. The registration exists to keep its argument alive until the end.
 atexit.register(id, _LastExitHook())
 
 
@@ -182,7 +189,9 @@ def open_writer(
         handle._sink, handle._watch, handle._turn = sink, watch, threading.RLock()
         if text:
             # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
-            sink.claims_to_seek, handle._finalize = True, int
+            sink.claims_to_seek = True
+            # The text layer takes over the job of finalizing the sink.
+            handle._finalize = int
             handle = TextWriter(handle, *text, line_buffering=buffering == 1)
             handle._sink, handle._watch, handle.mode, sink.claims_to_seek = sink, watch, mode, False
     except BaseException:
@@ -193,7 +202,7 @@ def open_writer(
 
 
 class _InPlace:
-    """What a '+' handle has of a writer's methods. Its changes are already in the file."""
+    """Gives a '+' handle the methods of a writer. It changes the file in place, so it cannot undo a write."""
 
     flush: Any
     close: Any

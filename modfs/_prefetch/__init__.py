@@ -1,7 +1,7 @@
 """Predicts which bytes a reader will want next.
 
-A request takes tens of milliseconds however small it is. So a reader that waits for each one is slow, and the
-cure is to ask early. Each module here recognises one way of reading:
+A request takes tens of milliseconds however small it is. A reader that waits for each one is slow, so we
+request the bytes before they are needed. Each module here recognises one way of reading:
 
 - ``streams``: forward or backward through a file;
 - ``parquet``: the same columns of each row group;

@@ -1,7 +1,15 @@
-"""Predicts a Parquet reader: whoever reads a column chunk wants that column in the next row groups.
+"""Predicts the column chunks that a Parquet reader will want next.
 
-The footer is parsed by pyarrow, and only when the program has imported it. A wrong guess costs bytes,
-never correctness.
+A Parquet file is a series of row groups, each with one chunk for each column. A reader of a few columns skips
+the other chunks, so its reads look random. But the footer says where every chunk is, and a reader wants the
+same columns of each row group that it picks.
+
+For example, a reader has read columns 2 and 7 of row group 0. Since it began at the first row group, it is
+taken to be scanning, and those columns of the following row groups are predicted. A reader that began at row
+group 40 may be filtering, so it gets later row groups only once it has read consecutive ones.
+
+The footer is parsed by pyarrow, and only when the program has imported it. A wrong prediction wastes bytes,
+but cannot cause a wrong result.
 """
 
 from __future__ import annotations
@@ -18,18 +26,18 @@ from modfs._model.tuning import TUNING
 _MAGIC = b"PAR1"
 
 
-Span = tuple[int, int]  # a first and a last column
+Span = tuple[int, int]  # These are the first and the last column of a run, both included.
 
 
 class Spending(NamedTuple):
-    """The bytes to spend on guesses."""
+    """How many bytes may be prefetched for predictions that are nearly sure, and for doubtful ones."""
 
     sure: int
     doubtful: int
 
 
 class _Columns:
-    """A run of neighbouring columns that the reader asks for together, and its row groups so far."""
+    """The row groups that were read and predicted for one run of columns that are requested together."""
 
     def __init__(self) -> None:
         self.read: set[int] = set()
@@ -42,9 +50,13 @@ class _Columns:
 class ParquetAdvisor:
     def __init__(self, metadata: Any, spending: Callable[[], Spending]) -> None:
         self._metadata, self._spending = metadata, spending
+        # Empty row groups are left out. Everywhere else, a ``group`` is an index into this list.
         self._groups = [i for i in range(metadata.num_row_groups) if metadata.row_group(i).num_rows]
-        self._groups_read: dict[int, None] = {}  # in order
+        # The dict serves as a set that remembers the order in which the row groups were first read.
+        self._groups_read: dict[int, None] = {}
+        # This caches the start and stop offsets of each chunk, by row group and column.
         self._chunks: dict[tuple[int, int], tuple[int, int]] = {}
+        # This has an entry for each run of columns that the reader has asked for.
         self._wanted: dict[Span, _Columns] = {}
         self._starts = [self._chunk(group, 0)[0] for group in range(len(self._groups))]
 
@@ -52,8 +64,9 @@ class ParquetAdvisor:
     def from_cache(
         cls, size: int, cached: Callable[[int, int], bytes | None], spending: Callable[[], Spending]
     ) -> ParquetAdvisor | None:
-        """Needs the footer to be in the cache already, which shows that someone has read it."""
+        """Returns an advisor if a Parquet footer is cached, which suggests that someone has read it."""
         parquet = sys.modules.get("pyarrow.parquet")
+        # A Parquet file ends with its footer, the footer's length in 4 bytes, and the magic number.
         tail = cached(size - 8, size) if parquet and size > 12 else None
         if not parquet or not tail or tail[4:] != _MAGIC:
             return None
@@ -62,7 +75,9 @@ class ParquetAdvisor:
             return None
         try:
             return cls(parquet.read_metadata(sys.modules["pyarrow"].BufferReader(footer)), spending)
-        except Exception:  # the file only ends like Parquet, or its footer is encrypted
+        except Exception:
+            # The file only ends like Parquet, or its footer is encrypted. An advisor that predicts nothing
+            # keeps the caller from parsing the footer again on every miss.
             return cls(_NoRowGroups, spending)
 
     def _chunk(self, group: int, column: int) -> tuple[int, int]:
@@ -73,7 +88,7 @@ class ParquetAdvisor:
         return self._chunks[group, column]
 
     def advise(self, start: int, stop: int) -> list[Prediction] | None:
-        """Returns None for a read that is no column chunk."""
+        """Returns the predictions that follow from a read, or None if it covers no column chunk."""
         predictions: list[Prediction] | None = None
         first = max(0, bisect.bisect_right(self._starts, start) - 1)
         for group in range(first, bisect.bisect_left(self._starts, stop)):
@@ -86,12 +101,15 @@ class ParquetAdvisor:
         low = bisect.bisect_right(columns, start, key=lambda c: self._chunk(group, c)[1])
         high = bisect.bisect_left(columns, stop, lo=low, key=lambda c: self._chunk(group, c)[0]) - 1
 
-        def is_wanted(column: int) -> bool:  # and not just grazed by a buffer
+        def is_wanted(column: int) -> bool:
+            """A buffered read may spill into a neighbouring chunk, so at least half of it must be read."""
             begin, end = self._chunk(group, column)
             return 2 * (min(stop, end) - max(start, begin)) >= end - begin
 
-        low += low <= high and not is_wanted(low)
-        high -= low <= high and not is_wanted(high)
+        if low <= high and not is_wanted(low):
+            low += 1
+        if low <= high and not is_wanted(high):
+            high -= 1
         return (low, high) if low <= high else None
 
     def _predict(self, group: int, span: Span) -> list[Prediction]:
@@ -99,21 +117,26 @@ class ParquetAdvisor:
         self._wanted.setdefault(span, _Columns()).read.add(group)
         self._groups_read[group] = None
         read, room = list(self._groups_read), self._spending()
-        # Whichever row groups a reader picks, it wants the same columns of each.
+        # A reader wants the same columns of each row group that it picks. So a new row group gets all the
+        # known columns, and new columns are predicted for the recent row groups.
         sure = [(group, other) for other in list(self._wanted) if is_new_group]
         sure += [(other, span) for other in read[-TUNING.row_group_disorder :] if is_new_span]
         predictions = self._within(room.sure, sure)
         skipped = max(read) + 1 - len(read)
-        if (
-            0 in self._groups_read and skipped <= TUNING.row_group_disorder
-        ):  # a scan, by threads that are out of step
+        # A reader that has read the first row group and skipped few is scanning the file. Its threads may be
+        # out of step, so the prediction also covers some earlier row groups.
+        if 0 in self._groups_read and skipped <= TUNING.row_group_disorder:
             groups = range(max(0, group - TUNING.row_group_disorder), len(self._starts))
             share = room.sure // max(2, len(self._wanted))
             return predictions + self._within(share, ((g, span) for g in groups))
         return predictions + self._within(room.doubtful, [(g, span) for g in self._after_run(group)])
 
     def _after_run(self, group: int) -> range:
-        """For a filter, or one of many workers: the longer a run of row groups, the likelier it goes on."""
+        """Returns the row groups to predict after the run of consecutive ones that contains ``group``.
+
+        This serves a reader that filters, or is one of many workers. The longer a run is, the likelier it is
+        to go on: runs of 1, 2, 3 and 4 row groups predict 0, 1, 2 and 16 more.
+        """
         first = last = group
         while first - 1 in self._groups_read and group - first < TUNING.row_group_disorder:
             first -= 1
@@ -124,7 +147,10 @@ class ParquetAdvisor:
         return range(last + 1, min(last + 1 + depth, len(self._starts)))
 
     def _within(self, room: int, chunks: Iterable[tuple[int, Span]]) -> list[Prediction]:
-        """Earlier guesses that are still unread use up the room too."""
+        """Predicts the unread chunks, in order, until ``room`` bytes are used up.
+
+        Chunks that were predicted earlier and are still unread count too, but are not predicted again.
+        """
         predictions = []
         for group, span in chunks:
             if group in (columns := self._wanted[span]).read:
@@ -139,4 +165,6 @@ class ParquetAdvisor:
 
 
 class _NoRowGroups:
+    """Stands in for the metadata of a footer that could not be parsed."""
+
     num_row_groups = 0

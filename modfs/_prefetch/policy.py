@@ -1,4 +1,12 @@
-"""Puts one file's policies together."""
+"""Combines the prefetch heuristics for one file, which all its handles share.
+
+The policy is told of two events: a miss, and the first read of bytes that are cached or on their way. A read
+of a Parquet column chunk is left to ``ParquetAdvisor``. Any other goes to ``Streams``, and ``RandomAccess``
+adds predictions of its own unless the ``prefetch`` setting is "sequential".
+
+Throughout this package, ``step`` is the cache's block size. ``has_cursor`` is true for a long read at a
+handle's position, and false for a read of an explicit range or the refill of a handle's small buffer.
+"""
 
 from __future__ import annotations
 
@@ -16,14 +24,12 @@ from modfs._runtime.link import Link
 class Policy:
     def __init__(self, file: CachedFile, step: int, prefetch: Prefetch, shares: Shares, link: Link) -> None:
         self._file, self._step, self._prefetch, self._shares, self._link = file, step, prefetch, shares, link
-        self._streams, self._random_access = (
-            Streams(file, step, shares, link),
-            RandomAccess(file, step, shares, link),
-        )
+        self._streams = Streams(file, step, shares, link)
+        self._random_access = RandomAccess(file, step, shares, link)
         self._parquet: ParquetAdvisor | None = None
 
     def close(self) -> None:
-        """The file's last handle is gone."""
+        """Ends the predictions, because the file's last handle has been closed."""
         self._streams.close()
         self._random_access.close()
 
@@ -33,10 +39,15 @@ class Policy:
     def on_miss(
         self, start: int, stop: int, slack: int, has_cursor: bool, may_promote: bool = True
     ) -> tuple[range, Advice]:
-        """Returns what to fetch now, and what later. ``slack`` is what a buffer will ask for next."""
+        """Returns the range to fetch now, and advice on what to prefetch.
+
+        ``slack`` is how many more bytes the handle's buffer is about to ask for. ``may_promote`` allows the
+        whole file to be predicted.
+        """
         if self._prefetch and not self._parquet:
             self._parquet = ParquetAdvisor.from_cache(self._file.size, self._cached, self._spending)
-        advice, end = self.on_first_read(start, stop, has_cursor), min(self._file.size, stop + slack)
+        advice = self.on_first_read(start, stop, has_cursor)
+        end = min(self._file.size, stop + slack)
         if advice.is_stream or self._parquet:
             return self.aligned(start, end), advice
         wanted = (
@@ -66,7 +77,7 @@ class Policy:
         sure = min(
             TUNING.window_bytes, int(self._shares.budget * TUNING.window_share), link.in_flight_bytes()
         )
-        # A doubtful guess may take as long as the round trip that it would save.
+        # A doubtful prediction may occupy the link for as long as the round trip that it would save.
         return Spending(sure, min(sure, int(link.bandwidth * link.latency)))
 
     def _cached(self, start: int, stop: int) -> bytes | None:

@@ -1,4 +1,16 @@
-"""Spots readers who go forward or backward through a file, and gives each a window that grows."""
+"""Detects sequential reading, forward or backward, and prefetches a growing window ahead of it.
+
+A file may have several sequential readers at once, such as one for each thread or column. Each is tracked as
+a *stream*. A read that continues a stream advances it, and any other read starts a new one.
+
+A stream's *window* is how far ahead of the reader we prefetch. It is zero until the stream has read enough to
+count as sequential, and then a multiple of what it has read, so the waste stays in proportion if the reader
+stops. The link's capacity and the stream's share of the cache both limit it.
+
+For example, a reader seeks into a file and reads 64 KiB at a time. Its first read starts a stream. Two reads
+later the stream has advanced by 128 KiB, and gets a window of 512 KiB. After 1 MiB the window is 4 MiB. A
+stream that starts at byte 0 grows faster, since it is likely to read the whole file.
+"""
 
 from __future__ import annotations
 
@@ -13,23 +25,40 @@ from modfs._runtime.link import Link
 
 class Advice(NamedTuple):
     predictions: list[Prediction]
-    passed: range = range(0)  # what a large scan has left behind
+    # A scan of a large file has left this range behind, so the cache may drop what was prefetched of it.
+    passed: range = range(0)
+    # This is true if the read belongs to a sequential stream.
     is_stream: bool = False
 
 
-NO_ADVICE, _CARRY_ON = Advice([]), Advice([], is_stream=True)
+NO_ADVICE, _NOTHING_NEW = Advice([]), Advice([], is_stream=True)
 
 
 class _Stream:
+    """The state of one sequential reader.
+
+    These fields are offsets in the file:
+
+    - ``origin`` is where the stream began. It moves down with a backward reader.
+    - ``position`` is the end of the furthest read, or of the latest read of a backward reader.
+    - ``ahead`` and ``behind`` are how far the predictions reach, forward and backward.
+    - ``dropped`` is how far the cache has been told to drop the bytes that the reader has passed.
+    - ``quiet_until`` is where the window is next computed, which saves doing that on every small read.
+
+    ``forward`` and ``backward`` count the bytes of progress in each direction, and set the size of the
+    window. ``alive`` is cleared when the stream ends, which cancels its queued predictions.
+    """
+
     __slots__ = (
-        "ahead", "alive", "backward", "behind", "dropped", "file", "forward", "origin", "position", "quiet",
+        "ahead", "alive", "backward", "behind", "dropped", "file", "forward", "origin", "position",
+        "quiet_until",
     )  # fmt: skip
 
     def __init__(self, file: CachedFile, start: int, stop: int) -> None:
         self.file = file
         self.origin = self.behind = self.dropped = start
         self.position = self.ahead = stop
-        self.forward = self.backward = self.quiet = 0
+        self.forward = self.backward = self.quiet_until = 0
         self.alive = True
 
     def is_alive(self) -> bool:
@@ -37,12 +66,15 @@ class _Stream:
 
 
 class Shares:
-    """Divides the budget's room for guesses among the readers that are using it."""
+    """Divides the cache's room for prefetched bytes among the streams and files that are using it."""
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
+        # Each call of ``window`` is a numbered report, which serves as a clock. This maps each active stream
+        # to its latest report, so that an idle stream can lose its share.
         self._streams: dict[_Stream, int] = {}
         self._reports = itertools.count(1)
+        # This holds the bytes granted to each file that ``RandomAccess`` prefetches whole or in part.
         self._promoted: dict[CachedFile, int] = {}
 
     def window(self, stream: _Stream) -> int:
@@ -63,7 +95,7 @@ class Shares:
         self._streams.pop(stream, None)
 
     def admit(self, file: CachedFile, size: int) -> bool:
-        """Says whether so much of the file fits well beside what was fetched of the other open ones."""
+        """Reserves ``size`` bytes for promoting a file, if they fit beside the other open, promoted files."""
         others = {
             each: held for each, held in self._promoted.copy().items() if each.handles and each is not file
         }
@@ -74,14 +106,15 @@ class Shares:
 
 
 class Streams:
-    """All the handles of a file share one, so threads that read it together act as one stream.
+    """The streams of one file. Its handles share them, so threads that read it together act as one stream.
 
-    It hears of misses and of bytes that are read for the first time. It takes no lock, so a race or an
-    interruption can spoil a guess, and nothing more.
+    It is told of misses and of bytes that are read for the first time. It takes no lock, because a race or an
+    interruption can only spoil a prediction.
     """
 
     def __init__(self, file: CachedFile, step: int, shares: Shares, link: Link) -> None:
         self._file, self._step, self._shares, self._link = file, step, shares, link
+        # The newest stream, or the one that last got a window, is at the end and is tried first.
         self._streams: list[_Stream] = []
 
     def close(self) -> None:
@@ -94,25 +127,36 @@ class Streams:
         streams, step = self._streams, self._step
         start, stop = start - start % step, stop + -stop % step
         for stream in reversed(streams):
+            # A read goes forward if it starts between two blocks before the position and the end of the
+            # predictions. It goes backward if it extends the origin downwards, unless the stream is already
+            # established as a forward one.
             if stream.origin <= start and stream.position - 2 * step <= start <= stream.ahead:
                 return self._went_forward(stream, start, stop)
             if start < stream.origin <= stop and stream.forward < TUNING.stream_proof_bytes:
                 return self._went_backward(stream, start, stop)
             if stream.origin <= start < stream.position < stream.ahead and self._file.find(start):
-                return _CARRY_ON  # a follower, among bytes that are on their way
+                # This reader trails the stream, among bytes that are cached or on their way.
+                return _NOTHING_NEW
         if len(streams) >= TUNING.streams_per_file:
+            # False sorts first, so this picks the oldest stream that is not yet sequential, or else the
+            # oldest.
             weakest = min(streams, key=lambda s: max(s.forward, s.backward) >= TUNING.stream_proof_bytes)
             streams = [other for other in streams if other is not weakest]
             self._shares.end(weakest)
         self._streams = [*streams, stream := _Stream(self._file, start, stop)]
-        if not start:  # likely to go on, so the streams that prove themselves sooner must leave it room
+        if not start:
+            # A read from byte 0 is likely to go on. We register its stream now, so that streams which are
+            # established sooner leave it a share of the cache.
             self._shares.window(stream)
         if start or not has_cursor:
             return NO_ADVICE
-        stream.forward = stop // 2  # a large first read from byte 0 is half a proof already
+        # A first read from byte 0 counts as progress of half its length, so a large one gets a window at
+        # once.
+        stream.forward = stop // 2
         return self._went_forward(stream, start, stop)
 
     def _window(self, stream: _Stream, progress: int, growth: int) -> int:
+        """Returns how far to prefetch for a stream that has advanced by ``progress`` bytes."""
         if progress < TUNING.stream_proof_bytes:
             return 0
         if self._streams[-1:] != [stream]:
@@ -120,7 +164,11 @@ class Streams:
         return min(progress * growth, self._shares.window(stream), self._link.window())
 
     def _request_bytes(self, distance: int, window: int) -> int:
-        """Near requests are short, so that their bytes come soon; far ones are long, to be few."""
+        """Returns the size of a request that starts ``distance`` bytes from the reader.
+
+        Near requests are short, so that their bytes arrive soon. Far ones are long, so that there are few.
+        The size is rounded down to a power of two, and then to whole blocks.
+        """
         size = min(
             self._link.request_bytes(), max(2 * TUNING.least_request_bytes, distance // 2), window // 2
         )
@@ -130,8 +178,8 @@ class Streams:
         if stop > stream.position:
             stream.forward += stop - max(start, stream.position)
             stream.position = stop
-        if stop < stream.quiet:
-            return _CARRY_ON
+        if stop < stream.quiet_until:
+            return _NOTHING_NEW
         growth = TUNING.growth_from_start if stop < TUNING.scan_proof_bytes else TUNING.growth_of_scan
         window = self._window(stream, stream.forward, TUNING.growth if stream.origin else growth)
         self._file.is_read_once = len(self._file.handles) == 1 and self._shares.is_contended()
@@ -144,11 +192,11 @@ class Streams:
                 break
             predictions.append(Prediction(ahead, upto, stream.is_alive))
             ahead = upto
-        stream.ahead, stream.quiet = ahead, stream.position + min(window // 16, TUNING.piece_bytes)
+        stream.ahead, stream.quiet_until = ahead, stream.position + min(window // 16, TUNING.piece_bytes)
         return Advice(predictions, self._left_behind(stream, start), True) if window else NO_ADVICE
 
     def _left_behind(self, stream: _Stream, start: int) -> range:
-        """Returns what a scan of a file that is larger than the budget has passed, and should drop."""
+        """Returns the range that a scan has passed and the cache should drop, if the file does not fit."""
         budget = self._shares.budget
         # Another handle may be following a little way back.
         kept = min(TUNING.kept_behind_bytes, budget // 16) if len(self._file.handles) == 1 else budget // 2
@@ -160,9 +208,15 @@ class Streams:
         return passed
 
     def _went_backward(self, stream: _Stream, start: int, stop: int) -> Advice:
-        # One step back proves nothing: that is how a footer is read.
+        # The first step back counts as only one byte, because a reader of a footer also steps back once.
         stream.backward += stream.origin - start if stream.backward else 1
-        stream.origin, stream.position, stream.ahead, stream.forward, stream.quiet = start, stop, stop, 0, 0
+        stream.origin, stream.position, stream.ahead, stream.forward, stream.quiet_until = (
+            start,
+            stop,
+            stop,
+            0,
+            0,
+        )
         window = self._window(stream, stream.backward, TUNING.growth)
         behind, predictions = min(stream.behind, start), []
         while window and behind > 0:
