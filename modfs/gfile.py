@@ -84,7 +84,7 @@ def listdir(path: _Path) -> list[str]:
 
 def glob(pattern: _Path | _abc.Iterable[_Path]) -> list[str]:
     patterns = [pattern] if isinstance(pattern, str | bytes | _os.PathLike) else pattern
-    # To TensorFlow, "**" is one level like "*". Code that deletes its matches relies on that.
+    # In TensorFlow, "**" matches one level, as "*" does. Code that deletes its matches relies on that.
     return [url for each in patterns for url in _default().glob(_re.sub(r"\*+", "*", _text(each)))]
 
 
@@ -107,6 +107,7 @@ def walk(
     store, path, _ = _default()._engine.locate(step[0])
     for name in step[1]:
         if not store.is_link(urls.as_directory(path) + name):
+            # A directory on a flat store can have an empty name, and its URL then ends in two slashes.
             yield from walk(urls.as_directory(step[0]) + (name or "/"), topdown, onerror)
     if not topdown:
         yield step
@@ -120,7 +121,7 @@ def mkdir(path: _Path) -> None:
 
 
 def makedirs(path: _Path) -> None:
-    if _text(path):  # as in makedirs(os.path.dirname("name"))
+    if _text(path):  # The common call makedirs(os.path.dirname("name")) passes an empty path.
         _default().makedirs(_text(path))
 
 
@@ -152,9 +153,10 @@ def get_registered_schemes() -> list[str]:
 
 
 class GFile:
-    """Opens on first use. Writes go to the end, and ``flush()`` or a read publishes them.
+    """A file that is opened on first use, as TensorFlow's is.
 
-    A read after ``close()`` opens it again.
+    Writes always go to the end, and ``flush()``, ``close()`` or a read publishes them. A read after
+    ``close()`` opens the file again.
     """
 
     _is_dirty = False
@@ -163,7 +165,9 @@ class GFile:
         kind = mode.replace("b", "", 1)
         if kind not in ("r", "w", "a", "r+", "w+", "a+"):
             raise ValueError(f"mode must be r, w or a, each with an optional + and b, not {mode!r}")
-        self._name, self._mode, self._url = name, mode, _text(name)
+        self._name = name
+        self._mode = mode
+        self._url = _text(name)
         self._reader: _t.Any = None
         self._writer: _t.Any = None
         self._position = 0
@@ -195,6 +199,7 @@ class GFile:
             if not self._can_read:
                 self._check(False, "reading")
             if "r" not in self._mode and not self._is_closed and not exists(self._url):
+                # Modes "w+" and "a+" create a missing file, so an empty one is published for the reader.
                 self._writing().sync()
             self._reader = _default().open(self._url, "rb")
             self._reader.seek(self._position)
@@ -207,13 +212,13 @@ class GFile:
         return self._writer
 
     def read(self, n: int = -1) -> _t.Any:
-        """``n`` counts bytes in text mode too, and the last character is completed."""
+        """Reads up to ``n`` bytes, even in text mode, where it reads on to complete the last character."""
         data = self._reading().read(n)
         if "b" in self._mode:
             return data
         decoder = _codecs.getincrementaldecoder("utf-8")()
         text = decoder.decode(data)
-        while decoder.getstate()[0]:
+        while decoder.getstate()[0]:  # The decoder still holds the first bytes of a character.
             more = self._reader.read(1)
             text += decoder.decode(more, final=not more)
         return text
@@ -252,7 +257,7 @@ class GFile:
         return int((self._reading() if self._can_read else self._writing()).tell())
 
     def size(self) -> int:
-        """Counts what is published."""
+        """Returns the size of the published file, which leaves out writes that have not been flushed."""
         return stat(self._url).length
 
     def seekable(self) -> bool:
@@ -262,7 +267,7 @@ class GFile:
         if self._writer is not None:
             self._writer.sync()
             self._is_dirty = False
-            self._close_reader()  # it is on the version from before
+            self._close_reader()  # The reader still shows the version from before this flush.
 
     def _close_reader(self) -> None:
         reader, self._reader = self._reader, None
@@ -271,6 +276,7 @@ class GFile:
             reader.close()
 
     def close(self) -> None:
+        # A wrapper calls close() even when its `with` block fails, and then nothing must be published.
         self.__exit__(BaseException if self._watch.is_given_up() else None)
 
     def __enter__(self) -> _t.Self:
@@ -279,7 +285,7 @@ class GFile:
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         try:
             if kind is None and not self._is_closed and "r" not in self._mode:
-                self._writing()  # so that an empty file is created too
+                self._writing()  # This creates the file even if nothing was written.
         finally:
             writer, self._writer, self._is_closed = self._writer, None, True
             self._close_reader()
@@ -288,7 +294,8 @@ class GFile:
             writer.__exit__(kind, *details)
 
 
-# TensorFlow 1's names, which also call their arguments differently.
+# The names below are TensorFlow 1's. The functions are wrappers because their parameters are named
+# differently too.
 Open = FastGFile = GFile
 
 

@@ -1,6 +1,13 @@
 """The conformance suite for modfs schemes.
 
-Run it with ``modfs conformance URL``, or in your own pytest::
+modfs relies on each plugin to do what its ops and traits declare. This suite checks that against a live
+store. Each case states one rule, works in a fresh random folder that it removes afterwards, and is skipped if
+the plugin lacks something that it needs. Most cases run twice, with and without modfs's caches.
+
+``_cases`` holds the cases, ``_harness`` what they are written with, and ``_runner`` the code that runs them.
+``_servers`` holds loopback servers for modfs's own tests and demo.
+
+Run the suite with ``modfs conformance URL``, or in your own pytest::
 
     from modfs_conformance import Suite, Target
 
@@ -21,7 +28,7 @@ __all__ = ["Suite", "Target"]
 
 
 def __getattr__(name: str) -> object:
-    """Only Suite needs pytest, so the demo can use the servers without it."""
+    """Imports Suite on first use, since only it needs pytest and the demo uses the servers without that."""
     if name != "Suite":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from modfs_conformance._pytest import Suite

@@ -1,4 +1,11 @@
-"""What a case is given: a fresh folder, a way to seed it, and checks that explain themselves."""
+"""The tools for writing a case: the ``case`` decorator, the checks, and the Scene that each case is given.
+
+The same case must run on any scheme, even a read-only one. So it creates its files through the Scene, which
+gives it a fresh folder and uses whatever means of writing the Target offers.
+
+The checks ``same``, ``holds`` and ``raises`` raise a ViolationError that says what was expected and what was
+found, so that a failure can be understood without pytest.
+"""
 
 from __future__ import annotations
 
@@ -45,7 +52,7 @@ class Case:
     rule: str
     needs: tuple[str, ...]
     run: Callable[[Scene], None]
-    once: bool = False  # it is slow, or goes past the caches
+    once: bool = False  # If true, the case runs in one cache mode only, as it is slow or bypasses caches.
 
 
 CASES: list[Case] = []
@@ -58,7 +65,11 @@ def _with(function: Callable[..., None], value: object, scene: Scene) -> None:
 def case(
     *needs: str, each: Mapping[str, Any] | None = None, once: bool = False
 ) -> Callable[[Callable[..., None]], None]:
-    """Declares a case, or one for each value. The docstring is its rule; ``needs`` are ops and traits."""
+    """Declares a case, or one case for each value in ``each``.
+
+    The function's docstring is the rule that a report shows. ``needs`` names the ops and traits without
+    which the case is skipped.
+    """
 
     def declare(function: Callable[..., None]) -> None:
         name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
@@ -82,7 +93,7 @@ class HungError(ViolationError):
 
 
 class SkipError(Exception):
-    """Raised only for what the plugin itself declares or declines."""
+    """Skips a case. The only valid reason is something that the plugin itself declares or declines."""
 
 
 def _brief(value: object) -> str:
@@ -127,11 +138,12 @@ def raises(
 
 
 def noise(size: int, seed: int = 0) -> bytes:
+    """Returns pseudo-random bytes that depend only on the arguments, so a case can compute them again."""
     return random.Random(f"{size}-{seed}").randbytes(size)
 
 
 def race(count: int, action: Callable[[int], _Result]) -> list[_Result | OSError]:
-    """Runs the action on threads that start together. An OSError is an outcome."""
+    """Runs the action on threads that start together, and returns each one's result or OSError."""
     barrier = threading.Barrier(count)
 
     def run(index: int) -> _Result | OSError:
@@ -151,8 +163,9 @@ def body_of(download: Download) -> bytes:
 
 
 def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
+    """Returns the reason to skip a case with these needs, or None if the plugin meets them all."""
     for need in needs:
-        if need == "history":  # as a trait has the op's name
+        if need == "history":  # This stands for the op "versions", because a trait has that name too.
             if ops.versions is None:
                 return "the plugin has no op 'versions'"
         elif hasattr(ops.traits, need):
@@ -181,6 +194,8 @@ def filesystem_for(target: Target, caches: str) -> modfs.FileSystem:
 
 
 class Scene:
+    """One case's folder on the store, with helpers that take names relative to it."""
+
     def __init__(self, target: Target, filesystem: modfs.FileSystem, folder: str) -> None:
         self.fs, self._target, self._folder = filesystem, target, folder
         self.root = join(target.url, folder)
@@ -191,14 +206,14 @@ class Scene:
         self._made: list[str] = []
 
     def another_filesystem(self) -> modfs.FileSystem:
-        """Has a connection of its own, and caches that trust nothing."""
+        """Returns a FileSystem that has its own connection, and revalidates whatever it has cached."""
         return filesystem_for(self._target, "fresh")
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"
 
     def path(self, name: str) -> str:
-        """What the plugin's ops call it."""
+        """Returns the path that the plugin's ops take for this name."""
         return f"{self._path}/{name}"
 
     def relative(self, urls: Sequence[str]) -> list[str]:
@@ -218,7 +233,7 @@ class Scene:
             file.write(data)
 
     def info(self, name: str) -> modfs.Info:
-        """Looks past the caches."""
+        """Returns the file's Info from the store, bypassing the caches."""
         self.fs.invalidate(self.url(name))
         return self.fs.stat(self.url(name))
 
@@ -240,7 +255,7 @@ class Scene:
         return url
 
     def build(self, layout: str) -> None:
-        """``d/`` is a directory, ``f`` an empty file and ``f=4`` one of 4 bytes."""
+        """Creates each item of a layout: ``d/`` is a directory, ``f`` an empty file, ``f=4`` has 4 bytes."""
         for item in layout.split():
             name, _, size = item.partition("=")
             if name.endswith("/"):
@@ -250,15 +265,16 @@ class Scene:
                 self.put(name, noise(int(size or 0)))
 
     def tree(self, under: str = "") -> list[str]:
-        """All that is in a folder, sorted, with a slash after each directory."""
-        top, names = self.url(under).removesuffix("/"), []
+        """Returns the sorted names at every level of a folder, with a slash after each directory."""
+        top = self.url(under).removesuffix("/")
+        names = []
         for folder, folders, files in self.fs.walk(top):
             base = (folder.removesuffix("/") + "/").removeprefix(top + "/")
             names += [base + name for name in files] + [f"{base}{name}/" for name in folders]
         return sorted(names)
 
     def content(self, name: str) -> bytes:
-        """Looks past the caches."""
+        """Returns the file's bytes from the store, bypassing the caches."""
         self.fs.invalidate(self.url(name))
         return self.fs.read_bytes(self.url(name))
 
@@ -269,7 +285,7 @@ class Scene:
             self._make(self.root)
 
     def _make(self, url: str) -> None:
-        """Notes each directory first, so that an interrupt leaves none behind."""
+        """Makes a directory and its parents. Each is recorded first, so an interrupt leaves none behind."""
         parent = url.rpartition("/")[0]
         if (
             not self.fs._engine.locate(url).store.is_flat
@@ -287,14 +303,14 @@ class Scene:
         if not self._made or not self.fs._engine.locate(self._made[-1]).store.driver.has("delete"):
             return
         *parents, folder = self._made
-        for _ in range(3):  # some stores show "a/x" only once "a" is gone
+        for _ in range(3):  # One pass may not be enough, as some stores list "a/x" only once "a" is gone.
             if not self.fs.exists(folder):
                 break
             self.fs.rmtree(folder)
         else:
             holds(not self.fs.exists(folder), "rmtree to remove the case's folder", folder)
         for parent in reversed(parents):
-            with contextlib.suppress(OSError):  # another run may be using it
+            with contextlib.suppress(OSError):  # Another run may still be using the parent.
                 self.fs.rmdir(parent)
 
 

@@ -8,6 +8,7 @@ from modfs_conformance._harness import Case, Target
 from modfs_conformance._runner import all_cases, run_case, runs, setup_problem
 
 _RUNS = runs(all_cases())
+# Once a target has hung or its set-up has failed, its other cases are skipped, as all would fail alike.
 _broken: set[tuple[type, str]] = set()
 
 
@@ -26,7 +27,8 @@ class Suite:
         if result.outcome == "accepted":
             pytest.xfail(result.detail)
         if result.outcome == "failed":
-            if problem := result.detail if result.has_hung else setup_problem(target):
+            problem = result.detail if result.has_hung else setup_problem(target)
+            if problem:
                 _broken.add((type(self), target.url))
             summary = problem or f"{result.rule}\n{result.detail}"
             pytest.fail(f"{summary}\n\n{result.traceback}", pytrace=False)

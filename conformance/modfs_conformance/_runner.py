@@ -95,9 +95,9 @@ def _run_in(filesystem: modfs.FileSystem, target: Target, case: Case) -> None:
         scene.prepare()
         case.run(scene)
     except HungError:
-        raise
+        raise  # A clean-up would hang too.
     except BaseException:
-        _failure(scene.clean_up)  # which must not hide the case's
+        _failure(scene.clean_up)  # An error in the clean-up must not hide the case's own error.
         raise
     try:
         scene.clean_up()
@@ -107,7 +107,7 @@ def _run_in(filesystem: modfs.FileSystem, target: Target, case: Case) -> None:
 
 
 def setup_problem(target: Target) -> ValueError | None:
-    """Stores, reads, lists and deletes one file. An error there would fail every case."""
+    """Stores, reads, lists and deletes one file, and returns any error, since it would fail every case."""
     step = "connect"
 
     def probe(scene: Scene) -> None:
@@ -145,7 +145,8 @@ def run_case(target: Target, case: Case, caches: str, filesystem: modfs.FileSyst
     result = Result(case.name, caches, "passed", case.rule, "", round(time.monotonic() - began, 3))
     if error is None:
         return result
-    outcome, detail = "skipped" if isinstance(error, SkipError) else "failed", _explained(error)
+    outcome = "skipped" if isinstance(error, SkipError) else "failed"
+    detail = _explained(error)
     known = (why for name, why in target.known_failures.items() if fnmatch.fnmatchcase(case.name, name))
     if outcome == "failed" and (reason := next(known, None)):
         outcome, detail = "accepted", reason
@@ -161,7 +162,8 @@ def run_all(target: Target, cases: Sequence[Case] | None = None) -> Iterator[Res
     for caches, pairs in itertools.groupby(runs(cases or all_cases()), lambda pair: pair[1]):
         with filesystem_for(target, caches) as filesystem:
             for case, _ in pairs:
-                yield (result := run_case(target, case, caches, filesystem))
+                result = run_case(target, case, caches, filesystem)
+                yield result
                 if result.has_hung:
                     return
 

@@ -1,10 +1,13 @@
-"""Other libraries' interfaces, on top of a FileSystem: fsspec's and pathlib's.
+"""Offers a FileSystem through the interfaces of fsspec and pathlib.
+
+Libraries such as pyarrow, DuckDB and zarr reach remote files through fsspec, and much other code expects a
+``pathlib.Path``. The adapters here let that code use modfs unchanged. ``path`` holds the pathlib adapter.
 
 The fsspec adapter is one class, spread over three modules by inheritance: ``fsspec_lookups`` resolves
 paths and lists, ``fsspec_bulk`` has the calls on many files, and ``fsspec`` has the rest. It serves
-``modfs://`` URLs. A subclass of it, a *stand-in*, takes the place of s3fs, gcsfs or adlfs for one scheme, and
-with ``mimic`` it also copies that library's habits.
+``modfs://`` URLs. A subclass of it, a *stand-in*, takes the place of s3fs, gcsfs or adlfs for one scheme.
+With ``mimic``, a stand-in also behaves as that library does where it departs from fsspec's conventions.
 
-An option or an argument that modfs cannot honour is refused by name and never dropped, since it might have
-asked for encryption.
+An option or an argument that modfs cannot honour raises an error that names it. It is never dropped, since it
+might have asked for something that matters, such as encryption.
 """

@@ -1,4 +1,12 @@
-"""modfs as an fsspec file system. Its blocking methods do the work, and each async one awaits its twin."""
+"""The fsspec file system class, with its file handles, its calls on one file and its directory calls.
+
+fsspec expects an async file system to implement coroutines, and derives the blocking methods from them. Here
+it is the other way round: the blocking methods do the work, and each coroutine runs the blocking method of
+the same name on modfs's thread pool. A program that only makes blocking calls thus needs no event loop.
+
+The stand-ins for s3fs, gcsfs and adlfs are subclasses that ``stand_in_class`` makes at run time. Pickle
+cannot import such a class by name, so an instance is pickled as a call of ``_rebuild``.
+"""
 
 from __future__ import annotations
 
@@ -41,6 +49,7 @@ from modfs._model.progress import Progress
 from modfs._model.urls import LOCAL_SCHEME
 from modfs._store.store import Location
 
+# Each of these methods gets an async version, which fsspec names with a leading underscore.
 _AWAITED = (
     "cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path", "find", "get",
     "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "mv_file", "pipe",
@@ -53,12 +62,16 @@ class ModfsFileSystem(Bulk):
     _base: FileSystem | None = None
 
     def __init__(self, filesystem: FileSystem | str | None = None, **options: Any) -> None:
-        fsspec.AbstractFileSystem.__init__(self)  # the async base would start a loop, which a fork breaks
-        self.asynchronous, self.batch_size = bool(options.get("asynchronous")), None
-        if isinstance(filesystem, str):  # from to_json
+        # AsyncFileSystem.__init__ is skipped because it starts an event loop, which would not survive a fork.
+        fsspec.AbstractFileSystem.__init__(self)
+        self.asynchronous = bool(options.get("asynchronous"))
+        self.batch_size = None
+        if isinstance(filesystem, str):  # A string is the token that to_dict or to_json wrote.
             filesystem = FileSystem._over(find_engine(filesystem))
-        self._filesystem, self._configured = filesystem or self._base, {}
-        self._listings, self._slashed_path = Listings(options), options.pop("slashed_path", None)
+        self._filesystem = filesystem or self._base
+        self._configured = {}
+        self._listings = Listings(options)
+        self._slashed_path = options.pop("slashed_path", None)
         self._missed, self._made = deque(maxlen=1000), deque(maxlen=1000)
         dropped = storage_options.GENERIC | ({"block_size"} if self._mimic else set())
         self._options = {name: value for name, value in options.items() if name not in dropped}
@@ -76,16 +89,21 @@ class ModfsFileSystem(Bulk):
         return isinstance(other, ModfsFileSystem) and self._fs_token == other._fs_token
 
     def __hash__(self) -> int:
-        return hash(self._scheme)  # which, unlike the token, outlasts configure()
+        # A hash must stay constant, and the token changes when configure() replaces the default FileSystem.
+        return hash(self._scheme)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # With its FileSystem, so that a worker has the same settings.
+        # The pickle includes the FileSystem, so that a worker process has the same settings.
         options = {**self._options, **self._listings.options, "asynchronous": self.asynchronous}
-        options |= {"slashed_path": self._slashed_path} if self._slashed_path else {}
+        if self._slashed_path:
+            options["slashed_path"] = self._slashed_path
         return _rebuild, (self._scheme, self._filesystem or default(), options, self._mimic)
 
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
-        """zarr makes its async copy this way. A FileSystem goes as a token, valid within the process."""
+        """Describes this instance in a form that JSON can hold, from which zarr makes its async copy.
+
+        The FileSystem is represented by a token, which is valid only within this process.
+        """
         options = {**self.storage_options, "filesystem": self._filesystem and self._filesystem._engine.token}
         twin = type(self)(**{name: value for name, value in options.items() if value is not None})
         return fsspec.AbstractFileSystem.to_dict(twin, include_password=include_password)  # type: ignore[no-any-return]
@@ -102,6 +120,7 @@ class ModfsFileSystem(Bulk):
                 fsspec.register_implementation(name, stand_in, clobber=True)
 
     def _for_writing(self, path: str) -> Location:
+        """Returns the path's location, after making its parents if the store has real directories."""
         store, inner, _ = location = self._location(path)
         if store.driver.has("mkdir") and (parent := inner.rstrip("/").rpartition("/")[0]):
             store.names.makedirs(parent)
@@ -119,7 +138,8 @@ class ModfsFileSystem(Bulk):
         **kwargs: Any,
     ) -> Any:
         kwargs.pop("cache_type", None)
-        codec, kind = get_compression(self._strip_protocol(path), compression), mode.strip("bt")
+        codec = get_compression(self._strip_protocol(path), compression)
+        kind = mode.strip("bt")
         is_layered = codec is not None or "b" not in mode
         if (
             is_layered
@@ -127,7 +147,8 @@ class ModfsFileSystem(Bulk):
             and codec in (None, *CODECS)
             and kwargs.get("autocommit", not self._intrans)
         ):
-            # fsspec's own layers would publish after an exception, or never close the file.
+            # modfs adds the text and compression layers itself, because fsspec's wrappers would publish the
+            # file after an exception, or never close it.
             text = [kwargs.pop(name, None) for name in ("encoding", "errors", "newline")]
             kwargs.pop("autocommit", None)
             return self._writer(
@@ -146,7 +167,8 @@ class ModfsFileSystem(Bulk):
         location = self._for_writing(path)
         if self._mimic and self._scheme == "gs" and kind != "a" and not request.content_type:
             request = dataclasses.replace(request, content_type=type_by_name(location.path))
-        if kind == "x" and location.store.names.is_file(location.path):  # fsspec wants this at open
+        # fsspec expects mode "x" to fail when the file is opened, and not only when it is closed.
+        if kind == "x" and location.store.names.is_file(location.path):
             raise os_error(errno.EEXIST, location.url)
         file = open_writer(location, kind, -1, text, codec, request, FsspecWriter)
         file.path, file.fs = path, self
@@ -168,7 +190,9 @@ class ModfsFileSystem(Bulk):
             url if "r" in mode else self._for_writing(path).url, mode, version_id=version_id
         )
         if mode == "rb" and isinstance(file.raw, RemoteFile) and self._listings.peek(self._location(path)):
-            file.raw.pin()  # the caller may now ask the file system for the size, and that must stay true
+            # The caller may get the size from the cached listing, so the handle must not switch to a newer
+            # version, whose size could differ.
+            file.raw.pin()
         if mode == "rb" and kwargs.get("cache_type") == "none":
             return RangeFile(self, path, file, kwargs.get("block_size"))
         if mode == "rb" and file.seekable():
@@ -202,7 +226,11 @@ class ModfsFileSystem(Bulk):
     def _copy_one(
         self, source: Location, target: Callable[[], Location], request: CopyOptions, callback: Any
     ) -> bool:
-        """Says whether the source was a file."""
+        """Copies a file and returns True, or returns False if the source is a directory.
+
+        ``target`` is a function because it may make parent directories, which must wait until the source is
+        known to be a file.
+        """
         if (info := source.stat(fresh=True)).is_dir:
             return False
         (callback := callback or DEFAULT_CALLBACK).set_size(info.size)
@@ -248,10 +276,8 @@ class ModfsFileSystem(Bulk):
             name: kwargs.pop(name) for name in ("version_id", "generation") if name in kwargs
         }
         _, url, version_id = self._resolve_version(path1, version)
-        source, callback = (
-            self._resolve(path2)[0]._engine.locate(url).at_version(version_id),
-            kwargs.pop("callback", None),
-        )
+        source = self._resolve(path2)[0]._engine.locate(url).at_version(version_id)
+        callback = kwargs.pop("callback", None)
         if not self._copy_one(source, lambda: self._for_writing(path2), self._copy_options(kwargs), callback):
             self.makedirs(path2, exist_ok=True)
 
@@ -294,7 +320,8 @@ class ModfsFileSystem(Bulk):
             self._refuse_version(source)
             locate = self._resolve(target)[0]._engine.locate
             old, new = locate(self._resolve(source)[1]), self._for_writing(target)
-            (tree_move.rename_recursively if recursive else tree_move.rename)(locate, old, new, options)
+            rename = tree_move.rename_recursively if recursive else tree_move.rename
+            rename(locate, old, new, options)
 
     def mv_file(self, path1: str, path2: str, **kwargs: Any) -> None:
         self.mv([path1], [path2], **kwargs)
@@ -307,11 +334,13 @@ class ModfsFileSystem(Bulk):
             self._write_request({})
             if refused := [name for name, value in kwargs.items() if value and name != "exist_ok"]:
                 raise ValueError(f"modfs cannot honour the argument {refused[0]!r} for a new bucket")
-            # Of the three libraries, s3fs alone fails on a bucket that is there already.
+            # s3fs fails on a bucket that exists already, whereas gcsfs and adlfs do not.
             is_strict = self._mimic and self._scheme == "s3" and not kwargs.get("exist_ok")
             if is_strict or not store.names.is_dir(inner):
                 store.names.mkdir(inner)
-        elif store.is_flat:  # There, a directory comes with its first file.
+        elif store.is_flat:
+            # On a flat store a directory appears with its first file, so nothing is written. The deque is
+            # copied because another thread may append to it during the search.
             if (name := self._strip_protocol(path)) in self._missed.copy():
                 self._made.append(name)
         else:
@@ -323,7 +352,8 @@ class ModfsFileSystem(Bulk):
         store, inner, _ = self._location(path)
         if store.is_flat and store.names.is_protected(inner):
             if not exist_ok:
-                store.names.stat(inner)  # It never makes a bucket, and so has to say that one is missing.
+                # makedirs never makes a bucket, so it has to raise if the bucket is missing.
+                store.names.stat(inner)
         elif not exist_ok:
             self.mkdir(path)
         elif not store.is_flat:
@@ -337,7 +367,8 @@ class ModfsFileSystem(Bulk):
         try:
             store.names.rmdir(inner)
         except FileNotFoundError:
-            # On a flat store, a directory goes with its last file. A bucket does not.
+            # On a flat store a directory disappears with its last file, so it may well be gone already. A
+            # missing bucket is still an error.
             if not store.is_flat or store.names.is_protected(inner):
                 raise
 
@@ -364,11 +395,10 @@ def stand_in_class(scheme: str, base: FileSystem | None, mimic: bool) -> type[Mo
     """Makes the fsspec class for a scheme and for its other names."""
     registry = (base or default())._engine.registry
     scheme = registry.canonical(scheme)
-    if scheme not in registry.schemes():  # The bridge would call fsspec, which would call the bridge.
-        known, hint = (
-            ", ".join(registry.schemes()),
-            ". Install modfs[azure]" * (scheme in ("az", "abfs", "abfss")),
-        )
+    # modfs hands a scheme for which it has no plugin to fsspec, which would hand it back to the stand-in.
+    if scheme not in registry.schemes():
+        known = ", ".join(registry.schemes())
+        hint = ". Install modfs[azure]" if scheme in ("az", "abfs", "abfss") else ""
         raise ValueError(f"modfs has no plugin of its own for {scheme!r}; it has {known}{hint}")
     candidates = dict.fromkeys([*fsspec.available_protocols(), "abfs", "abfss"])
     others = [name for name in candidates if name != scheme and registry.canonical(name) == scheme]
@@ -377,7 +407,7 @@ def stand_in_class(scheme: str, base: FileSystem | None, mimic: bool) -> type[Mo
 
 def _stand_in(names: tuple[str, ...], base: FileSystem | None, mimic: bool) -> type[ModfsFileSystem]:
     members = {"protocol": names, "_scheme": names[0], "_base": base, "_mimic": mimic}
-    members["root_marker"] = "/" * (names[0] == LOCAL_SCHEME)
+    members["root_marker"] = "/" if names[0] == LOCAL_SCHEME else ""
     return type(f"Modfs{names[0].title()}FileSystem", (ModfsFileSystem,), members)
 
 
@@ -392,4 +422,5 @@ def _rebuild(
     return _class_for(scheme, mimic)(filesystem=filesystem, **options)
 
 
+# Pickles refer to this function through modfs._pickles, so they stay valid if it moves.
 _rebuild.__module__ = "modfs._pickles"

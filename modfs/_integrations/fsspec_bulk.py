@@ -1,4 +1,11 @@
-"""fsspec's calls on many files, through modfs's parallel paths and with what the listing said."""
+"""The fsspec adapter's calls on many files: ``cat``, ``get``, ``put``, ``copy``, ``rm`` and the like.
+
+fsspec's generic versions handle one file after another, and keep only the names from a listing. These use
+modfs's parallel transfers and bulk deletes, and pass on each Info from the listing to save requests.
+
+fsspec has detailed rules for which source goes to which target. To follow them exactly, ``_pairs`` does a dry
+run of fsspec's own method, and modfs then copies the pairs that it recorded.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +38,7 @@ from modfs._store.store import Location
 
 
 def _each(lane: Lane, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Returns each result or error, in order."""
+    """Calls the function on the items concurrently, and returns each result or exception in order."""
 
     def outcome(item: Any) -> Any:
         try:
@@ -65,7 +72,8 @@ class Bulk(Lookups):
         )
         jobs: dict[tuple[str, int], list[tuple[int, Any, Any]]] = {}
         for index, (path, start, end) in enumerate(zip(paths, starts, ends, strict=True)):
-            # One job for the plain ranges of a file, which can then be merged.
+            # The plain ranges of a file share one job, under the key -1, so that read_ranges can merge them.
+            # A range with a negative bound or with extra arguments gets a job of its own.
             is_plain = not kwargs and (end is None or min(start or 0, end) >= 0)
             jobs.setdefault((path, -1 if is_plain else index), []).append((index, start or 0, end))
 
@@ -83,7 +91,8 @@ class Bulk(Lookups):
         for job, outcome in zip(jobs.values(), _each(self._lane(paths), read, jobs), strict=True):
             for at, (index, _, _) in enumerate(job):
                 results[index] = outcome if isinstance(outcome, Exception) else outcome[at]
-        _raise_first(results if on_error != "return" else ())
+        if on_error != "return":
+            _raise_first(results)
         return results
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
@@ -95,12 +104,14 @@ class Bulk(Lookups):
             return self.cat_file(*expanded, **kwargs)
         paths = [name for name, info in expanded.items() if not (recursive and info and info.is_dir)]
         contents = self.cat_ranges(paths, kwargs.pop("start", None), kwargs.pop("end", None), **kwargs)
-        _raise_first(contents if on_error == "raise" else ())
+        if on_error == "raise":
+            _raise_first(contents)
         pairs = zip(paths, contents, strict=True)
         return {name: data for name, data in pairs if on_error != "omit" or not isinstance(data, Exception)}
 
     def sizes(self, paths: Sequence[str]) -> list[Any]:
-        _raise_first(found := _each(self._lane(paths), self.size, paths))
+        found = _each(self._lane(paths), self.size, paths)
+        _raise_first(found)
         return found
 
     def pipe(self, path: Any, value: bytes | None = None, **kwargs: Any) -> None:
@@ -113,14 +124,19 @@ class Bulk(Lookups):
     def _pairs(
         self, call: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> list[tuple[str, str, Info | None]]:
-        """Has fsspec's own get, put or copy say what goes where, without doing it."""
-        listed, pairs = dict[str, Info | None](), list[tuple[str, str, Info | None]]()
+        """Returns each source and target that fsspec's own get, put or copy would use, with any listed Info.
+
+        ``call`` runs with a substitute for ``self`` that records each transfer and performs none. This
+        assumes that fsspec's method uses no attributes besides those of ``planner``.
+        """
+        listed: dict[str, Info | None] = {}
+        pairs: list[tuple[str, str, Info | None]] = []
 
         def expand_path(path: Any, recursive: bool = False, maxdepth: int | None = None) -> list[str]:
             listed.update(self._expand(path, recursive, maxdepth))
             for name in path if isinstance(path, list) else [path]:
                 if recursive and (info := listed.get(name)) and info.is_dir:
-                    self._is_directory(name)
+                    self._is_directory(name)  # This raises if the name is ambiguous.
             return list(listed)
 
         def note(source: str, target: str, **_: Any) -> None:
@@ -133,34 +149,40 @@ class Bulk(Lookups):
             isdir=lambda path: info.is_dir if (info := listed.get(path)) else self.isdir(path),
         )  # fmt: skip
         call(planner, *args, **kwargs)
-        if not pairs and args[0]:  # fsspec's convention is to raise nothing here
+        if not pairs and args[0]:  # By fsspec's convention this is not an error, so it only warns.
             message = f"nothing was copied from {args[0]!r}; a directory needs recursive=True"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return pairs
 
     def _is_directory(self, path: str) -> bool:
-        """For a recursive call. It raises if the name is that of a directory and also of a file with data."""
+        """Says whether a recursive call is to treat the path as a directory.
+
+        It raises if a directory and a file with data both have the name.
+        """
         location = self._location(path)
         return tree.is_directory(location, location.stat())
 
     def _transfer(
         self, remote: str, jobs: list[Job], request: CopyOptions, callback: Any, missing_ok: bool = False
     ) -> None:
-        locate, errors = self._resolve(remote)[0]._engine.locate, []
+        locate = self._resolve(remote)[0]._engine.locate
+        errors: list[BaseException] = []
         folders = {job.target if job.listed.is_dir else job.target.rpartition("/")[0] for job in jobs}
         for folder in sorted(filter(None, folders)):
             if not folder.endswith(":/") and (location := locate(folder + "/")).store.driver.has("mkdir"):
                 location.store.names.makedirs(location.path)
         files = [job for job in jobs if not job.listed.is_dir]
-        for job in files[:1]:
-            check_request(locate(job.target), request)
+        if files:
+            check_request(locate(files[0].target), request)
         callback.set_size(len(jobs))
         callback.relative_update(len(jobs) - len(files))
         for job, outcome in copy_here(locate, files, request):
-            if isinstance(outcome, IsADirectoryError) and job.listed.size is None:  # one of a list
+            if isinstance(outcome, IsADirectoryError) and job.listed.size is None:
+                # The caller named this source in a list, so no listing had shown that it is a directory.
                 self._transfer(remote, [job._replace(listed=Info(is_dir=True))], request, DEFAULT_CALLBACK)
             elif isinstance(outcome, BaseException):
-                errors += [] if missing_ok and isinstance(outcome, FileNotFoundError) else [outcome]
+                if not (missing_ok and isinstance(outcome, FileNotFoundError)):
+                    errors.append(outcome)
             else:
                 with callback.branched(job.source, job.target) as child:
                     child.set_size(outcome.source.size)
@@ -179,6 +201,7 @@ class Bulk(Lookups):
     ) -> None:
         pairs = self._pairs(AbstractFileSystem.get, rpath, lpath, recursive, maxdepth=maxdepth)
         for source, _, info in pairs:
+            # A listed key may contain "..", which on the local disk would lead out of the target folder.
             if info and ".." in source[len(os.path.commonprefix([source, pairs[0][0]])) :].split("/"):  # noqa: RUF071
                 raise os_error(
                     errno.EINVAL, self._resolve(source)[1], "its name leads out of the target folder"
@@ -227,7 +250,8 @@ class Bulk(Lookups):
         pairs = self._pairs(AbstractFileSystem.copy, path1, path2, recursive, maxdepth)
         missing_ok = on_error == "ignore" or (on_error is None and recursive)
         if len(pairs) == 1:
-            with contextlib.suppress(*[FileNotFoundError] * missing_ok):
+            ignored = [FileNotFoundError] if missing_ok else []
+            with contextlib.suppress(*ignored):
                 self.cp_file(*pairs[0][:2], **kwargs)
         elif pairs:
             jobs = [Job(self._resolve(a)[1], self._resolve(b)[1], info or Info()) for a, b, info in pairs]
@@ -245,13 +269,13 @@ class Bulk(Lookups):
         listed = self._expand(given, recursive and maxdepth is not None, maxdepth) if path else {}
         if maxdepth is not None:
             listed = {name: info for name, info in listed.items() if not (info and info.is_dir)}
-        # A name that was written with a last slash is never that of a file.
+        # A name that the caller wrote with a trailing slash must not delete a file, so the slash is restored.
         written = {self._as_written(each) for each in given}
         listed = {
             name + "/" if name + "/" in written and name not in written else name: info
             for name, info in listed.items()
         }
-        # Of many names, gcsfs needs at least one to be there.
+        # When gcsfs is given several names, it raises if none of them exists.
         needs_one = self._mimic and self._scheme == "gs" and len(listed) > 1 and not any(listed.values())
         if needs_one and not any(map(self.exists, listed)):
             raise os_error(errno.ENOENT, self._resolve(next(iter(listed)))[1])
@@ -266,12 +290,12 @@ class Bulk(Lookups):
             except IsADirectoryError:
                 if recursive:
                     filesystem.rmtree(url)
-                elif name in written or not self._mimic:  # s3fs passes over the directories that match
+                elif name in written or not self._mimic:  # s3fs skips directories that match a pattern.
                     filesystem.rmdir(url)
             except MissingBucketError:
                 raise
             except ABSENT:
-                # Among many names, this one may have gone with a directory that came before it.
+                # If there are several names, this one may have been deleted along with an earlier directory.
                 if len(listed) == 1 and (recursive or not self._ignores_missing_files):
                     raise
 
@@ -293,31 +317,38 @@ class Bulk(Lookups):
 
     def _without_files(self, listed: dict[str, Info | None]) -> list[str]:
         """Deletes the files of flat stores in bulk, and returns the names that may still be there."""
-        left, locations = [], list[tuple[str, Location]]()
+        left: list[str] = []
+        locations: list[tuple[str, Location]] = []
         for name in listed:
             filesystem, url = self._resolve(name)
             location = filesystem._engine.locate(url)
             is_bulk = location.store.is_flat and not location.store.names.names_directory(location.path)
-            locations.append((name, location)) if is_bulk else left.append(name)
+            if is_bulk:
+                locations.append((name, location))
+            else:
+                left.append(name)
         for _, run in itertools.groupby(locations, lambda pair: pair[1].store):
             batch = list(run)
             locate, store = self._resolve(batch[0][0])[0]._engine.locate, batch[0][1].store
             tree.delete_names(locate, Location(store, ""), [location.path for _, location in batch], [])
+        # A name that was not listed as a file may be a directory, which the bulk delete has left in place.
+        # Such names are grouped by parent, so that one listing can check a whole group.
         siblings: dict[str, dict[str, tuple[str, Location]]] = {}
         for name, location in locations:
             if (info := listed[name]) is None or info.is_dir:
-                siblings.setdefault(location.url.rpartition("/")[0], {})[
-                    urls.base_name(location.path) + "/"
-                ] = (
-                    name,
-                    location,
-                )
-        _raise_first(found := _each(self._lane(listed), _directories_among, siblings.values()))
+                group = siblings.setdefault(location.url.rpartition("/")[0], {})
+                group[urls.base_name(location.path) + "/"] = (name, location)
+        found = _each(self._lane(listed), _directories_among, siblings.values())
+        _raise_first(found)
         return left + [name for names in found for name in names]
 
 
 def _directories_among(siblings: dict[str, tuple[str, Location]]) -> list[str]:
-    """One listing tells, unless the folder is too long for that to pay."""
+    """Returns the names that are directories, among names that share a parent.
+
+    One listing of the parent usually answers for all of them. If that listing is forbidden or longer than
+    one batch, each name is checked separately.
+    """
     store, path, _ = next(iter(siblings.values()))[1]
     start = os.path.commonprefix(list(siblings)).removesuffix("/")  # noqa: RUF071
     with contextlib.suppress(PermissionError):

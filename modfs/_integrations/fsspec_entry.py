@@ -1,4 +1,4 @@
-"""The module functions that lead to fsspec, which is imported only when one is called."""
+"""The public functions that lead to fsspec. They import it only when they are called."""
 
 from __future__ import annotations
 

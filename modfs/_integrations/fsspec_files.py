@@ -1,4 +1,9 @@
-"""The file objects that fsspec's users get."""
+"""The file objects that the fsspec adapter returns.
+
+They are modfs's own readers and writers, extended with what users of fsspec rely on: its file attributes,
+reads of one handle from several threads, and transactions. Only ``RangeFile`` derives from fsspec's own file
+class, because ``blockcache::`` needs that.
+"""
 
 from __future__ import annotations
 
@@ -55,36 +60,42 @@ class _FsspecFile:
 
 
 class SharedReader(Reader, _FsspecFile):
-    """Threads may share it, each with a seek and then a read, as DuckDB's do.
+    """A reader that threads may share, each calling ``seek`` and then ``read``, as DuckDB's threads do.
 
-    A read starts where its own thread has just sought. With no such seek, it starts at the shared cursor.
+    With only one cursor, another thread's seek could come between the two calls. So ``seek`` just records
+    the position for its thread, and that thread's next read starts there. A read with no such pending seek
+    starts at the shared cursor.
     """
 
-    _cursor: int | None = None  # where a seek or a read has put the cursor, if the buffer has yet to hear
-    _seeker, _is_busy = 0, False
-    _seeks: dict[int, int]
+    # This is the shared cursor if a seek or a read has moved it without moving the BufferedReader.
+    _cursor: int | None = None
+    _last_seeking_thread = 0
+    _is_busy = False
+    _seeks: dict[int, int]  # This maps a thread's id to the position of its pending seek.
     _turn: threading.RLock
 
     @classmethod
     def adopt(cls, file: Any) -> Any:
+        """Turns a newly opened binary file into a SharedReader. The caller must use only the result."""
         if type(file) is Reader:
             file.__class__ = cls
-        else:  # a local file, in the builtin class
+        else:  # A local file is a builtin BufferedReader, whose class cannot be reassigned.
             raw, source = file.detach(), file
             file = cls(raw, io.DEFAULT_BUFFER_SIZE)
             file._source, file.read_at = source, functools.partial(pread, raw)
-        file._seeks, file._turn = {}, threading.RLock()
+        file._seeks = {}
+        file._turn = threading.RLock()
         return file
 
     @property
     def size(self) -> int | None:
-        """Asking pins the version."""
+        """The file's size. Reading it pins a remote file's version, so that the answer stays true."""
         return self._source.pin().size if isinstance(self._source, RemoteFile) else self.info.size
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence != io.SEEK_SET or offset < 0 or self.closed:
             offset = self._at(self._seeks.get(threading.get_ident()), io.BufferedReader.seek, offset, whence)
-        self._seeker = threading.get_ident()
+        self._last_seeking_thread = threading.get_ident()
         self._cursor = self._seeks[threading.get_ident()] = offset
         return offset
 
@@ -93,11 +104,15 @@ class SharedReader(Reader, _FsspecFile):
         return super().tell() if position is None or self.closed else position
 
     def _own_seek(self) -> int | None:
+        """Removes and returns the position of this thread's pending seek, if it has one."""
         if (position := self._seeks.pop(threading.get_ident(), None)) is None and self._seeks:
-            self._seeks.pop(self._seeker, None)  # the handle was handed over, and that seek was for this read
+            # Another thread made the last seek and then handed the file over. This read starts at the
+            # shared cursor and so uses up that seek, which must not apply to a later read as well.
+            self._seeks.pop(self._last_seeking_thread, None)
         return position
 
     def _at(self, position: int | None, method: Callable[..., Any], *args: Any) -> Any:
+        """Calls a BufferedReader method under the lock, at the position or else at the shared cursor."""
         with self._turn:
             try:
                 self._is_busy, position, self._cursor = (
@@ -112,7 +127,8 @@ class SharedReader(Reader, _FsspecFile):
                 self._is_busy = False
 
     def read(self, size: int | None = -1) -> bytes:
-        if (position := self._own_seek()) is not None and self._is_busy:  # so as not to wait for the other
+        if (position := self._own_seek()) is not None and self._is_busy:
+            # Another thread is using the buffer. A positional read bypasses it, and so need not wait.
             data = self.read_at(position, None if size is None or size < 0 else size)
             self._cursor = position + len(data)
             return data
@@ -129,6 +145,8 @@ class SharedReader(Reader, _FsspecFile):
 
 
 class _Pickled:
+    """Unpickles as the object that a ``__reduce__`` tuple describes, so that ``_share`` is given a Reader."""
+
     def __init__(self, recipe: tuple[Any, ...]) -> None:
         self._recipe = recipe
 
@@ -140,11 +158,12 @@ def _share(file: Reader) -> Any:
     return SharedReader.adopt(file)
 
 
+# Pickles refer to this function through modfs._pickles, so they stay valid if it moves.
 _share.__module__ = "modfs._pickles"
 
 
 class RangeFile(AbstractBufferedFile):  # type: ignore[misc]
-    """For fsspec's ``blockcache::``, which puts a cache of its own into the file."""
+    """A file for fsspec's ``blockcache::``, which installs its own cache in an AbstractBufferedFile."""
 
     def __init__(self, fs: Any, path: str, file: Any, block_size: int | None) -> None:
         self._file = file
@@ -161,7 +180,7 @@ class RangeFile(AbstractBufferedFile):  # type: ignore[misc]
 
 
 class FsspecWriter(Writer, _FsspecFile):
-    """In a transaction, closing it only ends the writing, and ``commit`` publishes."""
+    """A writer that supports transactions, in which ``close`` ends the writing and ``commit`` publishes."""
 
     is_deferred = _is_waiting = False
 
@@ -184,7 +203,7 @@ class FsspecWriter(Writer, _FsspecFile):
         return super().write(data)
 
     def flush(self, force: bool = False) -> None:
-        """With ``force``, fsspec's own files end their upload. Here that is left to ``close``."""
+        """Ignores ``force``, which ends the upload of fsspec's own files. Here that is left to ``close``."""
         super().flush()
 
     def commit(self) -> None:

@@ -1,8 +1,8 @@
-"""fsspec's usual listing cache, which answers ``isfile``, ``info``, ``size`` and ``modified``.
+"""The fsspec adapter's listing cache, which answers ``isfile``, ``info``, ``size`` and ``modified``.
 
 pyarrow and DuckDB make those calls for each file of a listing, and would otherwise spend a round trip on
-each. The entries are kept in the same kind of cache that serves ``metadata_ttl``. So whatever a later reply
-shows, and whatever this process changes, corrects them at once.
+each. The entries are kept in the same kind of cache that serves ``metadata_ttl``. An entry is therefore
+corrected as soon as a later reply contradicts it, or this process changes the file.
 """
 
 from __future__ import annotations
@@ -27,11 +27,12 @@ class Listings:
         self.is_on = options.get("use_listings_cache", True) is not False and self._seconds > 0
         self._by_store: dict[Hashable, TrustedVersions] = {}
         self._last_miss: Location | None = None
-        self._long_folder: str | None = None  # one in which renewing the listing did not help
+        # Listing one batch of this folder did not find the wanted file, so it is not tried again.
+        self._long_folder: str | None = None
 
     @contextlib.contextmanager
     def recording(self, location: Location) -> Iterator[None]:
-        """Remembers the files in the listings that are made of that store inside the block."""
+        """Caches the files that any listing of the location's store returns while the block runs."""
         store = location.store
         if not self.is_on or not store.is_cached:
             yield
@@ -46,7 +47,7 @@ class Listings:
             listers.remove(store.connection)
 
     def peek(self, location: Location) -> Info | None:
-        """Returns a file's Info if a listing of this adapter vouches for it, or ``metadata_ttl`` does."""
+        """Returns a file's Info from this cache or from that of ``metadata_ttl``. It sends no request."""
         store = location.store
         cache = self._by_store.get(store.identity)
         known = (cache and cache.get(store.key(location))) or store.trusted(location)
@@ -54,10 +55,10 @@ class Listings:
         return known.info if known and known.info and known.info.mtime is not None else None
 
     def get(self, location: Location) -> Info | None:
-        """Is like ``peek``, but may renew a listing that has expired under a job which is still using it.
+        """Works like ``peek``, but may list a folder again if its listing expired while a job was using it.
 
-        It takes the second miss in a row among the listed files of a folder as the sign of such a job. One
-        page of a listing costs the same round trip as the stat would, and also serves the files that follow.
+        Two cache misses in a row on listed files of one folder are taken as the sign of such a job. One page
+        of a listing costs one round trip, as the stat would, and also serves the files that follow.
         """
         if info := self.peek(location):
             return info
@@ -72,7 +73,8 @@ class Listings:
         if previous is None or previous == location or not previous.path.startswith(folder):
             return None
         if folder != self._long_folder and location.version_id is None:
-            with self.recording(location), contextlib.suppress(OSError):  # the stat will tell what is wrong
+            # An error can be ignored here, since the caller falls back on a stat, which will report it.
+            with self.recording(location), contextlib.suppress(OSError):
                 list(itertools.islice(store.names.children(folder), TUNING.listing_batch))
             if (info := self.peek(location)) is None:
                 self._long_folder = folder

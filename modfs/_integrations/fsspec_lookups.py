@@ -1,7 +1,8 @@
-"""The fsspec adapter's paths, and its looking and listing.
+"""The part of the fsspec adapter that turns paths into URLs, fetches metadata and lists directories.
 
-A path is ``gs/bucket/key``, which is what ``modfs://gs/bucket/key`` leaves, or a whole URL, or an
-absolute local path. Names come back spelled as they went in, which pyarrow insists on.
+A path has one of three forms. It is ``gs/bucket/key``, which remains when fsspec strips the protocol from
+``modfs://gs/bucket/key``, or a whole URL, or an absolute local path. A stand-in serves one scheme, so its
+paths leave the scheme out. Results spell each name in the form that the caller used, as pyarrow requires.
 """
 
 from __future__ import annotations
@@ -40,15 +41,13 @@ _VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
 
 
 def details_of(name: str, info: Info, url: str) -> dict[str, Any]:
-    """With the keys of s3fs, gcsfs or adlfs too, as far as they are known."""
+    """Returns fsspec's info dict, plus the keys of s3fs, gcsfs or adlfs whose values are known."""
     kind, size = ("directory", 0) if info.is_dir else ("file", info.size)
     details = {"name": name, "size": size, "type": kind, "mtime": info.mtime, "version": info.version}
     if info.is_dir or not url.startswith(("s3:", "gs:", "az:", "abfs:", "abfss:")):
         return details
-    time, stored = (
-        info.mtime and datetime.fromtimestamp(info.mtime, UTC),
-        info.properties.get("storage_class", "STANDARD"),
-    )
+    time = info.mtime and datetime.fromtimestamp(info.mtime, UTC)
+    stored = info.properties.get("storage_class", "STANDARD")
     if url.startswith("s3:"):
         more: dict[str, Any] = {
             "Key": name,
@@ -60,7 +59,8 @@ def details_of(name: str, info: Info, url: str) -> dict[str, Any]:
         more |= {"ContentType": info.content_type, "VersionId": info.version_id, "Metadata": info.metadata}
     elif not url.startswith("gs:"):
         more = {"etag": f'"{info.version}"', "last_modified": time, "metadata": info.metadata}
-        if "azure.storage.blob" in sys.modules:  # It is not if these URLs go through another plugin.
+        # Azure's SDK is not loaded if another plugin serves these URLs.
+        if "azure.storage.blob" in sys.modules:
             more["content_settings"] = _content_settings(info)
     else:
         more = {"generation": info.version, "updated": time and time.isoformat(), "storageClass": stored}
@@ -89,14 +89,16 @@ def _raise_unless_absent(error: OSError) -> None:
 
 class Lookups(AsyncFileSystem):  # type: ignore[misc]
     protocol: Any = "modfs"
-    _scheme = ""  # set in the classes that stand in for one scheme, whose paths leave it out
+    _scheme = ""  # A stand-in sets this to its scheme, which its paths leave out.
     _mimic = False
     _slashed_path: str | None = None
     _filesystem: FileSystem | None
     _options: dict[str, Any]
     _listings: Listings
     _configured: dict[tuple[FileSystem, str], FileSystem]
-    # On a flat store mkdir writes nothing. DuckDB finds a directory missing, makes it, and then lists it.
+    # On a flat store mkdir writes nothing, but DuckDB finds a directory missing, makes it, and then lists it.
+    # So isdir records each name that it did not find in _missed, mkdir adds such a name to _made, and ls
+    # reports the names in _made as empty directories.
     _missed: deque[str]
     _made: deque[str]
 
@@ -119,13 +121,14 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         if cls._scheme == "s3" and _VERSION_MARKS["s3"] in path:
             return {"version_aware": True}
         if cls._scheme in ("http", "https") and path.endswith("/"):
-            # fsspec's caches cut a last slash before we see the path, and to a web server that slash matters.
+            # fsspec's caches strip a trailing slash before the adapter sees the path. That slash matters to
+            # a web server, so the original path is kept for _resolve to restore.
             return {"slashed_path": cls._strip_protocol(path)}
         return {}
 
     @classmethod
     def _as_written(cls, path: Any) -> str:
-        """Is like ``_strip_protocol``, but keeps a last slash, which tells a directory from a file."""
+        """Works like ``_strip_protocol``, but keeps a trailing slash, which tells a directory from a file."""
         name: str = cls._strip_protocol(path)
         written = path if type(path) is str else getattr(path, "_modfs_url", "")
         return urls.as_directory(name) if written.endswith("/") else name
@@ -139,7 +142,7 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
             url = f"{self._scheme}://{url}"
         elif not url.startswith("/") and not url.partition("/")[0].endswith(":"):
             scheme, _, rest = url.partition("/")
-            url = f"{scheme}://{'/' * (scheme == LOCAL_SCHEME)}{rest}"
+            url = f"{scheme}:///{rest}" if scheme == LOCAL_SCHEME else f"{scheme}://{rest}"
         base = self._filesystem or default()
         if not self._options:
             return base, url
@@ -157,6 +160,7 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
     def _resolve_version(self, path: Any, arguments: Mapping[str, Any]) -> tuple[FileSystem, str, str | None]:
         filesystem, url = self._resolve(path)
         version_id = storage_options.version_in(arguments)
+        # A scheme with no version mark gets NUL as its mark, which is assumed never to occur in a URL.
         if self._options.get("version_aware") and (mark := _VERSION_MARKS.get(url[:2], "\0")) in url:
             start, _, end = url.rpartition(mark)
             if mark != "#" or end.isdigit():
@@ -170,10 +174,10 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
     def _write_request(self, arguments: Mapping[str, Any], *, exclusive: bool = False) -> WriteRequest:
         return storage_options.write_request(self._options, arguments, exclusive=exclusive)
 
-    # Looking
+    # Metadata
 
     def info(self, path: str, **kwargs: Any) -> dict[str, Any]:
-        """``size`` and ``modified`` come here too."""
+        """Describes a path, from a cached listing if it can. ``size`` and ``modified`` call this too."""
         filesystem, url, version_id = self._resolve_version(path, kwargs)
         location = filesystem._engine.locate(url, may_be_root=True).at_version(version_id)
         is_refresh = bool(kwargs.get("refresh") or (self._options.get("version_aware") and url[:3] == "s3:"))
@@ -210,7 +214,7 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(mtime, UTC)
 
     def created(self, path: str) -> datetime:
-        """An object is never changed, only replaced. So its current version was made when it was modified."""
+        """Returns a local file's ctime, or the mtime of an object, since each write creates it anew."""
         if self._location(path).store.is_native:
             return datetime.fromtimestamp(os.stat(self._location(path).path).st_ctime, UTC)
         return self.modified(path)
@@ -227,16 +231,15 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         return [details_of(self._strip_protocol(path), info, url) for info in filesystem.versions(url)]
 
     def sign(self, path: str, expiration: int = 100, method: str = "GET", **kwargs: Any) -> str:
-        method = {"get_object": "GET", "put_object": "PUT"}.get(
-            named := kwargs.pop("client_method", method), named
-        )
+        named = kwargs.pop("client_method", method)
+        method = {"get_object": "GET", "put_object": "PUT"}.get(named, named)
         filesystem, url, version_id = self._resolve_version(path, {})
         if kwargs or version_id:
             raise ValueError(f"modfs cannot honour {next(iter(kwargs), 'a version')!r} in a signed URL")
         return filesystem.signed_url(url, method, expiration)
 
     def url(self, path: str, expires: int = 3600, **kwargs: Any) -> str:
-        """As s3fs and adlfs call it."""
+        """Offers ``sign`` under the name that s3fs and adlfs use."""
         return self.sign(path, expires, **kwargs)
 
     def invalidate_cache(self, path: str | None = None) -> None:
@@ -252,7 +255,8 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
     def ls(self, path: str, detail: bool | None = None, **kwargs: Any) -> list[Any]:
         if kwargs.get("versions"):
             raise ValueError("ls lists no old versions; use object_version_info on a file")
-        base, (filesystem, url) = urls.as_directory(self._strip_protocol(path)), self._resolve(path)
+        base = urls.as_directory(self._strip_protocol(path))
+        filesystem, url = self._resolve(path)
         try:
             with self._listings.recording(filesystem._engine.locate(url, may_be_root=True)):
                 entries = [
@@ -269,14 +273,13 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
                 mapping.in_order(self._with_version, entries, TUNING.files_at_once, lane=self._lane(path))
             )
         entries.sort(key=lambda entry: entry["name"])
-        return (
-            entries
-            if (not self._mimic if detail is None else detail)
-            else [entry["name"] for entry in entries]
-        )
+        if detail is None:
+            # fsspec returns details by default, whereas the libraries that are mimicked return names.
+            detail = not self._mimic
+        return entries if detail else [entry["name"] for entry in entries]
 
     def _with_version(self, entry: dict[str, Any]) -> dict[str, Any]:
-        """S3's plain listing does not give the id of a version."""
+        """Fetches a file's entry again, because S3's plain listing omits the id of the version."""
         with contextlib.suppress(FileNotFoundError):
             return self.info(entry["name"], refresh=True) if entry["type"] == "file" else entry
         return entry
@@ -287,7 +290,9 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         if maxdepth is not None and maxdepth < 1:
             raise ValueError("maxdepth must be at least 1")
         filesystem, url = self._resolve(path)
-        location, base, found = filesystem._engine.locate(url), urls.as_directory(path), {}
+        location = filesystem._engine.locate(url)
+        base = urls.as_directory(path)
+        found: dict[str, Info] = {}
         try:
             with contextlib.nullcontext() if names_only else self._listings.recording(location):
                 entries = list(
@@ -303,7 +308,8 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         except (NotADirectoryError, io.UnsupportedOperation):
             found = {path: filesystem.stat(url)} if filesystem.isfile(url) else {}
         except FileNotFoundError:
-            if location.store.names.is_dir(location.path):  # it was something inside that went missing
+            # If the directory exists, something inside it went missing, and the listing is incomplete.
+            if location.store.names.is_dir(location.path):
                 raise
         return found
 
@@ -344,7 +350,7 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         on_error: Any = "omit",
         **kwargs: Any,
     ) -> Any:
-        """fsspec would turn any failure into a shorter listing."""
+        """Omits only missing directories by default, since fsspec would silently omit any that fails."""
         return super().walk(
             path, maxdepth, topdown, _raise_unless_absent if on_error == "omit" else on_error, **kwargs
         )
@@ -354,11 +360,16 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
             raise ValueError("maxdepth must be at least 1")
         pattern = self._strip_protocol(path)
         filesystem, url = self._resolve(pattern)
+        # The URL and the pattern end alike and differ only in how they start. Each match is a URL, so its
+        # start is replaced with the pattern's, to spell it as the caller did.
         shared = len(os.path.commonprefix([url[::-1], pattern[::-1]]))  # noqa: RUF071
-        cut, spelling, locate = len(url) - shared, pattern[: len(pattern) - shared], filesystem._engine.locate
-        location = locate(url + "/" * str(path).endswith("/"))
+        cut = len(url) - shared
+        spelling = pattern[: len(pattern) - shared]
+        locate = filesystem._engine.locate
+        location = locate(url + "/" if str(path).endswith("/") else url)
         with self._listings.recording(location):
             found = matches(locate, location, names_only=not (wants_details or self._listings.is_on))
+        # A file "a" and a directory "a/" get the same name. In reverse order the file comes last and wins.
         named = {
             self._strip_protocol(spelling + match[cut:]): found[match]
             for match in sorted(found, reverse=True)
@@ -371,10 +382,8 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         return {name: named[name] for name in sorted(named) if deepest is None or name.count("/") < deepest}
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        found, url = (
-            self._matches(path, maxdepth, wants_details=bool(kwargs.get("detail"))),
-            self._resolve(path)[1],
-        )
+        found = self._matches(path, maxdepth, wants_details=bool(kwargs.get("detail")))
+        url = self._resolve(path)[1]
         return (
             {name: details_of(name, info, url) for name, info in found.items()}
             if kwargs.get("detail")
@@ -382,7 +391,11 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         )
 
     def _as_pattern(self, path: str) -> str | None:
-        """A name that exists is no pattern, and neither is the part of it that names a directory."""
+        """Returns the glob pattern that a path stands for, or None if the path is to be taken literally.
+
+        Real names may contain wildcard characters. So a path that exists is literal, and so is a leading
+        part that names an existing directory.
+        """
         if not has_magic(path) or self._resolve_version(path, {})[2] or self.exists(path):
             return None
         folder = path

@@ -1,4 +1,9 @@
-"""A URL with pathlib's habits."""
+"""``modfs.Path``, which offers pathlib's interface for any URL.
+
+pathlib normalises a path, but in a store's key a dot or a doubled slash is part of the name. A Path therefore
+keeps its URL as text and derives the parts from that. Its I/O goes through a FileSystem, except for features
+that only the local disk has, which it leaves to pathlib.
+"""
 
 from __future__ import annotations
 
@@ -22,11 +27,12 @@ from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.urls import LOCAL_SCHEME, Url
 
-_HOSTED = ("gs", "s3", "http", "https")  # known without connecting
+# URLs of these schemes are known to start with a bucket or a host, so the plugin need not be asked.
+_HOSTED = ("gs", "s3", "http", "https")
 
 
 class _Stat(Info):
-    """An Info that also answers to the names of os.stat_result. A local file's has all of them."""
+    """An Info that also has ``st_size``, ``st_mtime`` and ``st_mode``, or every ``st_`` field if local."""
 
     __module__ = "modfs._pickles"
     _status: os.stat_result | None = None
@@ -47,7 +53,10 @@ class _Stat(Info):
 
 
 def _only_locally(name: str) -> Callable[..., Any]:
-    """On a store, the answer to each "is" is no, and the rest is unsupported."""
+    """Makes a method that calls pathlib's method of this name on a local path.
+
+    On any other path, an ``is_...`` method returns False and the others raise UnsupportedOperation.
+    """
 
     def method(self: Path, *args: Any, **kwargs: Any) -> Any:
         is_moot = name.startswith("is_") and not self._is_local
@@ -57,7 +66,7 @@ def _only_locally(name: str) -> Callable[..., Any]:
 
 
 def _without_last_slash(path: str) -> str:
-    # One slash after an empty name is all that tells that directory from its parent.
+    # "a//" is the directory with an empty name inside "a". Without its last slash it would be "a" itself.
     return path if path == "/" or path.endswith("//") else path.removesuffix("/")
 
 
@@ -87,7 +96,8 @@ class Path:
         scheme, path = urls.split(text)
         if scheme in ("", LOCAL_SCHEME):
             path = _without_last_slash(path)
-        # This is what the FileSystem is given. On a store, "a/" is the directory even beside a file "a".
+        # The FileSystem is given this URL. On a store it keeps a trailing slash, because "a/" names the
+        # directory even if there is also a file "a".
         self._modfs_url: str = f"{scheme}://{path}" if scheme else path
         self._filesystem: FileSystem | None = filesystem or getattr(url, "_filesystem", None)
 
@@ -97,7 +107,11 @@ class Path:
 
     @property
     def _compared(self) -> str:
-        """On the local disk, a dot and a doubled slash mean nothing. In a store's key they are characters."""
+        """The text that equality and hashing use.
+
+        A plain local path is normalised, since a dot or a doubled slash means nothing there. In a store's
+        key they are part of the name.
+        """
         return self._text if urls.split(self._text)[0] else str(pathlib.PurePosixPath(self._text))
 
     @property
@@ -187,14 +201,15 @@ class Path:
         scheme, path = urls.split(self._text)
         start = f"{scheme}://" if scheme else ""
         if scheme in ("", LOCAL_SCHEME):
-            return start + "/" * path.startswith("/")
+            return start + "/" if path.startswith("/") else start
         return start + urls.as_directory(path.partition("/")[0]) if self._has_host(scheme) else start
 
     def _has_host(self, scheme: str) -> bool:
         engine = self._fs._engine
         if scheme in _HOSTED or scheme not in engine.registry.schemes():
             return True
-        with contextlib.suppress(OSError, ValueError, PluginError):  # such as the want of a bucket
+        # The made-up URL can fail, for example for lack of a real bucket. A host is then assumed.
+        with contextlib.suppress(OSError, ValueError, PluginError):
             return engine.locate(f"{scheme}://any").store.traits.buckets
         return True
 
@@ -255,9 +270,11 @@ class Path:
         return self.anchor == base.anchor and self.parts[: len(base.parts)] == base.parts
 
     def relative_to(self, other: Url, *, walk_up: bool = False) -> Self:
-        for up, base in enumerate((start := self._at(other), *start.parents) if walk_up else ()):
-            if self.is_relative_to(base):
-                return self._at("/".join([".."] * up + list(self.parts[len(base.parts) :])) or ".")
+        if walk_up:
+            start = self._at(other)
+            for up, base in enumerate((start, *start.parents)):
+                if self.is_relative_to(base):
+                    return self._at("/".join([".."] * up + list(self.parts[len(base.parts) :])) or ".")
         if not self.is_relative_to(other):
             raise ValueError(f"{self!r} is not under {Path(other)!r}")
         return self._at("/".join(self.parts[len(self._at(other).parts) :]) or ".")
@@ -271,6 +288,7 @@ class Path:
 
     def full_match(self, pattern: str) -> bool:
         """Matches the whole path. ``**`` stands for any number of segments."""
+        # This set holds each number of leading segments that the pattern so far can match.
         reached = {0}
         for part in self._at(pattern).parts:
             if part == "**":
@@ -295,7 +313,7 @@ class Path:
     def as_posix(self) -> str:
         return self._text
 
-    # Looking
+    # Metadata and listings
 
     def stat(self, *, follow_symlinks: bool = True) -> Info:
         is_link = not follow_symlinks and self._is_local and self.is_symlink()
@@ -306,6 +324,7 @@ class Path:
         )
         result = _Stat(**vars(info))
         if self._is_local:
+            # An Info is frozen, so the attribute is set through the instance's dict.
             vars(result)["_status"] = os.stat(self._fs._engine.locate(self).path, follow_symlinks=not is_link)
         return result
 
@@ -323,14 +342,16 @@ class Path:
     def readlink(self) -> Self:
         return self._at(self._local("links").readlink())
 
-    is_mount, is_socket, is_fifo = (
-        _only_locally("is_mount"),
-        _only_locally("is_socket"),
-        _only_locally("is_fifo"),
-    )
-    is_block_device, is_char_device = _only_locally("is_block_device"), _only_locally("is_char_device")
-    chmod, owner, group = _only_locally("chmod"), _only_locally("owner"), _only_locally("group")
-    symlink_to, hardlink_to = _only_locally("symlink_to"), _only_locally("hardlink_to")
+    is_mount = _only_locally("is_mount")
+    is_socket = _only_locally("is_socket")
+    is_fifo = _only_locally("is_fifo")
+    is_block_device = _only_locally("is_block_device")
+    is_char_device = _only_locally("is_char_device")
+    chmod = _only_locally("chmod")
+    owner = _only_locally("owner")
+    group = _only_locally("group")
+    symlink_to = _only_locally("symlink_to")
+    hardlink_to = _only_locally("hardlink_to")
 
     def exists(self, *, follow_symlinks: bool = True) -> bool:
         return self._fs.exists(self) or (not follow_symlinks and self.is_symlink())
@@ -383,22 +404,26 @@ class Path:
     # Changing
 
     def touch(self, exist_ok: bool = True, *, mode: int | None = None) -> None:
-        """Never empties a file, and moves the time only of a local one."""
+        """Creates a missing file. An existing one keeps its content, and gets a new mtime only if local."""
         try:
-            self._fs.open(self, "xb").close() if mode is None else self._local("modes").touch(
-                mode, exist_ok=False
-            )
+            if mode is None:
+                self._fs.open(self, "xb").close()
+            else:
+                self._local("modes").touch(mode, exist_ok=False)
         except FileExistsError:
             if not exist_ok:
                 raise
-            with contextlib.suppress(TypeError):
+            with contextlib.suppress(TypeError):  # __fspath__ raises this for a path that is not local.
                 os.utime(self)
 
     def mkdir(self, mode: int = 0o777, *, parents: bool = False, exist_ok: bool = False) -> None:
         if parents and self._names:
             self._fs.makedirs(self.parent)
         try:
-            self._fs.mkdir(self) if mode == 0o777 else self._local("modes").mkdir(mode)
+            if mode == 0o777:
+                self._fs.mkdir(self)
+            else:
+                self._local("modes").mkdir(mode)
         except FileExistsError:
             if not exist_ok or not self.is_dir():
                 raise
@@ -426,5 +451,8 @@ class Path:
         return self.copy(self._at(folder, self.name))
 
     def copy(self, target: Url) -> Self:
-        (self._fs.copytree if self.is_dir() else self._fs.copy)(self, target)
+        if self.is_dir():
+            self._fs.copytree(self, target)
+        else:
+            self._fs.copy(self, target)
         return self._at(target)

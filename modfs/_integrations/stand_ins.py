@@ -1,4 +1,7 @@
-"""The classes that ``modfs run`` registers with fsspec by name, so that they are made only when used."""
+"""The stand-in classes that ``modfs run`` registers with fsspec.
+
+They are registered by their dotted names, so each class is made only when fsspec first asks for it.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Translates the ``storage_options`` and the per-call arguments of s3fs, gcsfs, adlfs and fsspec's HTTP."""
+"""Translates the ``storage_options`` and the per-call arguments of s3fs, gcsfs, adlfs and fsspec's HTTP.
+
+Programs pass options in the spelling of the library that modfs replaces. The tables here flatten nested
+options, rename those that modfs has under another name, and drop those that only tune the other library. Any
+other option goes to the plugin, which raises an error if it does not know the name.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +28,7 @@ GENERIC = {
     "max_paths",
     "batch_size",
 }
-# Others' tuning, which has no effect here. docs/fsspec.md lists these.
+# These options tune the other libraries and have no effect here. docs/fsspec.md lists them.
 _TUNING = {
     "default_block_size", "default_fill_cache", "default_cache_type", "cache_regions", "max_concurrency",
     "fixed_upload_size", "local_expiry_check", "use_ssl", "consistency", "cache_timeout", "secure_serialize",
@@ -57,10 +62,10 @@ _ARGUMENTS = {
 }
 _NESTED_OPTIONS = ("client_kwargs", "config_kwargs", "session_kwargs", "s3")
 _NESTED_ARGUMENTS = ("s3_additional_kwargs", "fixed_key_metadata", "properties")
-# These are for the adapter itself.
+# The adapter reads these options itself, so they are not passed to the plugin.
 _OWN = ("s3_additional_kwargs", "version_aware", "access")
 
-# fsspec makes an instance for each thread, and they should share one cache.
+# fsspec makes an instance for each thread. Those with equal options share a FileSystem, and so its caches.
 _made: ExpiringLRUCache[str, FileSystem] = ExpiringLRUCache(float("inf"), 16)
 
 
@@ -82,7 +87,7 @@ def _google_identity(token: Any) -> dict[str, Any]:
         return {"credentials": token}
     if token in ("browser", "cache"):
         raise ValueError(f"modfs has no token={token!r}; log in with gcloud, or give a key file")
-    if token.startswith("ya29."):
+    if token.startswith("ya29."):  # Google's OAuth access tokens start with this prefix.
         from google.oauth2.credentials import Credentials
 
         return {"credentials": Credentials(token)}
@@ -90,7 +95,7 @@ def _google_identity(token: Any) -> dict[str, Any]:
 
 
 def _plugin_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """What is left untranslated goes on to the plugin, which refuses it by name."""
+    """Returns the options under the plugin's names. Unknown ones are kept, for the plugin to refuse."""
     if scheme not in ("gs", "s3", "http", "https"):
         return dict(given)
     options = {
@@ -100,13 +105,18 @@ def _plugin_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
         project, payer = options.pop("project", None), options.pop("requester_pays", False)
         if payer is True and not project:
             raise ValueError("requester_pays needs the project to bill")
-        options |= {"project": project} if project else {}
-        options |= {"user_project": project if payer is True else payer} if payer else {}
-        options |= _google_identity(options.pop("token")) if "token" in options else {}
+        if project:
+            options["project"] = project
+        if payer:
+            options["user_project"] = project if payer is True else payer
+        if "token" in options:
+            options |= _google_identity(options.pop("token"))
     if scheme == "s3":
         if (verify := options.pop("verify", True)) is False:
             raise ValueError("modfs always verifies certificates; give verify the path of your CA bundle")
-        options |= {} if verify is True else {"ca_bundle": str(verify)}
+        if verify is not True:
+            options["ca_bundle"] = str(verify)
+        # botocore.UNSIGNED is recognised by the name of its class, so that botocore need not be imported.
         if type(signature := options.pop("signature_version", "s3v4")).__name__ == "UNSIGNED":
             options["anonymous"] = True
         elif signature not in ("s3v4", "v4"):
@@ -115,16 +125,20 @@ def _plugin_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileSystem:
-    """Settings go to the FileSystem, the rest to the scheme's plugin, both on top of the base's."""
+    """Returns a FileSystem that is configured like ``base``, with the given options applied on top.
+
+    Names of modfs settings apply to the FileSystem, and the other options go to the scheme's plugin.
+    """
     engine = base._engine
 
     def make() -> FileSystem:
         changed = {name: given[name] for name in SCALAR_NAMES if given.get(name) is not None}
-        if changed.get("block_size") == 0:  # which is how fsspec's users ask for a stream
+        if changed.get("block_size") == 0:  # In fsspec, 0 asks for a stream and is not a size.
             del changed["block_size"]
         rest = {name: value for name, value in given.items() if name not in (*SCALAR_NAMES, "options")}
         extra = _plugin_options(engine.registry.canonical(engine.registry.remotes.get(scheme, scheme)), rest)
-        if "metadata_ttl" in changed:  # as an option too, so that it beats that of a prefix
+        if "metadata_ttl" in changed:
+            # It is passed as an option too, so that it overrides a value that is set for a URL prefix.
             extra["metadata_ttl"] = changed["metadata_ttl"]
         if not (changed or extra or given.get("options")):
             return base
@@ -136,16 +150,18 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
         return filesystem
 
     def make_and_keep() -> FileSystem:
-        _made.put(key, made := _made.get(key) or make())
+        made = _made.get(key) or make()
+        _made.put(key, made)
         return made
 
     key = repr((engine.token, scheme, sorted(given.items())))
+    # _peek only reads. A change to the cache runs on a pool thread, where no signal can interrupt it.
     return _made._peek(key) or pool.call(make_and_keep)
 
 
 def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:
     flat = _flattened(given, _NESTED_ARGUMENTS)
-    if settings := flat.pop("content_settings", None):  # Azure's
+    if settings := flat.pop("content_settings", None):  # adlfs groups the content headers here.
         fields = settings if isinstance(settings, Mapping) else vars(settings)
         flat = {name: value for name, value in fields.items() if value} | flat
     flat["exclusive"] = not flat.pop("overwrite", True) or flat.get("exclusive", False)
@@ -155,7 +171,11 @@ def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def version_in(arguments: Mapping[str, Any]) -> str | None:
-    """For a read. Libraries pass all sorts here, but each name in capitals is one of S3's, and may matter."""
+    """Returns the id of the version that the arguments of a read ask for, if any.
+
+    Libraries pass many unrelated arguments to a read, so unknown ones are ignored. A capitalised name is
+    refused, however, because it is a parameter of S3's API and may matter.
+    """
     found = _arguments(arguments) if arguments else {}
     if refused := [name for name in found if name[0].isupper() or name in ("requester_pays", "if_version")]:
         raise ValueError(f"modfs cannot honour the argument {refused[0]!r} on a read")
@@ -176,6 +196,6 @@ def write_request(
     if refused := sorted(found.keys() - PROPERTIES):
         raise ValueError(f"modfs cannot honour the argument {refused[0]!r} on a write")
     fields = {name: value for name, value in fields.items() if value}
-    if version == "0":  # as GCS has it
+    if version == "0":  # To GCS, generation 0 means that the file must not exist.
         exclusive, version = True, None
     return WriteRequest(exclusive=exclusive, if_version=version, properties=found or None, **fields)

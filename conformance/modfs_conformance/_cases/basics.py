@@ -17,8 +17,9 @@ _ERRORS = {
     "exists": "FileExistsError",
 }
 
-# number | set-up | call | result | result on a flat store, where it differs
-# A result is an error, "= VALUE" for what the call returns, or "> TREE" for what is left.
+# The columns are the number, the set-up for Scene.build, the call, the result, and the result on a flat store
+# if that differs. A result is an error, "= VALUE" for what the call returns, "> TREE" for what is left, or
+# "ok" if the call only has to succeed and create its target.
 _TABLE = """
 2   |                  | write f              | > f
 3   |                  | write no/f           | absent   | > no/ no/f
@@ -194,7 +195,7 @@ def _run(layout: str, call: str, real: str, flat: str, scene: Scene) -> None:
             action(*urls)
     elif result.startswith("="):
         same(repr(action(*urls)), result[2:], call)
-    elif result == "ok":  # a file and a directory now share a name
+    elif result == "ok":  # The call makes a file and a directory share a name.
         action(*urls)
         same(scene.fs.exists(urls[-1]), True, f"exists({names[-1]}) after {call}")
     else:
@@ -220,12 +221,10 @@ def _dots_and_slashes(scene: Scene) -> None:
 
 
 def _in_words(result: str) -> str:
-    if result[0] in "=>":
-        return (
-            f"returns {result[2:]}"
-            if result[0] == "="
-            else f"leaves {repr(result[2:]) if result[2:] else 'nothing'}"
-        )
+    if result[0] == "=":
+        return f"returns {result[2:]}"
+    if result[0] == ">":
+        return f"leaves {repr(result[2:]) if result[2:] else 'nothing'}"
     return "succeeds" if result == "ok" else f"raises {_ERRORS.get(result, 'ENOTEMPTY')}"
 
 

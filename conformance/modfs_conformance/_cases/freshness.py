@@ -21,14 +21,15 @@ def _on_another_connection(scene: Scene, change: _Change) -> None:
 
 
 def _in_another_process(scene: Scene, change: _Change) -> None:
-    """This also gets past a cache that all of a plugin's connections share."""
+    """Makes the change in a forked child, to expose even a cache that all of a plugin's connections share."""
 
     def work() -> None:
-        with contextlib.suppress(SkipError):  # the parent finds that out too
+        with contextlib.suppress(SkipError):  # The parent detects the same reason to skip.
             _on_another_connection(scene, change)
 
     child = multiprocessing.get_context("fork").Process(target=work)
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # about forking with threads
+    # Newer versions of Python warn when a process that has threads forks.
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child.start()
     child.join(3 * scene.store.connection.timeout)
     child.kill()
@@ -36,7 +37,7 @@ def _in_another_process(scene: Scene, change: _Change) -> None:
 
 
 def _view(fs: modfs.FileSystem, scene: Scene) -> dict[str, object]:
-    """Everything that a plugin might be tempted to remember."""
+    """Reads everything that a plugin might wrongly cache."""
     view: dict[str, object] = {
         "the size from stat": fs.stat(scene.url("f")).size,
         "the bytes": fs.read_bytes(scene.url("f")),

@@ -23,7 +23,7 @@ _PATTERNS = {
     "missing_directory": ("no/*", ""),
     "through_a_file": ("a.txt/*", ""),
 }
-PAGED = 5005  # more than one page of Azure's, which are the longest
+PAGED = 5005  # This many entries exceed one page even on Azure, whose pages are the longest.
 
 
 @case("list", each=_PATTERNS)

@@ -19,7 +19,7 @@ _SETTINGS = hypothesis.settings(
     database=None,
     derandomize=True,
     report_multiple_bugs=False,
-    phases=[hypothesis.Phase.generate],  # shrinking over a network takes minutes
+    phases=[hypothesis.Phase.generate],  # Shrinking is left out, as it takes minutes over a network.
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 
@@ -74,7 +74,8 @@ class _Machine(stateful.RuleBasedStateMachine):
     def transfer(self, index: int, name: str, move: bool) -> None:
         source = sorted(self.files)[index % len(self.files)]
         if source != name:
-            (self.fs.rename if move else self.fs.copy)(self.url(source), self.url(name))
+            copy_or_move = self.fs.rename if move else self.fs.copy
+            copy_or_move(self.url(source), self.url(name))
             self.files[name] = self.files.pop(source) if move else self.files[source]
 
     @stateful.rule()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from modfs_conformance._harness import Scene, SkipError, case, same
 
-# Each name, beside the one that a careless store would take it for.
+# Each pair holds a name and another that a careless store would confuse it with.
 _NAMES = {
     "space": ("a b", "a+b"),
     "edge_spaces": (" a ", "a"),
@@ -32,6 +32,7 @@ _NAMES = {
 _FLAT_NAMES = {"case": ("Name", "name"), "decomposed": ("e\u0301", "\u00e9")}
 
 
+# A plugin may refuse names that start like these with a ValueError, and the case is then skipped.
 _MAY_BE_FORBIDDEN = ("a\\b", "..a.", "d//x")
 
 
@@ -49,6 +50,7 @@ def _stay_apart(scene: Scene, name: str, rival: str) -> None:
     scene.put(rival, b"two")
 
     def expect(after: str, **files: bytes) -> None:
+        """Checks the whole folder. The keyword ``it`` stands for the name under test."""
         contents = {rival: b"two"} | {name if key == "it" else key: data for key, data in files.items()}
         same({each: scene.content(each) for each in scene.tree()}, contents, f"the files after {after}")
 

@@ -13,6 +13,7 @@ _HEADERS = {"cache_control": "no-store", "content_disposition": "inline", "conte
 _KINDS = ("crc32c", "crc32", "crc64nvme", "md5", "sha1", "sha256")
 
 
+# Each of these generators changes the file "f" repeatedly, and yields whenever there is a version to check.
 def _rewrites(scene: Scene) -> Iterator[object]:
     for index in range(40):
         yield scene.put("f", bytes([index % 8, index // 8]))
@@ -31,7 +32,10 @@ def _deletes(scene: Scene) -> Iterator[object]:
     scene.require("create", "delete")
     for index in range(3):
         yield scene.put("f", b"%d" % index)
-        scene.fs.remove(scene.url("f")) if index else scene.fs.rename(scene.url("f"), scene.url("g"))
+        if index == 0:
+            scene.fs.rename(scene.url("f"), scene.url("g"))
+        else:
+            scene.fs.remove(scene.url("f"))
 
 
 def _arrivals(scene: Scene) -> Iterator[object]:

@@ -1,4 +1,7 @@
-"""The ops themselves, where the core cannot hide a fault, and each fast path against its derived form."""
+"""Calls the plugin's ops directly, so that the core cannot hide a fault.
+
+It also compares each fast path with its derived form, which the core uses when a plugin lacks that op.
+"""
 
 from __future__ import annotations
 
@@ -70,7 +73,7 @@ _LISTINGS = {"list": "list", "list_recursive": "list_recursive"}
 def _listed(scene: Scene, op: str, **hints: Any) -> list[str]:
     scene.require(op)
     names = [name for name, _ in scene.store.driver.entries(op, scene.path("d/"), **hints) if name]
-    if op == "list":  # which may give every key
+    if op == "list":  # This op may return deeper keys too, so only the first segments are compared.
         return sorted({name.partition("/")[0] for name in names})
     return sorted(name for name in names if not name.endswith("/"))
 
@@ -205,7 +208,7 @@ _FAST_PATHS: dict[str, Callable[[modfs.FileSystem, str], Any]] = {
 
 
 def _compare(slot: str, scene: Scene) -> None:
-    """Runs one job with the op and once more with its slot emptied."""
+    """Runs one job with the plugin's op and again without it, and compares the outcomes."""
     if slot == "append":
         scene.require("conditional_write")
     ops = dataclasses.replace(scene.ops, **{slot: None, "close": None})  # type: ignore[arg-type]

@@ -1,4 +1,12 @@
-"""Races, made to happen: an op is paused at one line after another while a rival acts."""
+"""Forces races, by pausing an op at one line after another while a rival acts.
+
+An op that checks a condition and then acts on it is wrong only if a rival gets in between, which seldom
+happens by chance. So the op runs under ``sys.settrace``, which counts the lines that it runs outside modfs
+and the standard library. At a chosen line, the trace function starts the rival on another thread and waits
+for it. ``_explore`` repeats this on fresh files, at lines that are spread evenly over the op.
+
+The wait has a timeout, because a correct op may hold a lock that the rival needs.
+"""
 
 from __future__ import annotations
 
@@ -14,14 +22,17 @@ import modfs
 from modfs.plugin import AppendRequest, CopyRequest, DeleteRequest, ReadRequest, WriteRequest
 from modfs_conformance._harness import Scene, SkipError, body_of, case, holds, same
 
-# An op that waits on a store has its gaps between requests, where there are many lines to hit.
-_QUICK_SECONDS, _PAUSES_IF_QUICK, _PAUSES = 0.002, 80, 8
+# A few pauses are enough for an op that waits on a store. A rival can only get in between its requests, and
+# each of those gaps spans many lines.
+_QUICK_SECONDS = 0.002
+_PAUSES_IF_QUICK = 80
+_PAUSES = 8
 _NOT_THE_PLUGIN = {*sys.stdlib_module_names, "modfs", "modfs_conformance"}
 _CONFLICTS = (modfs.FileChangedError, FileExistsError, FileNotFoundError)
 
 
 class _Race(NamedTuple):
-    """``judge`` is given the outcome of each: what it returned, or its conflict."""
+    """An op and its rival. ``judge`` checks their outcomes, each a return value or a conflict error."""
 
     op: Callable[[], object]
     rival: Callable[[], object]
@@ -36,8 +47,12 @@ def _outcome(action: Callable[[], object]) -> object:
 
 
 def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int, float]:
-    """Returns the lines of the plugin that the op ran, and the rival's seconds."""
-    lines, theirs = 0, list[object]()
+    """Runs one race, and returns the op's count of plugin lines and how long the rival ran after the op.
+
+    If the op never reaches line number ``pause_at``, as with 0, the rival starts when the op has finished.
+    """
+    lines = 0
+    theirs: list[object] = []
     rival = threading.Thread(target=lambda: theirs.append(_outcome(race.rival)), daemon=True)
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
@@ -46,7 +61,7 @@ def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int
             return None
         if event == "line" and (lines := lines + 1) == pause_at:
             rival.start()
-            rival.join(patience)  # or it waits for a lock that the op holds
+            rival.join(patience)  # This times out if the rival waits for a lock that the op holds.
         return trace
 
     def traced() -> object:
@@ -57,7 +72,8 @@ def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int
         finally:
             sys.settrace(before)
 
-    ours, began = _outcome(lambda: scene.store.driver.run("", traced)), time.monotonic()
+    ours = _outcome(lambda: scene.store.driver.run("", traced))
+    began = time.monotonic()
     if rival.ident is None:
         rival.start()
     rival.join()
@@ -72,6 +88,7 @@ def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int
 
 
 def _explore(scene: Scene, set_up: Callable[[str], _Race]) -> None:
+    # Two runs without a pause measure how many lines the op has, and how long the rival takes.
     trials = [_run(scene, set_up(name), 0, 0) for name in "ab"]
     lines, seconds = trials[-1][0], min(seconds for _, seconds in trials)
     count = min(lines, _PAUSES_IF_QUICK if seconds < _QUICK_SECONDS or lines < 5 * _PAUSES else _PAUSES)
@@ -117,7 +134,7 @@ def _one_wins(scene: Scene, name: str, data: bytes = b"ours") -> Callable[[Any, 
 
 
 def _moving(scene: Scene, op: str, name: str, *, exclusive: bool = False) -> Callable[[], object]:
-    """From ``name.src`` to ``name``."""
+    """Returns an action that copies or renames a new file ``name.src`` to ``name``."""
     scene.require(op)
     request = CopyRequest(source=scene.fs.stat(scene.put(f"{name}.src", b"ours")), exclusive=exclusive)
     return lambda: getattr(scene.ops, op)(scene.path(f"{name}.src"), scene.path(name), request)
@@ -162,7 +179,7 @@ def if_version(scene: Scene, op: str) -> None:
             commit = _commit(scene, name, request or WriteRequest(if_version=version), op)
         except io.UnsupportedOperation:
             raise SkipError("the plugin declines the op") from None
-        judge = _one_wins(scene, name, b"old" * is_append + b"ours")
+        judge = _one_wins(scene, name, b"oldours" if is_append else b"ours")
         return _Race(commit, _write(scene, name, if_version=version), judge)
 
     _explore(scene, set_up)

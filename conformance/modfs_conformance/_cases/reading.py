@@ -256,7 +256,7 @@ def overwrite_during_a_read(scene: Scene, size: int) -> None:
 def other_doors(scene: Scene) -> None:
     """asyncio, fsspec and Path give the same bytes."""
     url = scene.put("f", data := noise(_SIZE))
-    with ThreadPoolExecutor(1) as thread:  # the caller's may have a loop already
+    with ThreadPoolExecutor(1) as thread:  # The caller's thread may already be running an event loop.
         same(thread.submit(asyncio.run, scene.fs.aio.read_bytes(url)).result(), data, "aio")
     same(modfs.Path(url, filesystem=scene.fs).read_bytes(), data, "Path")
     same(scene.fs.as_fsspec().cat_file(scene.fs.stat(url).url, -9, -2), data[-9:-2], "fsspec")

@@ -15,7 +15,9 @@ from collections.abc import Callable
 from modfs.plugin import WriteRequest
 from modfs_conformance._harness import KIB, MIB, HungError, Scene, SkipError, case, holds, noise, same
 
-_ROUNDS, _MOST_ROUNDS, _MORE_SECONDS = 40, 300, 2.0  # a quick store gets more
+# The leak check always runs _ROUNDS rounds. On a quick store it goes on, up to _MOST_ROUNDS, until
+# _MORE_SECONDS have passed since it began.
+_ROUNDS, _MOST_ROUNDS, _MORE_SECONDS = 40, 300, 2.0
 _EXPECTED = (FileNotFoundError, io.UnsupportedOperation)
 
 
@@ -66,7 +68,7 @@ def deep_tree(scene: Scene) -> None:
 
 
 def _mishaps(scene: Scene) -> None:
-    """All that a program leaves unfinished, or gets wrong."""
+    """Makes one round of calls that fail or are left unfinished, since those are the ones that leak."""
     fs, url = scene.fs, scene.url("f")
     fs.invalidate(url)
     actions: list[Callable[[], object]] = [
@@ -82,7 +84,8 @@ def _mishaps(scene: Scene) -> None:
     for action in actions:
         with contextlib.suppress(*_EXPECTED):
             action()
-    # A server may hang up after a refusal, which leaves the next condition in doubt.
+    # Any OSError is accepted here. A server may close the connection after it refuses a write, and then the
+    # outcome of the next conditional write is unknown.
     with contextlib.suppress(OSError):
         fs.open(url, "xb").close()
     with contextlib.suppress(OSError):
@@ -99,7 +102,10 @@ def leaks(scene: Scene) -> None:
     """Errors and unfinished calls use up no descriptor, thread or slot."""
     scene.put("f", noise(100 * KIB))
     _mishaps(scene)
-    before, ends = _held(), queue.SimpleQueue[Exception | bool]()
+    before = _held()
+    # The rounds run on another thread, so that this one can detect a hang. That thread reports False after
+    # each round, and then True or its exception.
+    ends = queue.SimpleQueue[Exception | bool]()
 
     def repeat() -> None:
         deadline = time.monotonic() + _MORE_SECONDS

@@ -1,4 +1,4 @@
-"""Publishing whole files or nothing, under conditions."""
+"""Writes: a file is published whole or not at all, and only if the write's preconditions hold."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import modfs
 from modfs.plugin import WriteRequest
 from modfs_conformance._harness import MIB, Scene, SkipError, case, holds, noise, raises, same
 
-LARGE = 9 * MIB + 11  # over one part of the built-in plugins
+LARGE = 9 * MIB + 11  # The built-in plugins upload a file of this size in more than one part.
 _SIZES = {"empty": 0, "small": 1, "multi_part": LARGE}
 
 

@@ -1,4 +1,8 @@
-"""An HTTP server that logs its requests and injects latency and faults."""
+"""An HTTP server that logs its requests and injects latency and faults.
+
+A subclass implements ``handle``, which turns a Request into a Reply. A fault is a function that is given the
+request and ``handle``, so it can change the request, change the reply, or answer without calling ``handle``.
+"""
 
 from __future__ import annotations
 
@@ -37,8 +41,10 @@ class Request:
 
 @dataclass
 class Reply:
-    """Status 0 hangs up without a word. With ``pieces``, those are sent in place of the body, and the
-    connection then closes."""
+    """The response to send. With status 0, the server closes the connection and sends nothing.
+
+    If ``pieces`` is set, those are sent in place of the body, and the connection then closes.
+    """
 
     status: int
     headers: dict[str, str] = field(default_factory=dict)
@@ -160,7 +166,8 @@ class _Handler(BaseHTTPRequestHandler):
     def _serve(self) -> None:
         length = int(self.headers.get("Content-Length", 0))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        target = self.requestline.split(" ")[1]  # self.path has its leading slashes collapsed
+        # self.path cannot be used, because http.server collapses its leading slashes.
+        target = self.requestline.split(" ")[1]
         request = Request(self.command, target, headers, self.rfile.read(length), self.client_address[1])
         self.close_connection = True
         if len(request.body) < length:
@@ -172,12 +179,15 @@ class _Handler(BaseHTTPRequestHandler):
         framing = (
             {"Content-Length": str(len(reply.body))} if reply.has_length else {"Transfer-Encoding": "chunked"}
         )
-        for name, value in {
-            name.title(): text for name, text in (*framing.items(), *reply.headers.items())
-        }.items():
+        # The names are put in one case, so that a header of the reply overrides the framing header.
+        sent_headers = {name.title(): text for name, text in (*framing.items(), *reply.headers.items())}
+        for name, value in sent_headers.items():
             self.send_header(name, value)
         self.end_headers()
-        for piece in () if self.command == "HEAD" else [reply.body] if reply.pieces is None else reply.pieces:
+        pieces: Iterable[bytes | memoryview] = ()
+        if self.command != "HEAD":
+            pieces = [reply.body] if reply.pieces is None else reply.pieces
+        for piece in pieces:
             record.sent += len(piece)
             if piece:
                 self.wfile.write(piece if reply.has_length else b"%x\r\n%b\r\n" % (len(piece), bytes(piece)))

@@ -10,7 +10,7 @@ from modfs_conformance._servers.base import Fault, Handle, Reply, Request
 
 
 def status(code: int, body: bytes = b"", **headers: str) -> Fault:
-    """Answers so, without acting. Underscores in header names become hyphens."""
+    """Replies with this status without handling the request. Underscores in header names become hyphens."""
     return lambda request, handle: Reply(code, {k.replace("_", "-"): v for k, v in headers.items()}, body)
 
 

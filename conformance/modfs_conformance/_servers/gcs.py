@@ -33,8 +33,8 @@ class GcsServer(LoopbackServer):
         self.buckets = {name: Bucket(name) for name in buckets}
         self.uploads = Uploads()
         self.page_size = page_size
-        self.rewrite_step = 4 << 20  # bytes that one call copies
-        self.tokens: set[str] | None = None  # if set, a request needs one of them
+        self.rewrite_step = 4 << 20  # One rewrite call copies this many bytes.
+        self.tokens: set[str] | None = None  # If this is set, a request needs one of these bearer tokens.
         super().__init__(**settings)
 
     def put(self, path: str, data: bytes, content_encoding: str | None = None) -> None:

@@ -28,7 +28,8 @@ _ATTRIBUTES = (
     "contentLanguage",
     "metadata",
 )
-_PLACEMENT = ("storageClass", "kmsKeyName", "predefinedAcl", "acl")  # which a rewrite does not carry over
+# A rewrite does not carry these fields over from its source.
+_PLACEMENT = ("storageClass", "kmsKeyName", "predefinedAcl", "acl")
 _generations = itertools.count(time.time_ns() // 1000)
 
 
@@ -64,8 +65,8 @@ class Bucket:
     has_uniform_access: bool = False
     blobs: dict[str, Blob] = field(default_factory=dict)
     names: list[str] = field(default_factory=list)
-    old: dict[tuple[str, str], Blob] | None = None  # if set, the bucket keeps replaced versions
-    folders: set[str] | None = None  # if set, the bucket is hierarchical
+    old: dict[tuple[str, str], Blob] | None = None  # If this is set, the bucket keeps replaced versions.
+    folders: set[str] | None = None  # If this is set, the bucket has a hierarchical namespace.
 
     def check(self, name: str, wanted: str | int | None) -> None:
         blob = self.blobs.get(name)
@@ -141,6 +142,7 @@ class Bucket:
                 break
             if delimiter and (cut := name.find(delimiter, len(prefix))) >= 0:
                 page.setdefault("prefixes", []).append(name[: cut + 1])
+                # The character after the delimiter sorts past every name under this prefix.
                 at = bisect.bisect_left(self.names, name[:cut] + chr(ord(delimiter) + 1))
             else:
                 page.setdefault("items", []).append(self.blobs[name].resource)
@@ -156,7 +158,7 @@ def attributes_of(resource: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def placement_of(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Takes a resource or a query."""
+    """Returns the placement fields of a resource or a query, where a name may start with "destination"."""
     plain = {
         re.sub(r"^destination(.)", lambda match: match[1].lower(), name): value
         for name, value in given.items()

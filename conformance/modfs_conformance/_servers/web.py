@@ -32,7 +32,7 @@ class WebServer(LoopbackServer):
 
 
 class Relay(LoopbackServer):
-    """Passes the Host header on, so that signatures stay valid."""
+    """Forwards each request to a local port. It keeps the Host header, so that signatures stay valid."""
 
     def __init__(self, upstream_port: int, **settings: Any) -> None:
         self._port = upstream_port
@@ -42,9 +42,9 @@ class Relay(LoopbackServer):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self._port, timeout=60)) as upstream:
             upstream.request(request.method, request.target, request.body or None, request.headers)
             response = upstream.getresponse()
-            dropped = {"connection", "transfer-encoding"} | (
-                {"content-length"} if request.method != "HEAD" else set()
-            )
+            dropped = {"connection", "transfer-encoding"}
+            if request.method != "HEAD":  # A reply to HEAD has no body from which to compute the length.
+                dropped.add("content-length")
             headers = {
                 name.title(): value for name, value in response.getheaders() if name.lower() not in dropped
             }
