@@ -30,7 +30,7 @@ KIB, MIB = 1 << 10, 1 << 20
 class Target:
     """Where the suite runs. Each case works in a fresh random folder under ``url``, and removes it.
 
-    ``plugin`` is for one that is not installed, and ``options`` are the plugin's. A read-only scheme
+    ``plugin`` supplies a plugin that is not installed, and ``options`` go to it. A read-only scheme
     needs ``seed(name, data)``, which makes ``url/name`` hold the data, or ``seed_url``, a writable
     place whose files appear under ``url``. ``settings`` are more arguments for the FileSystem.
     ``known_failures`` maps a case's name, or a pattern with ``*``, to the reason for accepting its failure.

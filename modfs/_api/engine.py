@@ -83,11 +83,11 @@ class Engine:
                 # A plugin that fails to load is reported when its scheme is used.
                 with contextlib.suppress(PluginError), self.naming_the_file([table]):
                     check_options(
-                        self.registry.find(scheme), table.values, is_filed=table.source == Source.FILE
+                        self.registry.find(scheme), table.values, is_from_file=table.source == Source.FILE
                     )
                     for_prefix(self.settings, table.values)
 
-    def check_filed_schemes(self) -> None:
+    def check_schemes_in_file(self) -> None:
         """Raises if the config file has options for an unknown scheme.
 
         The check is put off until a URL is first used, so that a program has time to register its own
@@ -162,7 +162,7 @@ class Engine:
                 return _Route(plugin, written and f"{spelling}://", SchemeOptions(plugin, tables), {})
 
         if not self._routes:
-            self.check_filed_schemes()
+            self.check_schemes_in_file()
         if written not in self._routes:
             self._routes.setdefault(written, make() if written in ("", LOCAL_SCHEME) else pool.call(make))
         return self._routes[written]

@@ -144,7 +144,7 @@ class BlockCache:
             self.invalidate(key)
 
     def stats(self) -> dict[str, int]:
-        """Counts blocks, except in the names that say bytes. ``cached_bytes`` includes those in flight."""
+        """Returns counts of blocks and of bytes. ``cached_bytes`` includes the bytes being fetched."""
         self._prune()
         names = ("hits", "misses", "shared_fetches", "evictions", "bytes_fetched")
         counts = {name: getattr(self._store.counters, name) for name in names}

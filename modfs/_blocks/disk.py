@@ -17,7 +17,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import ParamSpec, TypeVar
 
-from modfs._blocks.disk_folder import BusyError, Folder
+from modfs._blocks.disk_folder import Folder, LedgerBusyError
 from modfs._blocks.disk_format import BLOCK, SEGMENT
 from modfs._blocks.disk_segments import Segments, object_name, seems_stored
 from modfs._blocks.ram import Fill
@@ -58,7 +58,7 @@ class DiskTier:
             return None
         try:
             return action(*args, **kwargs)
-        except BusyError:
+        except LedgerBusyError:
             return None
         except OSError as error:
             if self._faults.setdefault("first", error) is error:
@@ -82,7 +82,8 @@ class DiskTier:
             if not self.is_working or time.monotonic() > deadline:
                 break
             time.sleep(TUNING.disk_poll_seconds)
-        if is_stored := self.may_hold(identity, start):
+        is_stored = self.may_hold(identity, start)
+        if is_locked and is_stored:
             # The lock is released early, so that other processes need not wait while we revalidate the file.
             self.folder.unlock(lock, 1)
         try:

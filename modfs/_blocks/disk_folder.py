@@ -22,7 +22,7 @@ _PAGE = 4096
 _lock_files: dict[tuple[int, int], int] = {}
 
 
-class BusyError(OSError):
+class LedgerBusyError(OSError):
     """Another process has held the ledger for too long. The cache is skipped, but not turned off."""
 
 
@@ -74,14 +74,15 @@ class Folder:
         return True
 
     def unlock(self, offset: int, count: int) -> None:
-        fcntl.lockf(self._locks, fcntl.LOCK_UN, count, offset)
+        with contextlib.suppress(OSError):  # No trouble with the folder may fail a read.
+            fcntl.lockf(self._locks, fcntl.LOCK_UN, count, offset)
 
     @contextlib.contextmanager
     def ledger(self) -> Iterator[Ledger]:
-        """Locks the ledger against other writers. Raises BusyError if one of them holds it for too long."""
+        """Locks the ledger against other writers. Raises LedgerBusyError if one of them holds it for too long."""
         with self._ledger_lock:
             if time.monotonic() < self._busy_until:
-                raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
+                raise LedgerBusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
             descriptor = os.open(os.path.join(self.root, "usage"), OPEN_FLAGS | os.O_CREAT, 0o600)
             try:
                 self._lock_ledger(descriptor)
@@ -98,7 +99,7 @@ class Folder:
                 return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             if time.monotonic() > deadline:
                 self._busy_until = time.monotonic() + TUNING.distrust_seconds
-                raise BusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
+                raise LedgerBusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
             time.sleep(0.0005)
 
     def segments(self) -> list[Segment]:

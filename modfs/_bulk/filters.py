@@ -10,6 +10,7 @@ signs of a mistake or of another dialect is refused before anything is changed.
 
 from __future__ import annotations
 
+import copy
 import fnmatch
 import os
 import re
@@ -93,6 +94,7 @@ class Filter:
 
     def __init__(self, include: Iterable[str] = (), exclude: Iterable[str] = ()) -> None:
         self._include, self._exclude = _patterns(include), _patterns(exclude)
+        self._folder = ""
         for wanted in self._include:
             for unwanted in self._exclude:
                 if (examples := wanted.examples()) and all(map(unwanted.matches, examples)):
@@ -102,21 +104,28 @@ class Filter:
     def __bool__(self) -> bool:
         return bool(self._include or self._exclude)
 
+    def inside(self, folder: str) -> Filter:
+        """Returns this filter for the names that are relative to one of its subfolders."""
+        inner = copy.copy(self)
+        inner._folder += folder
+        return inner
+
     def excludes(self, name: str) -> bool:
-        return any(pattern.matches(name) for pattern in self._exclude)
+        return any(pattern.matches(self._folder + name) for pattern in self._exclude)
 
     def chooses(self, name: str) -> bool:
-        is_included = not self._include or any(pattern.matches(name) for pattern in self._include)
-        return is_included and not self.excludes(name)
+        is_included = any(pattern.matches(self._folder + name) for pattern in self._include)
+        return (is_included or not self._include) and not self.excludes(name)
 
     def check(self, names: Sequence[str], *folders: Location) -> None:
         """Raises ValueError if the names in these folders suggest that a pattern is a mistake."""
+        whole_names = [self._folder + name for name in names]
         for pattern in (*self._include, *self._exclude):
-            if not any(map(pattern.matches, names)):
-                _check_unmatched(pattern.text, names, folders)
+            if not any(map(pattern.matches, whole_names)):
+                _check_unmatched(pattern.text, whole_names, folders)
         for pattern in self._exclude:
             for name in names:
-                if pattern.matches_only_across_folders(name) and self.chooses(name):
+                if pattern.matches_only_across_folders(self._folder + name) and self.chooses(name):
                     advice = f"Write '**/' for any depth, or '/{pattern.text}' if that is what you mean"
                     raise _refusal(pattern.text, f"misses {name!r}, as '*' stops at a slash. {advice}")
 

@@ -34,6 +34,23 @@ def has_magic(text: str) -> bool:
     return _MAGIC.search(text) is not None
 
 
+def as_pattern(text: str, is_dir: Callable[[str], bool]) -> str | None:
+    """Escapes the longest start of the text that names a directory. Returns None if no wildcard is left."""
+    folder = text
+    while has_magic(folder := folder.rpartition("/")[0]):
+        if is_dir(folder):
+            rest = text[len(folder) :]
+            return escape(folder) + rest if has_magic(rest) else None
+    return text
+
+
+def split_at_wildcard(pattern: str) -> tuple[str, str]:
+    """Returns the directory before the first wildcard, unescaped, and the rest of the pattern."""
+    literal = _LITERAL_START.match(pattern)[0]  # type: ignore[index]
+    end = literal.rfind("/") + 1
+    return _ESCAPED.sub(r"\1", literal[:end]), pattern[end:]
+
+
 def _literal_start(segment: str) -> tuple[str, bool]:
     """Returns the text before the first wildcard, and whether that is the whole segment."""
     start = _LITERAL_START.match(segment)[0]  # type: ignore[index]
@@ -45,11 +62,17 @@ def _matcher(segment: str) -> Callable[[str], object]:
 
 
 def matches(
-    locate: Locate, pattern: Location, *, names_only: bool = True, follow_links: bool = True
+    locate: Locate,
+    pattern: Location,
+    *,
+    names_only: bool = True,
+    follow_links: bool = True,
+    also_directories: set[str] | None = None,
 ) -> dict[str, Info]:
     """Returns each matching URL with the Info from its listing, in no particular order.
 
-    ``follow_links`` says whether ``**`` descends into links to directories.
+    ``follow_links`` says whether ``**`` descends into links to directories. On a flat store a URL may name
+    both a file and a directory. The result then has the file, and the URL is added to ``also_directories``.
     """
     store = pattern.store
     segments = pattern.path.split("/")
@@ -78,6 +101,8 @@ def matches(
         directories = [path for paths in _each(step, directories, pattern) for path in paths]
         if segment == "**":
             break
+    if also_directories is not None:
+        also_directories.update(store.prefix + path for path in search.folders if path in search.files)
     return {store.prefix + path: search.files.get(path, DIRECTORY) for path in directories if path}
 
 
@@ -90,6 +115,7 @@ def _each(step: Callable[[str], list[str]], directories: list[str], pattern: Loc
 class _Search:
     def __init__(self, locate: Locate, prefix: str, only_directories: bool, names_only: bool) -> None:
         self.files: dict[str, Info] = {}
+        self.folders: set[str] = set()
         self.names_only = names_only
         self._locate, self._prefix, self.only_directories = locate, prefix, only_directories
 
@@ -118,7 +144,10 @@ class _Search:
                 raise
 
     def result(self, directory: str, name: str) -> str:
-        return directory + name if self.only_directories else child_url(directory, name)
+        path = directory + name if self.only_directories else child_url(directory, name)
+        if name.endswith("/"):
+            self.folders.add(path)
+        return path
 
 
 class _Level:

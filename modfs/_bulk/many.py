@@ -45,7 +45,7 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
         if file.size_hint() > TUNING.first_read_bytes:
             # The size is added before the check, so that concurrent workers cannot claim the same room.
             large[token] = file.size_hint()
-            if sum(large.values()) > TUNING.bytes_ahead:
+            if sum(large.copy().values()) > TUNING.bytes_ahead:
                 del large[token]
                 return file, None
         with file:

@@ -159,6 +159,12 @@ def sync(locate: Locate, source: Location, target: Location, options: Options) -
     if options.delete and tree_copy.is_inside(source, target):
         raise os_error(errno.EINVAL, target.url, "deleting would delete the source, which lies inside it")
     listed = tree_copy.plan(source)
+    inner, outer = as_directory(source.path), as_directory(target.path)
+    if options.delete and inner.startswith(outer) and inner != outer:
+        # The source would lie inside the target if their two stores were one server under two names.
+        for name, info in listed.files[:1]:
+            path = inner + name
+            tree_move.refuse_host_alias(source._replace(path=path), target._replace(path=path), info)
     is_there = target.store.names.is_dir(as_directory(target.path))
     present = tree_copy.plan(target, follow_links=False) if is_there else Plan([], [])
     options.filter.check(listed.names() + (present.names() if options.delete else []), source, target)

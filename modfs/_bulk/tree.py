@@ -105,6 +105,8 @@ def require_removable(location: Location) -> None:
     location.store.driver.require("delete", location.path)
     if location.store.is_link(location.path):
         raise os_error(errno.ENOTDIR, location.url, "it is a symbolic link; use remove")
+    if not location.store.is_flat and location.path.rstrip("/").rpartition("/")[2] in (".", ".."):
+        raise os_error(errno.EINVAL, location.url, "a directory cannot be removed by the name '.' or '..'")
     require_directory(location)
     if location.store.names.is_protected(location.path):
         raise os_error(

@@ -35,7 +35,7 @@ def rename(
         _rename_directory(locate, source, target, info, options, progress)
         return
     copying.refuse_self_copy(source, target)
-    _refuse_host_alias(source, target, info)
+    refuse_host_alias(source, target, info)
     copying.check_target(target, options)
     # A native rename would not apply what the call or the target's options change, such as a KMS key. In that
     # case the file is copied instead.
@@ -62,7 +62,7 @@ def rename_recursively(
         source.store.delete(source.path, info.version)
 
 
-def _refuse_host_alias(source: Location, target: Location, info: Info) -> None:
+def refuse_host_alias(source: Location, target: Location, info: Info) -> None:
     """Raises if the target may be the source itself under another host name.
 
     Two host names can lead to one server, where a move would overwrite the file and then delete it.
@@ -93,13 +93,13 @@ def _rename_directory(
             target.stat(fresh=True)
             raise os_error(errno.EEXIST, target.url)
     if source.store.is_flat:
-        _require_empty(target)
+        require_empty(target)
     if _is_real(source, info) and moving.rename_natively(
         source, target, info, overwrite=not options.exclusive
     ):
         return
     if not source.store.is_flat:
-        _require_empty(target)
+        require_empty(target)
     entries = list(source.store.names.descendants(source.path))
     for name, found in entries:
         if found is MARKER_WITH_DATA:
@@ -126,7 +126,7 @@ def _is_real(directory: Location, info: Info) -> bool:
     return False
 
 
-def _require_empty(target: Location) -> None:
+def require_empty(target: Location) -> None:
     with contextlib.suppress(FileNotFoundError):
         if not target.stat(fresh=True).is_dir:
             raise os_error(errno.ENOTDIR, target.url)
@@ -152,7 +152,7 @@ def move_plan(
     sources, targets, failures = as_directory(source.url), as_directory(target.url), Failures()
     # If the two trees are one under two host names, any one file shows it.
     for name, info in listed.files[:1]:
-        _refuse_host_alias(locate(sources + name), locate(targets + name), info)
+        refuse_host_alias(locate(sources + name), locate(targets + name), info)
     progress.expect(listed.size())
     copied = tree_copy.copy_plan(locate, source, target, listed, options, progress=progress)
     # A link to a folder is a folder in ``listed`` but a file in ``owned``. It is marked as copied so that the

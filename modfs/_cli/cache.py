@@ -50,7 +50,7 @@ def warm(console: Console) -> None:
     # A read would carry on without an unusable cache folder, but this command must report the error.
     folder.prepare()
     files = {}
-    for url, _ in expand_all(console, console.args.urls):
+    for url, _, _ in expand_all(console, console.args.urls):
         location = fs._engine.locate(url)
         if location.store.disk is None:
             raise unsupported(url, "the disk cache does not keep this scheme's files")

@@ -35,7 +35,7 @@ def shown(name: str, value: Any) -> Any:
 
 def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
     engine = console.fs._engine
-    engine.check_filed_schemes()
+    engine.check_schemes_in_file()
     in_force, filed = engine.settings, settings.read_file()[1]
     for name in sorted(settings.SCALAR_NAMES):
         sources = {

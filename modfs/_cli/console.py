@@ -46,7 +46,9 @@ def as_record(info: Info) -> dict[str, Any]:
 def complain(error: BaseException) -> None:
     if isinstance(error, TreeError):
         for url, failure in error.failures.items():
-            print(printable(f"modfs: {redact(url)}: {describe(failure)}"), file=sys.stderr)
+            # The failure of a copy may be its target's.
+            places = dict.fromkeys((redact(url), getattr(failure, "filename", None) or redact(url)))
+            print(printable(f"modfs: {' -> '.join(places)}: {describe(failure)}"), file=sys.stderr)
         return
     where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
     print(printable(f"modfs: {where}{describe(error)}"), file=sys.stderr)

@@ -1,4 +1,8 @@
-"""The commands ``cp`` and ``mv``, which choose their sources and targets in the same way."""
+"""The commands ``cp`` and ``mv``, which choose their sources and targets in the same way.
+
+Both first pair each source with its target and list the directories, so that a mistake in any argument is
+found before anything has changed.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +36,8 @@ class _Pair(NamedTuple):
     target: Location
     info: Info
     is_dir: bool
+    #: This is the filter for the names inside a directory.
+    filter: Filter
 
 
 @contextlib.contextmanager
@@ -60,34 +66,41 @@ def copy_options(console: Console, *, exclusive: bool = False) -> CopyOptions:
 
 
 def _is_one_name(found: list[sources.Source]) -> bool:
-    return len(found) == 1 and found[0].listed is None
+    return len(found) == 1 and found[0].matched_name is None
 
 
-def _pairs(console: Console, found: list[sources.Source], filter: Filter, *, recursive: bool) -> list[_Pair]:
+def _pairs(console: Console, found: list[sources.Source], filter: Filter, *, is_move: bool) -> list[_Pair]:
     """Pairs each source with its target, and checks all of them before anything is changed.
 
     If the target is a directory, each source goes into it under its own name.
     """
     args, locate = console.args, console.fs._engine.locate
+    recursive = is_move or args.recursive
     is_folder = args.target.endswith("/") or not _is_one_name(found)
     with contextlib.suppress(PermissionError):
         is_folder = is_folder or console.fs.isdir(args.target)
     pairs = []
-    for source in found:
+    for source in sources.outermost(found) if recursive else found:
         location = locate(source.url).at_version(args.version_id)
         info = source.listed or _stat_unless_dangling(location)
         is_dir = tree.is_directory(location, info) if recursive and not source.listed else info.is_dir
-        if not sources.is_chosen(source, filter, is_dir=is_dir):
+        if is_move and location.store.is_link(
+            location.path
+        ):  # A move takes the link, and not what is behind it.
+            is_dir = False
+        if not sources.is_chosen(source, filter, is_dir=is_dir, is_alone=len(found) == 1):
             continue
         if is_dir and not recursive:
             raise os_error(errno.EISDIR, source.url, "is a directory; use -r")
         name = name_of(source.url)
-        if source.listed and not is_plain_relative(name):
+        if source.matched_name and not is_plain_relative(name):
             raise os_error(errno.EINVAL, source.url, "its name cannot be that of a file in a folder")
         target = (
             as_directory(args.target) + ("" if name in (".", "..") else name) if is_folder else args.target
         )
-        pairs.append(_Pair(location, locate(target), info, is_dir))
+        pairs.append(_Pair(location, locate(target), info, is_dir, sources.filter_inside(source, filter)))
+        if not is_dir:
+            copying.refuse_self_copy(location, locate(target))
     if len({pair.target.url for pair in pairs}) < len(pairs):
         raise ValueError("two sources have the same name, so one would replace the other")
     return pairs
@@ -103,18 +116,33 @@ def _stat_unless_dangling(location: Location) -> Info:
         return Info()
 
 
-def _chosen_in(console: Console, pair: _Pair, filter: Filter) -> Plan:
-    """Lists a directory, without the names that the filters reject or, with -n, that the target has."""
+def _chosen_in(pair: _Pair) -> Plan:
+    """Lists a directory, without the names that the filters reject."""
     tree_copy.check_copy(pair.source, pair.target, CopyOptions())
     listed = tree_copy.plan(pair.source)
-    filter.check(listed.names(), pair.source)
-    chosen = listed.chosen_by(filter)
-    if console.args.no_clobber and pair.target.store.names.is_dir(as_directory(pair.target.path)):
-        present = set(tree_copy.plan(pair.target).names())
-        for name in sorted(present.intersection(name for name, _ in chosen.files)):
-            console.report("skip", as_directory(pair.source.url) + name, as_directory(pair.target.url) + name)
-        chosen = Plan([(name, info) for name, info in chosen.files if name not in present], chosen.folders)
-    return chosen
+    pair.filter.check(listed.names(), pair.source)
+    return listed.chosen_by(pair.filter)
+
+
+def _without_present(console: Console, pair: _Pair, chosen: Plan) -> Plan:
+    """Leaves out the files that the target has, for -n."""
+    if not pair.target.store.names.is_dir(as_directory(pair.target.path)):
+        return chosen
+    present = set(tree_copy.plan(pair.target).names())
+    for name in sorted(present.intersection(name for name, _ in chosen.files)):
+        console.report("skip", as_directory(pair.source.url) + name, as_directory(pair.target.url) + name)
+    return Plan([(name, info) for name, info in chosen.files if name not in present], chosen.folders)
+
+
+def _plan(console: Console, action: str, pair: _Pair) -> Plan | None:
+    """Returns None for a directory that moves whole. It needs no listing, as some stores can rename it."""
+    merges = console.args.no_clobber and pair.target.store.names.is_dir(as_directory(pair.target.path))
+    if action == "copy" or pair.filter or merges:
+        return _chosen_in(pair)
+    tree.require_removable(pair.source)
+    tree_copy.check_copy(pair.source, pair.target, CopyOptions())
+    tree_move.require_empty(pair.target)
+    return _chosen_in(pair) if console.args.dry_run else None
 
 
 def _report_files(console: Console, action: str, pair: _Pair, chosen: Plan) -> None:
@@ -126,6 +154,8 @@ def _each_file(
     console: Console, action: str, pairs: list[_Pair], options: CopyOptions, *, may_skip: bool
 ) -> None:
     """Copies or moves single files, many at a time. One that fails does not stop the others."""
+    if not pairs:
+        return
     locate, failures = console.fs._engine.locate, tree.Failures()
 
     def transfer(pair: _Pair, progress: Progress) -> None:
@@ -159,20 +189,35 @@ def _each_file(
         raise tree_error(console.args.target, action, failures)
 
 
-def _transfer(console: Console, action: str, options: CopyOptions, *, recursive: bool) -> None:
+def _transfer(console: Console, action: str, options: CopyOptions) -> None:
     filter, found = sources.filter_of(console), sources.expand_all(console, console.args.sources)
-    pairs = _pairs(console, sources.outermost(found) if recursive else found, filter, recursive=recursive)
-    files, folders = [pair for pair in pairs if not pair.is_dir], [pair for pair in pairs if pair.is_dir]
-    if not pairs:
+    pairs = _pairs(console, found, filter, is_move=action == "move")
+    files = [pair for pair in pairs if not pair.is_dir]
+    folders = [(pair, _plan(console, action, pair)) for pair in pairs if pair.is_dir]
+    if files or not folders:
+        filter.check([source.name for source in found])
+    if filter:
+        folders = [(pair, chosen) for pair, chosen in folders if chosen and chosen.names()]
+    if not files and not folders:
         raise ValueError(f"the filters leave nothing to {action}")
-    if not folders:
-        filter.check([name_of(source.url) for source in found])
-    # A directory that moves whole may need no listing, since some stores can rename it.
-    is_listed = action == "copy" or filter or console.args.dry_run
-    plans = [_chosen_in(console, pair, filter) if is_listed else None for pair in folders]
-    if files:
-        _each_file(console, action, files, options, may_skip=not _is_one_name(found))
-    for pair, chosen in zip(folders, plans, strict=True):
+    is_into_folder = console.args.target.endswith("/") or not _is_one_name(found)
+    if is_into_folder and not console.args.dry_run and pairs[0].target.store.driver.has("mkdir"):
+        console.fs.makedirs(console.args.target)
+    # A link has to move before the file that it leads to, and so has a directory that may hold such a link.
+    links = [pair for pair in files if action == "move" and pair.source.store.is_link(pair.source.path)]
+    _each_file(console, action, links, options, may_skip=not _is_one_name(found))
+    _each_folder(console, action, folders, options)
+    linked = {pair.source for pair in links}
+    others = [pair for pair in files if pair.source not in linked]
+    _each_file(console, action, others, options, may_skip=not _is_one_name(found))
+
+
+def _each_folder(
+    console: Console, action: str, folders: list[tuple[_Pair, Plan | None]], options: CopyOptions
+) -> None:
+    for pair, chosen in folders:
+        if chosen is not None and options.exclusive:
+            chosen = _without_present(console, pair, chosen)
         if not console.args.dry_run:
             transfer_folder = _move_folder if action == "move" else _copy_folder
             transfer_folder(console, pair, chosen, options)
@@ -206,7 +251,7 @@ def _move_folder(console: Console, pair: _Pair, chosen: Plan | None, options: Co
         # Files that are reached through a link are copied but not deleted. The source's folders also stay.
         own = (
             set(tree_copy.plan(pair.source, follow_links=False).names())
-            if pair.source.store.is_native
+            if pair.source.store.driver.has("is_link")
             else None
         )
         deleted = Plan([entry for entry in chosen.files if own is None or entry[0] in own], [])
@@ -258,11 +303,11 @@ def cp(console: Console) -> None:
         for source in sources.expand_all(console, args.sources):
             _pipe(console, source.url, options)
     else:
-        _transfer(console, "copy", options, recursive=args.recursive)
+        _transfer(console, "copy", options)
 
 
 def mv(console: Console) -> None:
     if "-" in (*console.args.sources, console.args.target):
         raise ValueError("mv takes no pipe; use cp")
     options = CopyOptions(exclusive=console.args.no_clobber, is_resumable=True)
-    _transfer(console, "move", options, recursive=True)
+    _transfer(console, "move", options)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from modfs._cli.console import Console, as_record, human_size, timestamp
 from modfs._cli.sources import expand, expand_all
-from modfs._model.info import Info, located
+from modfs._model.info import DIRECTORY, Info, located
 from modfs._model.tuning import MIB, TUNING
 from modfs._model.urls import as_directory, redact
 from modfs._runtime import mapping
@@ -18,7 +18,7 @@ def cat(console: Console) -> None:
     start, length, version_id = console.args.start, console.args.length, console.args.version_id
     if length is not None and length < 0:
         raise ValueError(f"--length must be 0 or more, not {length}")
-    for url, _ in expand_all(console, console.args.urls):
+    for url, _, _ in expand_all(console, console.args.urls):
         if length is not None and length <= 16 * MIB:
             sys.stdout.buffer.write(console.fs.read_bytes(url, start, length, version_id=version_id))
             continue
@@ -39,10 +39,12 @@ def _below(console: Console, url: str) -> Iterator[Info]:
 
 def _listed(console: Console, url: str) -> list[Info]:
     fs, args, found = console.fs, console.args, expand(console, url)
-    if found[0].listed is not None:
+    if found[0].matched_name is not None:
         infos = []
-        for match, listed in found:
-            assert listed is not None
+        for match, listed, _ in found:
+            if listed is None:  # A file and a directory share this name.
+                infos.append(fs.stat(match))
+                match, listed = match + "/", DIRECTORY
             infos.append(located(listed, match))
             if listed.is_dir and args.recursive:
                 infos += _below(console, match)
@@ -91,7 +93,7 @@ def ls(console: Console) -> None:
 
 
 def stat(console: Console) -> None:
-    for url, _ in expand_all(console, console.args.urls):
+    for url, _, _ in expand_all(console, console.args.urls):
         record = as_record(info := console.fs.stat(url, version_id=console.args.version_id))
         if console.args.json:
             console.say("", record)
@@ -102,7 +104,7 @@ def stat(console: Console) -> None:
 
 
 def du(console: Console) -> None:
-    for url, listed in expand_all(console, console.args.urls):
+    for url, listed, _ in expand_all(console, console.args.urls):
         top, size, files = listed or console.fs.stat(url), 0, 0
         for info in _below(console, url) if top.is_dir else [top]:
             size += info.size or 0

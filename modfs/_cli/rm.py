@@ -11,7 +11,7 @@ from modfs._bulk.tree_copy import Plan
 from modfs._cli import sources
 from modfs._cli.console import Console
 from modfs._model.errors import MissingBucketError, os_error
-from modfs._model.urls import as_directory, name_of
+from modfs._model.urls import as_directory
 from modfs._store.store import Location
 
 
@@ -35,22 +35,26 @@ def _chosen_in(folder: Location, filter: Filter) -> Plan:
 
 def _add(console: Console, source: sources.Source, filter: Filter, deletions: _Deletions) -> None:
     args, location = console.args, console.fs._engine.locate(source.url)
+    is_alone = len(args.urls) == 1
     is_plain = source.listed is None and not (args.recursive or args.dry_run or filter)
+    if not is_plain and source.url.endswith("/") and location.store.is_link(location.path):
+        raise os_error(errno.ENOTDIR, source.url, "it is a symbolic link; leave the slash off to delete that")
     if is_plain or location.store.is_link(location.path):
-        if sources.is_chosen(source, filter, is_dir=False):
+        if sources.is_chosen(source, filter, is_dir=False, is_alone=is_alone):
             # No stat is made, since a user may have permission to delete a file but not to stat it.
             deletions.named.append(source.url)
         return
     info = source.listed or location.stat(fresh=True)
     is_dir = tree.is_directory(location, info) if args.recursive and not source.listed else info.is_dir
-    if not sources.is_chosen(source, filter, is_dir=is_dir):
+    if not sources.is_chosen(source, filter, is_dir=is_dir, is_alone=is_alone):
         return
     if is_dir and not args.recursive:
         raise os_error(errno.EISDIR, source.url, "is a directory; use -r")
     if is_dir:
         if not filter:
             tree.require_removable(location)
-        deletions.folders.append((location, _chosen_in(location, filter) if filter or args.dry_run else None))
+        inner = sources.filter_inside(source, filter)
+        deletions.folders.append((location, _chosen_in(location, inner) if filter or args.dry_run else None))
     if not info.is_dir and not (is_dir and filter):  # An empty file may mark the directory of its name.
         deletions.matched.append(location)
 
@@ -61,12 +65,12 @@ def _choose(console: Console) -> _Deletions:
     for text in console.args.urls:
         try:
             found = sources.expand(console, text)
-            names += [name_of(source.url) for source in found]
+            names += [source.name for source in found]
             for source in sources.outermost(found) if console.args.recursive else found:
                 _add(console, source, filter, deletions)
         except FileNotFoundError as error:
             _raise_unless_forced(console, text, error)
-    if not deletions.folders:
+    if not deletions.folders or deletions.named or deletions.matched:
         filter.check(names)
     has_folder_work = any(plan is None or plan.files or plan.folders for _, plan in deletions.folders)
     is_nothing = not (deletions.named or deletions.matched or has_folder_work)

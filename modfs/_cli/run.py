@@ -30,6 +30,7 @@ def run(console: Console) -> int:
     startup = str(Path(__file__).with_name("startup"))
     search_path = os.pathsep.join(filter(None, (startup, os.environ.get("PYTHONPATH"))))
     environment = {**os.environ, "PYTHONPATH": search_path}
+    environment["MODFS_RUN_REMOTES"] = " ".join(console.fs._engine.registry.remotes)
     try:
         if console.args.stats:
             console.args.stats = False  # The counts that matter are the command's, and not this process's.

@@ -1,4 +1,9 @@
-"""Turns the URLs and patterns on a command line into the files and directories that they name."""
+"""Turns the URLs and patterns on a command line into the files and directories that they name.
+
+It also says where the filters start. For a directory that the user named, they start inside it, as in
+``sync``. For a pattern, they start at the directory before its first wildcard. So with ``d/**/*.tmp``, the
+filter ``keep/`` applies to ``d/keep/a.tmp``.
+"""
 
 from __future__ import annotations
 
@@ -16,33 +21,46 @@ from modfs._model.urls import as_directory, name_of
 
 class Source(NamedTuple):
     url: str
-    #: This is the Info from the listing that matched a pattern. It is None for a literal name.
+    #: This is the Info from the listing that matched a pattern. It is None for a name that the user wrote
+    #: out, and for a match that is both a file and a directory.
     listed: Info | None = None
+    #: This is the path from the directory before the pattern's first wildcard, or None if it is no match.
+    matched_name: str | None = None
+
+    @property
+    def name(self) -> str:
+        return name_of(self.url) if self.matched_name is None else self.matched_name
+
+
+def pattern_in(console: Console, text: str) -> str | None:
+    """Returns None if the text is a plain name, because something has that name or its scheme cannot list."""
+    if not glob.has_magic(text):
+        return None
+    location = console.fs._engine.locate(text)
+    if not location.store.driver.has("list") or console.fs.exists(text):
+        return None
+    if location.url.startswith("s3:") and "?versionId=" in text:
+        raise ValueError("a URL cannot name a version; cat, stat and cp take --version-id")
+    return glob.as_pattern(text, console.fs.isdir)
 
 
 def expand(console: Console, text: str) -> list[Source]:
-    """Returns what one argument names, and expands it if it is a pattern.
-
-    The text is taken literally if something has that exact name, or if its scheme cannot list.
-    """
-    if not glob.has_magic(text):
+    """Returns what one argument names, and expands it if it is a pattern."""
+    if (written := pattern_in(console, text)) is None:
         return [Source(text)]
     locate = console.fs._engine.locate
-    pattern = locate(text)
-    if not pattern.store.driver.has("list") or console.fs.exists(text):
-        return [Source(text)]
-    if pattern.url.startswith("s3:") and "?versionId=" in text:
-        raise ValueError("a URL cannot name a version; cat, stat and cp take --version-id")
-    found = glob.matches(locate, pattern, names_only=False, follow_links=False)
+    pattern, twofold = locate(written), set[str]()
+    found = glob.matches(locate, pattern, names_only=False, follow_links=False, also_directories=twofold)
     if not found:
         pattern.store.names.check_bucket(pattern.path)
         raise os_error(errno.ENOENT, text, "nothing matches this pattern")
-    # With its slash, a directory cannot be taken for a file of the same name.
-    is_flat = pattern.store.is_flat
-    return [
-        Source(as_directory(url) if info.is_dir and is_flat else url, info)
-        for url, info in sorted(found.items())
-    ]
+    start, sources = glob.split_at_wildcard(pattern.url)[0], []
+    for url, info in sorted(found.items()):
+        name = url[len(start) :].removesuffix("/")
+        if info.is_dir and pattern.store.is_flat:
+            url = as_directory(url)
+        sources.append(Source(url, None if url in twofold else info, name))
+    return sources
 
 
 def expand_all(console: Console, texts: Iterable[str]) -> list[Source]:
@@ -50,8 +68,12 @@ def expand_all(console: Console, texts: Iterable[str]) -> list[Source]:
 
 
 def outermost(sources: list[Source]) -> list[Source]:
-    """Leaves out each source that is inside another source, as happens with ``**``."""
-    folders = {as_directory(source.url) for source in sources if source.listed and source.listed.is_dir}
+    """Leaves out each match that is inside another match, as happens with ``**``."""
+    folders = {
+        as_directory(source.url)
+        for source in sources
+        if source.matched_name is not None and (source.listed is None or source.listed.is_dir)
+    }
 
     def is_inside(url: str) -> bool:
         return any(url[: at + 1] in folders for at in range(len(url) - 1) if url[at] == "/")
@@ -63,8 +85,25 @@ def filter_of(console: Console) -> Filter:
     return Filter(console.args.include, console.args.exclude)
 
 
-def is_chosen(source: Source, filter: Filter, *, is_dir: bool) -> bool:
-    """Applies the filters to a source's own name. A directory that the user named is always entered."""
+def filter_inside(source: Source, filter: Filter) -> Filter:
+    """Returns the filter for the names in a source that is a directory."""
+    return filter.inside(as_directory(source.matched_name or ""))
+
+
+def is_chosen(source: Source, filter: Filter, *, is_dir: bool, is_alone: bool) -> bool:
+    """Says whether the filters choose a file, or let the command enter a directory.
+
+    The shell may have expanded a pattern into names. So an exclude also counts against the path as it is
+    written, except for a directory that ``is_alone`` on the command line.
+    """
+    slash = "/" if is_dir else ""
+    if source.matched_name is None and not (is_dir and is_alone):
+        segments = source.url.rstrip("/").split("/")
+        if source.url.startswith("/") or "://" in source.url:
+            # The folders far above, such as /tmp or a bucket, are not what an exclude is about.
+            segments = segments[-2:]
+        if any(filter.excludes("/".join(segments[at:]) + slash) for at in range(len(segments))):
+            return False
     if not is_dir:
-        return filter.chooses(name_of(source.url))
-    return source.listed is None or not filter.excludes(name_of(source.url) + "/")
+        return filter.chooses(source.name)
+    return not source.matched_name or not filter.excludes(source.matched_name + slash)

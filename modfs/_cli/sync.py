@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 from modfs._bulk import sync as mirroring
+from modfs._bulk.filters import Filter
+from modfs._bulk.glob import split_at_wildcard
 from modfs._cli.console import Console
 from modfs._cli.cp import copy_options, executor_at
-from modfs._cli.sources import expand, filter_of
+from modfs._cli.sources import expand, filter_of, pattern_in
 from modfs._model.urls import as_directory
 
 
 def sync(console: Console) -> None:
     args, locate = console.args, console.fs._engine.locate
-    found = expand(console, args.source)
-    if len(found) > 1 or (found[0].listed and not found[0].listed.is_dir):
-        raise ValueError("sync takes one directory as its source; choose files in it with --include")
-    source, target = locate(found[0].url), locate(args.target)
+    url, filter = args.source, filter_of(console)
+    if (pattern := pattern_in(console, url)) is not None:
+        # The source is the directory before the first wildcard, and the rest of the pattern is an include.
+        if args.delete or args.include:
+            raise ValueError("a pattern goes with neither --delete nor --include; name the directory instead")
+        expand(console, url)  # This raises if nothing matches.
+        url, rest = split_at_wildcard(pattern)
+        filter = Filter(["/" + rest.replace("\\", "\\\\")], args.exclude)
+    source, target = locate(url or "."), locate(args.target)
     with executor_at(args.dask) as executor, console.progress(None) as progress:
         options = mirroring.Options(
             delete=args.delete,
             checksum=args.checksum,
-            filter=filter_of(console),
+            filter=filter,
             dry_run=args.dry_run,
             copying=copy_options(console),
             executor=executor,

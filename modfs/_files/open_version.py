@@ -10,6 +10,7 @@ claimed memory is filled from the disk tier if there is one, and otherwise by ``
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 import weakref
@@ -346,7 +347,8 @@ class OpenVersion:
 
 def _read_spool(descriptor: Callable[[], int], start: int, target: memoryview) -> None:
     """Reads by position, since threads and forked children share the descriptor's offset."""
-    os.preadv(descriptor(), [target], start)
+    if os.preadv(descriptor(), [target], start) != len(target):
+        raise OSError(errno.EIO, "the temporary copy of the file is shorter than it should be")
 
 
 def _slices(extents: list[Extent], start: int, stop: int) -> tuple[list[Buffer], bool]:

@@ -165,6 +165,8 @@ class _Decoded(io.RawIOBase):
         return len(data)
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence not in (io.SEEK_SET, io.SEEK_CUR, io.SEEK_END):
+            raise ValueError(f"whence must be 0, 1 or 2, not {whence!r}")
         if whence == io.SEEK_END:
             offset += self._size()
         elif whence == io.SEEK_CUR:

@@ -10,6 +10,7 @@ cannot import such a class by name, so an instance is pickled as a call of ``_re
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import errno
 import functools
@@ -72,7 +73,7 @@ class ModfsFileSystem(Bulk):
         self._configured = {}
         self._listings = Listings(options)
         self._slashed_path = options.pop("slashed_path", None)
-        self._missed, self._made = deque(maxlen=1000), deque(maxlen=1000)
+        self._reported_missing, self._empty_directories = deque(maxlen=1000), deque(maxlen=1000)
         dropped = storage_options.GENERIC | ({"block_size"} if self._mimic else set())
         self._options = {name: value for name, value in options.items() if name not in dropped}
 
@@ -341,8 +342,8 @@ class ModfsFileSystem(Bulk):
         elif store.is_flat:
             # On a flat store a directory appears with its first file, so nothing is written. The deque is
             # copied because another thread may append to it during the search.
-            if (name := self._strip_protocol(path)) in self._missed.copy():
-                self._made.append(name)
+            if (name := self._strip_protocol(path)) in self._reported_missing.copy():
+                self._empty_directories.append(name)
         else:
             if create_parents:
                 self._for_writing(path)
@@ -361,8 +362,9 @@ class ModfsFileSystem(Bulk):
 
     def rmdir(self, path: str) -> None:
         self._write_request({})
-        while self._strip_protocol(path) in self._made:
-            self._made.remove(self._strip_protocol(path))
+        with contextlib.suppress(ValueError):  # This ends the loop, once the name is no longer there.
+            while True:
+                self._empty_directories.remove(self._strip_protocol(path))
         store, inner, _ = self._location(path)
         try:
             store.names.rmdir(inner)

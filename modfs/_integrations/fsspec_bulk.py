@@ -266,7 +266,11 @@ class Bulk(Lookups):
         given = list(path) if isinstance(path, list | tuple | set) else [path]
         for each in given:
             self._refuse_version(each)
-        listed = self._expand(given, recursive and maxdepth is not None, maxdepth) if path else {}
+        listed = (
+            self._expand(given, recursive and maxdepth is not None, maxdepth, enters_directories=recursive)
+            if path
+            else {}
+        )
         if maxdepth is not None:
             listed = {name: info for name, info in listed.items() if not (info and info.is_dir)}
         # A name that the caller wrote with a trailing slash must not delete a file, so the slash is restored.

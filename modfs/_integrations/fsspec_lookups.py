@@ -24,7 +24,8 @@ from fsspec.utils import stringify_path
 
 from modfs._api.default import default
 from modfs._api.filesystem import FileSystem
-from modfs._bulk.glob import escape, has_magic, matches
+from modfs._bulk.glob import as_pattern, has_magic, matches
+from modfs._bulk.tree import is_directory
 from modfs._integrations import storage_options
 from modfs._integrations.fsspec_listings import Listings
 from modfs._model import urls
@@ -97,10 +98,9 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
     _listings: Listings
     _configured: dict[tuple[FileSystem, str], FileSystem]
     # On a flat store mkdir writes nothing, but DuckDB finds a directory missing, makes it, and then lists it.
-    # So isdir records each name that it did not find in _missed, mkdir adds such a name to _made, and ls
-    # reports the names in _made as empty directories.
-    _missed: deque[str]
-    _made: deque[str]
+    # So isdir records each name that it misses. If mkdir is then called for one, ls reports it as empty.
+    _reported_missing: deque[str]
+    _empty_directories: deque[str]
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -205,7 +205,7 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
 
     def isdir(self, path: str) -> bool:
         if not (is_dir := FileSystem.isdir(*self._resolve(path))):
-            self._missed.append(self._strip_protocol(path))
+            self._reported_missing.append(self._strip_protocol(path))
         return is_dir
 
     def modified(self, path: str) -> datetime:
@@ -265,7 +265,7 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         except NotADirectoryError:
             entries = [self.info(self._strip_protocol(path), refresh=True)]
         except FileNotFoundError:
-            if self._strip_protocol(path) not in self._made:
+            if self._strip_protocol(path) not in self._empty_directories.copy():
                 raise
             entries = []
         if detail and self._options.get("version_aware") and url.startswith("s3:"):
@@ -355,7 +355,9 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
             path, maxdepth, topdown, _raise_unless_absent if on_error == "omit" else on_error, **kwargs
         )
 
-    def _matches(self, path: Any, maxdepth: int | None, wants_details: bool) -> dict[str, Info]:
+    def _matches(
+        self, path: Any, maxdepth: int | None, wants_details: bool, enters_directories: bool = False
+    ) -> dict[str, Info]:
         if maxdepth is not None and maxdepth < 1:
             raise ValueError("maxdepth must be at least 1")
         pattern = self._strip_protocol(path)
@@ -367,8 +369,12 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         spelling = pattern[: len(pattern) - shared]
         locate = filesystem._engine.locate
         location = locate(url + "/" if str(path).endswith("/") else url)
+        names_only, twofold = not (wants_details or self._listings.is_on), set[str]()
         with self._listings.recording(location):
-            found = matches(locate, location, names_only=not (wants_details or self._listings.is_on))
+            found = matches(locate, location, names_only=names_only, also_directories=twofold)
+        for match in twofold:
+            if enters_directories and is_directory(locate(match), found[match]):
+                found[match] = DIRECTORY
         # A file "a" and a directory "a/" get the same name. In reverse order the file comes last and wins.
         named = {
             self._strip_protocol(spelling + match[cut:]): found[match]
@@ -398,16 +404,20 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         """
         if not has_magic(path) or self._resolve_version(path, {})[2] or self.exists(path):
             return None
-        folder = path
-        while has_magic(folder := folder.rpartition("/")[0]):
-            if self.isdir(folder):
-                return escape(folder) + path[len(folder) :] if has_magic(path[len(folder) :]) else None
-        return path
+        return as_pattern(path, self.isdir)
 
     def _expand(
-        self, path: Any, recursive: bool = False, maxdepth: int | None = None
+        self,
+        path: Any,
+        recursive: bool = False,
+        maxdepth: int | None = None,
+        *,
+        enters_directories: bool = False,
     ) -> dict[str, Info | None]:
-        """Returns the sorted names, each with its Info if a listing gave one."""
+        """Returns the sorted names, each with its Info if a listing gave one.
+
+        ``enters_directories`` says that the caller will go into the directories, although this call does not.
+        """
         found: dict[str, Info | None] = {}
         for written in path if isinstance(path, list | tuple | set) else [path]:
             given = self._strip_protocol(written)
@@ -416,7 +426,8 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
                 if not recursive and self._as_written(written) != given and self.isdir(written):
                     found[given] = DIRECTORY
                 continue
-            found.update(matched := self._matches(pattern, maxdepth, wants_details=True))
+            matched = self._matches(pattern, maxdepth, True, recursive or enters_directories)
+            found.update(matched)
             for name, info in matched.items():
                 if recursive and info.is_dir and maxdepth != 1:
                     found.update(self._below(name, maxdepth and maxdepth - 1, True))

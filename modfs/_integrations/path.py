@@ -74,7 +74,7 @@ def _without_last_slash(path: str) -> str:
 class Path:
     """pathlib's interface for any URL. It keeps a name as it is written.
 
-    A last slash is not shown and not compared, but on a store it still means the directory of that name.
+    A trailing slash is neither shown nor compared, but on a store it still means the directory of that name.
     """
 
     __module__ = "modfs"
@@ -137,7 +137,7 @@ class Path:
         return self._compared == other._compared if isinstance(other, Path) else NotImplemented
 
     def __lt__(self, other: Path) -> bool:
-        return self.parts < other.parts if isinstance(other, Path) else NotImplemented
+        return self != other and self.parts < other.parts if isinstance(other, Path) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self._compared)

@@ -171,7 +171,7 @@ class WriteRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class AppendRequest(WriteRequest):
-    """``base`` is the file to extend. With a native ``open``, it is None except after a ``sync``."""
+    """``base`` is the file to extend. A plugin that has ``open`` gets None, until the writer has synced."""
 
     base: Info | None = None
 

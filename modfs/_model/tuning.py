@@ -1,4 +1,4 @@
-"""Every number that we chose, as opposed to those that a format or a protocol fixes.
+"""The numbers that we chose, as opposed to those that a format or a protocol fixes.
 
 The numbers are grouped by the mechanism that uses them, and each has its reason above it. A name ends in its
 unit, where ``share`` is a fraction and ``rate`` is bytes a second. Any other is a count or a factor.

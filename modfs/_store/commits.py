@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from modfs._store.store import Location
 
 _Result = TypeVar("_Result")
-FOLLOWED = "a commit got no reply, and another writer has followed it"
+UNKNOWN_OUTCOME_REASON = "a commit got no reply, and another writer has followed it"
 
 
 def publish_once(
@@ -51,7 +51,7 @@ def publish_once(
             if in_doubt and request.if_version is not None:
                 # Our write may have landed and then been replaced. If we reported a conflict, the caller
                 # might make the same change twice.
-                raise OSError(errno.EIO, FOLLOWED) from error
+                raise OSError(errno.EIO, UNKNOWN_OUTCOME_REASON) from error
             if isinstance(error, FileChangedError) and request.exclusive:
                 kind = ExistsAfterLostReplyError if in_doubt else FileExistsError
                 raise kind(errno.EEXIST, "File exists") from None

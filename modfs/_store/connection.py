@@ -75,19 +75,19 @@ def default_properties(plugin: Plugin, options: Mapping[str, Any]) -> Mapping[st
     return options["properties"]
 
 
-def check_options(plugin: Plugin, options: Mapping[str, Any], *, is_filed: bool = False) -> None:
+def check_options(plugin: Plugin, options: Mapping[str, Any], *, is_from_file: bool = False) -> None:
     """Raises ValueError for options that the plugin does not take.
 
-    ``is_filed`` says that they come from the config file. It is easy to write a value of the wrong type
+    ``is_from_file`` says that they come from the config file. It is easy to write a value of the wrong type
     there, so such options get more checks.
     """
     properties = default_properties(plugin, options)
     options = own_options(plugin, options)
-    if is_filed and (unknown := sorted(properties.keys() - PROPERTIES)):
+    if is_from_file and (unknown := sorted(properties.keys() - PROPERTIES)):
         raise ValueError(f"unknown property {unknown[0]!r}; there are {', '.join(PROPERTIES)}")
     parameters = [] if isinstance(plugin.ops, Ops) else [*inspect.signature(plugin.ops).parameters.values()]
     for name, default in ((each.name, each.default) for each in parameters if each.name in options):
-        if is_filed and isinstance(default, bool) and not isinstance(options[name], bool):
+        if is_from_file and isinstance(default, bool) and not isinstance(options[name], bool):
             raise ValueError(f"the option {name!r} must be true or false, without quotes")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return

@@ -132,7 +132,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
                         self._store(key, mine.result[0], created_at)
 
     def delete(self, key: _Key) -> bool:
-        """Says whether the key was there. A computation in flight is not stored, nor joined again."""
+        """Says whether the key was there. If its value is being computed, that value is not kept."""
         with self._lock:
             self._computing.pop(key, None)
             return self._entries.pop(key, None) is not None

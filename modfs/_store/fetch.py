@@ -221,7 +221,7 @@ class _Download:
         # A request of unknown size is not counted as a transfer, but it may still give a sample of the rate.
         busy_before = (
             link.count_transfers(1 if is_bulk else 0, began)
-            if request.length >= TUNING.rate_sample_bytes
+            if max(request.length, self.suffix) >= TUNING.rate_sample_bytes
             else 0.0
         )
         size, waited = 0, 0.0

@@ -77,7 +77,7 @@ class PartUpload(Upload):
     def __init__(
         self, context: Context, part_size: int, request: WriteRequest, *, may_grow: bool = True
     ) -> None:
-        """Parts are equal if the size is known, or without ``may_grow``. Otherwise they grow."""
+        """With ``may_grow``, the parts of a file of unknown size get larger as the upload goes on."""
         # This is the smallest part size, in whole MiB, at which the file fits in MAX_PARTS parts. It allows
         # for a tenth more, as the size is only a hint. The two negations make the divisions round up.
         needed = -(-(request.size or 0) * 11 // 10 // MAX_PARTS // MIB) * MIB

@@ -41,7 +41,7 @@ class Peer(Protocol):
     has_answered: bool
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     # Work on local files runs on the caller's thread, where a TimeoutError may come from a signal handler and
     # so must not be retried.
     kinds = (TransientError, ConnectionError, TimeoutError) if pool.current() else TransientError
@@ -60,7 +60,7 @@ class Attempts:
         self.failures = 0
 
     def pause_or_raise(self, error: OSError) -> None:
-        if not is_passing(error):
+        if not is_transient(error):
             raise error
         if not self.failures:
             self._failing_since, self._paused = clock(), 0.0

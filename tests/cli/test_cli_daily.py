@@ -43,6 +43,13 @@ CHANGES = {
     "rm -r d --exclude=*.csv": without("c", "f"),
     "rm -r d --include=sub/": without("e", "f"),
     "rm -f d/*.none": NAMES,
+    "rm d/**/*.csv --exclude=sub/": without("a", "b"),
+    "rm -r d/* --exclude=sub/e.csv": without("a", "b", "c", "f"),
+    "rm -r d/* --include=sub/": without("e", "f"),
+    "rm d/a.csv d/b.csv --exclude=d/b.csv": without("a"),
+    "rm -r d/a.csv d/sub --exclude=sub": without("a"),
+    "cp d/**/*.csv new --exclude=sub": [*NAMES, "new/a.csv", "new/b.csv"],
+    "sync d/**/*.csv o": [*NAMES, "o/a.csv", "o/b.csv", "o/sub/e.csv"],
 }
 
 
@@ -73,7 +80,10 @@ def test_patterns_and_filters_and_their_dry_runs(tree, run, line):
         ("cp d/* o/", "is a directory; use -r"),
         ("rm -r d --include=*.none", "leave nothing"),
         ("rm -r d --exclude=*.{csv,txt}", "each alternative"),
-        ("sync d/*.csv o", "--include"),
+        ("sync d/s* o --delete", "neither --delete"),
+        ("mv d o/ --include=*.none", "leave nothing"),
+        ("mv d/* d/sub", "into itself"),
+        ("cp d/a.csv d/a.csv --dry-run", "same file"),
     ],
 )
 def test_a_mistake_changes_nothing(tree, run, line, message):
@@ -95,7 +105,51 @@ def test_a_name_that_exists_is_no_pattern(tree, run):
     assert tree.files() == NAMES
 
 
-@pytest.mark.parametrize("line", ["cp -rn d o/", "cp -n d/*.csv o/d/"])
+def test_a_folder_that_exists_is_no_pattern_either(tree, run):
+    for folder in ("r[1]", "r1"):
+        modfs.makedirs(tree.url(folder))
+        modfs.write_text(tree.url(f"{folder}/a.txt"), "")
+    run("rm", tree.url("r[1]/*"))
+    assert tree.files() == [*NAMES, "r1/a.txt"]
+
+
+def test_a_pattern_takes_the_folder_that_an_empty_file_marks(gs, monkeypatch, run):
+    gs.use_by_default(monkeypatch)
+    for name, data in (("d/x", b""), ("d/x/y", b"1"), ("d/z", b"2")):
+        gs.put(name, data)
+    run("cp", "-r", gs.url("d/*"), gs.url("o/"))
+    run("mv", gs.url("d/*"), gs.url("p/"))
+    modfs.as_fsspec().copy(gs.url("o/*"), gs.url("q/"), recursive=True)
+    assert gs.keys() == [f"{folder}/{name}" for folder in "opq" for name in ("x/y", "z")]
+    for folder in "op":
+        gs.put(f"{folder}/x", b"")
+    run("rm", "-r", gs.url("o/*"))
+    modfs.as_fsspec().rm(gs.url("p/*"), recursive=True)
+    assert gs.keys() == ["q/x/y", "q/z"]
+
+
+@pytest.mark.parametrize("name", [".", "..", "sub/../", "link/."])
+def test_a_directory_is_not_emptied_by_the_name_of_a_dot(tmp_path, monkeypatch, run, name):
+    (tmp_path / "d/sub").mkdir(parents=True)
+    (tmp_path / "d/sub/f").touch()
+    (tmp_path / "d/link").symlink_to("sub")
+    monkeypatch.chdir(tmp_path / "d")
+    assert "'.' or '..'" in run("rm", "-r", name, code=1)[0]
+    assert (tmp_path / "d/sub/f").exists()
+
+
+def test_a_move_spares_what_is_behind_a_link_and_takes_a_link_before_its_file(tmp_path, mem, run):
+    for folder in ("d", "real"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.csv").write_text(folder)
+    (tmp_path / "d/link").symlink_to("../real")
+    (tmp_path / "d/latest.csv").symlink_to("a.csv")
+    run("mv", tmp_path / "d/*", mem.url(""), "--include=*.csv")
+    assert (os.listdir(tmp_path / "real"), os.listdir(tmp_path / "d")) == (["a.csv"], ["link"])
+    assert [modfs.read_text(mem.url(name)) for name in ("a.csv", "latest.csv")] == ["d", "d"]
+
+
+@pytest.mark.parametrize("line", ["cp -rn d o/", "cp -n d/*.csv o/d/", "mv -n d o/"])
 def test_no_clobber_skips_what_is_there(tree, run, line):
     modfs.makedirs(tree.url("o/d"))
     modfs.write_text(tree.url("o/d/a.csv"), "mine")
@@ -187,6 +241,23 @@ def test_two_remotes_for_one_store_cannot_move_a_file_onto_itself(s3, config, ru
     s3.put("f", b"data")
     assert "same file" in run("mv", f"one://{s3.bucket}/f", f"two://{s3.bucket}/f", code=1)[0]
     assert s3.keys() == ["f"]
+
+
+def test_sync_does_not_delete_its_source_under_another_host_name(s3, config, run):
+    endpoints = {"one": s3.server.url, "two": s3.server.url.replace("127.0.0.1", "localhost")}
+    config(
+        "".join(f'[remotes.{name}]\nscheme = "s3"\nendpoint = "{url}"\n' for name, url in endpoints.items())
+    )
+    s3.put("d/s/f", b"data")
+    assert "same file" in run("sync", f"one://{s3.bucket}/d/s", f"two://{s3.bucket}/d", "--delete", code=1)[0]
+    assert s3.keys() == ["d/s/f"]
+
+
+def test_a_job_under_run_can_open_a_remote(s3, config):
+    config(f'[remotes.old-lab]\nscheme = "s3"\nendpoint = "{s3.server.url}"\n')
+    s3.put("f", b"data")
+    code = f"import fsspec; print(fsspec.open('old-lab://{s3.bucket}/f').open().read())"
+    assert subprocess.check_output([*MODFS, "run", MODFS[0], "-c", code]) == b"b'data'\n"
 
 
 @pytest.mark.parametrize(

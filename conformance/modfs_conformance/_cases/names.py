@@ -76,7 +76,7 @@ def _stay_apart(scene: Scene, name: str, rival: str) -> None:
 
 @case("list", each=_NAMES, once=True)
 def file(scene: Scene, names: tuple[str, str]) -> None:
-    """A name is literal in every op, apart from its look-alike."""
+    """Every op takes a name literally, and does not confuse it with a similar one."""
     _stay_apart(scene, *names)
 
 

@@ -142,7 +142,7 @@ def copy_at_an_old_version(scene: Scene, op: str) -> None:
 
 @case("create", each={"low": 3, "high": 300_000})
 def size_is_a_hint(scene: Scene, hint: int) -> None:
-    """An Upload stores what is written, whatever size its request foretold."""
+    """An Upload stores what is written, even if the size in its request was wrong."""
     upload = scene.store.start_upload("create", scene.path("f"), WriteRequest(size=hint))
     upload.write(noise(100_000))
     upload.commit()

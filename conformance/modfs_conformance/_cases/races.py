@@ -187,7 +187,7 @@ def if_version(scene: Scene, op: str) -> None:
 
 @case("create", "delete", "conditional_write", once=True)
 def conditional_delete(scene: Scene) -> None:
-    """A delete of one version never takes the next."""
+    """A delete with if_version never deletes a newer version."""
 
     def set_up(name: str) -> _Race:
         request, delete = DeleteRequest(if_version=_version(scene, name)), scene.ops.delete

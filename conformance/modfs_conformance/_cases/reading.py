@@ -89,7 +89,7 @@ def errors_name_the_url(scene: Scene) -> None:
 
 @case()
 def prefix_of_a_name_is_absent(scene: Scene) -> None:
-    """A file does not make the start of its name exist."""
+    """A prefix of a file's name does not exist as a file or a directory."""
     scene.put("abc", b"data")
     same(scene.fs.exists(scene.url("ab")), False, "exists(ab) beside abc")
 

@@ -67,7 +67,7 @@ def into_itself(scene: Scene, verb: str) -> None:
 
 @case(*_COMPLETE, "exclusive_create", each=_VERBS)
 def no_overwrite_of_an_empty_file(scene: Scene, verb: str) -> None:
-    """An empty file exists as much as any."""
+    """An empty file is copied and moved like any other."""
     scene.build("f=4 g")
     with raises(FileExistsError, verb):
         getattr(scene.fs, verb)(scene.url("f"), scene.url("g"), overwrite=False)
@@ -76,7 +76,7 @@ def no_overwrite_of_an_empty_file(scene: Scene, verb: str) -> None:
 
 @case(*_COMPLETE, "flat", each=_VERBS)
 def spares_what_lies_under_the_name(scene: Scene, verb: str) -> None:
-    """A file's copy or move takes no key that only starts with its name."""
+    """Copying or moving a file leaves alone the keys that only start with its name."""
     scene.build("f=1 f2=2 f.x/y=3")
     getattr(scene.fs, verb)(scene.url("f"), scene.url("g"))
     same([name for name in scene.tree() if name != "f"], ["f.x/", "f.x/y", "f2", "g"], "the tree")

@@ -282,7 +282,7 @@ def append_keeps_attributes(scene: Scene) -> None:
 
 @case("create", each={"small": 1, "multi_part": LARGE})
 def abort_spares_another_writer(scene: Scene, size: int) -> None:
-    """Two uploads of one name are apart until one is published."""
+    """Two uploads to one name do not affect each other until one is published."""
     with scene.fs.open(scene.url("f"), "wb") as kept:
         kept.write(noise(size + MIB))
         lost = scene.fs.open(scene.url("f"), "wb")

@@ -13,7 +13,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_STAND_INS = {"S3": ("s3", "s3a"), "Gs": ("gs", "gcs"), "Az": ("az", "abfs", "abfss")}
+_STAND_INS = {"s3": ("s3", "s3a"), "gs": ("gs", "gcs"), "az": ("az", "abfs", "abfss")}
 
 
 def _register(fsspec: "Any") -> None:
@@ -22,9 +22,12 @@ def _register(fsspec: "Any") -> None:
     if find_spec("modfs") is None:
         sys.stderr.write(f"modfs run: {sys.executable} has no modfs, so this process does not use it\n")
         return
-    for name, protocols in _STAND_INS.items():
+    remotes = {name: (name,) for name in os.environ.get("MODFS_RUN_REMOTES", "").split()}
+    for name, protocols in {**_STAND_INS, **remotes}.items():
         for protocol in protocols:
-            fsspec.register_implementation(protocol, f"modfs._integrations.stand_ins.{name}", clobber=True)
+            fsspec.register_implementation(
+                protocol, f"modfs._integrations.stand_ins:for_{name}", clobber=True
+            )
 
 
 class _AfterFsspec:
