@@ -79,7 +79,7 @@ class Folder:
 
     @contextlib.contextmanager
     def ledger(self) -> Iterator[Ledger]:
-        """Locks the ledger against other writers. Raises LedgerBusyError if one of them holds it for too long."""
+        """Locks the ledger against other writers. Raises LedgerBusyError if one holds it for too long."""
         with self._ledger_lock:
             if time.monotonic() < self._busy_until:
                 raise LedgerBusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)

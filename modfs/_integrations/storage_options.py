@@ -8,6 +8,7 @@ other option goes to the plugin, which raises an error if it does not know the n
 from __future__ import annotations
 
 import io
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -67,6 +68,7 @@ _OWN = ("s3_additional_kwargs", "version_aware", "access")
 
 # fsspec makes an instance for each thread. Those with equal options share a FileSystem, and so its caches.
 _made: ExpiringLRUCache[str, FileSystem] = ExpiringLRUCache(float("inf"), 16)
+_being_made: weakref.WeakValueDictionary[str, FileSystem] = weakref.WeakValueDictionary()
 
 
 def _flattened(given: Mapping[str, Any], nested: tuple[str, ...]) -> dict[str, Any]:
@@ -150,9 +152,11 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
         return filesystem
 
     def make_and_keep() -> FileSystem:
-        made = _made.get(key) or make()
-        _made.put(key, made)
-        return made
+        # get_or_compute would wait on a lock that gevent may have replaced. Here several threads may each
+        # make a FileSystem, but all of them then use the first one.
+        first = _being_made.setdefault(key, make())
+        _made.put(key, first)
+        return first
 
     key = repr((engine.token, scheme, sorted(given.items())))
     # _peek only reads. A change to the cache runs on a pool thread, where no signal can interrupt it.

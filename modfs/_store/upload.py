@@ -15,8 +15,10 @@ from modfs._model.ops import Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import pool, threads
+from modfs._store import freshness
 from modfs._store.commits import publish_checked
 from modfs._store.fetch import fetch
+from modfs._store.freshness import Detail, Observation
 
 if TYPE_CHECKING:
     from modfs._store.store import Location
@@ -72,6 +74,11 @@ class CheckedUpload:
         try:
             conflicts = (FileExistsError, FileChangedError)
             info = publish_checked(self._location, "commit", commit, conflicts, self._is_another_writers_file)
+        except pool.Cancelled:
+            # The request may still be on its way. Until it must have arrived, metadata_ttl does not apply.
+            until = freshness.clock() + driver.connection.timeout
+            self._location.store.observe(self._location, Observation(None, until, Detail.FULL))
+            raise
         finally:
             # Even a commit that failed may have taken effect.
             self._location.store.forget(path)

@@ -91,7 +91,7 @@ def test_az_on_azurite(az):
 def test_az_on_a_hierarchical_account(lake):
     results = run(Target(lake.url("base"), options=lake.options), DEVIATIONS["lake"], modes=["cached"])
     assert sum(result.outcome == "passed" for result in results) > 200
-    assert lake.keys() == []
+    assert lake.keys() == ["base"]  # A real directory outlives what was in it.
 
 
 def test_http(http):

@@ -190,7 +190,7 @@ def test_import_is_light_and_plugins_are_lazy():
 
 def test_public_names_resolve_and_functions_are_methods():
     functions = {name for name in modfs.__all__ if type(getattr(modfs, name)).__name__ == "function"}
-    assert {name for name in vars(modfs.FileSystem) if name[0] != "_"} ^ functions == {
+    assert {name for name in dir(modfs.FileSystem) if name[0] != "_"} ^ functions == {
         "aio",
         "close",
         "configure",
