@@ -20,6 +20,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Generic, TypeVar
 
+from modfs._model.tuning import TUNING
 from modfs._runtime import forks
 from modfs._runtime.threads import Signal
 
@@ -48,7 +49,7 @@ class Task(Generic[_Result]):
 
     __slots__ = (
         "_call", "_callbacks", "_cancelled", "_generation", "_parent", "done", "error", "lane", "priority",
-        "supervisor", "value",
+        "supervise_after", "supervisor", "value",
     )  # fmt: skip
     value: _Result
 
@@ -63,6 +64,8 @@ class Task(Generic[_Result]):
         #: While the task has a request in flight, the transport calls this every few milliseconds with the
         #: Transfer and the time.
         self.supervisor: Callable[[Any, float], None] | None = None
+        #: A request is left alone for so many seconds first, since most are over by then.
+        self.supervise_after = TUNING.poll_seconds
         self._callbacks: list[Callable[[], object]] = []
         self._generation = forks.generation
         self._cancelled = self.done = False

@@ -45,11 +45,22 @@ class Limits(NamedTuple):
 class Transfer:
     """A request in flight, as the monitor and a supervisor see it."""
 
-    __slots__ = ("_task", "_throttle", "_timeout", "began", "error", "handle", "moved_at", "progress")
+    __slots__ = (
+        "_task",
+        "_throttle",
+        "_timeout",
+        "began",
+        "error",
+        "handle",
+        "inspect_from",
+        "moved_at",
+        "progress",
+    )
 
     def __init__(self, handle: Handle, timeout: float, throttle: Throttle) -> None:
         self.handle, self._timeout, self._throttle, self._task = handle, timeout, throttle, this_thread.task
         self.began = self.moved_at = time.monotonic()
+        self.inspect_from = self.began + min(timeout, self._task.supervise_after if self._task else 0)
         #: This counts the bytes of body that have been sent or received.
         self.progress = 0
         #: If we have aborted the transfer, this is the reason.
@@ -140,7 +151,7 @@ class _Connections:
                 now = time.monotonic()
                 # While we hold the lock, no handle that we might abort can pass on to another request.
                 for transfer in self._busy:
-                    if transfer.error is None:
+                    if now >= transfer.inspect_from and transfer.error is None:
                         transfer.inspect(now)
                 if not self._busy and not self._idle:
                     self._is_monitored = False

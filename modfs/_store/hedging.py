@@ -86,6 +86,7 @@ class Race(Generic[_Result]):
             return first()
         self._budget.earn()
         task.supervisor = self._supervise
+        task.supervise_after = min(self._link.late_after or TUNING.poll_seconds, TUNING.poll_seconds)
         winner = None
         try:
             return first()

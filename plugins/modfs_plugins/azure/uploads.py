@@ -140,7 +140,11 @@ class BlobUpload(PartUpload):
         if not self._blobs.is_folder(self._path):
             self._path = self._path[:-1]
             self._request = dataclasses.replace(self._request, exclusive=True)
-            self._publish(self._api.url(self._api.find(self._path)), headers, data)
+            try:
+                self._publish(self._api.url(self._api.find(self._path)), headers, data)
+            except FileExistsError:
+                if not self._blobs.is_folder(self._path):  # Another caller may just have made the directory.
+                    raise
         return Info(size=0)
 
     def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
