@@ -72,6 +72,7 @@ def _by_checksums(*sides: Side) -> bool | None:
             return known[0][kind] == (_digest(nearby[0], kind) if nearby else known[1][kind])
         # An ETag that equals the other file's MD5 proves them equal. One that does not proves nothing.
         tags = [sums.get("md5", side.info.version or "") for sums, side in zip(known, remote, strict=True)]
+        # An MD5 has 32 hex digits, so a tag of any other length cannot be one.
         if len(tags[0]) == 32 and (nearby or _may_compare_tags(remote, known)):
             md5 = (md5 or _digest(nearby[0], "md5")) if nearby else tags[1]
             if md5 == tags[0]:

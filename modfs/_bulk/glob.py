@@ -35,7 +35,7 @@ def has_magic(text: str) -> bool:
 
 
 def as_pattern(text: str, is_dir: Callable[[str], bool]) -> str | None:
-    """Escapes the longest start of the text that names a directory. Returns None if no wildcard is left."""
+    """Escapes the longest prefix that names an existing directory. Returns None if no wildcard is left."""
     folder = text
     while has_magic(folder := folder.rpartition("/")[0]):
         if is_dir(folder):

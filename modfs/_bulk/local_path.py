@@ -31,7 +31,8 @@ def local_path(locate: Locate, location: Location, mode: str) -> Iterator[str]:
         yield location.path
         return
     with tempfile.TemporaryDirectory(prefix="modfs-") as folder:
-        # A long name is cut at its start, because libraries tell the format by the suffix.
+        # We keep the end of a long name, because libraries tell the format by the suffix. Sixty characters
+        # take at most 240 bytes in UTF-8, which fits the usual limit of 255 bytes for a file name.
         name = urls.name_of(location.url)[-60:]
         path = os.path.join(folder, name if urls.is_plain_relative(name) else "file")
         if mode == "r":

@@ -148,7 +148,8 @@ def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str,
         for step in (*steps, source.store.real_path(path) + slash):
             if step.startswith(root):
                 in_target = step[len(root) :]
-                # A link from a different name is what forbids a copy, so such an entry is never overwritten.
+                # ``sync`` refuses to replace a name only if it maps to a different source name. So once we
+                # have found such a mapping, we keep it.
                 if needed.get(in_target, in_target) == in_target:
                     needed[in_target] = name
     return needed
@@ -161,7 +162,7 @@ def sync(locate: Locate, source: Location, target: Location, options: Options) -
     listed = tree_copy.plan(source)
     inner, outer = as_directory(source.path), as_directory(target.path)
     if options.delete and inner.startswith(outer) and inner != outer:
-        # The source would lie inside the target if their two stores were one server under two names.
+        # If the two host names lead to one server, the source lies inside the target and would be deleted.
         for name, info in listed.files[:1]:
             path = inner + name
             tree_move.refuse_host_alias(source._replace(path=path), target._replace(path=path), info)

@@ -87,6 +87,7 @@ def is_inside(inner: Location, outer: Location) -> bool:
 def check_copy(source: Location, target: Location, options: CopyOptions) -> None:
     require_directory(source)
     target.store.driver.require("create", target.path)
+    # ``check_request`` needs a file's path, so we make one up. Nothing is written to it.
     check_request(
         target._replace(path=as_directory(target.path) + "file"),
         dataclasses.replace(options, exclusive=False),
@@ -227,7 +228,10 @@ def copy_plan(
     replaces_links: bool = False,
     on_copied: Callable[[str, Copied], object] | None = None,
 ) -> dict[str, Copied]:
-    """Copies every file it can, and returns the results by name, or raises TreeError if any failed."""
+    """Copies every file it can, and returns the results by name, or raises TreeError if any failed.
+
+    ``renamed`` maps a source name to its name in the target. The default, ``str``, leaves it unchanged.
+    """
     failures, copied = Failures(), {}
     if is_inside(source, target):
         outer, inner = (

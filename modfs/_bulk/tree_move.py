@@ -150,7 +150,7 @@ def move_plan(
     ``owned`` is the part of the source to delete. It leaves out what was reached through a link.
     """
     sources, targets, failures = as_directory(source.url), as_directory(target.url), Failures()
-    # If the two trees are one under two host names, any one file shows it.
+    # If two host names lead to the same tree, every file is its own target, so checking one is enough.
     for name, info in listed.files[:1]:
         refuse_host_alias(locate(sources + name), locate(targets + name), info)
     progress.expect(listed.size())

@@ -44,7 +44,8 @@ def _is_worth_resuming(source: Location, info: Info) -> bool:
 
 def request_for_copy(source: Location, target: Location, info: Info, options: CopyOptions) -> WriteRequest:
     """Returns the write that a streamed copy of the file in ``info`` makes."""
-    # A storage class or a key means nothing to another store, and another bucket has defaults of its own.
+    # A storage class or an encryption key means nothing to another store, and another bucket has defaults of
+    # its own.
     keeps_all = source.shares_bucket_with(target) or (options.is_move and source.shares_store_with(target))
     kept = {name: value for name, value in info.properties.items() if keeps_all or name in CONTENT_HEADERS}
     request = WriteRequest(

@@ -22,7 +22,7 @@ from types import CodeType, FrameType
 
 @functools.lru_cache(maxsize=256)
 def _failing_offsets(code: CodeType) -> frozenset[int]:
-    """Returns where a frame stands while it calls ``__exit__``, or awaits ``__aexit__``, for an exception."""
+    """Returns the bytecode offsets that call ``__exit__``, or await ``__aexit__``, after an exception."""
     import dis
 
     offsets, start = set[int](), None
@@ -60,11 +60,12 @@ class FailureWatch:
         self._earlier_error = sys.exception() if self._earlier else None
 
     def is_given_up(self) -> bool:
-        """Says whether the caller is being called by a ``with`` statement that has failed since."""
+        """Says whether a ``with`` statement on the call stack has failed since the file was opened."""
         if (error := sys.exception()) is None:
             return False
         failing = _failing_statements()
-        # A loop can fail at the same statement again, but then with another exception.
+        # A loop can fail at the same statement again, but then with another exception. So we ignore the
+        # earlier statements only if their exception is still in the current exception's chain.
         while error is not None and error is not self._earlier_error:
             error = error.__context__
         return bool(failing if error is None else failing - self._earlier)

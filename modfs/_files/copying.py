@@ -47,7 +47,7 @@ def refuse_self_copy(source: Location, target: Location) -> None:
 
 def check_target(target: Location, request: WriteRequest) -> None:
     check_request(target, request)
-    # A flat store would put a file beside the directory, and nobody who copies means that.
+    # A flat store would create a file with the same name as the directory, which is surely a mistake.
     if target.store.is_flat:
         with contextlib.suppress(PermissionError):
             if target.store.names.is_dir(target.path):

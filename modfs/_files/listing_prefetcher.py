@@ -86,13 +86,14 @@ class ListingPrefetcher:
             room = min(
                 int(store.ram.budget * TUNING.window_share), Location(store, path).channel.link.window()
             )
-            # Without a ``metadata_ttl``, each file costs a round trip anyway, and that brings its first
-            # range.
+            # Without a ``metadata_ttl``, each file costs a round trip anyway. Its reply brings the first
+            # range, so prefetching that range would save nothing.
             free = range(0) if store.trusted_versions else first
             for at, spans in order.predictions(
                 len(kind.paths), lambda at: kind.listed[kind.paths[at]][1], room, free
             ):
                 self._queue(kind.paths[at], *kind.listed[kind.paths[at]], spans)
+            # The entries of files that the job skips are never popped, so we drop the oldest.
             while len(self._queued) > 4 * TUNING.most_files_ahead:
                 del self._queued[next(iter(self._queued))]
 

@@ -26,7 +26,7 @@ def remove(location: Location) -> None:
 
 
 def rename_natively(source: Location, target: Location, info: Info, *, overwrite: bool) -> bool:
-    """Returns False if the store has no rename that can do it."""
+    """Renames with the store's own op. Returns False if the store has none that can make this move."""
     options = CopyOptions(exclusive=not overwrite, is_move=True)
     if on_server("rename", source, target, info, options) is None:
         return False

@@ -37,7 +37,7 @@ _shares: weakref.WeakKeyDictionary[RamTier, Shares] = weakref.WeakKeyDictionary(
 
 
 def disk_key(location: Location) -> tuple[str, ...]:
-    """The disk cache's format fixes these three parts."""
+    """Returns a file's key in the disk cache. The cache's format requires exactly these three parts."""
     connection = location.store.connection
     return connection.scheme, connection.ops.store_id or "", location.path
 
@@ -93,14 +93,12 @@ class OpenVersion:
                 self._ram.seed(self._file, first.start, first.data)
 
     def release_head(self) -> None:
-        """Leaves the first reply to the cache, so that a long-lived handle holds no memory outside its
-        budget.
-        """
+        """Drops our copy of the first reply, so that a handle holds no memory outside the cache's budget."""
         if self._file:
             self._head = b""
 
     def discard(self) -> None:
-        """Drops all that was fetched from every tier, as some of it is wrong."""
+        """Drops this version's bytes from every cache tier, because some of them are wrong."""
         if self._spool is None:
             self._head = b""
         if self._on_disk:
@@ -310,6 +308,7 @@ class OpenVersion:
         while start < self.size:
             window = min(int(ram.budget * TUNING.window_share), link.window())
             upto = min(self.size, start + window - (start + window) % min(link.request_bytes(), window or 1))
+            # ``handles.__len__`` serves as ``is_alive``, so the prediction lasts while a handle is open.
             advice = Advice([Prediction(requested, upto, file.handles.__len__)] if upto > requested else [])
             requested = max(requested, upto)
             if self.size > ram.budget:

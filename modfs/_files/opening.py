@@ -45,7 +45,8 @@ def trusted(location: Location, first: range, needs: Detail = Detail.VERSION) ->
     if known.info.version is None or known.info.size is None:
         return None
     if known.detail == Detail.VERSION and known.info.size:
-        # Only a listing has shown the file. If a download is due anyway, let it bring the headers too.
+        # We know the file only from a listing, which lacks its headers. If its bytes are not cached, we
+        # return None, since the download that is needed anyway also brings the headers.
         file = location.store.ram.files.get(location.store.ram_key(location))
         if (file is None or file.version != known.info.version) and not _is_on_disk(location, first):
             return None
@@ -141,7 +142,8 @@ def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
             found := _check(location, None, range(start, start + 1), False, freshness.clock())
         ):
             return found
-        # The disk keeps only whole blocks, so the end of a file needs one more to be sure of covering it.
+        # The disk cache keeps only whole blocks, and a range that counts from the end may start inside one.
+        # So we fetch an extra block, to be sure that the blocks which are kept cover the range.
         extra = store.disk.block_size if start < 0 else 0
         found = fetch(location, start, length + extra)
         if found.data and (entry := lower_tiers(location, found.info)[1]):

@@ -125,7 +125,7 @@ class TextReader(_Handle, io.TextIOWrapper):
 
 
 class _Decoded(io.RawIOBase):
-    """A decompressed view that seeks only when it next reads."""
+    """A decompressed view of a file. A seek only sets the position, and the next read moves the stream."""
 
     mode = "rb"
 

@@ -154,7 +154,10 @@ class RemoteFile(io.RawIOBase):
     def use(
         self, action: Callable[[OpenVersion], _Result], start: int = 0, length: int | None = 1
     ) -> _Result:
-        """Runs an action on the handle's version, and pins it. The range says what to fetch on a restart."""
+        """Runs an action on the handle's version, and pins the handle to that version.
+
+        If the file has to be reopened, ``start`` and ``length`` say which range to request first.
+        """
         if self.closed:
             raise ValueError("I/O operation on closed file")
         if self._is_damaged:
@@ -177,7 +180,7 @@ class RemoteFile(io.RawIOBase):
                 if self._is_pinned and self._version is version:
                     raise changed(self._location.url, _DELETED) from error
             # One reply always holds a single version. So if the file keeps changing, we ask for the whole
-            # range in one large request.
+            # range in one large request. An open-ended range leaves room for the file to have doubled.
             is_open_ended = length is None or start < 0
             wanted = 2 * self.size_hint() + TUNING.first_read_bytes if is_open_ended else length or 1
             wanted = min(wanted, TUNING.single_request_bytes if restarts else TUNING.first_read_bytes)

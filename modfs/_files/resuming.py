@@ -21,6 +21,7 @@ from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._store.store import Location
 
+# The fields are the SHA-256 that identifies the version, the byte count, and the CRC as 8 hex digits.
 _RECORD = struct.Struct("<32sQ8s")
 
 

@@ -61,6 +61,8 @@ class Finalized:
 
 
 class Sink(Finalized, io.RawIOBase):
+    # ``claims_to_seek`` makes ``seekable`` return True while the io layers are being built, so that
+    # TextIOWrapper asks for the position. ``was_dropped`` says that ``drop`` discarded unpublished bytes.
     _has_started = claims_to_seek = was_dropped = False
 
     def __init__(
@@ -90,7 +92,7 @@ class Sink(Finalized, io.RawIOBase):
             self._upload = location.store.start_upload("create", location.path, request)
         self.in_place = self._upload is not None and self._upload.in_place
         self.is_resumable = request.is_resumable and not self.in_place and self._file() is not None
-        # TextIOWrapper leaves out the byte order mark only if it may ask for the position, and that is not 0.
+        # TextIOWrapper leaves out the byte order mark only if the file is seekable and its position is not 0.
         self.claims_to_seek = self._position > 0
         self._has_started = True
         if self.in_place:

@@ -61,12 +61,13 @@ class RunningCheck:
 
     def __init__(self, location: Location, info: Info, detail: Detail) -> None:
         self._location, self._info, self._detail = location, info, detail
-        # Finding the kind of checksum may take a request, which a reader of only a header should not pay.
-        # Until it is known, the state holds the bytes themselves. None means that nothing is left to check.
+        # The state is the offset reached and the checksum so far. Finding the checksum's algorithm may take a
+        # request, which would be wasted on a caller who reads only a header. So until the algorithm is known,
+        # the state holds the bytes themselves. None means that nothing is left to check.
         self._state: tuple[int, Checksum | bytes | None] = (0, b"")
 
     def is_sound_after(self, start: int, data: Buffer) -> bool:
-        """Notes bytes that are about to be handed out. Returns False if they end a damaged file."""
+        """Notes bytes on their way to the caller. Returns False if they are the last and the check fails."""
         reached, so_far = self._state
         stop = start + len(data)
         if so_far is None or not start <= reached < stop:

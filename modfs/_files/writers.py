@@ -97,6 +97,7 @@ class _Publishing(Finalized):
 
 
 class Writer(_Publishing, io.BufferedWriter):
+    # This lock keeps other threads' writes from coming between a large write and the flush before it.
     _turn: threading.RLock
 
     def write(self, data: Any) -> int:
@@ -190,7 +191,7 @@ def open_writer(
         if text:
             # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
             sink.claims_to_seek = True
-            # The text layer takes over the job of finalizing the sink.
+            # The text layer now finalizes the sink. ``int`` serves as a no-op, as ``Finalized`` explains.
             handle._finalize = int
             handle = TextWriter(handle, *text, line_buffering=buffering == 1)
             handle._sink, handle._watch, handle.mode, sink.claims_to_seek = sink, watch, mode, False

@@ -52,6 +52,7 @@ class FileOrder:
     def __init__(self, step: int) -> None:
         self._step, self._credit = step, float(TUNING.waste_credit_bytes)
         # These are the indexes of the files that the job opened last, oldest first.
+        # ``_stride_of`` needs at most four of them.
         self._recent: collections.deque[int] = collections.deque(maxlen=4)
         self._footprints: collections.deque[Footprint] = collections.deque(maxlen=2)
         # The stride is 0 while there is no pattern. The next index is the first that is not yet predicted.

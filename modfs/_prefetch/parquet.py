@@ -67,6 +67,7 @@ class ParquetAdvisor:
         """Returns an advisor if a Parquet footer is cached, which suggests that someone has read it."""
         parquet = sys.modules.get("pyarrow.parquet")
         # A Parquet file ends with its footer, the footer's length in 4 bytes, and the magic number.
+        # It also starts with the 4-byte magic number, so a file of 12 bytes or fewer has no footer.
         tail = cached(size - 8, size) if parquet and size > 12 else None
         if not parquet or not tail or tail[4:] != _MAGIC:
             return None

@@ -3,9 +3,9 @@
 We cannot predict where such a reader goes next, but we can weigh round trips against bytes. There are four
 rules:
 
-- ``missed`` *promotes* the file, which means that it prefetches all of it, once the misses have cost a
-  quarter as long as that would take. For example, at 30 ms a request and 100 MiB/s, 60 MiB take 600 ms. So
-  that file is promoted after 150 ms of round trips, which is the opening and four misses.
+- ``missed`` *promotes* the file, which means that it prefetches all of it, once the misses have taken a
+  quarter of the time that the download would. For example, at 30 ms a request and 100 MiB/s, 60 MiB take
+  600 ms. So that file is promoted after 150 ms of round trips: one to open it, and four for misses.
 - ``rest_of_run`` predicts that the reader will read on after a jump as far as it did after its last jumps.
 - ``neighbour`` doubles the range of a one-off read, for which promotion is not allowed.
 - ``wants_blocks`` stops rounding small reads up to whole blocks where the rest of each block is wasted.
@@ -65,8 +65,8 @@ class RandomAccess:
         """Notes a miss, and predicts the whole file once that looks cheaper than further misses.
 
         If the file does not fit in its share of the cache, a part of it is predicted instead, and only once.
-        That part is smaller than the share by as much as the file is larger, so a file of twice the share
-        gets nothing.
+        The size of that part is twice the share minus the file's size. So it shrinks as the file grows, and a
+        file of twice the share gets nothing.
         """
         self._misses += 1
         # The first miss counts twice, to include the round trip that opened the file.

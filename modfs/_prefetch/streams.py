@@ -200,6 +200,7 @@ class Streams:
         budget = self._shares.budget
         # Another handle may be following a little way back.
         kept = min(TUNING.kept_behind_bytes, budget // 16) if len(self._file.handles) == 1 else budget // 2
+        # The passed bytes are dropped in batches, so nothing is returned until enough have gathered.
         if self._file.size <= budget or start - kept - stream.dropped < min(
             TUNING.request_bytes, budget // 32
         ):
