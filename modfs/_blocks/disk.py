@@ -29,7 +29,8 @@ from modfs._runtime.counters import Counters
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
-# This many low bits of a lock's offset number the block. The higher bits come from the object's name.
+# The low 27 bits of a lock's offset hold the block's number, which is enough for 8 TiB. The 32 bits above
+# them come from the object's name, so the offset fits in a signed 64-bit integer.
 _BLOCK_BITS = 27
 
 
@@ -61,6 +62,7 @@ class DiskTier:
         except LedgerBusyError:
             return None
         except OSError as error:
+            # ``setdefault`` is atomic, so only one thread warns even if several fail at once.
             if self._faults.setdefault("first", error) is error:
                 message = f"modfs goes on without its disk cache in {self.folder.root}: {describe(error)}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
@@ -153,6 +155,7 @@ class DiskEntry:
             # The process that held the claim may have stored the blocks just before we took it.
             if got := self._read(start, target):
                 return got
+            # Without a claim, we download all the missing bytes, which never exceed one segment.
             self._download(start, fetched := target[: min(stop - start, claimed * BLOCK or SEGMENT)])
             self.keep(start, fetched)
             return len(fetched)

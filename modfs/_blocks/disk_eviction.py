@@ -31,6 +31,7 @@ from typing import NamedTuple
 
 from modfs._model.tuning import TUNING
 
+# The header holds the turnover. A record holds a segment's key and the four fields of ``_Visits``.
 _HEADER, _RECORD = struct.Struct("<Q"), struct.Struct("<8sQQQQ")
 _MOST_RECORDS = 500_000
 
@@ -121,6 +122,7 @@ class History:
         if oldest.last_use < time.time_ns() - TUNING.disk_unused_seconds * 1e9:
             return True
         visits = self._evicted.get(_key(newcomer))
+        # An earlier visit counts only if it stored some of the same blocks. Otherwise nothing was read twice.
         if visits is None or not visits.blocks & stored_blocks(newcomer.path):
             return False
         has_turned_over = self._turnover - visits.turnover >= self._limit // 2

@@ -34,7 +34,7 @@ def footprint(size: int) -> int:
 class Folder:
     def __init__(self, path: str, limit: int) -> None:
         self.root, self.limit = os.path.join(path, FORMAT), limit
-        #: If this is set, all that is written stays, at the cost of the least recently used segments.
+        #: If this is set, eviction is plain LRU: new segments always displace the least recently used ones.
         self.is_lru = False
         self._locks = -1
         self._busy_until = 0.0
@@ -126,6 +126,7 @@ class Ledger:
         limit = self._folder.limit
         if size > limit:
             return False
+        # The total has 20 digits, enough for any 64-bit count. Reading more reveals a file that is too long.
         record = os.pread(self._descriptor, 32, 0)
         # If the total is missing or damaged, a scan of the folder counts it again.
         used = int(record) if len(record) == 20 and record.isdigit() else self.shrink_to(limit)

@@ -14,6 +14,7 @@ SLOTS = 64
 SEGMENT = SLOTS * BLOCK
 
 MAGIC = b"modfs\0v1"
+# A segment starts with a tag: the magic, then a SHA-256 of the object's identity, version and size.
 TAG_SIZE = len(MAGIC) + 32
 SLOT = struct.Struct("<QQ")  # A slot has its block's offset in the file, or 0, and the block's checksum.
 TABLE = struct.Struct(f"<{2 * SLOTS}Q")

@@ -90,6 +90,7 @@ class Segments:
             return 0
         try:
             table = self._table(descriptor)
+            # ``slot`` and ``after`` index the flat table, where each block has an offset and then a checksum.
             done, slot = 0, start % SEGMENT // BLOCK * 2
             while table and done < len(target) and (offset := table[slot]):
                 # Blocks that are adjacent in the segment file are read with one system call.

@@ -106,7 +106,8 @@ class PrefetchQueue:
     def _ended(self, task: Task[None]) -> None:
         with self._lock:
             _, fill, _ = self._running.pop(task)
-            # After an error the file's other ranges would most likely fail too, so they are emptied.
+            # After an error the file's other ranges would most likely fail too. So their predictions are
+            # emptied, which makes ``_launch`` skip them.
             if isinstance(task.error, Exception):
                 for item in (*self._open.copy(), *self._unopened.copy()):
                     if item.fill is fill:

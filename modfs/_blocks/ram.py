@@ -177,7 +177,10 @@ class RamTier:
             self._tidy_soon(file)
 
     def _tidy_soon(self, file: CachedFile) -> None:
-        """A finalizer may call this in a thread that holds the lock, so it never waits for that."""
+        """Has ``tidy`` run for the file, on another worker if the lock is held.
+
+        A finalizer may call this in the very thread that holds the lock, where waiting would deadlock.
+        """
         self._released.append(file)
         if pool.current() is None or self._lock.locked():
             pool.post(self.tidy)

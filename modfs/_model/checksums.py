@@ -10,6 +10,7 @@ from typing import Any
 from modfs._model.ops import Buffer, as_bytes_view
 from modfs._model.tuning import TUNING
 
+# This maps each kind of CRC to its name in anycrc and its length in hex digits.
 _CRCS = {"crc32c": ("CRC32C", 8), "crc64nvme": ("CRC64-NVME", 16), "crc32": ("CRC32", 8)}
 _QUICKEST_FIRST = (*_CRCS, "sha256", "sha1", "md5")
 

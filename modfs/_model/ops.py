@@ -61,9 +61,9 @@ class ReadRequest:
 
 
 class DirectRead(ReadRequest):
-    """The ReadRequest that the core makes. It also tells the HTTP kit how to receive the body.
+    """The ReadRequest that the core makes. It also tells the HTTP client how to receive the body.
 
-    The extra values are no dataclass fields. So if a plugin derives another request from this one with
+    The extra values are not dataclass fields. So if a plugin derives another request from this one with
     ``dataclasses.replace``, they are left out, and that request cannot write into the core's memory.
     """
 
@@ -86,7 +86,7 @@ class DirectRead(ReadRequest):
 
 
 class Received:
-    """The body of a Download from the HTTP kit: what has arrived, and the failure that cut it short if any.
+    """The body of a Download from the HTTP client: what has arrived, and any failure that cut it short.
 
     If ``data`` is a memoryview, it lies in the request's ``into`` already.
     """

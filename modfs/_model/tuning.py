@@ -47,7 +47,8 @@ class Tuning:
     document_items: int = 2_000_000
     #: An error's text is cut off here.
     error_bytes: int = 64 * KIB
-    #: A server that ignores Range may send this much into RAM, and this much into a temporary file.
+    #: A server that ignores Range may send ``unranged_bytes`` into RAM, or ``spool_bytes`` into a temporary
+    #: file.
     unranged_bytes: int = 8 * MIB
     spool_bytes: int = 64 * GIB
     #: Estimates are kept for this many buckets or hosts, since a crawler may visit any number.
@@ -65,7 +66,8 @@ class Tuning:
     restarts: int = 10
     #: If the checksum is wrong three times, the network is unlikely to be the cause.
     checksum_tries: int = 3
-    #: A silent read is sent again after a multiple of the slowest recent reply, but never sooner than this.
+    #: A silent read is sent again after ``stall_factor`` times the wait for the slowest recent reply, but
+    #: never sooner than ``least_stall_seconds``.
     stall_factor: float = 4.0
     least_stall_seconds: float = 2.0
     #: Until a first reply has been timed, a silent read is sent again after this long.

@@ -64,6 +64,7 @@ class _Report:
         self._after_fork()
         forks.watch(self)
 
+    # A child needs a file of its own, or its updates would race with its parent's in the shared mapping.
     def _after_fork(self) -> None:
         self._sums: memoryview[float] | None = None
 

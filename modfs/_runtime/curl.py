@@ -30,6 +30,7 @@ from modfs._runtime.memory import address
 # pycurl does not export these constants. libcurl's ABI fixes their numbers.
 _ERRORBUFFER, _SSL_CTX_FUNCTION, _SSL_CTX_DATA = 10010, 20108, 10109
 _SOCKOPTDATA, _CLOSESOCKETDATA, _USED_PROXY, _BLOB_COPY = 10149, 10209, 0x200000 + 66, 1
+# This OpenSSL flag lets a chain end at any trusted certificate, even one that is not a root.
 _X509_PARTIAL_CHAIN = 0x80000
 
 
@@ -132,6 +133,7 @@ class Handle:
         self._lock = threads.new_lock()
         self._streams: list[int] = []  # These belong to the current request.
         self._sockets: set[int] = set()  # There may be two while libcurl tries both IPv6 and IPv4.
+        # libcurl requires an error buffer of CURL_ERROR_SIZE bytes, which is 256.
         self._message = ctypes.create_string_buffer(256)
         self._head, self._body = _GrowingStream(), _GrowingStream()
         self.is_aborted = False
@@ -162,7 +164,8 @@ class Handle:
             _ERRORBUFFER: self._message,
         }
         if store is not None:
-            # If it had no location at all, libcurl would load the system's bundle for each connection.
+            # With no CA location at all, libcurl would load the system's bundle for each connection. So it
+            # gets a dummy folder, and ``_before_handshake`` supplies the real certificates.
             options |= dict.fromkeys((curl.CAINFO, curl.PROXY_CAINFO))
             options |= dict.fromkeys((curl.CAPATH, curl.PROXY_CAPATH), os.devnull.encode())
             options |= {_SSL_CTX_FUNCTION: _before_handshake, _SSL_CTX_DATA: c_void_p(store)}
@@ -228,6 +231,7 @@ class Handle:
             for line in lines:
                 headers = quick.curl_slist_append(headers, line)
             options: dict[int, Any] = {
+                # The handle is reused, and this option clears the NOBODY or UPLOAD of its last request.
                 curl.HTTPGET: c_long(1),
                 curl.URL: url.encode(),
                 curl.CUSTOMREQUEST: method.encode(),

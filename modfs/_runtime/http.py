@@ -28,6 +28,7 @@ from modfs._runtime.routes import UNSENDABLE, Origin, Route, find_route, split_u
 from modfs._runtime.throttle import Throttle
 
 _HEADER_LINE = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+(?:: [^\r\n\0]*|;)")
+# A number of at most 18 digits always fits in a signed 64-bit integer.
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,18})-(\d{1,18})/(\d{1,18}|\*)", re.ASCII)
 Describe = Callable[[Response, int | None], Info]
 

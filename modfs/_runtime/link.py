@@ -50,7 +50,8 @@ class Link:
     def replied(self, waited: float) -> None:
         self._waits.append(waited)
         self._new_waits += 1
-        if self._new_waits * 16 < len(self._waits):  # Sorting for every request would cost too much.
+        # Sorting for every request would cost too much, so we wait until a sixteenth of the samples are new.
+        if self._new_waits * 16 < len(self._waits):
             return
         self._new_waits, waits = 0, sorted(self._waits.copy())
         median = waits[len(waits) // 2]
@@ -64,7 +65,8 @@ class Link:
         """``sharers`` is how many transfers were using the link on average, this one included."""
         if size < TUNING.rate_sample_bytes:
             return
-        # A short body may have been waiting in a buffer, and then seems far quicker than it was.
+        # A short body may have been waiting in a buffer, and then seems far quicker than it was. So its time
+        # counts as at least an eighth of the latency, and 1e-4 rules out a division by zero.
         rate = size / max(seconds, self.latency / 8, 1e-4)
         self._rates.append(rate)
         self.typical_rate = statistics.median(self._rates.copy())

@@ -62,6 +62,9 @@ def in_order(
                 start(item)
             if not ahead:
                 return
+            # The consumer waits for the oldest task if no item can overtake it, or if the consumer is a
+            # worker, which may have to run that task itself. Otherwise it wakes when any task ends, to start
+            # another.
             if ahead[0][1].done or pool.current() or at_once >= most:
                 ahead[0][1].wait()
                 yield ahead.popleft()[1].result()

@@ -231,6 +231,7 @@ class _Future(Future[_Result]):
         return super().result()
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
+        # A worker runs a queued task itself, since waiting for it could deadlock a full pool.
         if self.task is not None and this_thread.task is not None and timeout is None:
             self.task.run()
         return super().exception(timeout)

@@ -79,6 +79,7 @@ class Response:
     def _check_complexity(self, marks: bytes) -> None:
         """A parsed item takes about a hundred bytes however short it is, so a limit on size is not enough."""
         limit = TUNING.document_items
+        # Each byte in ``marks`` signals an item, so their count estimates the items without parsing.
         if len(self.body) > limit and sum(map(self.body.count, marks)) > limit:
             raise malformed(f"a document of more than {limit} tags or values")
 

@@ -101,7 +101,7 @@ class _Connections:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        """Forgets the parent's handles. To close one would end the parent's TLS session."""
+        """Forgets the parent's handles. Closing one would end the parent's TLS session."""
         self._lock = threads.new_lock()
         self._idle: list[_Idle] = []  # The one that has been idle for longest comes first.
         self._busy: set[Transfer] = set()

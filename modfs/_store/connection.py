@@ -91,6 +91,7 @@ def check_options(plugin: Plugin, options: Mapping[str, Any], *, is_from_file: b
             raise ValueError(f"the option {name!r} must be true or false, without quotes")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
+    # The first parameter of ``connect`` is the context, which is not an option.
     known = sorted(parameter.name for parameter in parameters[1:])
     if unknown := sorted(set(options) - set(known)):
         takes = ", ".join(known) or "no options"
@@ -156,6 +157,7 @@ class Connection:
     def close(self) -> None:
         ops, self._ops = self._ops, None
         if ops and ops.close:
+            # A plugin with ``open`` serves local files, whose ops run on the caller's thread.
             if ops.open:
                 ops.close()
             else:

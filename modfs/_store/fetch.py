@@ -97,6 +97,7 @@ def _check(location: Location) -> Info:
     if location.version_id is not None:
         op, arguments = "stat_version", [location.path, location.version_id]
 
+    # A Race passes ``skip`` to its hedge. A stat has no body, so it ignores the value.
     def ask(skip: int = 0) -> Info:
         began = time.monotonic()
         info = store.driver.checked_info(op, location.path, store.driver.once(op, location.path, *arguments))
@@ -131,8 +132,8 @@ class _Download:
         self.location, self.channel, self.into = location, location.channel, into
         self.start, self.length, self.suffix = start, length, 0
         if start < 0:
-            # Only the HTTP kit understands ``suffix``. To any other plugin this is a request for the first
-            # byte, whose reply at least gives the size.
+            # Only the shared HTTP client understands ``suffix``. A plugin that does not use it sees a request
+            # for the first byte, whose reply at least gives the size.
             self.start, self.length = 0, 1
             self.suffix = length if location.store.connection.serves_suffixes else 0
         #: ``info`` is the version that all the bytes must belong to. Either the caller has pinned it, or the
@@ -211,6 +212,7 @@ class _Download:
             length=self.length if rest is None else len(rest),
             version=self.info.version if self.info else None,
             # An early try is given up sooner than the timeout, since a new connection usually cures a stall.
+            # The cap on the exponent keeps the power from overflowing.
             timeout=min(connection.timeout, link.stalled_after * TUNING.stall_growth ** min(failures, 9)),
             version_id=self.location.version_id,
             into=rest,
@@ -270,7 +272,7 @@ class _Download:
         stop = max(start, min(size, start + (self.suffix or self.length)))
         is_received = type(body) is Received and download.span == (start, stop) and not info.is_dir
         if is_received and not body.failure:  # type: ignore[union-attr]
-            # This is the usual case. The HTTP kit has checked the length, and the bytes need no copy.
+            # This is the usual case. The HTTP client has checked the length, and the bytes need no copy.
             store.counters.bytes_fetched += stop - start
             return Fetched(info, Detail.HEADERS, start, bytes(body.data))  # type: ignore[union-attr]
         if self.suffix:

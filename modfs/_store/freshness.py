@@ -174,6 +174,8 @@ class TrustedVersions:
                         self._files.put(key, (new.asked_at, new))
                     continue
                 trusted_from, old = entry
+                # An observation that is not our own must not bring back a file that is marked as missing or
+                # changed.
                 if old.asked_at <= new.asked_at and (is_own or old.info or not new.info):
                     self._files.put(key, (new.asked_at if is_own else trusted_from, _combined(old, new)))
 

@@ -35,6 +35,7 @@ MAX_PARTS, _MAX_PART_SIZE = 10_000, 5 * GIB
 
 
 def size_of_part(first_size: int, number: int) -> int:
+    # The division binds tighter than the shift, so the size doubles every ``parts_per_doubling`` parts.
     return min(_MAX_PART_SIZE, first_size << (number - 1) // TUNING.parts_per_doubling)
 
 
@@ -65,6 +66,7 @@ class _LateParts:
         receipt = put()
         if is_full:
             self._seconds.append(time.monotonic() - began)
+        # Each finished part earns a fraction of an abort, which bounds the share of parts sent twice.
         self._credit = min(self._credit + TUNING.hedge_share, TUNING.upload_parts / 4)
         return receipt
 
@@ -181,7 +183,7 @@ class PartUpload(Upload):
         self._unfinished.append(task)
 
     def _wait_until_unfinished(self, most: int) -> None:
-        """Raises the error of any part that has failed."""
+        """Waits until at most ``most`` parts are unfinished, and raises the error of any that has failed."""
         while True:
             for task in [task for task in self._unfinished if task.done]:
                 task.result()

@@ -66,6 +66,7 @@ class Attempts:
             self._failing_since, self._paused = clock(), 0.0
         self.failures += 1
         left = self._peer.timeout - max(clock() - self._failing_since, self._paused)
+        # The cap on the exponent keeps the product from overflowing a float.
         backoff = min(
             TUNING.longest_pause_seconds, TUNING.first_pause_seconds * 2 ** min(self.failures - 1, 30)
         )

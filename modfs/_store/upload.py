@@ -75,7 +75,8 @@ class CheckedUpload:
             conflicts = (FileExistsError, FileChangedError)
             info = publish_checked(self._location, "commit", commit, conflicts, self._is_another_writers_file)
         except pool.Cancelled:
-            # The request may still be on its way. Until it must have arrived, metadata_ttl does not apply.
+            # The commit may still reach the store within one timeout. Dating the change at the end of that
+            # time keeps the caches from trusting any reply that is requested before then.
             until = freshness.clock() + driver.connection.timeout
             self._location.store.observe(self._location, Observation(None, until, Detail.FULL))
             raise
