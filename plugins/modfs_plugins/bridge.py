@@ -37,7 +37,8 @@ from modfs.plugin import (
 _MAX_INSTANCES = 8
 # These packages serve object stores, which have buckets and no real directories.
 _FLAT = {"adlfs", "s3fs", "gcsfs", "ossfs", "ocifs", "tosfs", "cosfs", "lakefs_spec", "obstore"}
-# fsspec would strip the slash of a "dir/" marker, so this file inside it stands for one.
+# An object store marks an empty directory with the key "dir/", but fsspec would strip that slash. The bridge
+# therefore marks the directory with a file of this name inside it.
 _MARKER = ".modfs-folder"
 # Back ends split a URL with urllib, which would cut a name at "?" or "#". Two Unicode noncharacters, which
 # real names are assumed not to contain, replace them while the URL is parsed.
@@ -146,7 +147,8 @@ class _Bridge:
         with self.borrow(path) as (filesystem, inner):
             if not _is_link(filesystem, inner) and _stat(filesystem, inner).is_dir:
                 raise IsADirectoryError
-            # On SFTP, rm_file would take a link to a directory for the directory.
+            # On SFTP, rm_file would mistake a link to a directory for the directory itself, so the SFTP
+            # client's own remove is used.
             getattr(getattr(filesystem, "ftp", None), "remove", filesystem.rm_file)(inner)
 
     def mkdir(self, path: str) -> None:

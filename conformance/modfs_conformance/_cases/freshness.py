@@ -65,6 +65,8 @@ def anothers_changes(scene: Scene, elsewhere: Callable[[Scene, _Change], None]) 
 
     scene.build("f=3 gone")
     with scene.another_filesystem() as reader:
+        # The first call skips the case if connections do not share a store. The second fills any cache that
+        # the plugin has.
         _on_another_connection(scene, lambda fs: None)
         _view(reader, scene)
         elsewhere(scene, change)

@@ -39,6 +39,7 @@ def _deletes(scene: Scene) -> Iterator[object]:
 
 
 def _arrivals(scene: Scene) -> Iterator[object]:
+    """Replaces the file by copying and renaming other files onto it."""
     scene.require("create", "delete")
     yield scene.put("f", b"-")
     for index, move in enumerate([scene.fs.copy, scene.fs.rename] * 2):

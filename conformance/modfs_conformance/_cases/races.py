@@ -22,8 +22,9 @@ import modfs
 from modfs.plugin import AppendRequest, CopyRequest, DeleteRequest, ReadRequest, WriteRequest
 from modfs_conformance._harness import Scene, SkipError, body_of, case, holds, same
 
-# A few pauses are enough for an op that waits on a store. A rival can only get in between its requests, and
-# each of those gaps spans many lines.
+# An op is paused at up to _PAUSES_IF_QUICK lines if it is short, or if its rival takes under _QUICK_SECONDS.
+# Otherwise it is assumed to wait on a store, and _PAUSES lines are enough: a rival can only get in between
+# the op's requests, and each of those gaps spans many lines.
 _QUICK_SECONDS = 0.002
 _PAUSES_IF_QUICK = 80
 _PAUSES = 8

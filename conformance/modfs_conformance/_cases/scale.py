@@ -127,6 +127,7 @@ def leaks(scene: Scene) -> None:
         raise HungError("expected calls to go on after many errors, got a hang") from None
     holds(end is True, "calls to go on after many errors", end)
     for kind, count in _held().items():
+        # A leak in every round would add at least _ROUNDS. Less growth is allowed, as pools may fill up.
         holds(count - before[kind] < 0.9 * _ROUNDS, f"about {before[kind]} {kind}, as before", count)
     same(scene.content("f"), noise(100 * KIB), "the file")
 

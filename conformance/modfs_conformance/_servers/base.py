@@ -26,7 +26,8 @@ class Request:
     target: str
     headers: dict[str, str]
     body: bytes = b""
-    connection: int = 0
+    connection: int = 0  # This is the client's port, which tells its connections apart.
+    # In the log, these two record the reply's status and how many bytes of its body were sent.
     status: int = 0
     sent: int = 0
 
@@ -89,6 +90,7 @@ class LoopbackServer:
     def handle(self, request: Request) -> Reply:
         raise NotImplementedError
 
+    # The default ``when``, bool, matches every request, because a Request is always truthy.
     def inject(self, *faults: Fault, when: Callable[[Request], object] = bool, times: float = 1) -> None:
         """Each fault in turn takes over the next ``times`` requests for which ``when`` holds."""
         with self.lock:

@@ -34,7 +34,8 @@ _WITH_VARIABLES = (
 )
 _ENDPOINT_OPTIONS = {"connection_string", "endpoint", "account_host"}
 OPTIONS = (*_WITH_VARIABLES, "credential", "anon", "account_host", "endpoint", "location_mode")
-# In Fabric the container is a workspace, whose name is freer than that of a container.
+# This pattern is looser than Azure's rule for containers, because in Microsoft Fabric the container is a
+# workspace, whose name has fewer restrictions.
 _CONTAINER = re.compile(r"[$\w][\w-]{0,255}", re.ASCII)
 _SIGNED_HEADERS = (
     "content-encoding", "content-language", "content-length", "content-md5", "content-type", "date",
@@ -123,7 +124,8 @@ class Account(NamedTuple):
         fields = {name.lower(): value for name, value in headers.items()} | {
             "content-length": str(length or "")
         }
-        # The service sorts an underscore before the digits, and a space sorts there too.
+        # Azure sorts an underscore before the digits, unlike ASCII. The sort key replaces it with a space,
+        # which does sort there and never occurs in a header's name.
         own = sorted((name for name in fields if name.startswith("x-ms-")), key=lambda n: n.replace("_", " "))
         path, _, query = split_url(url)[1].partition("?")
         lines = [

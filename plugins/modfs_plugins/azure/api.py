@@ -43,7 +43,8 @@ class Api(Client):
         return next(account for url, account in self._accounts.copy().items() if request.url.startswith(url))
 
     def exchange(self, request: Request) -> Response:
-        # Azure would answer a suffix range with the whole blob, so the request is refused unsent.
+        # Azure would answer a suffix range with the whole blob, so the request is never sent, and gets a
+        # made-up 400.
         if request.headers.get("Range", "").startswith("bytes=-"):
             return Response(400, {}, b"")
         account = self._account(request)

@@ -72,7 +72,10 @@ def _listed(item: Element, prefix: str) -> Info:
 
 
 class Blobs:
-    """Some tools, and hierarchical accounts, keep a directory as an empty blob that is marked as one."""
+    """Reads and lists blobs.
+
+    Hierarchical accounts and some tools store a directory as an empty blob with a flag in its metadata.
+    """
 
     def __init__(self, api: Api, ignore_md5: bool) -> None:
         self._api, self._ignore_md5 = api, ignore_md5
@@ -130,5 +133,6 @@ class Blobs:
             )
         token = root.findtext("NextMarker") or None
         if not (entries or token or request.token or request.prefix) and self.is_folder(directory):
+            # The directory exists but is empty. An entry with no name stands for its marker.
             entries = [Info(name="", size=0)]
         return Page(entries=entries, next_token=token)

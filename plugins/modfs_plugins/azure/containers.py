@@ -32,7 +32,7 @@ class Containers:
         self._api.send(Request("PUT", self._url(path)))
 
     def remove(self, path: str) -> None:
-        """Azure would delete a container that has blobs, but the core has just seen that it is empty."""
+        """Deletes a container. Azure would delete its blobs too, but the core has just found it empty."""
         self._api.send(Request("DELETE", self._url(path)))
 
     def _url(self, path: str) -> str:

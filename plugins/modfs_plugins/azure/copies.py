@@ -139,7 +139,7 @@ class Copies:
         except FileExistsError:
             if request.exclusive:
                 raise
-            # The core has seen that the directory in the way is empty, and this fails if it no longer is.
+            # The core has checked that the target directory is empty. The DELETE fails if it no longer is.
             api.send(Request("DELETE", api.url(blob)))
             api.send(Request("PUT", url, headers))
 

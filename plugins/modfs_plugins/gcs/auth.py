@@ -160,7 +160,7 @@ class Identity:
 
         try:
             with warnings.catch_warnings():
-                # The warning is for files from strangers, and this one is the user's own.
+                # google-auth warns against loading untrusted files, but this file is the user's own.
                 warnings.simplefilter("ignore", DeprecationWarning)
                 credentials = google.auth.load_credentials_from_file(path, request=self._send)[0]
         except Exception as error:

@@ -24,7 +24,8 @@ class _Session:
 
     def request(self, method: str, url: str, headers: Mapping[str, str], data: Any = None, **_: Any) -> Any:
         response = requests.Response()
-        # The client also asks for the bucket's metadata, but only for tracing, so that is refused unsent.
+        # The client also asks for the bucket's metadata, but only for tracing. That request is never sent,
+        # and gets a made-up 403.
         if method != "POST":
             response.status_code, response.raw = 403, io.BytesIO()
             response.request = requests.Request(method, url).prepare()

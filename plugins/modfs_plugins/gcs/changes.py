@@ -164,7 +164,8 @@ class Changes:
         same_bucket = split_path(source)[0] == split_path(target)[0]
         properties = {**carried(info.properties, same_bucket=same_bucket, is_move=request.is_move), **given}
         acl = self.acl(source, given) if request.is_move else {}
-        # A rewrite keeps either all of the source's fields but its class and its key, or none of them.
+        # A rewrite with no body keeps the source's fields, except its storage class and KMS key. A rewrite
+        # with a body keeps none of them, so the body repeats them all.
         same = WriteRequest(
             content_type=info.content_type, content_encoding=info.content_encoding,
             metadata=info.metadata, properties=properties,

@@ -43,7 +43,7 @@ def describe(resource: Mapping[str, Any], name: str = "") -> Info:
     """Converts an object resource to an Info. A malformed one raises KeyError or a similar error."""
     metadata, encoding = resource.get("metadata") or {}, resource.get("contentEncoding")
     properties = {name: resource[field] for name, field in PROPERTIES.items() if field in resource}
-    # A write takes the name of the key without its version, so the version is dropped.
+    # GCS reports a KMS key with its version, but a write must name the key alone, so the version is dropped.
     if "kms_key" in properties:
         properties["kms_key"] = properties["kms_key"].partition("/cryptoKeyVersions/")[0]
     return Info(
@@ -113,6 +113,8 @@ class Objects:
         bucket, name = split_path(path)
         found, token = [], None
         while True:
+            # The endOffset sorts just after the name, so the listing leaves out longer names with this
+            # prefix.
             query = {"prefix": name, "endOffset": name + "\x01", "versions": "true", "pageToken": token}
             page = document(
                 self._api.send(Request("GET", self._api.url(f"/storage/v1/b/{bucket}/o", **query)))

@@ -6,7 +6,8 @@ import os
 from typing import NamedTuple
 
 _HOME, _HOME_WITH_MTLS = "https://storage.googleapis.com", "https://storage.mtls.googleapis.com"
-# If none of these is set, the defaults apply, which saves an import that takes a third of a second.
+# If none of these variables is set, the defaults apply and Google's libraries are not imported, which saves a
+# third of a second.
 _VARIABLES = (
     "GOOGLE_CLOUD_UNIVERSE_DOMAIN", "GOOGLE_API_USE_CLIENT_CERTIFICATE", "GOOGLE_API_USE_MTLS_ENDPOINT",
     "GOOGLE_API_CERTIFICATE_CONFIG", "API_ENDPOINT_OVERRIDE",

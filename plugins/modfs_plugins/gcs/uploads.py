@@ -222,6 +222,7 @@ class GcsUpload(PartUpload):
         stop = offset + len(data)
         total = str(stop) if is_last else "*"
         checksum = {"X-Goog-Hash": f"crc32c={self._checksum}"} if is_last else {}
+        # This is how many bytes of the whole upload the server has stored, or None if that is unknown.
         kept: int | None = offset
 
         def put(content_range: str, body: memoryview) -> int:
@@ -236,6 +237,7 @@ class GcsUpload(PartUpload):
             # If this attempt fails, only the server knows how much it kept, so the next one has to ask.
             kept = None
             if start is None:
+                # An empty PUT with the range "*" asks the session how many bytes it has stored.
                 start = put("*", data[:0])
             if self._result is None and (start < stop or is_last):
                 kept = put(f"{start}-{stop - 1}" if start < stop else "*", data[start - offset :])

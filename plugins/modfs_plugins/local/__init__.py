@@ -89,7 +89,7 @@ def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
             continue
         yield folder, folders, files
         base = folder if folder.endswith("/") else folder + "/"
-        # The caller may have pruned the list.
+        # The subfolders are queued only after the yield, because the caller may prune ``folders``.
         pending += [base + name for name in reversed(folders) if not os.path.islink(base + name)]
 
 
@@ -120,6 +120,8 @@ def _copy(source: str, target: str, request: CopyRequest) -> Info:
         while file.tell() <= (info.size or _COPY_PIECE) and (piece := file.read(_COPY_PIECE)):
             upload.write(memoryview(piece))
         if describe(os.fstat(file.fileno())).version != info.version:
+            # The source changed during the copy. Declining makes the core stream it instead, and the core can
+            # tell whether the file only grew or was edited.
             raise io.UnsupportedOperation("the core can tell growth from an edit")
         return upload.commit()
 

@@ -145,7 +145,8 @@ class Staged(_FileUpload):
 
     def abort(self) -> None:
         try:
-            if self._is_named:  # The name has to go while we still hold the lock of a resumable file.
+            # The file is unlinked before it is closed, because closing releases a resumable download's lock.
+            if self._is_named:
                 self._is_named = False
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(self._temporary)
@@ -233,7 +234,10 @@ def move(source: str, target: str, *, exclusive: bool) -> None:
 
 
 def _names_a_descriptor(path: str) -> bool:
-    """/dev/stdout may lead to a regular file, which the shell holds open and so must not be replaced."""
+    """Says whether the path leads into /dev/fd, /proc or /sys, as /dev/stdout does.
+
+    Such a path may end at a regular file that the shell holds open, so a rename must not replace it.
+    """
     for _ in range(_MAX_LINKS):
         folder = os.path.realpath(os.path.dirname(path) or ".")
         if folder == "/dev/fd" or folder.startswith(("/proc/", "/sys/")):

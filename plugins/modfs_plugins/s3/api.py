@@ -56,7 +56,7 @@ class RaceError(BusyError):
 
 
 def split_bucket(path: str) -> tuple[str, str]:
-    """The ARN of an access point may stand in a bucket's place, and has a slash of its own."""
+    """Splits a path into bucket and key. The bucket may be an access point's ARN, which has a slash."""
     bucket, _, key = path.partition("/")
     if bucket.startswith("arn:"):
         if not _ACCESS_POINT.fullmatch(bucket):

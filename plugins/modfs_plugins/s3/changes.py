@@ -36,6 +36,7 @@ from modfs_plugins.s3.inherited import Inherited
 from modfs_plugins.s3.objects import Objects, describe, quoted
 from modfs_plugins.s3.uploads import S3Upload, copy_source_headers, property_headers
 
+# A key that matches may not survive the XML body of a bulk delete, so it is deleted on its own.
 _NOT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$")
 
 
@@ -44,6 +45,7 @@ _MAX_COPIED_PARTS = 5000  # S3 allows 10,000 parts, so this limit leaves room fo
 
 
 def _overridden(kept: Mapping[str, str], given: Mapping[str, str]) -> dict[str, str]:
+    """Merges the properties. A new KMS key or AES256 replaces both of the old encryption settings."""
     stale = ("kms_key", "encryption") if "kms_key" in given or given.get("encryption") == "AES256" else ()
     return {**{name: value for name, value in kept.items() if name not in stale}, **given}
 
@@ -152,7 +154,8 @@ class Changes:
             return upload.commit()
 
     def delete(self, path: str, request: DeleteRequest) -> None:
-        # S3 deletes a missing key without complaint, and some stores ignore If-Match here.
+        # A HEAD comes first, because S3 reports success for deleting a missing key, and some stores ignore
+        # If-Match on a DELETE. A caller who may delete but not read goes on without this check.
         with contextlib.suppress(PermissionError):
             head = self._api.send(Request("HEAD", target(path)))
             if request.if_version not in (None, head.headers.get("etag", "").strip('"')):

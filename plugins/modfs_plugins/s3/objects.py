@@ -51,7 +51,7 @@ def describe(response: Response, size: int | None) -> Info:
     metadata = {name[len(META) :]: as_utf8(value) for name, value in headers.items() if name.startswith(META)}
     metadata.pop(WRITE_ID, None)
     stored = {kind: headers[name] for kind, name in _CHECKSUMS.items() if name in headers}
-    # With a range, a checksum may be that of one part.
+    # The reply to a ranged read may carry the checksum of one part, and not of the whole object.
     is_whole = (
         headers.get("content-length") == str(size) and headers.get("x-amz-checksum-type") != "COMPOSITE"
     )

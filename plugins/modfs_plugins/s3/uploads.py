@@ -175,6 +175,8 @@ class S3Upload(PartUpload):
         self._session = {"uploadId": upload_id}
         self._has_crcs = bool(crc_headers and self._api.sends_crcs)
         if self._has_crcs and not self._honours_crc(response):
+            # The upload starts over without CRCs. Clearing the flag keeps the call below from recursing
+            # again.
             self._api.joins_crcs = False
             with contextlib.suppress(OSError):
                 self._api.send(Request("DELETE", target(self._path, self._session)))
@@ -205,7 +207,7 @@ class S3Upload(PartUpload):
         )
 
     def copy_from(self, source: Mapping[str, str], size: int, stop: int) -> None:
-        """Adds an object's bytes up to ``stop``, in parts of the size that later ones will have."""
+        """Copies the source's first ``stop`` bytes on the server, in parts as large as uploaded ones."""
         for start in range(0, stop, self.part_size):
             span = f"bytes={start}-{min(stop, start + self.part_size) - 1}"
             is_all = stop == size <= self.part_size
