@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 10.0
 
 
-def _is_loading(frame: "FrameType | None") -> bool:
+def _is_importing_for_modfs(frame: "FrameType | None") -> bool:
     modules = set()
     while frame is not None:
         modules.add(str(frame.f_globals.get("__name__")).partition(".")[0])
@@ -31,7 +31,9 @@ def _is_loading(frame: "FrameType | None") -> bool:
 def wait_for_imports() -> None:
     deadline, me = time.monotonic() + _PATIENCE_SECONDS, _thread.get_ident()
     while time.monotonic() < deadline:
-        if not any(_is_loading(top) for thread, top in sys._current_frames().items() if thread != me):
+        if not any(
+            _is_importing_for_modfs(top) for thread, top in sys._current_frames().items() if thread != me
+        ):
             return
         time.sleep(0.001)
 

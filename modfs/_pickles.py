@@ -27,6 +27,7 @@ _OLD_MODULES = (
 
 
 def __getattr__(name: str) -> object:
+    # A capitalised name that is not in _HOMES is assumed to be a class of modfs._model.ops.
     if name.startswith("__") or not (name in _HOMES or name[0].isupper()):
         raise AttributeError(name)
     return getattr(__import__(_HOMES.get(name, "modfs._model.ops"), fromlist=[name]), name)

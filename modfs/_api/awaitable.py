@@ -132,7 +132,10 @@ class AsyncFile(Generic[AnyStr]):
         raise AttributeError(name)
 
     def _read(self, size: int | None, read: Callable[[int], AnyStr], most_lines: int | None) -> AnyStr:
-        """Reads from the lines that iteration has buffered first, and only then from the file."""
+        """Reads from the lines that iteration has buffered first, and only then from the file.
+
+        ``most_lines`` is 1 for ``readline``, and None for ``read``, which may take every buffered line.
+        """
         size = -1 if size is None else size
         if not self._lines:
             return read(size)
@@ -215,7 +218,8 @@ def _awaited(
     async def method(self: Aio, /, *args: Any, **kwargs: Any) -> Any:
         urls = args[: 2 if name in ("copy", "copytree", "sync", "rename") else 1]
         lane = pool.lane_of(*urls, kwargs.get("url"), kwargs.get("src"), kwargs.get("dst"))
-        # The executor's threads need workers too, so the calls that wait for them get a separate lane.
+        # The threads of the caller's executor need pool workers too. A call that waits for those threads runs
+        # in a separate lane, so that it does not occupy a worker that they need.
         if kwargs.get("executor"):
             lane = pool.lane_named("executor")
         return await pool.start(Task(lambda: getattr(self._filesystem(), name)(*args, **kwargs)), lane=lane)

@@ -44,7 +44,7 @@ def _on_default(
     def function(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
         return method(_instance.get("default") or default(), *args, **kwargs)
 
-    # The function is named for where users import it, since pickle finds it by that name.
+    # Pickle finds a function by its module and name, so these must say where users import it from.
     function.__module__, function.__qualname__ = "modfs", method.__name__
     signature = inspect.signature(method)
     vars(function)["__signature__"] = signature.replace(parameters=list(signature.parameters.values())[1:])

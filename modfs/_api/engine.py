@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class _Route(NamedTuple):
-    """What the scheme of a URL, as it is written, leads to."""
+    """The plugin, the options and the stores for one spelling of a scheme."""
 
     plugin: Plugin
     #: URLs that are returned to the user start with this, as in "s3://". It is empty for plain local paths.
@@ -46,7 +46,11 @@ _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
 
 class Engine:
     def __init__(self, settings: Settings, token: str | None = None, base: Engine | None = None) -> None:
-        """An engine that is made for a call's options shares the caches and counters of its ``base``."""
+        """Makes an engine, which is derived from ``base`` if it only adds a call's options to that one.
+
+        A derived engine shares the counters of its base, and each cache whose settings are the same.
+        ``token`` identifies the engine in pickles, so that a process unpickles them all to one engine.
+        """
         self.settings, self.registry = settings, Registry(settings.remotes or {})
         self.tables = tables_of(settings)
         self.counters: Counters = base.counters if base else new_counters()

@@ -75,6 +75,7 @@ class SchemeOptions:
             )
 
     def _spellings(self, path: str) -> Sequence[str]:
+        """Returns the path in the plugin's standard form, and then other forms that a prefix may match."""
         if self._plugin.spellings is None:
             return [path]
         as_written = [table for table in self._tables if _is_under(path, table.prefix)]
@@ -96,11 +97,14 @@ class SchemeOptions:
             if not any(credentials.values()):
                 switched_off = credentials | switched_off
                 continue
+            # Credentials belong to the endpoint that was in force for their own table. For a call's table,
+            # all the tables up to it count, since its credentials are meant for whatever URL the call names.
+            # For any other table, only those count that also cover its prefix.
             in_force = tables[: index + 1]
-            # A call's credentials are meant for whatever URL it names, so all the tables so far count.
             if table.source != Source.CALL:
                 in_force = [other for other in in_force if other in self.covering(table.prefix)]
             given_for = self._endpoint(self._without_credentials(in_force) | credentials)
+            # A boolean, such as anonymous=True, holds no secret, so it is safe with any endpoint.
             is_secret = not all(isinstance(value, bool) for value in credentials.values())
             if not is_secret or given_for == self._endpoint(options | credentials):
                 return options | credentials | {k: v for k, v in switched_off.items() if v is False}

@@ -46,7 +46,7 @@ def as_record(info: Info) -> dict[str, Any]:
 def complain(error: BaseException) -> None:
     if isinstance(error, TreeError):
         for url, failure in error.failures.items():
-            # The failure of a copy may be its target's.
+            # A copy's error may name the target instead of the source. Both URLs are then printed.
             places = dict.fromkeys((redact(url), getattr(failure, "filename", None) or redact(url)))
             print(printable(f"modfs: {' -> '.join(places)}: {describe(failure)}"), file=sys.stderr)
         return

@@ -84,9 +84,8 @@ def _pairs(console: Console, found: list[sources.Source], filter: Filter, *, is_
         location = locate(source.url).at_version(args.version_id)
         info = source.listed or _stat_unless_dangling(location)
         is_dir = tree.is_directory(location, info) if recursive and not source.listed else info.is_dir
-        if is_move and location.store.is_link(
-            location.path
-        ):  # A move takes the link, and not what is behind it.
+        # mv moves a symbolic link itself, even if the link points to a directory.
+        if is_move and location.store.is_link(location.path):
             is_dir = False
         if not sources.is_chosen(source, filter, is_dir=is_dir, is_alone=len(found) == 1):
             continue
@@ -135,7 +134,10 @@ def _without_present(console: Console, pair: _Pair, chosen: Plan) -> Plan:
 
 
 def _plan(console: Console, action: str, pair: _Pair) -> Plan | None:
-    """Returns None for a directory that moves whole. It needs no listing, as some stores can rename it."""
+    """Checks a directory's transfer, and returns the files and folders to copy or move.
+
+    It returns None for a directory that moves whole. That needs no listing, as some stores can rename it.
+    """
     merges = console.args.no_clobber and pair.target.store.names.is_dir(as_directory(pair.target.path))
     if action == "copy" or pair.filter or merges:
         return _chosen_in(pair)
@@ -153,7 +155,11 @@ def _report_files(console: Console, action: str, pair: _Pair, chosen: Plan) -> N
 def _each_file(
     console: Console, action: str, pairs: list[_Pair], options: CopyOptions, *, may_skip: bool
 ) -> None:
-    """Copies or moves single files, many at a time. One that fails does not stop the others."""
+    """Copies or moves single files, many at a time. One that fails does not stop the others.
+
+    ``may_skip`` is False if the user named just one source, so ``pairs`` has at most one item. Its error is
+    then raised as it is, and under -n an existing target is an error instead of being skipped.
+    """
     if not pairs:
         return
     locate, failures = console.fs._engine.locate, tree.Failures()
@@ -203,7 +209,8 @@ def _transfer(console: Console, action: str, options: CopyOptions) -> None:
     is_into_folder = console.args.target.endswith("/") or not _is_one_name(found)
     if is_into_folder and not console.args.dry_run and pairs[0].target.store.driver.has("mkdir"):
         console.fs.makedirs(console.args.target)
-    # A link has to move before the file that it leads to, and so has a directory that may hold such a link.
+    # A symbolic link has to move before the file that it points to. Directories may hold such links, so the
+    # order is links, then directories, then the other files.
     links = [pair for pair in files if action == "move" and pair.source.store.is_link(pair.source.path)]
     _each_file(console, action, links, options, may_skip=not _is_one_name(found))
     _each_folder(console, action, folders, options)
@@ -249,12 +256,12 @@ def _move_folder(console: Console, pair: _Pair, chosen: Plan | None, options: Co
             tree_move.rename_recursively(locate, pair.source, pair.target, options, progress)
             return
         # Files that are reached through a link are copied but not deleted. The source's folders also stay.
-        own = (
+        real_names = (
             set(tree_copy.plan(pair.source, follow_links=False).names())
             if pair.source.store.driver.has("is_link")
             else None
         )
-        deleted = Plan([entry for entry in chosen.files if own is None or entry[0] in own], [])
+        deleted = Plan([entry for entry in chosen.files if real_names is None or entry[0] in real_names], [])
         moved = dataclasses.replace(options, is_move=True)
         tree_move.move_plan(locate, pair.source, pair.target, chosen, deleted, moved, progress)
 

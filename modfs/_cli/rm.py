@@ -36,10 +36,10 @@ def _chosen_in(folder: Location, filter: Filter) -> Plan:
 def _add(console: Console, source: sources.Source, filter: Filter, deletions: _Deletions) -> None:
     args, location = console.args, console.fs._engine.locate(source.url)
     is_alone = len(args.urls) == 1
-    is_plain = source.listed is None and not (args.recursive or args.dry_run or filter)
-    if not is_plain and source.url.endswith("/") and location.store.is_link(location.path):
+    needs_no_stat = source.listed is None and not (args.recursive or args.dry_run or filter)
+    if not needs_no_stat and source.url.endswith("/") and location.store.is_link(location.path):
         raise os_error(errno.ENOTDIR, source.url, "it is a symbolic link; leave the slash off to delete that")
-    if is_plain or location.store.is_link(location.path):
+    if needs_no_stat or location.store.is_link(location.path):
         if sources.is_chosen(source, filter, is_dir=False, is_alone=is_alone):
             # No stat is made, since a user may have permission to delete a file but not to stat it.
             deletions.named.append(source.url)
@@ -55,7 +55,9 @@ def _add(console: Console, source: sources.Source, filter: Filter, deletions: _D
             tree.require_removable(location)
         inner = sources.filter_inside(source, filter)
         deletions.folders.append((location, _chosen_in(location, inner) if filter or args.dry_run else None))
-    if not info.is_dir and not (is_dir and filter):  # An empty file may mark the directory of its name.
+    # On a flat store, an empty file can mark a directory of the same name, so ``is_dir`` is true although
+    # ``info`` is a file's. That marker is deleted too, unless a filter may keep part of the directory.
+    if not info.is_dir and not (is_dir and filter):
         deletions.matched.append(location)
 
 

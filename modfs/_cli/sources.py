@@ -1,8 +1,8 @@
 """Turns the URLs and patterns on a command line into the files and directories that they name.
 
-It also says where the filters start. For a directory that the user named, they start inside it, as in
-``sync``. For a pattern, they start at the directory before its first wildcard. So with ``d/**/*.tmp``, the
-filter ``keep/`` applies to ``d/keep/a.tmp``.
+It also decides which directory the --include and --exclude filters are relative to. If the user named a
+directory, it is that one, as in ``sync``. For a pattern, it is the directory before the first wildcard. So
+with ``d/**/*.tmp``, the filter ``keep/`` applies to ``d/keep/a.tmp``.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ class Source(NamedTuple):
     #: This is the Info from the listing that matched a pattern. It is None for a name that the user wrote
     #: out, and for a match that is both a file and a directory.
     listed: Info | None = None
-    #: This is the path from the directory before the pattern's first wildcard, or None if it is no match.
+    #: This is the path of a match, relative to the directory before the pattern's first wildcard. It is None
+    #: for a name that the user wrote out.
     matched_name: str | None = None
 
     @property
@@ -33,7 +34,10 @@ class Source(NamedTuple):
 
 
 def pattern_in(console: Console, text: str) -> str | None:
-    """Returns None if the text is a plain name, because something has that name or its scheme cannot list."""
+    """Returns the glob pattern that an argument stands for, or None if the argument is a literal name.
+
+    Text with wildcards is still literal if something has that very name, or if its scheme cannot list.
+    """
     if not glob.has_magic(text):
         return None
     location = console.fs._engine.locate(text)
@@ -49,8 +53,10 @@ def expand(console: Console, text: str) -> list[Source]:
     if (written := pattern_in(console, text)) is None:
         return [Source(text)]
     locate = console.fs._engine.locate
-    pattern, twofold = locate(written), set[str]()
-    found = glob.matches(locate, pattern, names_only=False, follow_links=False, also_directories=twofold)
+    pattern, also_directories = locate(written), set[str]()
+    found = glob.matches(
+        locate, pattern, names_only=False, follow_links=False, also_directories=also_directories
+    )
     if not found:
         pattern.store.names.check_bucket(pattern.path)
         raise os_error(errno.ENOENT, text, "nothing matches this pattern")
@@ -59,7 +65,7 @@ def expand(console: Console, text: str) -> list[Source]:
         name = url[len(start) :].removesuffix("/")
         if info.is_dir and pattern.store.is_flat:
             url = as_directory(url)
-        sources.append(Source(url, None if url in twofold else info, name))
+        sources.append(Source(url, None if url in also_directories else info, name))
     return sources
 
 
@@ -93,14 +99,15 @@ def filter_inside(source: Source, filter: Filter) -> Filter:
 def is_chosen(source: Source, filter: Filter, *, is_dir: bool, is_alone: bool) -> bool:
     """Says whether the filters choose a file, or let the command enter a directory.
 
-    The shell may have expanded a pattern into names. So an exclude also counts against the path as it is
-    written, except for a directory that ``is_alone`` on the command line.
+    The shell may have expanded a pattern into names. So the excludes are also matched against each tail of
+    the path as the user wrote it. A directory is exempt from that if it is the only source (``is_alone``).
     """
     slash = "/" if is_dir else ""
     if source.matched_name is None and not (is_dir and is_alone):
         segments = source.url.rstrip("/").split("/")
         if source.url.startswith("/") or "://" in source.url:
-            # The folders far above, such as /tmp or a bucket, are not what an exclude is about.
+            # Only the name and its parent are matched, since an exclude is not meant for distant ancestors
+            # such as /tmp or a bucket.
             segments = segments[-2:]
         if any(filter.excludes("/".join(segments[at:]) + slash) for at in range(len(segments))):
             return False

@@ -284,14 +284,14 @@ class ModfsFileSystem(Bulk):
 
     def touch(self, path: str, truncate: bool = True, **kwargs: Any) -> None:
         if str(path).endswith("/"):
-            self._write_request(kwargs)
+            self._write_request(kwargs)  # This raises if access is read-only or an argument is unsupported.
             filesystem, url = self._resolve(path)
             filesystem.makedirs(urls.as_directory(url))
         else:
             super().touch(path, truncate, **kwargs)
 
     def rm_file(self, path: str, **kwargs: Any) -> None:
-        self._write_request(kwargs)
+        self._write_request(kwargs)  # This raises if access is read-only or an argument is unsupported.
         self._refuse_version(path)
         try:
             FileSystem.remove(*self._resolve(path))
@@ -331,8 +331,8 @@ class ModfsFileSystem(Bulk):
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
         store, inner, _ = self._location(path)
-        if store.is_flat and store.names.is_protected(inner):
-            self._write_request({})
+        if store.is_flat and store.names.is_protected(inner):  # The path names a bucket.
+            self._write_request({})  # This raises if access is read-only.
             if refused := [name for name, value in kwargs.items() if value and name != "exist_ok"]:
                 raise ValueError(f"modfs cannot honour the argument {refused[0]!r} for a new bucket")
             # s3fs fails on a bucket that exists already, whereas gcsfs and adlfs do not.
@@ -361,7 +361,7 @@ class ModfsFileSystem(Bulk):
             store.names.makedirs(inner)
 
     def rmdir(self, path: str) -> None:
-        self._write_request({})
+        self._write_request({})  # This raises if access is read-only.
         with contextlib.suppress(ValueError):  # This ends the loop, once the name is no longer there.
             while True:
                 self._empty_directories.remove(self._strip_protocol(path))

@@ -201,7 +201,9 @@ class Bulk(Lookups):
     ) -> None:
         pairs = self._pairs(AbstractFileSystem.get, rpath, lpath, recursive, maxdepth=maxdepth)
         for source, _, info in pairs:
-            # A listed key may contain "..", which on the local disk would lead out of the target folder.
+            # A listed key may contain "..", which on the local disk would lead out of the target folder. The
+            # prefix that a source shares with the first source is assumed to be the caller's own path, so
+            # only the rest is checked.
             if info and ".." in source[len(os.path.commonprefix([source, pairs[0][0]])) :].split("/"):  # noqa: RUF071
                 raise os_error(
                     errno.EINVAL, self._resolve(source)[1], "its name leads out of the target folder"
@@ -262,7 +264,7 @@ class Bulk(Lookups):
     # Deleting
 
     def rm(self, path: Any, recursive: bool = False, maxdepth: int | None = None, **kwargs: Any) -> None:
-        self._write_request(kwargs)
+        self._write_request(kwargs)  # This raises if access is read-only or an argument is unsupported.
         given = list(path) if isinstance(path, list | tuple | set) else [path]
         for each in given:
             self._refuse_version(each)
@@ -283,7 +285,7 @@ class Bulk(Lookups):
         needs_one = self._mimic and self._scheme == "gs" and len(listed) > 1 and not any(listed.values())
         if needs_one and not any(map(self.exists, listed)):
             raise os_error(errno.ENOENT, self._resolve(next(iter(listed)))[1])
-        names = self._without_files(listed) if len(listed) > 1 else list(listed)
+        names = self._delete_files_in_bulk(listed) if len(listed) > 1 else list(listed)
 
         def remove(name: str) -> None:
             filesystem, url = self._resolve(name)
@@ -319,7 +321,7 @@ class Bulk(Lookups):
         if version_id or (url.startswith("s3:") and "?versionId=" in url and not self.exists(path)):
             raise unsupported(url, "modfs cannot delete or move one version of a file")
 
-    def _without_files(self, listed: dict[str, Info | None]) -> list[str]:
+    def _delete_files_in_bulk(self, listed: dict[str, Info | None]) -> list[str]:
         """Deletes the files of flat stores in bulk, and returns the names that may still be there."""
         left: list[str] = []
         locations: list[tuple[str, Location]] = []

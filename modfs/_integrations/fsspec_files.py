@@ -24,7 +24,7 @@ from modfs._model.tuning import TUNING
 
 def _from_the_cursor(method: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(self: SharedReader, *args: Any) -> Any:
-        return self._at(self._own_seek(), method, *args)
+        return self._at(self._take_pending_seek(), method, *args)
 
     return wrapper
 
@@ -67,12 +67,13 @@ class SharedReader(Reader, _FsspecFile):
     starts at the shared cursor.
     """
 
-    # This is the shared cursor if a seek or a read has moved it without moving the BufferedReader.
+    # A seek or a positional read moves the shared cursor without moving the BufferedReader, and stores the
+    # position here. None means that the BufferedReader's own position is the shared cursor.
     _cursor: int | None = None
     _last_seeking_thread = 0
     _is_busy = False
     _seeks: dict[int, int]  # This maps a thread's id to the position of its pending seek.
-    _turn: threading.RLock
+    _buffer_lock: threading.RLock
 
     @classmethod
     def adopt(cls, file: Any) -> Any:
@@ -84,7 +85,7 @@ class SharedReader(Reader, _FsspecFile):
             file = cls(raw, io.DEFAULT_BUFFER_SIZE)
             file._source, file.read_at = source, functools.partial(pread, raw)
         file._seeks = {}
-        file._turn = threading.RLock()
+        file._buffer_lock = threading.RLock()
         return file
 
     @property
@@ -103,7 +104,7 @@ class SharedReader(Reader, _FsspecFile):
         position = self._seeks.get(threading.get_ident(), self._cursor)
         return super().tell() if position is None or self.closed else position
 
-    def _own_seek(self) -> int | None:
+    def _take_pending_seek(self) -> int | None:
         """Removes and returns the position of this thread's pending seek, if it has one."""
         if (position := self._seeks.pop(threading.get_ident(), None)) is None and self._seeks:
             # Another thread made the last seek and then handed the file over. This read starts at the
@@ -113,7 +114,7 @@ class SharedReader(Reader, _FsspecFile):
 
     def _at(self, position: int | None, method: Callable[..., Any], *args: Any) -> Any:
         """Calls a BufferedReader method under the lock, at the position or else at the shared cursor."""
-        with self._turn:
+        with self._buffer_lock:
             try:
                 self._is_busy, position, self._cursor = (
                     True,
@@ -127,7 +128,7 @@ class SharedReader(Reader, _FsspecFile):
                 self._is_busy = False
 
     def read(self, size: int | None = -1) -> bytes:
-        if (position := self._own_seek()) is not None and self._is_busy:
+        if (position := self._take_pending_seek()) is not None and self._is_busy:
             # Another thread is using the buffer. A positional read bypasses it, and so need not wait.
             data = self.read_at(position, None if size is None or size < 0 else size)
             self._cursor = position + len(data)

@@ -27,7 +27,8 @@ class Listings:
         self.is_on = options.get("use_listings_cache", True) is not False and self._seconds > 0
         self._by_store: dict[Hashable, TrustedVersions] = {}
         self._last_miss: Location | None = None
-        # Listing one batch of this folder did not find the wanted file, so it is not tried again.
+        # The first batch of this folder's listing lacked the wanted file, so ``get`` does not list the folder
+        # again.
         self._long_folder: str | None = None
 
     @contextlib.contextmanager

@@ -350,7 +350,7 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         on_error: Any = "omit",
         **kwargs: Any,
     ) -> Any:
-        """Omits only missing directories by default, since fsspec would silently omit any that fails."""
+        """By default, skips only missing directories. fsspec would silently skip any that it cannot list."""
         return super().walk(
             path, maxdepth, topdown, _raise_unless_absent if on_error == "omit" else on_error, **kwargs
         )
@@ -369,10 +369,10 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         spelling = pattern[: len(pattern) - shared]
         locate = filesystem._engine.locate
         location = locate(url + "/" if str(path).endswith("/") else url)
-        names_only, twofold = not (wants_details or self._listings.is_on), set[str]()
+        names_only, also_directories = not (wants_details or self._listings.is_on), set[str]()
         with self._listings.recording(location):
-            found = matches(locate, location, names_only=names_only, also_directories=twofold)
-        for match in twofold:
+            found = matches(locate, location, names_only=names_only, also_directories=also_directories)
+        for match in also_directories:
             if enters_directories and is_directory(locate(match), found[match]):
                 found[match] = DIRECTORY
         # A file "a" and a directory "a/" get the same name. In reverse order the file comes last and wins.

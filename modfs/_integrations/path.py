@@ -59,8 +59,8 @@ def _only_locally(name: str) -> Callable[..., Any]:
     """
 
     def method(self: Path, *args: Any, **kwargs: Any) -> Any:
-        is_moot = name.startswith("is_") and not self._is_local
-        return False if is_moot else getattr(self._local(name), name)(*args, **kwargs)
+        is_always_false = name.startswith("is_") and not self._is_local
+        return False if is_always_false else getattr(self._local(name), name)(*args, **kwargs)
 
     return method
 
@@ -176,7 +176,7 @@ class Path:
         return cls(urllib.parse.unquote(urls.split(uri)[1]) if uri.startswith("file:") else uri)
 
     def as_uri(self) -> str:
-        """A local path is percent-encoded, as in pathlib. Any other is a URL already."""
+        """Returns a local path as a percent-encoded URI, as pathlib does, and any other URL as it is."""
         return self._local("").as_uri() if self._is_local else self._text
 
     def with_segments(self, *segments: Url) -> Self:
@@ -208,7 +208,8 @@ class Path:
         engine = self._fs._engine
         if scheme in _HOSTED or scheme not in engine.registry.schemes():
             return True
-        # The made-up URL can fail, for example for lack of a real bucket. A host is then assumed.
+        # A placeholder URL is located only to read the store's traits. That can fail, for example for lack of
+        # a real bucket, and the scheme is then assumed to have hosts.
         with contextlib.suppress(OSError, ValueError, PluginError):
             return engine.locate(f"{scheme}://any").store.traits.buckets
         return True

@@ -31,7 +31,7 @@ def _register(fsspec: "Any") -> None:
 
 
 class _AfterFsspec:
-    """This import finder lets the others find fsspec, and has ``_register`` called once that is loaded."""
+    """An import finder that wraps fsspec's loader, so that ``_register`` runs once fsspec is imported."""
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         if name != "fsspec":
