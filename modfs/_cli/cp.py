@@ -69,18 +69,22 @@ def _is_one_name(found: list[sources.Source]) -> bool:
     return len(found) == 1 and found[0].matched_name is None
 
 
-def _pairs(console: Console, found: list[sources.Source], filter: Filter, *, is_move: bool) -> list[_Pair]:
+def _pairs(
+    console: Console, by_argument: list[list[sources.Source]], filter: Filter, *, is_move: bool
+) -> list[_Pair]:
     """Pairs each source with its target, and checks all of them before anything is changed.
 
     If the target is a directory, each source goes into it under its own name.
     """
     args, locate = console.args, console.fs._engine.locate
     recursive = is_move or args.recursive
+    found = [source for matches in by_argument for source in matches]
     is_folder = args.target.endswith("/") or not _is_one_name(found)
     with contextlib.suppress(PermissionError):
         is_folder = is_folder or console.fs.isdir(args.target)
+    outermost = [source for matches in by_argument for source in sources.outermost(matches)]
     pairs = []
-    for source in sources.outermost(found) if recursive else found:
+    for source in outermost if recursive else found:
         location = locate(source.url).at_version(args.version_id)
         info = source.listed or _stat_unless_dangling(location)
         is_dir = tree.is_directory(location, info) if recursive and not source.listed else info.is_dir
@@ -196,8 +200,10 @@ def _each_file(
 
 
 def _transfer(console: Console, action: str, options: CopyOptions) -> None:
-    filter, found = sources.filter_of(console), sources.expand_all(console, console.args.sources)
-    pairs = _pairs(console, found, filter, is_move=action == "move")
+    filter = sources.filter_of(console)
+    by_argument = [sources.expand(console, text) for text in console.args.sources]
+    found = [source for matches in by_argument for source in matches]
+    pairs = _pairs(console, by_argument, filter, is_move=action == "move")
     files = [pair for pair in pairs if not pair.is_dir]
     folders = [(pair, _plan(console, action, pair)) for pair in pairs if pair.is_dir]
     if files or not folders:

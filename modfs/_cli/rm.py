@@ -67,11 +67,15 @@ def _choose(console: Console) -> _Deletions:
     for text in console.args.urls:
         try:
             found = sources.expand(console, text)
-            names += [source.name for source in found]
-            for source in sources.outermost(found) if console.args.recursive else found:
-                _add(console, source, filter, deletions)
         except FileNotFoundError as error:
             _raise_unless_forced(console, text, error)
+            continue
+        names += [source.name for source in found]
+        for source in sources.outermost(found) if console.args.recursive else found:
+            try:
+                _add(console, source, filter, deletions)
+            except FileNotFoundError as error:
+                _raise_unless_forced(console, source.url, error)
     if not deletions.folders or deletions.named or deletions.matched:
         filter.check(names)
     has_folder_work = any(plan is None or plan.files or plan.folders for _, plan in deletions.folders)

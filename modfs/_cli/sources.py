@@ -74,7 +74,7 @@ def expand_all(console: Console, texts: Iterable[str]) -> list[Source]:
 
 
 def outermost(sources: list[Source]) -> list[Source]:
-    """Leaves out each match that is inside another match, as happens with ``**``."""
+    """Leaves out each match of one pattern that is inside another of its matches, as happens with ``**``."""
     folders = {
         as_directory(source.url)
         for source in sources

@@ -8,6 +8,7 @@ import uuid
 import pytest
 
 import modfs
+from modfs._cli import sources
 from modfs_conformance._servers import faults
 from support import MIB, MODFS, eventually, is_download, is_part, noise
 
@@ -33,6 +34,7 @@ CHANGES = {
     "cp d/*.csv o/": [*NAMES, "o/a.csv", "o/b.csv"],
     "cp d/**/*.csv o/": [*NAMES, "o/a.csv", "o/b.csv", "o/e.csv"],
     "cp -r d/s* o/": [*NAMES, "o/sub/e.csv", "o/sub/f.tmp"],
+    "cp -r d/s* d/sub/e.csv o/": [*NAMES, "o/e.csv", "o/sub/e.csv", "o/sub/f.tmp"],
     "cp -r d/* o/ --exclude=sub --exclude=*.csv": [*NAMES, "o/c.txt"],
     "cp -r d o/ --include=*.csv": [*NAMES, "o/d/a.csv", "o/d/b.csv", "o/d/sub/e.csv"],
     "mv d/*.csv o/": [*without("a", "b"), "o/a.csv", "o/b.csv"],
@@ -297,3 +299,19 @@ def test_buckets_are_listed_made_and_removed(request, name):
     fs.remove(f"{root}{bucket}/f")
     fs.rmdir(root + bucket)
     assert (bucket in fs.listdir(root), fs.exists(root + bucket), fs.isdir(root)) == (False, False, True)
+
+
+def test_a_forced_rm_goes_on_after_a_match_has_vanished(tmp_path, run, monkeypatch):
+    for name in ("d/a/x", "d/b/x"):
+        modfs.makedirs((tmp_path / name).parent)
+        modfs.write_text(tmp_path / name, name)
+    real_expand = sources.expand
+
+    def expand_then_delete(console, text):
+        found = real_expand(console, text)
+        modfs.rmtree(tmp_path / "d/a")
+        return found
+
+    monkeypatch.setattr(sources, "expand", expand_then_delete)
+    run("rm", "-rf", f"{tmp_path}/d/*", "--include=x")
+    assert list(tmp_path.rglob("x")) == []
