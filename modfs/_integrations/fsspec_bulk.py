@@ -21,6 +21,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
+from fsspec.implementations.local import make_path_posix
 
 from modfs._bulk import tree
 from modfs._bulk.glob import has_magic
@@ -200,11 +201,12 @@ class Bulk(Lookups):
         **kwargs: Any,
     ) -> None:
         pairs = self._pairs(AbstractFileSystem.get, rpath, lpath, recursive, maxdepth=maxdepth)
-        for source, _, info in pairs:
-            # A listed key may contain "..", which on the local disk would lead out of the target folder. The
-            # prefix that a source shares with the first source is assumed to be the caller's own path, so
-            # only the rest is checked.
-            if info and ".." in source[len(os.path.commonprefix([source, pairs[0][0]])) :].split("/"):  # noqa: RUF071
+        # A listed key may contain "..", which on the local disk would lead out of the target folder. Older
+        # releases of fsspec do not check that. The caller's own path may contain ".." too, so a target is
+        # refused only if it has more of them.
+        allowed = None if isinstance(lpath, list) else make_path_posix(lpath).split("/").count("..")
+        for source, target, _ in pairs:
+            if allowed is not None and target.split("/").count("..") > allowed:
                 raise os_error(
                     errno.EINVAL, self._resolve(source)[1], "its name leads out of the target folder"
                 )

@@ -229,3 +229,21 @@ def test_an_exclusive_write_is_never_a_plain_one(mem):
     mem.fs.write_bytes(mem.url("f"), b"old")
     with pytest.raises(FileExistsError):
         mem.fs.as_fsspec().pipe_file(mem.url("f"), b"new", exclusive=True)
+
+
+@pytest.mark.parametrize("source", ["s/", "s/**", "s/**/*.txt"])
+def test_get_never_lands_outside_its_target(gs, tmp_path, monkeypatch, source):
+    # Older releases of fsspec lack this check of their own.
+    monkeypatch.setattr("fsspec.spec.check_contained", lambda *_: None, raising=False)
+    for name in ("s/../up.txt", "s/fine.txt"):
+        gs.put(name, b"data")
+    with pytest.raises(OSError, match="leads out of the target folder"):
+        gs.fs.as_fsspec().get(inside(gs, source), f"{tmp_path}/t/", recursive=True)
+    assert list(tmp_path.rglob("*.txt")) == []
+
+
+def test_get_accepts_a_target_that_the_caller_spells_with_dots(gs, tmp_path):
+    gs.put("s/a.txt", b"data")
+    (tmp_path / "x").mkdir()
+    gs.fs.as_fsspec().get(inside(gs, "s/"), f"{tmp_path}/x/../t/", recursive=True)
+    assert (tmp_path / "t/a.txt").read_bytes() == b"data"
