@@ -67,7 +67,7 @@ def into_itself(scene: Scene, verb: str) -> None:
 
 @case(*_COMPLETE, "exclusive_create", each=_VERBS)
 def no_overwrite_of_an_empty_file(scene: Scene, verb: str) -> None:
-    """An empty file is copied and moved like any other."""
+    """With ``overwrite=False``, a target that is an empty file is refused like any other."""
     scene.build("f=4 g")
     with raises(FileExistsError, verb):
         getattr(scene.fs, verb)(scene.url("f"), scene.url("g"), overwrite=False)

@@ -32,7 +32,7 @@ def sign(api: Api, path: str, request: SignRequest) -> str:
     blob = api.find(path)
     account = blob.account
     if not (account.key or account.tokens):
-        remedy = "an account key can, and so can an identity with the role Storage Blob Delegator"
+        remedy = "use an account key, or an identity with the role Storage Blob Delegator"
         raise PermissionError(errno.EACCES, f"cannot sign as {account.caller}; {remedy}")
     expiry = datetime.now(UTC) + timedelta(seconds=request.expires)
     token = generate_blob_sas(

@@ -103,7 +103,7 @@ class Api(Client):
         from google.cloud import storage
 
         if not isinstance(credentials := self._identity.credentials(), Signing):
-            remedy = "a service account's key file can, and so can credentials that impersonate one"
+            remedy = "use a service account's key file, or credentials that impersonate one"
             raise PermissionError(errno.EACCES, f"cannot sign as {self._identity.name}; {remedy}")
         bucket, name = split_path(path)
         blob = storage.Client(project=None, credentials=AnonymousCredentials()).bucket(bucket).blob(name)
