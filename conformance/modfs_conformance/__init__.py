@@ -28,7 +28,7 @@ __all__ = ["Suite", "Target"]
 
 
 def __getattr__(name: str) -> object:
-    """Imports Suite on first use, since only it needs pytest and the demo uses the servers without that."""
+    """Imports Suite on first use, because it needs pytest and the demo uses the servers without pytest."""
     if name != "Suite":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from modfs_conformance._pytest import Suite

@@ -165,7 +165,7 @@ def body_of(download: Download) -> bytes:
 def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
     """Returns the reason to skip a case with these needs, or None if the plugin meets them all."""
     for need in needs:
-        if need == "history":  # This stands for the op "versions", because a trait has that name too.
+        if need == "history":  # "history" means the op "versions", because "versions" means the trait.
             if ops.versions is None:
                 return "the plugin has no op 'versions'"
         elif hasattr(ops.traits, need):
@@ -285,7 +285,10 @@ class Scene:
             self._make(self.root)
 
     def _make(self, url: str) -> None:
-        """Makes a directory and its parents. Each is recorded first, so an interrupt leaves none behind."""
+        """Makes a directory and its parents.
+
+        Each one is recorded for ``clean_up`` before it is made, so an interrupt leaves none behind.
+        """
         parent = url.rpartition("/")[0]
         if (
             not self.fs._engine.locate(url).store.is_flat

@@ -107,7 +107,10 @@ def _run_in(filesystem: modfs.FileSystem, target: Target, case: Case) -> None:
 
 
 def setup_problem(target: Target) -> ValueError | None:
-    """Stores, reads, lists and deletes one file, and returns any error, since it would fail every case."""
+    """Stores, reads, lists and deletes one file, and returns any error.
+
+    An error in these steps would make every case fail.
+    """
     step = "connect"
 
     def probe(scene: Scene) -> None:

@@ -50,7 +50,8 @@ def to_base64(digits: str) -> str:
 def checksums(**in_base64: str | None) -> dict[str, str]:
     """Converts checksums from base64 to hex, and leaves out any that is malformed or has the wrong length.
 
-    One example is the checksum of a multipart object's part checksums, which ends in "-N".
+    For example, a multipart object may have a checksum that is computed from the checksums of its parts. That
+    value ends in "-N", and is left out.
     """
     found = {}
     for kind, text in in_base64.items():

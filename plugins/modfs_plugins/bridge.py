@@ -233,7 +233,10 @@ def _is_link(filesystem: Any, path: str) -> bool:
 
 
 def _make_directories(filesystem: Any, path: str) -> None:
-    """Tries once per level, as some back ends fail at any level that another writer has just created."""
+    """Makes a directory and its parents, with one attempt for each level of the path.
+
+    Some back ends fail at any level that another writer has just created.
+    """
     for _ in range(path.count("/")):
         with contextlib.suppress(OSError):
             return filesystem.makedirs(path, exist_ok=True)  # type: ignore[no-any-return]
@@ -241,7 +244,10 @@ def _make_directories(filesystem: Any, path: str) -> None:
 
 
 def _stat(filesystem: Any, path: str) -> Info:
-    """Raises NotADirectoryError for a path that leads through a file, a case on which back ends differ."""
+    """Returns the Info for a path.
+
+    Back ends report a path that leads through a file in different ways. This raises NotADirectoryError.
+    """
     try:
         return _describe(filesystem.info(path))
     except FileNotFoundError:

@@ -193,7 +193,7 @@ def connect(context: Context, *, private: bool = False) -> Ops:
         rename=store.rename,
         versions=store.versions,
         stat_version=store.stat,
-        # This hook does nothing, so that a forked child keeps its copy of the files.
+        # The hook has no work to do, but having one lets a forked child keep its copy of the files.
         after_fork=lambda: None,
         traits=_TRAITS,
     )

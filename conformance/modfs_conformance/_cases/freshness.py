@@ -1,4 +1,4 @@
-"""A plugin must ask its store each time. The core can only be as fresh as the ops are."""
+"""A plugin must ask its store on every call, because the core cannot be more up to date than the ops."""
 
 from __future__ import annotations
 

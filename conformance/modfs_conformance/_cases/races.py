@@ -22,9 +22,9 @@ import modfs
 from modfs.plugin import AppendRequest, CopyRequest, DeleteRequest, ReadRequest, WriteRequest
 from modfs_conformance._harness import Scene, SkipError, body_of, case, holds, same
 
-# An op is paused at up to _PAUSES_IF_QUICK lines if it is short, or if its rival takes under _QUICK_SECONDS.
-# Otherwise it is assumed to wait on a store, and _PAUSES lines are enough: a rival can only get in between
-# the op's requests, and each of those gaps spans many lines.
+# An op is paused at up to _PAUSES_IF_QUICK different lines if it is short, or if its rival takes under
+# _QUICK_SECONDS. Any other op is assumed to wait on a store, and is paused at only _PAUSES lines. That is
+# enough, because a rival can only get in between the op's requests, and each of those gaps spans many lines.
 _QUICK_SECONDS = 0.002
 _PAUSES_IF_QUICK = 80
 _PAUSES = 8
@@ -48,9 +48,10 @@ def _outcome(action: Callable[[], object]) -> object:
 
 
 def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int, float]:
-    """Runs one race, and returns the op's count of plugin lines and how long the rival ran after the op.
+    """Runs one race. Returns how many plugin lines the op ran, and how long the rival ran after the op.
 
-    If the op never reaches line number ``pause_at``, as with 0, the rival starts when the op has finished.
+    The rival starts when the count of lines reaches ``pause_at``. If the count never does, or ``pause_at``
+    is 0, the rival starts when the op has finished.
     """
     lines = 0
     theirs: list[object] = []

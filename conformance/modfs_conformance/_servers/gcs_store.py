@@ -158,7 +158,10 @@ def attributes_of(resource: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def placement_of(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the placement fields of a resource or a query, where a name may start with "destination"."""
+    """Returns the ``_PLACEMENT`` fields of a resource or a query.
+
+    A query may put "destination" before a name, as in "destinationKmsKeyName". That prefix is removed.
+    """
     plain = {
         re.sub(r"^destination(.)", lambda match: match[1].lower(), name): value
         for name, value in given.items()

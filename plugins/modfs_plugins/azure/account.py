@@ -171,8 +171,9 @@ class Accounts:
         )
         if isinstance(self._given["anon"], str):
             raise ValueError("the option 'anon' must be true or false, without quotes")
-        # A SAS token would be sent unchanged to whichever account a URL names. So with one, even an account
-        # name from the environment restricts the accounts that URLs may name.
+        # If ``_named`` is set, URLs may name only that account. It normally comes from the options alone.
+        # With a SAS token it may come from the environment too, because the token would otherwise be sent
+        # unchanged to whichever account a URL names.
         self._named = (self._given if "sas_token" in self._given else options).get("account_name")
         self._for_default = for_default
         self._by_host: dict[str, Account] = {}

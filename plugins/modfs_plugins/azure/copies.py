@@ -1,7 +1,7 @@
 """Copies and renames blobs within an account.
 
 Azure's plain Copy Blob runs in the background. It empties the target at once, and leaves it empty if it
-fails. So modfs never uses it. A small blob is copied by the synchronous form of that call. Any other is
+fails. So modfs copies a small blob with the synchronous form of that call instead. Any other blob is
 staged block by block, and then published by one request, as an upload is.
 """
 
@@ -54,7 +54,8 @@ class Copies:
         changes_headers = (request.properties or {}).keys() - {"storage_class", "encryption"}
         is_block_blob = head.headers.get("x-ms-blob-type", "BlockBlob") == "BlockBlob"
         if (info.size or 0) <= _MAX_SYNCHRONOUS_BYTES and is_block_blob and not changes_headers:
-            # A firewall, or a server that lacks the call, refuses it before anything has changed.
+            # A firewall, or a server that lacks the synchronous copy, refuses it before anything has changed.
+            # The blob is then copied in blocks.
             with contextlib.suppress(RefusedError):
                 return self._copy_at_once(source, target, head, same, kept)
         return self._copy_in_blocks(source, target, head, same, kept)
@@ -69,7 +70,8 @@ class Copies:
         try:
             reply = publish(api, self._blobs, target, call, request)
         except FileExistsError:
-            # The conditions on the source and the target fail with the same error, so the source is checked.
+            # Azure gives the same error whether the condition on the source or on the target failed. A stat
+            # of the source shows which it was.
             if self._blobs.stat(source).version != info.version:
                 raise FileChangedError from None
             raise

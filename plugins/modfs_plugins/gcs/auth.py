@@ -184,7 +184,8 @@ class Identity:
                 )
                 reply = self._direct.exchange(probe)
                 found = reply.headers.get("metadata-flavor") == "Google" or reply.status in (429, 503)
-            # A server that is too busy to answer is still there.
+            # On Google's hardware the metadata server is assumed to exist even if the probe failed, because
+            # it may be too busy to answer.
             _has_metadata_server[host] = found or _is_google_hardware()
         return _has_metadata_server[host]
 

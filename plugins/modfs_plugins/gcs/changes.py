@@ -57,7 +57,10 @@ class Changes:
         return GcsUpload(self.api, self.objects, path, request, self._part_size, acl)
 
     def acl(self, path: str, properties: Mapping[str, str] | None) -> dict[str, Any]:
-        """Returns the field that gives a new object the ACL of this one, unless the write sets another."""
+        """Returns the ACL of the object at ``path``, as a field for a new object's resource.
+
+        The result is empty if ``properties`` sets an ACL of its own.
+        """
         if "acl" in (properties or {}):
             return {}
         try:

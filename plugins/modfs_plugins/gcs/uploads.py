@@ -1,8 +1,8 @@
 """Uploads an object in one request, as parallel parts, or through a resumable session.
 
 A small object takes one request. A large one is sent as parallel parts through the XML API where possible,
-but that API takes no precondition and carries metadata only in headers. Otherwise, or if the server refuses
-that API, the parts go in order through a resumable session.
+but that API takes no precondition and carries metadata only in headers. If the write needs more than that, or
+if the server refuses that API, the parts go in order through a resumable session.
 
 The reply to the final request can be lost after the store has acted on it. ``_landed`` then checks whether
 the stored object is the result of this upload, and a session is asked how much it has stored.
@@ -129,11 +129,12 @@ class GcsUpload(PartUpload):
 
     def _landed(self) -> Info | None:
         found = self._objects.resource(self._path)
-        # Only the write id is compared, because others may have added to the metadata since.
+        # For a conditional write, only the write id is compared, because others may have added to the
+        # metadata since.
         if self._condition is not None:
             return checked(found) if write_id(found) == write_id(self._resource) else None
-        # For a plain write, equal content and fields are enough. A KMS key or a predefined ACL is not among
-        # the fields, so a write that sets one is repeated.
+        # An unconditional write counts as landed if the object has the same content and fields. Those fields
+        # do not include a KMS key or a predefined ACL, so a write that sets either is sent again.
         is_mine = found.get("crc32c") == self._checksum and not parameters(self._request.properties)
         fields = {*self._resource, "metadata", "contentEncoding"}
         return (

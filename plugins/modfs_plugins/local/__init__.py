@@ -102,9 +102,9 @@ def _delete(path: str, request: DeleteRequest) -> None:
 
 
 def _copy(source: str, target: str, request: CopyRequest) -> Info:
-    """Copies a file. The core could stream it, but then a new file would not get the source's permissions.
+    """Copies a file, and gives a new target the source's permissions, as cp does.
 
-    Keeping the permissions is what cp does.
+    The core could stream the file instead, but that would not keep the permissions.
     """
     if request.source.version is None:
         raise io.UnsupportedOperation("a pipe or a device is streamed")

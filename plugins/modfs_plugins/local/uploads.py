@@ -115,8 +115,8 @@ class Staged(_FileUpload):
         with folder_lock(self._path, required=request.if_version is not None) as folder:
             check_version(self._path, request.if_version)
             if not self._is_named:
-                # Passing a dir_fd makes Python call linkat, which can follow the link in /proc. The
-                # descriptor itself is ignored, because the path is absolute.
+                # Passing src_dir_fd makes Python call linkat, which can follow the link in /proc. The value
+                # of src_dir_fd is ignored, because the path is absolute.
                 os.link(
                     f"/proc/self/fd/{descriptor}",
                     self._temporary,

@@ -129,7 +129,10 @@ class Account:
         return self._clients[region]
 
     def address(self, bucket: str, region: str | None = None) -> Address:
-        """``bucket`` is percent-encoded. ``region`` is where S3 has said that the bucket lies."""
+        """Returns the bucket's URL and region.
+
+        ``bucket`` is percent-encoded. The caller passes ``region`` when S3 has reported the bucket's region.
+        """
         known = self._addresses.get(bucket)
         if known and region in (None, known.region):
             return known

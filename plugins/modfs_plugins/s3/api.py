@@ -164,7 +164,7 @@ class Api(Client):
             region = response.headers.get("x-amz-bucket-region") or error.findtext("Region") or address.region
             code = error.findtext("Code") or (request.method == "HEAD" and _HEAD_CODES.get(response.status))
             is_wrong_region = code == "IllegalLocationConstraintException" or response.status == 301
-            # This error names no other region, but the reply to a HEAD of the bucket does.
+            # If the error does not name the right region, the reply to a HEAD of the bucket does.
             if is_wrong_region and tail and region == address.region:
                 asked = super().exchange(Request("HEAD", address.url))
                 region = asked.headers.get("x-amz-bucket-region", region)

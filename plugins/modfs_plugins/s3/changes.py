@@ -36,7 +36,7 @@ from modfs_plugins.s3.inherited import Inherited
 from modfs_plugins.s3.objects import Objects, describe, quoted
 from modfs_plugins.s3.uploads import S3Upload, copy_source_headers, property_headers
 
-# A key that matches may not survive the XML body of a bulk delete, so it is deleted on its own.
+# A key that matches this pattern may not survive the XML body of a bulk delete, so it is deleted on its own.
 _NOT_FOR_XML = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\ufffe\uffff]|^\s|\s$")
 
 

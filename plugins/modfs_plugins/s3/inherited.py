@@ -1,7 +1,7 @@
 """Preserves an object's ACL, tags and some headers, which S3 does not carry over when modfs rewrites it.
 
 An append or a rename must keep these, or else fail before it changes anything. A caller who may not read them
-cannot even tell whether there are any, so a refusal has to stop the change unless the option
+cannot even tell whether there are any. So if S3 refuses to show them, the change fails, unless the option
 ``drop_unreadable`` is set.
 """
 
@@ -75,7 +75,8 @@ class Inherited:
                 if name := grant.findtext(f"Grantee/{tag}"):
                     grants.setdefault(header, []).append(f'{kind}="{name}"')
                     break
-        # Every object starts with this one grant. A bucket that has ACLs turned off would refuse the header.
+        # Every new object already gives its owner full control, so that grant alone needs no header. A bucket
+        # that has ACLs turned off would refuse the header.
         if grants == {"x-amz-grant-full-control": [f'id="{root.findtext("Owner/ID")}"']}:
             return {}
         return {header: ",".join(names) for header, names in grants.items()}

@@ -117,7 +117,8 @@ class Objects:
 
     def head(self, path: str, version_id: str | None = None) -> Response:
         url = target(path, {"versionId": version_id} if version_id else None)
-        # S3 shows the checksum of an object under a KMS key only to those who may decrypt it.
+        # If an object is encrypted with a KMS key, S3 shows its checksum only to callers who may decrypt it.
+        # So a refused request is sent again without asking for checksums.
         with contextlib.suppress(PermissionError):
             return self._api.send(Request("HEAD", url, _WITH_CHECKSUMS))
         return self._explaining_403("HEAD", lambda: self._api.send(Request("HEAD", url)))
