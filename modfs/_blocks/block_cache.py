@@ -26,8 +26,9 @@ class BlockCache:
 
     ``fetch(key, version, start, length)`` returns exactly those bytes of that version. Readers of one
     block share one fetch, adjacent misses are one fetch, and different blocks are fetched in parallel.
-    A ``block_size`` or ``max_bytes`` of 0 turns the cache off. A file's blocks are dropped once the
-    first is older than ``max_staleness``. A reader waits ``timeout`` seconds for another's fetch.
+    A ``block_size`` or ``max_bytes`` of 0 turns the cache off. All of a file's blocks are dropped
+    ``max_staleness`` seconds after the file was first read. A reader waits up to ``timeout`` seconds for
+    another reader's fetch.
     """
 
     __module__ = "modfs.cache"

@@ -3,17 +3,19 @@
 Training jobs read one data set again and again. If that set is a little larger than the cache, LRU evicts
 each file just before it is needed again, and so never hits. It is better to keep one part for good.
 
-So, as in W-TinyLFU, most of the cache is *protected*. A new segment starts on *probation* in the small rest,
-where other processes that want it now can still find it. When it is pushed out of there, it takes the place
-of the least recently used protected segment only if that one is no longer in use. We take that to be so if
-the protected segment has gone unread:
+So, as in W-TinyLFU, most of the cache is *protected*. A new segment starts on *probation* in the small
+remaining part, where other processes that want it now can still find it. A *visit* is an earlier stay of a
+segment in the cache, which ended with its eviction from probation.
+
+When a new segment is pushed out of probation, it replaces the least recently used protected segment only if
+that one is no longer in use. We count the protected segment as no longer in use if it has gone unread:
 
 - since the new segment's second-last visit, which spans a whole training epoch in any order of reading; or
 - since the new segment's last visit, and half a cache of other new segments has come by meanwhile; or
 - for a day.
 
-A *visit* is an earlier stay of a segment in the cache, which ended with its eviction from probation.
-The second rule lets a large new data set in on its second pass, and the first lets any other in on its third.
+The second rule admits a large new data set on its second pass. The first rule admits any other new data set
+on its third pass.
 
 The file ``history`` says which segments are protected, and when the evicted ones last came. It only guides
 eviction. If it is lost, the most recently used segments become the protected ones.
@@ -106,8 +108,9 @@ class History:
         """Returns the protected segments and the others, each with the least recently used first."""
         room = self._limit * (1 - TUNING.probation_share)
         protected, others = [], []
-        # The newest of the others fill any room that is left. If protected segments have grown past the room,
-        # the newest lose their place, since to push out the oldest would be LRU again.
+        # Segments that are already protected get the room first, and the newest of the others fill what is
+        # left. If the protected segments no longer fit, the newest of them lose their place, since pushing
+        # out the oldest would be LRU again.
         known = [segment for segment in segments if _key(segment) in self._protected]
         new = [segment for segment in reversed(segments) if _key(segment) not in self._protected]
         for segment in known + new:

@@ -234,8 +234,8 @@ class RamTier:
                 del file.extents[bisect.bisect_left(file.extents, extent.start, key=_START)]
                 file.cached -= extent.stop - extent.start
                 self._forget_if_unused(file)
-            # The values in ``_lru`` are all None, so None here means that the extent was in it. An extent in
-            # flight is not, and it keeps its reservation until it lands.
+            # The values in ``_lru`` are all None, so ``pop`` returns None only if the extent was there. An
+            # extent in flight is not in ``_lru``, and it keeps its reservation until it lands.
             if self._lru.pop(extent, True) is None:
                 self.counters.wasted_prefetch_bytes += extent.wasted
                 self.used -= extent.stop - extent.start
@@ -263,9 +263,9 @@ class RamTier:
         bisect.insort(file.extents, extent, key=_START)
         file.cached, extent.is_listed = file.cached + size, True
         while self._lru and (self.used + size > self.budget or len(self._lru) >= self._most_extents):
-            # ``popitem`` finds the oldest extent without iterating, which is unsafe while readers reorder the
-            # dict. The extent is put back because ``_drop`` frees only the memory of those that it finds
-            # there.
+            # Iterating over ``_lru`` is unsafe while readers reorder it, so we find the oldest extent with
+            # ``popitem``. We put it back because ``_drop`` frees an extent's memory only if it is in
+            # ``_lru``.
             self._lru[oldest := self._lru.popitem(last=False)[0]] = None
             self._drop([oldest])
             self.counters.evictions += self.blocks(oldest.start, oldest.stop)

@@ -56,8 +56,8 @@ class Info:
     #: This identifies the version permanently, in a store that keeps old versions.
     version_id: str | None = field(default=None, compare=False)
 
-    # This is written out because it runs for each listed key, and the one that a frozen dataclass generates
-    # takes four times as long.
+    # We write ``__init__`` by hand because it runs for each listed key. The ``__init__`` that a frozen
+    # dataclass generates takes four times as long.
     def __init__(
         self, *, url: str = "", name: str = "", is_dir: bool = False, size: int | None = None,
         mtime: float | None = None, version: str | None = None, content_type: str | None = None,

@@ -171,7 +171,10 @@ class WriteRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class AppendRequest(WriteRequest):
-    """``base`` is the file to extend. A plugin that has ``open`` gets None, until the writer has synced."""
+    """``base`` is the file to extend.
+
+    If the plugin has the op ``open``, ``base`` is None until the writer has synced.
+    """
 
     base: Info | None = None
 
@@ -195,7 +198,7 @@ class CopyRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class DeleteRequest:
-    """``if_version`` asks for FileChangedError at another version, where the store can tell."""
+    """If the file is not at ``if_version`` and the store can tell, the op raises FileChangedError."""
 
     if_version: str | None = None
 
@@ -268,13 +271,13 @@ class Traits:
     cacheable: bool = True
     #: ``stat`` may report checksums that ``read`` and ``list`` leave out.
     checksums: bool = False
-    #: Set this if the store keeps whatever checksum an uploader claims. ``sync`` then takes no checksum as
-    #: proof. The text is appended to the error for a mismatch, and tells the user what to do about a wrong
-    #: checksum.
+    #: Set this to a message if the store keeps whatever checksum an uploader claims. ``sync`` then takes no
+    #: checksum as proof. The message is appended to the error for a mismatch, and tells the user what to do
+    #: about a wrong checksum.
     unverified_checksums: str | None = None
     #: Writes and copies apply the properties with these names.
     properties: tuple[str, ...] = ()
-    #: A path's first segment names a server. No op is then given paths on two of them.
+    #: A path's first segment names a server. The core never gives one op paths on two different servers.
     hosts: bool = False
     #: The core checks paths before and after the ops, to raise the errors that POSIX would. This is only for
     #: a store with real directories.
@@ -369,8 +372,8 @@ class Plugin:
     #: such as ``endpoint`` and ``host``.
     endpoint_in: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     #: This function is for a store whose paths can be written in several ways. Given a path and its options,
-    #: it returns the path in one standard form, and then any less exact forms by which a prefix may also
-    #: cover it.
+    #: it returns the path in one standard form, followed by any less exact forms. A prefix that matches one
+    #: of those forms also covers the path.
     spellings: Callable[[str, Mapping[str, Any]], Sequence[str]] | None = None
 
 

@@ -11,7 +11,10 @@ def aligned(start: int, stop: int, step: int, size: int) -> range:
 
 
 def merged(spans: Iterable[range], gap: int = 0, longest: float = float("inf")) -> list[range]:
-    """Joins ranges that overlap, and those at most ``gap`` apart if the result is at most ``longest``."""
+    """Joins ranges that overlap.
+
+    It also joins ranges that are at most ``gap`` apart, if the joined range is no longer than ``longest``.
+    """
     found: list[range] = []
     for span in sorted(filter(None, spans), key=lambda span: span.start):
         distance = span.start - found[-1].stop if found else gap + 1

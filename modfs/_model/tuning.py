@@ -18,7 +18,7 @@ class Tuning:
 
     #: More requests than this to one server would only wait for our own CPU.
     workers_per_lane: int = 128
-    #: One stuck server then leaves enough workers for another to run at nearly full speed.
+    #: With this many workers, one stuck server leaves enough for another to run at nearly full speed.
     workers: int = 2 * workers_per_lane
     #: Bulk jobs and prefetch leave this much of a lane to callers who are waiting.
     urgent_share: float = 1 / 8
@@ -29,7 +29,8 @@ class Tuning:
     worker_idle_seconds: float = 10.0
     #: A waiting worker checks this often whether it has been cancelled.
     poll_seconds: float = 0.1
-    #: An abort, and then the process's exit, wait this long for the store to delete an upload's parts.
+    #: An abort waits ``abort_seconds`` for the store to delete an upload's parts. A process that is exiting
+    #: waits ``exit_seconds`` for the same thing.
     abort_seconds: float = 2.0
     exit_seconds: float = abort_seconds + 1
 
@@ -81,8 +82,8 @@ class Tuning:
     hedge_samples: int = 4
     #: The slowest tenth of the requests may be hedged. "The Tail at Scale" finds most of the gain there.
     hedge_share: float = 0.1
-    #: If less than this share of hedges win, the delays are not tail latency, and a tenth as many requests
-    #: may be hedged.
+    #: If less than ``useful_win_share`` of the hedges win, the delays are not tail latency. Only
+    #: ``useless_hedge_share`` of the requests may then be hedged.
     useful_win_share: float = 0.15
     useless_hedge_share: float = hedge_share / 10
     #: Credit for this many hedges can be saved up, which covers the slow end of a batch.
@@ -110,8 +111,8 @@ class Tuning:
     #: The estimates start from the published figures for S3.
     first_latency_seconds: float = 0.03
     first_connection_rate: float = 50 * MIB
-    #: A link that gives one connection this rate is assumed to carry this many connections, until
-    #: measurements show otherwise.
+    #: If one connection reaches ``unhindered_rate``, we assume that the link can carry
+    #: ``assumed_connections`` of them, until measurements show otherwise.
     unhindered_rate: float = 32 * MIB
     assumed_connections: float = 8.0
     #: This many recent replies give a steady percentile, and still follow a change within a few batches.
@@ -179,7 +180,8 @@ class Tuning:
     prefetches_in_flight: int = workers_per_lane // 2
     #: This many sequential streams are tracked in one file, such as one for each thread or column.
     streams_per_file: int = 16
-    #: A reader counts as sequential after this much, and as scanning the file once it is past any header.
+    #: A reader counts as sequential after ``stream_proof_bytes``. It counts as scanning the file after
+    #: ``scan_proof_bytes``, which takes it past any header.
     stream_proof_bytes: int = head_bytes // 2
     scan_proof_bytes: int = 2 * head_bytes
     #: The window is this multiple of what has been read. A read from byte 0 usually goes on, and gets more.
@@ -195,12 +197,13 @@ class Tuning:
 
     #: This many misses count as a pattern. Only then do we consider prefetching the whole file.
     promotion_misses: int = 3
-    #: The whole file is fetched once the misses have taken a quarter of the time that fetching it would,
-    #: since more misses are likely to follow.
+    #: The whole file is fetched once the misses have taken a quarter of the time that the whole download
+    #: would take, since more misses are likely to follow.
     promotion_eagerness: float = 4.0
     #: Files that are fetched whole may fill this much of the cache.
     promotion_share: float = 7 / 8
-    #: In a file this large, after this many misses far apart, a small read no longer brings its whole block.
+    #: Once a file over ``huge_file_bytes`` has had ``lone_misses`` misses far apart, a small read no longer
+    #: fetches its whole block.
     huge_file_bytes: int = 64 * MIB
     lone_misses: int = promotion_misses + 1
     #: The threads of a Parquet reader may be this many row groups out of step.
@@ -217,7 +220,7 @@ class Tuning:
     #: Prefetch runs this many files ahead. The number doubles whenever the reader has had to wait.
     least_files_ahead: int = 2
     most_files_ahead: int = prefetches_in_flight
-    #: Wrong predictions may cost this much, and then this share of what the job really reads.
+    #: Wrong predictions may waste ``waste_credit_bytes``, plus ``waste_share`` of what the job really reads.
     waste_credit_bytes: int = first_read_bytes
     waste_share: float = 1 / 2
     #: If a job reads this much of each file, the next ones are fetched whole.
@@ -229,7 +232,8 @@ class Tuning:
     claim_seconds: float = 2.0
     ledger_seconds: float = claim_seconds / 2
     disk_poll_seconds: float = 0.004
-    #: A stopped process may hold many locks, so after one wait has timed out, we wait for none for this long.
+    #: A stopped process may hold many locks. So after one wait has timed out, we stop waiting for locks for
+    #: this long.
     distrust_seconds: float = 5 * claim_seconds
     #: New segments get this share of a full cache. A larger share would keep less of a large data set cached.
     probation_share: float = 1 / 20
@@ -258,7 +262,8 @@ class Tuning:
     #: A file of several requests is parallel in itself, so only a few of those go at a time.
     large_file_bytes: int = request_bytes
     large_files_at_once: int = 4
-    #: A small file costs us this much CPU. read_many keeps as many in flight as a round trip has time for.
+    #: A small file costs us this much CPU time. read_many keeps as many files in flight as the CPU can handle
+    #: during one round trip.
     file_cpu_seconds: float = 0.0004
     least_files_at_once: int = files_at_once // 2
     #: read_many holds up to this many results and bytes, so that the files after a slow one need not wait for

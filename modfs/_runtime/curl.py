@@ -1,8 +1,8 @@
 """One libcurl handle, called through ctypes. This module owns every pointer.
 
 pycurl's own API calls back into Python for each piece of a body, and each such call has to wait for the GIL.
-Here libcurl reads and writes C streams that lie over our own memory, which is what it does when it is given
-no callback. So a whole transfer needs the GIL only once, to return.
+Here we give libcurl no such callback. It then reads and writes C streams, and we open those streams on our
+own memory. So a whole transfer needs the GIL only once, to return.
 
 Python is called back only when a connection opens or closes. From those callbacks we know the socket, and
 another thread can end a transfer at once by shutting that socket down.
@@ -224,7 +224,10 @@ class Handle:
         limit: int,
         connect_seconds: float,
     ) -> Outcome:
-        """Sends one request. The reply's body goes to the sink if there is one, and fails past ``limit``."""
+        """Sends one request. The reply's body goes to the sink if there is one.
+
+        The transfer fails if that body is longer than ``limit`` bytes.
+        """
         source, headers = memoryview(body), None
         try:
             target = self._body.stream if sink is None else self._stream_into(sink)

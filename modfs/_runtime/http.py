@@ -64,7 +64,10 @@ class Client:
         certificate: tuple[bytes, bytes] | None = None,
         use_proxy: bool = True,
     ) -> None:
-        """``ca_bundle`` adds to the trusted CAs. ``certificate`` is the client's, with its key, in PEM."""
+        """``ca_bundle`` adds to the trusted CAs.
+
+        ``certificate`` holds the client's certificate and its key, both in PEM.
+        """
         self._certificate = certificate
         self.context, self._ca_bundle, self._use_proxy = context, ca_bundle, use_proxy
         self._routes: dict[Origin, Route] = {}

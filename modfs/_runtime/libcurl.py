@@ -136,7 +136,8 @@ _declare(
     X509_STORE_load_locations=(c_int, c_void_p, c_char_p, c_char_p),
     ERR_clear_error=(None,),
 )
-# This has to come before pycurl starts OpenSSL, which would then free its state at exit while workers use it.
+# This call has to come before pycurl starts OpenSSL. Otherwise OpenSSL would free its state at exit, while
+# workers still use it.
 openssl.OPENSSL_init_crypto(_INIT_NO_ATEXIT, None)
 
 import pycurl  # noqa: E402

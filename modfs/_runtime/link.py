@@ -91,6 +91,9 @@ class Link:
         return max(2 * TUNING.least_request_bytes, int(self.bandwidth * seconds))
 
     def window(self) -> int:
-        """Returns how far ahead of a reader to prefetch. More would only be a larger loss if it stops."""
+        """Returns how many bytes to prefetch ahead of a reader.
+
+        A larger window would only waste more bytes if the reader stops.
+        """
         in_flight = self.in_flight_bytes()
         return min(TUNING.window_bytes, max(in_flight, min(2 * in_flight, TUNING.short_window_bytes)))

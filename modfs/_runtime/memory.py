@@ -29,8 +29,9 @@ class _Lease(weakref.ref[Any]):
 
 
 _leases: dict[int, _Lease] = {}
-# A lease's callback is this deque's ``append``. Python ignores exceptions in such callbacks, so one written
-# in Python could swallow the exception of a signal handler. No handler can run inside a C function.
+# A lease's callback is this deque's ``append``, which is a C function, so no signal handler can run inside
+# it. A callback written in Python could swallow a handler's exception, because Python ignores exceptions in
+# weak reference callbacks.
 _returned: collections.deque[_Lease] = collections.deque()
 
 

@@ -215,7 +215,10 @@ def call(function: Callable[..., _Result], /, *args: Any, lane: Lane | None = No
 
 
 def post(function: Callable[..., _Result], /, *args: Any) -> Task[_Result]:
-    """Starts work that must not wait behind a lane, nor end with its caller, such as a clean-up."""
+    """Starts work, such as a clean-up, that belongs to no lane.
+
+    The work never waits for room in a lane, and it is not cancelled when its caller is.
+    """
     task = Task(function, *args, is_shared=True)
     task.lane = None
     _pool.queues[Priority.URGENT].append(task)

@@ -77,7 +77,10 @@ class Response:
             return json.loads(self.body)
 
     def _check_complexity(self, marks: bytes) -> None:
-        """A parsed item takes about a hundred bytes however short it is, so a limit on size is not enough."""
+        """Refuses a document that has too many tags or values.
+
+        A limit on size is not enough, because a parsed item takes about a hundred bytes however short it is.
+        """
         limit = TUNING.document_items
         # Each byte in ``marks`` signals an item, so their count estimates the items without parsing.
         if len(self.body) > limit and sum(map(self.body.count, marks)) > limit:

@@ -28,7 +28,7 @@ from modfs._runtime.throttle import Throttle
 
 _E_SOCKS, _E_TOO_LARGE = 97, 100  # pycurl has no names for these.
 _UNREACHABLE = (curl.E_COULDNT_CONNECT, curl.E_COULDNT_RESOLVE_HOST, curl.E_COULDNT_RESOLVE_PROXY, _E_SOCKS)
-# The last two come from our refusal to let libcurl repeat a request whose reply was lost.
+# libcurl gives the last two codes when we stop it from repeating a request whose reply was lost.
 _CUT = (curl.E_PARTIAL_FILE, curl.E_GOT_NOTHING, curl.E_ABORTED_BY_CALLBACK, curl.E_SEND_FAIL_REWIND)
 _BROKEN = (curl.E_SEND_ERROR, curl.E_RECV_ERROR, curl.E_OPERATION_TIMEDOUT)
 

@@ -26,7 +26,7 @@ _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
 
 SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id", "identity"))
-# A plugin that has the op in a key must also have the op in its value.
+# Each key is an op that needs another. A plugin that has the first op must also have the second.
 _NEEDS = {"mkdir": "rmdir", "rmdir": "mkdir", "list_recursive": "list", "delete_many": "delete"}
 _NEEDS |= {"append": "create", "is_link": "real_path"}
 _NEEDS |= {"list_buckets": "list", "make_bucket": "list", "remove_bucket": "list"}

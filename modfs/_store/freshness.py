@@ -1,9 +1,9 @@
 """What a store has said about its files, and whether that is recent enough to answer a call.
 
-Everything here rests on one rule. An *observation* is a reply together with the time at which its request
-was sent. It may answer a call only if that time is later than the start of the call, less the
-``metadata_ttl`` that the user has allowed. Such a request reached the store after the call began, so its
-reply shows every change that was complete by then.
+Everything here rests on one rule. An *observation* is a reply together with the time at which its request was
+sent. It may answer a call only if that request was sent after the call began. Such a reply shows every change
+that was complete when the call began. If the user has allowed a ``metadata_ttl``, the request may have been
+sent up to that many seconds earlier.
 
 With the default TTL of 0, only requests that are sent during a call qualify, and ``SharedChecks`` lets
 concurrent callers share those. With a longer TTL, ``TrustedVersions`` keeps observations for later calls.
@@ -160,8 +160,8 @@ class TrustedVersions:
     def update(self, observations: Iterable[tuple[FileKey, Observation]], *, is_own: bool) -> None:
         """Replaces older observations with newer ones, whichever connection made them.
 
-        Unless it ``is_own``, an observation only corrects an existing entry. It adds none, since it may have
-        been made with other credentials, and it does not extend the entry's life.
+        If ``is_own`` is false, an observation only corrects an existing entry, and does not extend that
+        entry's life. It adds no new entry, since it may have been made with other credentials.
 
         A change (an ``info`` of None) is always recorded, so that the reply to an earlier request, which may
         still be in flight, is not trusted when it arrives.

@@ -3,10 +3,11 @@
 A batch waits for its slowest request, and object stores have a long tail. But the same request is seldom
 late twice, so a second request, the *hedge*, usually wins.
 
-The first request runs on the reader's worker, and receives straight into the reader's memory. The transport's
-monitor shows it to a ``Race`` every few milliseconds, which starts a hedge on another worker when it is due.
-A hedge receives into memory of its own. If it wins, the race aborts the first request, and only after that
-has returned are the hedge's bytes copied into place. So a loser can never write where a reader can see.
+The first request runs on the reader's worker, and receives straight into the reader's memory. Every few
+milliseconds, the transport's monitor shows that request to a ``Race``. When a hedge is due, the race starts
+it on another worker. A hedge receives into memory of its own. If it wins, the race aborts the first request,
+and the hedge's bytes are copied into place only after that request has returned. So the losing request can
+never overwrite bytes that a reader can see.
 
 Hedges are extra load, so ``HedgeBudget`` keeps them to a tenth of the requests. If they seldom win, which is
 what happens when the whole server or our own process is slow, it allows far fewer.

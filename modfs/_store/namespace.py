@@ -52,7 +52,7 @@ class Namespace:
         return error
 
     def check_bucket(self, path: str) -> None:
-        """Raises MissingBucketError if not only the path is missing, but the bucket that it lies in."""
+        """Raises MissingBucketError if the bucket that holds this missing path is missing too."""
 
     def real_path(self, path: str) -> str:
         return str(self._driver.call("real_path", path)) if self._driver.has("real_path") else path
@@ -127,8 +127,9 @@ class RealDirectories(Namespace):
         if self._driver.has("list_recursive") and not self._driver.has("is_link"):
             yield from self._driver.entries("list_recursive", root)
             return
-        # Each folder comes with real paths: those of the directories that hold the links on the way to it,
-        # and last its own. They reveal a link that leads back to an ancestor.
+        # Each pending folder comes with a tuple of real paths. The tuple has the directory of each link that
+        # was followed on the way, and ends with the folder itself. These paths reveal a link that leads back
+        # to an ancestor.
         pending: list[tuple[str, tuple[str, ...]]] = [("", (as_directory(self.real_path(root or ".")),))]
         while pending:
             folder, ancestors = pending.pop()

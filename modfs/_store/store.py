@@ -93,7 +93,7 @@ class Location(NamedTuple):
             self.store.distrust(self)
         if self.version_id is None:
             return self.store.names.stat(self.path)
-        # Nothing is created here. The flag only skips the stat, so a directory's name fails at once.
+        # Nothing is created here. ``creating=True`` only skips the stat, so a directory's name fails at once.
         self.store.names.check_file_name(self.path, creating=True)
         return self.store.stat_file(self)
 
@@ -275,7 +275,10 @@ class Store:
     def properties_for(
         self, kept: Mapping[str, str] | None, given: Mapping[str, str] | None
     ) -> Mapping[str, str] | None:
-        """Merges properties. The call's override the scheme's, which override those the object had."""
+        """Merges three sets of properties.
+
+        The call's (``given``) override the scheme's, and the scheme's override the object's own (``kept``).
+        """
         merged = {name: value for name, value in (kept or {}).items() if name in self.traits.properties}
         for layer in (self.properties, given or {}):
             merged = with_properties(merged, layer)

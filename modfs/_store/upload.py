@@ -75,8 +75,8 @@ class CheckedUpload:
             conflicts = (FileExistsError, FileChangedError)
             info = publish_checked(self._location, "commit", commit, conflicts, self._is_another_writers_file)
         except pool.Cancelled:
-            # The commit may still reach the store within one timeout. Dating the change at the end of that
-            # time keeps the caches from trusting any reply that is requested before then.
+            # The commit may still reach the store within one timeout. So we record the change as happening
+            # when that timeout ends. The caches then trust no reply to a request that was sent earlier.
             until = freshness.clock() + driver.connection.timeout
             self._location.store.observe(self._location, Observation(None, until, Detail.FULL))
             raise
