@@ -1,7 +1,7 @@
 """Gives private classes and functions a stable name in pickles, so that they are free to move.
 
-A pickle records the module of each class or function. Private ones can name this module instead, and
-``__getattr__`` forwards each lookup to the module that really defines the name.
+A pickle records the module of each class or function. A private class or function can set its ``__module__``
+to this module, whose ``__getattr__`` forwards each lookup to the module that really defines the name.
 """
 
 import sys

@@ -46,10 +46,10 @@ _recently_unpickled: collections.deque[Engine] = collections.deque(maxlen=8)
 
 class Engine:
     def __init__(self, settings: Settings, token: str | None = None, base: Engine | None = None) -> None:
-        """Makes an engine, which is derived from ``base`` if it only adds a call's options to that one.
+        """Makes an engine. If ``base`` is given, the new engine is derived from it to add a call's options.
 
         A derived engine shares the counters of its base, and each cache whose settings are the same.
-        ``token`` identifies the engine in pickles, so that a process unpickles them all to one engine.
+        ``token`` identifies the engine in pickles, so that all its pickles load as one engine in a process.
         """
         self.settings, self.registry = settings, Registry(settings.remotes or {})
         self.tables = tables_of(settings)
@@ -149,8 +149,9 @@ class Engine:
         return tables, options.added_up(tables)
 
     # _route and _store take no lock. If two threads race, setdefault keeps one result, and the other is safe
-    # to drop because a Connection connects only when it is used. Both do their work on a worker, where no
-    # signal handler can interrupt a plugin's imports. Local files are exempt, so that they need no thread.
+    # to drop because a Connection connects only when it is used. Both methods run ``make`` on a worker, where
+    # no signal handler can interrupt a plugin's imports. For local files they run it directly, so that local
+    # files need no thread.
 
     def _route(self, written: str) -> _Route:
         def make() -> _Route:

@@ -89,17 +89,17 @@ class SchemeOptions:
     def added_up(self, tables: Sequence[Table]) -> dict[str, Any]:
         """Merges the tables into one set of options, by the rules at the top of this module."""
         options = self._without_credentials(tables)
-        # A table may only switch a credential off, as anonymous=False does. That names no identity, so the
-        # search goes on to earlier tables.
+        # Some tables do no more than switch a credential off, as anonymous=False does. Such a table names no
+        # identity, so the search goes on to earlier tables.
         switched_off: dict[str, Any] = {}
         for index, table in reversed(list(enumerate(tables))):
             credentials = {name: value for name, value in table.values.items() if self._is_credential(name)}
             if not any(credentials.values()):
                 switched_off = credentials | switched_off
                 continue
-            # Credentials belong to the endpoint that was in force for their own table. For a call's table,
-            # all the tables up to it count, since its credentials are meant for whatever URL the call names.
-            # For any other table, only those count that also cover its prefix.
+            # Credentials belong to the endpoint that this table and the earlier ones set. If this is a call's
+            # table, every earlier table counts, since the credentials are meant for whatever URL the call
+            # names. Otherwise an earlier table counts only if it covers this table's prefix.
             in_force = tables[: index + 1]
             if table.source != Source.CALL:
                 in_force = [other for other in in_force if other in self.covering(table.prefix)]

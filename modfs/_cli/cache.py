@@ -47,7 +47,7 @@ def clear(console: Console) -> None:
 
 def warm(console: Console) -> None:
     fs, folder = console.fs, _folder(console)
-    # A read would carry on without an unusable cache folder, but this command must report the error.
+    # If the cache folder is unusable, a read carries on without it. This command must report the error.
     folder.prepare()
     files = {}
     for url, _, _ in expand_all(console, console.args.urls):

@@ -114,7 +114,7 @@ class _Doctor:
         store, path = self._location.store, self._location.path
         if not store.driver.has("list"):
             raise _NotTriedError("the scheme has no listings")
-        # The stat of a directory is denied to a user who may list but not read. So if the stat failed, a
+        # A user who has permission to list but not to read cannot stat a directory. So if the stat failed, a
         # listing has to show whether this is a directory.
         if self._found is None:
             with contextlib.suppress(OSError):

@@ -1,8 +1,8 @@
 """Turns the URLs and patterns on a command line into the files and directories that they name.
 
 It also decides which directory the --include and --exclude filters are relative to. If the user named a
-directory, it is that one, as in ``sync``. For a pattern, it is the directory before the first wildcard. So
-with ``d/**/*.tmp``, the filter ``keep/`` applies to ``d/keep/a.tmp``.
+directory, the filters are relative to that directory, as in ``sync``. For a pattern, they are relative to the
+directory before the first wildcard. So with ``d/**/*.tmp``, the filter ``keep/`` applies to ``d/keep/a.tmp``.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ def expand_all(console: Console, texts: Iterable[str]) -> list[Source]:
 
 
 def outermost(sources: list[Source]) -> list[Source]:
-    """Leaves out each match of one pattern that is inside another of its matches, as happens with ``**``."""
+    """Drops each match that lies inside a directory that the same pattern matched, as ``**`` can cause."""
     folders = {
         as_directory(source.url)
         for source in sources

@@ -15,7 +15,8 @@ def sync(console: Console) -> None:
     args, locate = console.args, console.fs._engine.locate
     url, filter = args.source, filter_of(console)
     if (pattern := pattern_in(console, url)) is not None:
-        # The source is the directory before the first wildcard, and the rest of the pattern is an include.
+        # The directory before the first wildcard becomes the source, and the rest of the pattern becomes an
+        # --include filter.
         if args.delete or args.include:
             raise ValueError("a pattern goes with neither --delete nor --include; name the directory instead")
         expand(console, url)  # This raises if nothing matches.

@@ -101,7 +101,7 @@ class ModfsFileSystem(Bulk):
         return _rebuild, (self._scheme, self._filesystem or default(), options, self._mimic)
 
     def to_dict(self, *, include_password: bool = True) -> dict[str, Any]:
-        """Describes this instance in a form that JSON can hold, from which zarr makes its async copy.
+        """Describes this instance in a form that JSON can hold. zarr uses that to make an async instance.
 
         The FileSystem is represented by a token, which is valid only within this process.
         """
@@ -397,7 +397,8 @@ def stand_in_class(scheme: str, base: FileSystem | None, mimic: bool) -> type[Mo
     """Makes the fsspec class for a scheme and for its other names."""
     registry = (base or default())._engine.registry
     scheme = registry.canonical(scheme)
-    # modfs hands a scheme for which it has no plugin to fsspec, which would hand it back to the stand-in.
+    # If modfs has no plugin for a scheme, it hands the scheme to fsspec. With a stand-in for that scheme,
+    # fsspec would hand it straight back to modfs.
     if scheme not in registry.schemes():
         known = ", ".join(registry.schemes())
         hint = ". Install modfs[azure]" if scheme in ("az", "abfs", "abfss") else ""

@@ -158,7 +158,7 @@ class Bulk(Lookups):
     def _is_directory(self, path: str) -> bool:
         """Says whether a recursive call is to treat the path as a directory.
 
-        It raises if a directory and a file with data both have the name.
+        It raises if the path names both a directory and a file that is not empty.
         """
         location = self._location(path)
         return tree.is_directory(location, location.stat())

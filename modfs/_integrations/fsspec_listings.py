@@ -27,8 +27,8 @@ class Listings:
         self.is_on = options.get("use_listings_cache", True) is not False and self._seconds > 0
         self._by_store: dict[Hashable, TrustedVersions] = {}
         self._last_miss: Location | None = None
-        # The first batch of this folder's listing lacked the wanted file, so ``get`` does not list the folder
-        # again.
+        # When ``get`` lists a folder and the first batch lacks the wanted file, it records the folder here,
+        # so that it does not list that folder again.
         self._long_folder: str | None = None
 
     @contextlib.contextmanager
@@ -58,8 +58,8 @@ class Listings:
     def get(self, location: Location) -> Info | None:
         """Works like ``peek``, but may list a folder again if its listing expired while a job was using it.
 
-        Two cache misses in a row on listed files of one folder are taken as the sign of such a job. One page
-        of a listing costs one round trip, as the stat would, and also serves the files that follow.
+        It lists the folder again after two cache misses in a row on files that were in that listing. One page
+        of a listing costs one round trip, as a stat would, and also serves the files that follow.
         """
         if info := self.peek(location):
             return info

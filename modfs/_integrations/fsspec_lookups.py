@@ -1,8 +1,8 @@
 """The part of the fsspec adapter that turns paths into URLs, fetches metadata and lists directories.
 
-A path has one of three forms. It is ``gs/bucket/key``, which remains when fsspec strips the protocol from
-``modfs://gs/bucket/key``, or a whole URL, or an absolute local path. A stand-in serves one scheme, so its
-paths leave the scheme out. Results spell each name in the form that the caller used, as pyarrow requires.
+A path is a whole URL, an absolute local path, or of the form ``gs/bucket/key``. The last form is what remains
+when fsspec strips the protocol from ``modfs://gs/bucket/key``. A stand-in serves one scheme, so its paths
+leave the scheme out. Results spell each name in the form that the caller used, as pyarrow requires.
 """
 
 from __future__ import annotations
@@ -98,7 +98,8 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
     _listings: Listings
     _configured: dict[tuple[FileSystem, str], FileSystem]
     # On a flat store mkdir writes nothing, but DuckDB finds a directory missing, makes it, and then lists it.
-    # So isdir records each name that it misses. If mkdir is then called for one, ls reports it as empty.
+    # So isdir records each name for which it returns False. If mkdir is then called for such a name, ls
+    # reports it as an empty directory.
     _reported_missing: deque[str]
     _empty_directories: deque[str]
 
@@ -416,7 +417,8 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
     ) -> dict[str, Info | None]:
         """Returns the sorted names, each with its Info if a listing gave one.
 
-        ``enters_directories`` says that the caller will go into the directories, although this call does not.
+        ``enters_directories`` means that the caller will itself recurse into the directories that are
+        returned.
         """
         found: dict[str, Info | None] = {}
         for written in path if isinstance(path, list | tuple | set) else [path]:

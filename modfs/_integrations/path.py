@@ -32,7 +32,7 @@ _HOSTED = ("gs", "s3", "http", "https")
 
 
 class _Stat(Info):
-    """An Info that also has ``st_size``, ``st_mtime`` and ``st_mode``, or every ``st_`` field if local."""
+    """An Info with ``st_size``, ``st_mtime`` and ``st_mode``. For a local path it has every ``st_`` field."""
 
     __module__ = "modfs._pickles"
     _status: os.stat_result | None = None
@@ -289,7 +289,7 @@ class Path:
 
     def full_match(self, pattern: str) -> bool:
         """Matches the whole path. ``**`` stands for any number of segments."""
-        # This set holds each number of leading segments that the pattern so far can match.
+        # A number n is in this set if the pattern's parts so far can match the path's first n segments.
         reached = {0}
         for part in self._at(pattern).parts:
             if part == "**":

@@ -152,8 +152,8 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
         return filesystem
 
     def make_and_keep() -> FileSystem:
-        # get_or_compute would wait on a lock that gevent may have replaced. Here several threads may each
-        # make a FileSystem, but all of them then use the first one.
+        # This avoids ``_made.get_or_compute``, which would wait on a lock that gevent may have replaced.
+        # Several threads may therefore each make a FileSystem, but all of them then use the first one.
         first = _being_made.setdefault(key, make())
         _made.put(key, first)
         return first
