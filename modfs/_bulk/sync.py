@@ -118,7 +118,8 @@ class _Evidence:
 def _unreadable(source: Location, listed: Plan, filter: Filter) -> Failures:
     """Returns an error for each dangling link in the source.
 
-    Such a link could be a folder on a disk that is not mounted, whose copy must not be deleted.
+    Such a link could lead to a folder on a disk that is not mounted. The target's copy of that folder must
+    not be deleted.
     """
     failures = Failures()
     for name, info in listed.files:
@@ -148,8 +149,8 @@ def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str,
         for step in (*steps, source.store.real_path(path) + slash):
             if step.startswith(root):
                 in_target = step[len(root) :]
-                # ``sync`` refuses to replace a name only if it maps to a different source name. So once we
-                # have found such a mapping, we keep it.
+                # ``sync`` refuses to replace a target name only if ``needed`` maps it to a different name. So
+                # we never overwrite an entry whose value differs from its key.
                 if needed.get(in_target, in_target) == in_target:
                     needed[in_target] = name
     return needed

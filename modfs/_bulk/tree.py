@@ -30,7 +30,7 @@ def child_url(directory_url: str, name: str, *, clashes: bool = False) -> str:
 def scandir(location: Location) -> Iterator[Info]:
     base = location.store.prefix + as_directory(location.path)
     # This stack holds the files that a later directory "name/" could still clash with. In a sorted listing,
-    # only a file whose name is a prefix of the current name can, so the stack stays small.
+    # a file can still clash only if its name is a prefix of the current name, so the stack stays small.
     files: list[str] = []
     for name, info in location.store.names.children(location.path):
         while files and not name.startswith(files[-1]):

@@ -182,7 +182,8 @@ def _prepare_real(target: Location, tree: Plan, failures: Failures, replaces_lin
     store, root = target.store, as_directory(target.path)
     store.names.makedirs(target.path)
     inside, allowed = as_directory(store.real_path(target.path)), {}
-    # Each folder maps to whether it is new, and so can hold no link, or to the error that ruled it out.
+    # A folder maps to True if it is new, to False if it may have existed, or to the error that ruled it out.
+    # A new folder cannot hold a link.
     folders: dict[str, bool | Exception] = {"": False}
     for name in (*sorted(tree.directories()), *(name for name, _ in tree.files)):
         state = folders[name[: name.rfind("/", 0, -1) + 1]]

@@ -37,8 +37,8 @@ def rename(
     copying.refuse_self_copy(source, target)
     refuse_host_alias(source, target, info)
     copying.check_target(target, options)
-    # A native rename would not apply what the call or the target's options change, such as a KMS key. In that
-    # case the file is copied instead.
+    # The call or the target's options may ask for a change, such as another KMS key. A native rename would
+    # not apply that change, so the file is copied instead.
     changes_properties = options.properties or target.store.properties != source.store.properties
     if not changes_properties and not options.changes_content_headers and not options.if_version:
         # If the file has changed since the stat, the copy below takes its new version.

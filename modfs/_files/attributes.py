@@ -20,7 +20,7 @@ class CopyOptions(WriteRequest):
     guesses_type: bool = False
     #: A download gets the source's modification time.
     keeps_mtime: bool = True
-    #: The source will be deleted, so the copy must keep all that it has, or fail.
+    #: The source will be deleted, so the copy must keep all of the source's attributes, or fail.
     is_move: bool = False
 
     @property
@@ -43,7 +43,7 @@ def _is_worth_resuming(source: Location, info: Info) -> bool:
 
 
 def request_for_copy(source: Location, target: Location, info: Info, options: CopyOptions) -> WriteRequest:
-    """Returns the write that a streamed copy of the file in ``info`` makes."""
+    """Builds the WriteRequest for a streamed copy. ``info`` describes the source file."""
     # A storage class or an encryption key means nothing to another store, and another bucket has defaults of
     # its own.
     keeps_all = source.shares_bucket_with(target) or (options.is_move and source.shares_store_with(target))

@@ -68,7 +68,7 @@ def copy(
     progress: Progress = SILENT,
     info: Info | None = None,
 ) -> None:
-    """Checks both ends, and then copies. ``info`` saves a request if the caller has just made one."""
+    """Checks both ends, and then copies. A caller can pass the source's fresh ``info`` to save a stat."""
     info = info or file_info(source)
     refuse_self_copy(source, target)
     check_target(target, options)
@@ -139,7 +139,8 @@ def _stream(
             reader = stack.enter_context(RemoteFile.open_to_stream(source, info.version))
             pieces, opened = reader.stream(info), reader.info
         info = _with_attributes(source, target, info, opened)
-        # The encoding "identity" says that the store has inflated the object, so the copy has none.
+        # The encoding "identity" says that the store has decompressed the object, so the copy gets no
+        # Content-Encoding.
         sent = (
             dataclasses.replace(info, content_encoding=None)
             if opened.content_encoding == "identity"

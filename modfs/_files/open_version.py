@@ -86,7 +86,8 @@ class OpenVersion:
             return
         self._fill, self._on_disk = lower_tiers(location, info)
         if store.uses_ram:
-            # With no version, nothing shows that another handle sees the same bytes, so none is shared.
+            # With no version, nothing shows that another handle sees the same bytes, so this handle gets a
+            # cache entry of its own.
             key = object() if info.version is None else store.ram_key(location)
             self._file = self._ram.attach(key, info.version, self.size, self)
             if info.version is None and first.data:

@@ -134,7 +134,7 @@ def download(location: Location, first: range, key: Hashable = None) -> Fetched:
 
 
 def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
-    """Downloads into the disk cache. Of processes that open one file together, only the first does so."""
+    """Downloads into the disk cache. If several processes open a file at once, only the first downloads."""
     store = location.store
     assert store.disk is not None
     with store.disk.first_download(disk_key(location), start) as is_stored_now:

@@ -76,7 +76,7 @@ def _is_whole(location: Location, found: Fetched) -> bool:
 
 
 def bytes_or_file(location: Location) -> bytes | RemoteFile:
-    """Runs on a worker. Returns all of a file that came with the first request, and otherwise opens it."""
+    """Runs on a worker. Returns the bytes if the first reply holds the whole file, or else an open file."""
     first = range(TUNING.first_read_bytes)
     try:
         found = (location.store.trusted_versions and trusted(location, first)) or ask_store(location, first)

@@ -39,8 +39,8 @@ def position_known(raw: Any) -> Iterator[None]:
     """Makes ``raw.tell`` a builtin that returns the current position, while a buffer is being constructed.
 
     The constructor calls ``tell`` and ignores any exception, even a signal's KeyboardInterrupt. Signal
-    handlers run only in Python code, so none can be lost in a builtin. This assumes that the position does
-    not change inside the block.
+    handlers run only in Python code, so no KeyboardInterrupt can be raised and lost while ``tell`` is a
+    builtin. This assumes that the position does not change inside the block.
     """
     raw.tell = raw.tell().__int__
     try:

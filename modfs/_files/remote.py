@@ -180,7 +180,8 @@ class RemoteFile(io.RawIOBase):
                 if self._is_pinned and self._version is version:
                     raise changed(self._location.url, _DELETED) from error
             # One reply always holds a single version. So if the file keeps changing, we ask for the whole
-            # range in one large request. An open-ended range leaves room for the file to have doubled.
+            # range in one large request. For an open-ended range we ask for over twice the known size, in
+            # case the file has grown.
             is_open_ended = length is None or start < 0
             wanted = 2 * self.size_hint() + TUNING.first_read_bytes if is_open_ended else length or 1
             wanted = min(wanted, TUNING.single_request_bytes if restarts else TUNING.first_read_bytes)
@@ -304,7 +305,8 @@ class RemoteFile(io.RawIOBase):
     def stream(self, known: Info | None = None, earlier: Iterable[Buffer] = ()) -> Iterator[Buffer]:
         """Yields the whole file. ``known`` is from a stat or a listing, and may have its checksums.
 
-        ``earlier`` are the first bytes of a large file, if the caller has them. They are only verified.
+        If the caller already has the first bytes of a large file, it passes them as ``earlier``. They count
+        towards the checksum, but are not yielded.
         """
         info, done = self.pin(), 0
         if (info.size or 0) <= TUNING.first_read_bytes:

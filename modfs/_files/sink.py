@@ -103,7 +103,8 @@ class Sink(Finalized, io.RawIOBase):
         if store.is_native and store.driver.has("append"):
             self._continue_natively()
             return
-        # An append is a conditional write. The empty version only tests that the store supports those.
+        # An append is a conditional write. We pass an empty ``if_version`` only to check that the store
+        # supports conditional writes.
         check_request(self._location, dataclasses.replace(request, if_version=""))
         try:
             base = self._location.stat(fresh=True)
@@ -164,8 +165,8 @@ class Sink(Finalized, io.RawIOBase):
     def _send(self, data: Any) -> None:
         """Gathers small writes, since each hand-over to a worker costs a switch of threads.
 
-        If the caller is interrupted, the worker may go on reading. So it gets the caller's own memory only
-        through a view that keeps that memory alive, and otherwise a copy.
+        If the caller is interrupted, the worker may go on reading. So the worker gets either a view that
+        keeps the caller's memory alive, or a copy of the bytes.
         """
         upload = self._current_upload()
         if self.is_native or (pool.current() and not self._pending):

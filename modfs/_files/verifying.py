@@ -53,7 +53,7 @@ def is_intact(location: Location, info: Info, detail: Detail, data: Buffer) -> b
 
 
 class RunningCheck:
-    """Follows a handle that reads a version from its first byte on, and verifies it at the last.
+    """Keeps a checksum as a handle reads a version from the start, and verifies it at the last byte.
 
     It takes no lock. The offset reached and the checksum up to there are replaced together, in one
     assignment, so neither another thread nor an interruption can leave one without the other.

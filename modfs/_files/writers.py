@@ -110,8 +110,8 @@ class Writer(_Publishing, io.BufferedWriter):
                 return super().write(data)
             if memoryview(data).nbytes < TUNING.piece_bytes:
                 return super().write(data)
-            # A large write bypasses BufferedWriter. That would pass on a view with no reference to the
-            # memory's owner, which the sink would have to copy.
+            # A large write bypasses BufferedWriter, because BufferedWriter passes on a view with no reference
+            # to the memory's owner. The sink would have to copy such a view.
             super().flush()
             return sink.write(data)
 

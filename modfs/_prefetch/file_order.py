@@ -7,9 +7,10 @@ files will be read in the same places as the last two were (their *footprints*).
 For example, a job reads only the footers of files 0, 4 and 8. The stride is 4, so the footers of files 12 and
 16 are predicted. The number of files ahead doubles whenever the job still has to wait.
 
-A *credit* of bytes limits the waste. Each prediction is charged to it, and is refunded as far as the file is
-then read. Reading also earns a share of the bytes read. So a job that does not follow the listing wastes only
-the initial credit and a share of what it needs anyway.
+A *credit* of bytes limits the waste. Each prediction is charged to the credit. When the job reads the file,
+the bytes that it reads are refunded, up to that charge. The credit also grows by a share of all the bytes
+read. So a job that does not follow the listing wastes only the initial credit and a share of what it needs
+anyway.
 """
 
 from __future__ import annotations
@@ -77,9 +78,10 @@ class FileOrder:
             return self._ahead.pop(index)
         if stride := self._stride_of(list(self._recent)):
             following = (max if stride > 0 else min)(list(self._recent)[-2:]) + stride
-            # A slow thread may open a file that the predictions have passed, which must not restart them. The
-            # test is for 0 to 2 * most_files_ahead strides. It is multiplied through by the stride squared,
-            # so that it also holds for a negative stride.
+            # A slow thread may open a file that the predictions have passed, which must not restart them. We
+            # test whether ``_next_index`` is 0 to 2 * most_files_ahead strides past ``following``. The
+            # inequality is multiplied through by the stride squared, so that it also holds for a negative
+            # stride.
             is_already_predicted = (
                 0 <= (self._next_index - following) * stride <= 2 * TUNING.most_files_ahead * stride**2
             )
@@ -164,7 +166,7 @@ class FileOrder:
                 yield index, spans
 
     def _wanted(self, size: int, most: int) -> Spans:
-        """Applies the recent footprints to a file of this size, and returns about ``most`` bytes at most.
+        """Applies the recent footprints to a file of this size, and keeps up to about ``most`` bytes.
 
         If the job read most of a recent file, or a great deal of it, the file is predicted from its start.
         """

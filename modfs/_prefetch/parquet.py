@@ -37,7 +37,7 @@ class Spending(NamedTuple):
 
 
 class _Columns:
-    """The row groups that were read and predicted for one run of columns that are requested together."""
+    """Records which row groups were read or predicted, for a run of columns that are requested together."""
 
     def __init__(self) -> None:
         self.read: set[int] = set()
@@ -103,7 +103,7 @@ class ParquetAdvisor:
         high = bisect.bisect_left(columns, stop, lo=low, key=lambda c: self._chunk(group, c)[0]) - 1
 
         def is_wanted(column: int) -> bool:
-            """A buffered read may spill into a neighbouring chunk, so at least half of it must be read."""
+            """A chunk counts only if at least half is read, since a buffered read may spill into it."""
             begin, end = self._chunk(group, column)
             return 2 * (min(stop, end) - max(start, begin)) >= end - begin
 

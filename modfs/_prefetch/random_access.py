@@ -31,11 +31,12 @@ class RandomAccess:
         # This is the prediction of the whole file, or of a part of one that does not fit in the cache.
         self._promotion: Prediction | None = None
         self._was_partly_promoted = False
-        # A run is the range that is read between two jumps. We keep the current one, and the last lengths.
+        # A run is the range that is read between two jumps. We keep the current run, and the lengths of the
+        # last few runs.
         self._run = range(0)
         self._run_lengths = (0,) * TUNING.promotion_misses
-        # A miss is lone if nothing is cached in its block or the two beside it. Past the limit, such a miss
-        # no longer fetches its whole block.
+        # A miss is lone if nothing is cached in its block or the two beside it. Once the count of lone misses
+        # passes the limit, a lone miss no longer fetches its whole block.
         self._lone_misses = 0
         self._lone_miss_limit = TUNING.lone_misses
 
@@ -72,7 +73,8 @@ class RandomAccess:
         # The first miss counts twice, to include the round trip that opened the file.
         self._miss_seconds += self._link.typical_latency * (2 if self._misses == 1 else 1)
         promotion, file = self._promotion, self._file
-        # The queue advances ``start`` as it sends requests, so a promotion is under way until it is empty.
+        # The queue advances ``start`` as it sends requests, so a promotion is under way until its ``start``
+        # reaches its ``stop``.
         if promotion is not None and promotion.start < promotion.stop:
             return []
         if promotion is not None:  # It has all been requested, so this miss means an eviction.
@@ -109,9 +111,9 @@ class RandomAccess:
     def neighbour(self, wanted: range) -> list[Prediction]:
         """Predicts the range beside a miss, for a caller that makes one-off reads one after another.
 
-        The file is divided into aligned pairs of ranges of the missed length, and the pair in which the miss
-        starts is predicted. With 64 KiB reads, a miss at 192 KiB predicts 128 to 256 KiB. This applies only
-        while the extra bytes take a small part of a round trip, and few prefetched bytes are unread.
+        We divide the file into pieces twice as long as the miss, and predict the piece in which the miss
+        starts. With 64 KiB reads, a miss at 192 KiB predicts 128 to 256 KiB. This applies only while the
+        extra bytes take a small part of a round trip, and few prefetched bytes are unread.
         """
         file, link = self._file, self._link
         self._misses += 1

@@ -70,8 +70,8 @@ class Shares:
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
-        # Each call of ``window`` is a numbered report, which serves as a clock. This maps each active stream
-        # to its latest report, so that an idle stream can lose its share.
+        # The calls of ``window`` (the reports) are numbered, and the numbers serve as a clock. This maps each
+        # active stream to the number of its latest call, so that an idle stream can lose its share.
         self._streams: dict[_Stream, int] = {}
         self._reports = itertools.count(1)
         # This holds the bytes granted to each file that ``RandomAccess`` prefetches whole or in part.
@@ -127,9 +127,9 @@ class Streams:
         streams, step = self._streams, self._step
         start, stop = start - start % step, stop + -stop % step
         for stream in reversed(streams):
-            # A read goes forward if it starts between two blocks before the position and the end of the
-            # predictions. It goes backward if it extends the origin downwards, unless the stream is already
-            # established as a forward one.
+            # A read goes forward if it starts no earlier than two blocks before ``position``, and no later
+            # than ``ahead``. It goes backward if it extends the origin downwards, unless the stream is
+            # already established as a forward one.
             if stream.origin <= start and stream.position - 2 * step <= start <= stream.ahead:
                 return self._went_forward(stream, start, stop)
             if start < stream.origin <= stop and stream.forward < TUNING.stream_proof_bytes:
