@@ -29,6 +29,7 @@ def configure(**settings: Any) -> FileSystem:
     if old is not None:
         registry = filesystem._engine.registry
         registry.registered.update(old._engine.registry.registered)
+        # A program may register these plugins again after ``configure``, and that must not be a conflict.
         registry.inherited.update(registry.registered)
     _instance["default"] = filesystem
     return filesystem

@@ -83,6 +83,7 @@ class FileSystem(Operations):
     def replace_in_fsspec(self, *schemes: str, mimic: bool = True) -> None:
         """Makes fsspec use this FileSystem for ordinary URLs of these schemes, throughout this process.
 
-        It then behaves as s3fs, gcsfs or adlfs does. With ``mimic=False`` it keeps fsspec's own conventions.
+        The file system that fsspec then hands out behaves as s3fs, gcsfs or adlfs does. With
+        ``mimic=False`` it keeps fsspec's own conventions.
         """
         _fsspec_adapter().stand_in_for(schemes, self, mimic)

@@ -106,8 +106,8 @@ class Job(NamedTuple):
 def run_job(locate: Locate, job: Job, options: CopyOptions, progress: Progress = SILENT) -> Copied:
     """Copies one file. It runs on a worker of the pool, or of the caller's executor."""
     source, target = locate(job.source), locate(job.target)
-    # The listing's Info saves a stat. But a third-party plugin's copy op may rely on attributes that only a
-    # stat reports, so a listing without them is not always enough.
+    # The listing's Info saves a stat, but it may lack metadata that the plugin's copy op needs. A plugin that
+    # declares properties asks the store for that itself (see CopyRequest), and any other plugin gets a stat.
     is_enough = (
         job.listed.metadata is not None
         or not source.store.traits.attributes

@@ -7,5 +7,7 @@ store. ``opening`` finds out which version that is.
 A writer is a stack too. ``writers`` has the io objects, and decides whether a ``close()`` is to publish the
 file. Under them, a ``Sink`` compresses the bytes and feeds them to the plugin's upload.
 
-Two things always hold: a reader gives the bytes of only one version, and a writer publishes all or nothing.
+A reader gives the bytes of only one version. A writer that replaces a file publishes all or nothing. The
+exceptions are a call of ``sync()``, which publishes the bytes so far, and local files that are written in
+place, as with mode ``a`` or ``r+``.
 """

@@ -41,6 +41,7 @@ class _Kind:
     # This is the store's map of the listed files of all kinds, from path to version and size.
     listed: dict[str, tuple[str, int]] = field(default_factory=dict)
     seen: int = 0  # This many entries of ``listed`` have been considered for ``paths``.
+    # A visit waits here until its file is closed. The limit drops those of files that stay open for good.
     visits: collections.deque[_Visit] = field(default_factory=lambda: collections.deque(maxlen=32))
 
 
@@ -93,7 +94,8 @@ class ListingPrefetcher:
                 len(kind.paths), lambda at: kind.listed[kind.paths[at]][1], room, free
             ):
                 self._queue(kind.paths[at], *kind.listed[kind.paths[at]], spans)
-            # The entries of files that the job skips are never popped, so we drop the oldest.
+            # The entries of files that the job skips are never popped, so we drop the oldest. The limit
+            # leaves room for several kinds of file, each at its greatest distance ahead.
             while len(self._queued) > 4 * TUNING.most_files_ahead:
                 del self._queued[next(iter(self._queued))]
 

@@ -178,6 +178,7 @@ class OpenVersion:
             self._reached = self._head_start + len(self._head)
             return memoryview(self._head)[position - self._head_start :]
         is_sequential = position == self._reached and self.location.store.settings.prefetch
+        # After a seek we fetch a few buffers' worth, since a reader seldom stops at the first.
         self._reached = min(self.size, position + (TUNING.piece_bytes if is_sequential else 4 * length))
         return self.read(position, self._reached)
 
@@ -264,8 +265,10 @@ class OpenVersion:
         # A handle that was opened under a ``metadata_ttl`` made no request, so it fetches the usual head now.
         if start == 0 and not file.extents and not self.is_one_off:
             wanted = range(max(wanted.stop, min(self.size, TUNING.head_bytes)))
+        # If the cache cannot hold a few blocks for each handle, the rest of a block would be evicted before
+        # it was read. So we then fetch only what was asked for.
         is_crowded = len(ram.handles) * 4 * ram.block_size > max(ram.budget, TUNING.request_bytes)
-        if is_crowded:  # With so many handles, the rest of a block would be evicted before it was read.
+        if is_crowded:
             wanted = range(start, min(self.size, stop + slack))
         self._last_block = (stop - 1) // ram.block_size
         return self._claim_and_wait(file, wanted, start, stop, advice)

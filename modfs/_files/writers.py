@@ -1,4 +1,4 @@
-"""The file objects that writers hold. They publish on a clean close, and on nothing else."""
+"""The file objects that writers hold. They decide whether a close publishes the file or discards it."""
 
 from __future__ import annotations
 

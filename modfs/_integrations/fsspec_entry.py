@@ -17,7 +17,8 @@ def as_fsspec(filesystem: FileSystem | None = None) -> Any:
 def replace_in_fsspec(*schemes: str, mimic: bool = True) -> None:
     """Makes fsspec serve these schemes' plain URLs through the default FileSystem, in this process.
 
-    It then behaves as s3fs, gcsfs or adlfs does. With ``mimic=False`` it keeps fsspec's own conventions.
+    The file system that fsspec then hands out behaves as s3fs, gcsfs or adlfs does. With
+    ``mimic=False`` it keeps fsspec's own conventions.
     """
     from modfs._integrations.fsspec import ModfsFileSystem
 

@@ -183,7 +183,9 @@ class AppendRequest(WriteRequest):
 class CopyRequest:
     """Asks for a copy or a rename.
 
-    ``source`` is what ``stat`` has just returned. The plugin must copy or move that version, or fail.
+    ``source`` is the file's Info, and the plugin must copy or move that version, or fail. It comes from
+    ``stat``, or from the listing when a tree is copied. If your listings leave out the metadata and you
+    declare ``Traits.properties``, ``source.metadata`` can be None. Ask the store for it if you need it.
     """
 
     source: Info
@@ -365,8 +367,9 @@ class Plugin:
     ops: Ops | Callable[..., Ops]
     # The default is not API_VERSION, because a plugin that states no version was written for the first one.
     api_version: int = 1
-    #: These options say who the caller is. They are replaced as a group, and stay with their endpoint.
-    #: By default the usual names are assumed, such as ``token`` and ``password``.
+    #: These are the names of the options that hold credentials. When tables of options are merged, all the
+    #: credentials come from one table, and none is carried over to another endpoint. By default the usual
+    #: names are assumed, such as ``token`` and ``password``.
     credential_options: tuple[str, ...] | None = None
     #: This function picks out the options that say where the store is. By default the usual names are picked,
     #: such as ``endpoint`` and ``host``.

@@ -105,6 +105,8 @@ class Tuning:
     #: After this long with no refusal, the limit grows by half in each round trip.
     calm_seconds: float = 1.0
     calm_limit_growth: float = 0.5
+    #: After this long with no refusal the limit is lifted, so that it does not slow a later burst.
+    throttle_memory_seconds: float = 10 * calm_seconds
 
     # ---- Estimates of the network
 
@@ -190,8 +192,9 @@ class Tuning:
     growth_of_scan: int = growth**3
     #: A scan of a file that is larger than the cache keeps this much behind it, for a short step back.
     kept_behind_bytes: int = request_bytes
-    #: A stream loses its part of the cache once each of the others has advanced this many times without it.
-    idle_stream_reports: int = 64
+    #: Streams share the windows' budget equally. One counts as idle, and loses its share, once the others
+    #: have each moved their window about this many times and it has not moved at all.
+    idle_stream_moves: int = 64
 
     # ---- Prefetch for a reader who jumps about
 

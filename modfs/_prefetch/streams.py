@@ -70,18 +70,18 @@ class Shares:
 
     def __init__(self, budget: int) -> None:
         self.budget = budget
-        # The calls of ``window`` (the reports) are numbered, and the numbers serve as a clock. This maps each
-        # active stream to the number of its latest call, so that an idle stream can lose its share.
+        # The calls of ``window`` are numbered, and the numbers serve as a clock. This maps each active
+        # stream to the number of its latest call, so that an idle stream can lose its share.
         self._streams: dict[_Stream, int] = {}
-        self._reports = itertools.count(1)
+        self._clock = itertools.count(1)
         # This holds the bytes granted to each file that ``RandomAccess`` prefetches whole or in part.
         self._promoted: dict[CachedFile, int] = {}
 
     def window(self, stream: _Stream) -> int:
         """Returns how far a stream may run ahead, and notes that it is still active."""
-        now = self._streams[stream] = next(self._reports)
-        if not now % TUNING.idle_stream_reports:
-            oldest = now - TUNING.idle_stream_reports * len(self._streams)
+        now = self._streams[stream] = next(self._clock)
+        if not now % TUNING.idle_stream_moves:
+            oldest = now - TUNING.idle_stream_moves * len(self._streams)
             self._streams = {other: at for other, at in self._streams.copy().items() if at > oldest}
         return int(self.budget * TUNING.window_share) // max(1, len(self._streams))
 
@@ -192,13 +192,15 @@ class Streams:
                 break
             predictions.append(Prediction(ahead, upto, stream.is_alive))
             ahead = upto
+        # Moving the window on every read would cost too much, so it next moves after a sixteenth is used up.
         stream.ahead, stream.quiet_until = ahead, stream.position + min(window // 16, TUNING.piece_bytes)
         return Advice(predictions, self._left_behind(stream, start), True) if window else NO_ADVICE
 
     def _left_behind(self, stream: _Stream, start: int) -> range:
         """Returns the range that a scan has passed and the cache should drop, if the file does not fit."""
         budget = self._shares.budget
-        # Another handle may be following a little way back.
+        # A lone reader keeps a little for a step back. A second handle may be following at any distance, so
+        # half the cache is then kept for it.
         kept = min(TUNING.kept_behind_bytes, budget // 16) if len(self._file.handles) == 1 else budget // 2
         # The passed bytes are dropped in batches, so nothing is returned until enough have gathered.
         if self._file.size <= budget or start - kept - stream.dropped < min(

@@ -17,6 +17,8 @@ from modfs._model.tuning import TUNING
 
 class Link:
     def __init__(self) -> None:
+        # A large body gives one rate but takes as long as many replies. So fewer rates are kept than waits,
+        # and the estimates that size the prefetch window, which must adapt soonest, keep the fewest.
         count = TUNING.link_samples
         self._waits: collections.deque[float] = collections.deque(maxlen=count)
         self._rates: collections.deque[float] = collections.deque(maxlen=count // 4)
@@ -62,7 +64,10 @@ class Link:
             self.late_after = max(percentile, 2 * median, median + TUNING.least_lateness_seconds)
 
     def received(self, size: int, seconds: float, sharers: float) -> None:
-        """``sharers`` is how many transfers were using the link on average, this one included."""
+        """Notes that a body of ``size`` bytes took ``seconds`` to arrive, and updates the rates.
+
+        ``sharers`` is how many transfers were using the link on average, this one included.
+        """
         if size < TUNING.rate_sample_bytes:
             return
         # A short body may have been waiting in a buffer, and then seems far quicker than it was. So its time

@@ -78,7 +78,10 @@ class Throttle:
             self._admit()
 
     def _admit(self) -> None:
-        if self.limit > TUNING.workers_per_lane or clock() - self._refused_at > 10 * TUNING.calm_seconds:
+        if (
+            self.limit > TUNING.workers_per_lane
+            or clock() - self._refused_at > TUNING.throttle_memory_seconds
+        ):
             self.limit = math.inf
         while self._waiting:
             priority, _, request, admitted = self._waiting[0]

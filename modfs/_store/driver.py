@@ -51,11 +51,12 @@ class Driver:
         """``on_page`` is called on a worker. With ``wants_details``, no listing asks for names only."""
         self.connection, self.prefix = connection, prefix
         self._on_page, self._wants_details = on_page, wants_details
-        self.is_local = connection.ops.open is not None
+        #: A native store hands out the operating system's own files, which need no worker and no cache.
+        self.is_native = connection.ops.open is not None
 
     def run(self, path: str, function: Callable[..., _Result], /, *args: Any) -> _Result:
         """Runs ``function`` on a worker in the path's lane. Work on local files stays on this thread."""
-        if self.is_local or pool.current():
+        if self.is_native or pool.current():
             return function(*args)
         return pool.call(function, *args, lane=self.connection.channel(path).lane)
 

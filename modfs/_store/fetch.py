@@ -85,7 +85,7 @@ def fetch(
     except (FileNotFoundError, FileChangedError):
         store.observe(location, Observation(None, asked_at, Detail.FULL))
         raise
-    if store.trust_caches:
+    if store.version_caches:
         is_reusable = fetched.spool is None and not fetched.info.is_dir
         store.observe(location, Observation(fetched.info if is_reusable else None, asked_at, fetched.detail))
     return fetched

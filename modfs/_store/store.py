@@ -133,9 +133,9 @@ class Store:
         self.disk = disk if ops.store_id is not None and self.traits.cacheable else None
         is_trusting = self.is_cached and settings.metadata_ttl > 0
         self.trusted_versions = TrustedVersions(self.identity, settings.metadata_ttl) if is_trusting else None
-        #: These are all the TrustedVersions for these files in this process. Each has to be told of every
-        #: observation and change.
-        self.trust_caches = freshness.caches_of(self.identity)
+        #: Other Stores in this process may hold the same files under a metadata_ttl. These are weak
+        #: references to the TrustedVersions of them all, since each has to be told of every change.
+        self.version_caches = freshness.caches_of(self.identity)
         self.listed = ListedFiles() if self.uses_ram and settings.prefetch is True else None
         # This is created when a listed file is first read.
         self.listing_prefetcher: Any = None
@@ -198,19 +198,19 @@ class Store:
 
     def observe(self, location: Location, observation: Observation) -> None:
         """Runs on a worker. Tells every cache that trusts this store what a request has shown."""
-        if self.trust_caches:
-            self._update_trust_caches([(self.key(location), observation)])
+        if self.version_caches:
+            self._tell_version_caches([(self.key(location), observation)])
 
-    def _update_trust_caches(
+    def _tell_version_caches(
         self, observations: Sequence[tuple[FileKey, Observation]], *, is_listing: bool = False
     ) -> None:
-        for reference in self.trust_caches.copy():
+        for reference in self.version_caches.copy():
             if cache := reference():
                 is_own = cache is self.trusted_versions or (is_listing and self.connection in cache.listers)
                 cache.update(observations, is_own=is_own)
 
     def _void(self, directory: str, before: float, all_levels: bool) -> None:
-        for reference in self.trust_caches.copy():
+        for reference in self.version_caches.copy():
             if cache := reference():
                 cache.void(self.directory_key(directory), before, all_levels=all_levels)
 
@@ -218,20 +218,20 @@ class Store:
         """A listing revalidates each file in it, and a complete one shows that the others are gone."""
         if self.listed:
             self.listed.add(page.directory, page.infos)
-        if not self.trust_caches or not self.is_cached:
+        if not self.version_caches or not self.is_cached:
             return
         start = self.directory_key(page.directory)
         files = [info for info in page.infos if info.name and not info.is_dir and not info.name.endswith("/")]
         observations = [
             ((start + info.name, None), freshness.from_listing(info, page.asked_at)) for info in files
         ]
-        self._update_trust_caches(observations, is_listing=True)
+        self._tell_version_caches(observations, is_listing=True)
         if page.complete_since is not None:
             self._void(page.directory, page.complete_since, page.is_recursive)
 
     def distrust(self, location: Location) -> None:
         """Makes the next use of a file revalidate it. Its cached bytes stay, in case it is unchanged."""
-        if self.trust_caches and self.is_cached:
+        if self.version_caches and self.is_cached:
             pool.call(self.observe, location, Observation(None, freshness.clock(), Detail.FULL))
 
     def forget(self, path: str) -> None:

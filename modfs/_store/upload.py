@@ -53,7 +53,7 @@ class CheckedUpload:
         if not self._written:
             self._first_bytes = bytes(data[: TUNING.entry_bytes])
         self._written += len(data)
-        if not self._driver.is_local:
+        if not self._driver.is_native:
             self._location.store.counters.bytes_written += len(data)
 
     def _run_step(self, step: Callable[..., _Result], *args: object) -> _Result:
@@ -106,7 +106,7 @@ class CheckedUpload:
 
         It waits for that only briefly, and not at all if an interrupted step is still running.
         """
-        if self._driver.is_local:
+        if self._driver.is_native:
             self._abort()
             return
         task = pool.post(self._abort)

@@ -7,5 +7,6 @@ The S3, GCS and Azure packages import most of their modules in `connect`, so tha
 and does not need the vendor's SDK.
 """
 
-# This import lets old pickles find the modules that have moved.
+# An old pickle may name a module of this package that has since moved. Importing modfs registers an alias for
+# each such module (see modfs._pickles), and this package is imported before any of them is looked up.
 import modfs.plugin  # noqa: F401

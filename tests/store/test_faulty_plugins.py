@@ -300,7 +300,7 @@ def caching_plugin(remembered, op):
 @pytest.mark.parametrize("scope", ["connection", "process"])
 def test_the_suite_catches_a_plugin_that_caches(tmp_path, scope, op):
     target = Target(f"caching://{tmp_path}", plugin=caching_plugin({} if scope == "process" else None, op))
-    (case,) = (case for case in _runner.all_cases() if case.name == f"freshness.anothers_changes.{scope}")
+    (case,) = (case for case in _runner.all_cases() if case.name == f"freshness.changes_by_others.{scope}")
     result = _runner.run_case(target, case, "cached")
     assert result.outcome == "failed"
     assert {"stat": "the size", "read": "the bytes", "list": "the listing"}[op] in result.detail

@@ -51,7 +51,7 @@ def writers_of_different_files(scene: Scene) -> None:
 
 @case("create", "atomic_commit")
 def writers_of_one_file(scene: Scene) -> None:
-    """Of plain writes that race, one is left whole."""
+    """When several writers race to write one file, it ends up with the whole content of one of them."""
     outcomes = race(_RACERS, lambda index: scene.fs.write_bytes(scene.url("f"), noise(200_000, index)))
     holds(not any(isinstance(outcome, OSError) for outcome in outcomes), "every write to succeed", outcomes)
     holds(

@@ -54,7 +54,7 @@ def _view(fs: modfs.FileSystem, scene: Scene) -> dict[str, object]:
 @case(
     "create", "delete", each={"connection": _on_another_connection, "process": _in_another_process}, once=True
 )
-def anothers_changes(scene: Scene, elsewhere: Callable[[Scene, _Change], None]) -> None:
+def changes_by_others(scene: Scene, elsewhere: Callable[[Scene, _Change], None]) -> None:
     """Every op shows at once what another connection or process has written or deleted."""
 
     def change(fs: modfs.FileSystem) -> None:

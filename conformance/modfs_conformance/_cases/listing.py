@@ -75,7 +75,7 @@ def walk(scene: Scene) -> None:
 
 @case("list")
 def walk_of_missing_directory(scene: Scene) -> None:
-    """A walk of nothing is an error, and not an empty walk."""
+    """Walking a directory that does not exist raises FileNotFoundError."""
     with raises(FileNotFoundError, "walk"):
         list(scene.fs.walk(scene.url("no")))
 
@@ -109,7 +109,7 @@ def follows_changes(scene: Scene) -> None:
 
 @case("list")
 def parents_are_directories(scene: Scene) -> None:
-    """Each ancestor of a file is a directory, with or without a trailing slash, and no file."""
+    """Each ancestor of a file counts as a directory, whether or not its URL ends in a slash."""
     scene.put("a/b/f")
     for url in map(scene.url, ("a", "a/", "a/b")):
         same((scene.fs.exists(url), scene.fs.isdir(url), scene.fs.isfile(url)), (True, True, False), url)
@@ -131,7 +131,7 @@ def write_to_directory_name(scene: Scene) -> None:
 
 @case("list", "create", "delete", "flat")
 def implied_directory_goes_with_its_file(scene: Scene) -> None:
-    """A write makes no marker, so its directory ends with its last file."""
+    """A directory that only a write created stops existing when its last file is deleted."""
     scene.fs.remove(scene.put("d/f"))
     same(scene.fs.exists(scene.url("d")), False, "exists(d)")
 

@@ -93,7 +93,7 @@ def checksums(scene: Scene, size: int) -> None:
 
 @case("create", "delete", "properties", each={"small": 1, "multi_part": LARGE}, once=True)
 def properties(scene: Scene, size: int) -> None:
-    """Declared content headers outlast a copy, a move and an append, and not an overwrite."""
+    """A copy, a move and an append keep the file's content headers, and an overwrite clears them."""
     given = {name: value for name, value in _HEADERS.items() if name in scene.traits.properties}
 
     def expect(name: str, wanted: dict[str, str], after: str) -> None:

@@ -89,7 +89,7 @@ def list_with_a_limit(scene: Scene, op: str) -> None:
 
 @case("list", each=_LISTINGS)
 def list_with_a_prefix(scene: Scene, op: str) -> None:
-    """A name prefix keeps all the files and directories that have it, under their whole names."""
+    """A listing with a prefix returns every entry whose name starts with it, and gives the full name."""
     scene.build("d/a d/ab d/abc/x d/ab~ d/ab\U0001f600 d/b d/[x]1 d/%41")
     expected = ["ab", "abc" if op == "list" else "abc/x", "ab~", "ab\U0001f600"]
     for hints in ({}, {"limit": 2}, {"names_only": True}):

@@ -157,7 +157,7 @@ _PUBLISHERS = {op: op for op in ("create", "copy", "rename")}
 
 @case("create", "exclusive_create", each=_PUBLISHERS, once=True)
 def exclusive(scene: Scene, op: str) -> None:
-    """The check that a name is free, and taking it, are one step."""
+    """When two callers race to create one file exclusively, exactly one of them succeeds."""
     _explore(
         scene,
         lambda name: _Race(
@@ -168,7 +168,7 @@ def exclusive(scene: Scene, op: str) -> None:
 
 @case("create", "conditional_write", each={"create": "create", "append": "append"}, once=True)
 def if_version(scene: Scene, op: str) -> None:
-    """The check of a version, and replacing it, are one step."""
+    """A conditional write never overwrites a change that another writer makes while it is committing."""
     scene.require(op)
     if op == "append" and scene.ops.open:
         raise SkipError("the plugin appends in place")
@@ -205,7 +205,7 @@ def conditional_delete(scene: Scene) -> None:
 
 @case("create", "versions", each={"copy": "copy", "rename": "rename"}, once=True)
 def changing_source(scene: Scene, op: str) -> None:
-    """A copy has the version that was asked for, and a move loses no newer one."""
+    """If the source is overwritten meanwhile, a copy gets the old bytes or fails. A move keeps the new."""
 
     def set_up(name: str) -> _Race:
         def judge(ours: object, theirs: object) -> None:

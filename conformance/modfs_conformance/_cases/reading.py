@@ -215,7 +215,7 @@ def overwrite_is_seen(scene: Scene, new: bytes) -> None:
 
 @case("versions")
 def version_follows_content(scene: Scene) -> None:
-    """A version is stable, the same by every route, and changes with the bytes even at one size."""
+    """``stat`` and ``open`` report the same version, and new bytes of the same size get a new one."""
     versions = []
     for data in (b"aaaa", b"bbbb", b"cccc"):
         url = scene.put("f", data)

@@ -99,7 +99,7 @@ def _held() -> dict[str, int]:
 
 @case(once=True)
 def leaks(scene: Scene) -> None:
-    """Errors and unfinished calls use up no descriptor, thread or slot."""
+    """Failed and abandoned calls leak no descriptors or threads, and do not block later calls."""
     scene.put("f", noise(100 * KIB))
     _mishaps(scene)
     before = _held()

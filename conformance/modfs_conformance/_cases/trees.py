@@ -39,7 +39,7 @@ def replaces_a_cached_target(scene: Scene, verb: str) -> None:
 
 @case(*_COMPLETE, "exclusive_create", each=_VERBS)
 def no_overwrite(scene: Scene, verb: str) -> None:
-    """overwrite=False refuses an existing target and changes nothing, and takes a missing one."""
+    """With ``overwrite=False``, an existing target is refused and left alone. A new target is written."""
     scene.build("f=4 g=9")
     with raises(FileExistsError, verb):
         getattr(scene.fs, verb)(scene.url("f"), scene.url("g"), overwrite=False)
@@ -146,7 +146,7 @@ def move_onto_a_full_directory(scene: Scene) -> None:
 
 @case(*_COMPLETE)
 def rmtree_spares_siblings(scene: Scene) -> None:
-    """rmtree takes markers too, and nothing that only shares the prefix."""
+    """``rmtree`` deletes directory markers too, but spares siblings whose names start the same way."""
     scene.build(_LAYOUT + " s2/x s.txt")
     scene.fs.rmtree(scene.url("s"))
     same(scene.tree(), ["s.txt", "s2/", "s2/x"], "what is left")
