@@ -276,7 +276,8 @@ class GFile:
             reader.close()
 
     def close(self) -> None:
-        # A wrapper calls close() even when its `with` block fails, and then nothing must be published.
+        # An object that wraps this file calls close() even when its own `with` block fails. Nothing must be
+        # published in that case.
         self.__exit__(BaseException if self._watch.is_given_up() else None)
 
     def __enter__(self) -> _t.Self:

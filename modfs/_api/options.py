@@ -6,7 +6,8 @@ those sources, a longer prefix comes after a shorter one.
 
 Credentials are the exception. A mix of two identities would be invalid, so all credentials come from one
 table: the last that has any. They also belong to the endpoint that was in force where they were given. If
-another table directs the URL to a different endpoint, they are not sent there.
+another table directs the URL to a different endpoint, they are not sent there, and the search for credentials
+goes on to earlier tables.
 """
 
 from __future__ import annotations

@@ -70,7 +70,8 @@ def _by_checksums(*sides: Side) -> bool | None:
         # With only one remote file, known[0] and known[-1] are the same, so any of its checksums will do.
         if kind := quickest(known[0].keys() & known[-1].keys()):
             return known[0][kind] == (_digest(nearby[0], kind) if nearby else known[1][kind])
-        # An ETag that equals the other file's MD5 proves them equal. One that does not proves nothing.
+        # A file's tag is its stored MD5, or else its version, such as an ETag. A tag that equals the other
+        # file's MD5 proves that the files are equal. A tag that differs proves nothing.
         tags = [sums.get("md5", side.info.version or "") for sums, side in zip(known, remote, strict=True)]
         # An MD5 has 32 hex digits, so a tag of any other length cannot be one.
         if len(tags[0]) == 32 and (nearby or _may_compare_tags(remote, known)):
@@ -83,8 +84,9 @@ def _by_checksums(*sides: Side) -> bool | None:
 def _may_compare_tags(remote: list[Side], known: list[Mapping[str, str]]) -> bool:
     """Says whether equal tags prove that two remote files have the same bytes.
 
-    Two versions can be equal by chance, for example if they are counters. So one tag must be a real MD5, or
-    both stores must keep checksums, as S3 does, whose ETags are derived from the content.
+    A tag may be only a version string, and different files can share one by chance, for example if it is a
+    counter. So one tag must be a real MD5, or both stores must keep checksums. S3 is such a store, and its
+    ETags are derived from the content.
     """
     return any("md5" in sums for sums in known) or all(
         side.location.store.traits.checksums for side in remote

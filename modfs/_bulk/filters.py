@@ -105,7 +105,10 @@ class Filter:
         return bool(self._include or self._exclude)
 
     def inside(self, folder: str) -> Filter:
-        """Returns this filter for the names that are relative to one of its subfolders."""
+        """Returns a copy of this filter that takes names relative to the subfolder ``folder``.
+
+        The copy puts ``folder`` in front of each name, so the patterns keep their meaning.
+        """
         inner = copy.copy(self)
         inner._folder += folder
         return inner

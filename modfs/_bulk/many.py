@@ -54,8 +54,8 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
     def limits() -> tuple[int, int]:
         """Returns how many requests may be in flight, and how many files may be prefetched in all.
 
-        The CPU can handle only so many files in one round trip. More requests than that would only cost
-        connections.
+        The first limit is the number of files that the CPU can process in the time of one round trip. More
+        requests than that would only cost connections.
         """
         ahead = min(TUNING.files_ahead, int(TUNING.bytes_ahead / typical_size))
         return max(TUNING.least_files_at_once, int(latency / TUNING.file_cpu_seconds)), ahead

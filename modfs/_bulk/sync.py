@@ -1,8 +1,9 @@
 """Makes one tree like another, copying only what differs.
 
 It lists both trees, and skips a file only on evidence that it is the same on both sides: a record from an
-earlier run, equal checksums or equal bytes. Times are never compared, since a rollback makes a source older.
-It deletes last, and only if the whole source could be read and every copy has succeeded.
+earlier run, equal checksums or equal bytes. It never asks which side is newer, since a source that was rolled
+back is older than its target and still has to be copied. It deletes last, and only if the whole source could
+be read and every copy has succeeded.
 """
 
 from __future__ import annotations
@@ -149,8 +150,8 @@ def _behind_links(wanted: Plan, source: Location, target: Location) -> dict[str,
         for step in (*steps, source.store.real_path(path) + slash):
             if step.startswith(root):
                 in_target = step[len(root) :]
-                # ``sync`` refuses to replace a target name only if ``needed`` maps it to a different name. So
-                # we never overwrite an entry whose value differs from its key.
+                # Several source names may lead to one target name. ``sync`` refuses to replace that target
+                # only if ``needed`` maps it to a name other than its own, so such an entry must be kept.
                 if needed.get(in_target, in_target) == in_target:
                     needed[in_target] = name
     return needed

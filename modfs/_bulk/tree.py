@@ -184,7 +184,8 @@ def _depth(name: str) -> int:
 def remove_folders(locate: Locate, tree: Location, names: list[str], failures: Failures) -> None:
     store, root = tree.store, as_directory(tree.path)
     if store.is_flat:
-        # The deepest go first, since an Azure account with a hierarchical namespace deletes only empty ones.
+        # The deepest folders go first, since an Azure account with a hierarchical namespace deletes a folder
+        # only if it is empty.
         by_depth = sorted(filter(None, names), key=_depth, reverse=True)
         for _, level in itertools.groupby(by_depth, _depth):
             _delete(locate, tree, [root + name for name in level], failures)

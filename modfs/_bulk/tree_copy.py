@@ -106,8 +106,9 @@ class Job(NamedTuple):
 def run_job(locate: Locate, job: Job, options: CopyOptions, progress: Progress = SILENT) -> Copied:
     """Copies one file. It runs on a worker of the pool, or of the caller's executor."""
     source, target = locate(job.source), locate(job.target)
-    # The listing's Info saves a stat, but it may lack metadata that the plugin's copy op needs. A plugin that
-    # declares properties asks the store for that itself (see CopyRequest), and any other plugin gets a stat.
+    # Using the listing's Info saves a stat, but that Info may lack metadata that the plugin's copy op needs.
+    # The gap does not matter if the store keeps no attributes. Nor does it matter if the plugin declares
+    # properties, since it then asks the store for the metadata itself (see CopyRequest).
     is_enough = (
         job.listed.metadata is not None
         or not source.store.traits.attributes

@@ -87,7 +87,7 @@ def _rename_directory(
 ) -> None:
     tree.require_removable(source)
     tree_copy.check_copy(source, target, options)
-    # The target is checked here, since a plugin's rename may ignore the condition.
+    # An existing target is refused here, since a plugin's rename may ignore the request not to overwrite.
     if options.exclusive:
         with contextlib.suppress(FileNotFoundError):
             target.stat(fresh=True)

@@ -1,4 +1,4 @@
-"""Runs one command, and turns any failure into one line and an exit code."""
+"""Runs one command, and turns an expected error into an exit code and one line for each failure."""
 
 from __future__ import annotations
 

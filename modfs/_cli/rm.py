@@ -16,7 +16,8 @@ from modfs._store.store import Location
 
 
 class _Deletions(NamedTuple):
-    #: These are links and files that the user named. They are deleted one by one, with no stat first.
+    #: These are all the links, and the files that the user named if no flag calls for a stat. They are
+    #: deleted one by one, with no stat first.
     named: list[str]
     #: These files were found by a pattern or a stat, and are deleted in batches.
     matched: list[Location]

@@ -99,8 +99,10 @@ def filter_inside(source: Source, filter: Filter) -> Filter:
 def is_chosen(source: Source, filter: Filter, *, is_dir: bool, is_alone: bool) -> bool:
     """Says whether the filters choose a file, or let the command enter a directory.
 
-    The shell may have expanded a pattern into names. So the excludes are also matched against each tail of
-    the path as the user wrote it. A directory is exempt from that if it is the only source (``is_alone``).
+    A name on the command line may come from a pattern that the shell expanded, and the directory that the
+    filters are relative to is then unknown. So the excludes are also matched against each tail of the path:
+    for ``d/keep/a``, against ``d/keep/a``, ``keep/a`` and ``a``. A directory is exempt from that if it is the
+    only source (``is_alone``).
     """
     slash = "/" if is_dir else ""
     if source.matched_name is None and not (is_dir and is_alone):

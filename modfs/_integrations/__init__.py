@@ -8,6 +8,7 @@ paths and lists, ``fsspec_bulk`` has the calls on many files, and ``fsspec`` has
 ``modfs://`` URLs. A subclass of it, a *stand-in*, takes the place of s3fs, gcsfs or adlfs for one scheme.
 With ``mimic``, a stand-in also behaves as that library does where it departs from fsspec's conventions.
 
-An option or an argument that modfs cannot honour raises an error that names it. It is never dropped, since it
-might have asked for something that matters, such as encryption.
+An option or an argument that modfs cannot honour raises an error that names it, since it might have asked for
+something that matters, such as encryption. There are two exceptions, both in ``storage_options``: those that
+only tune the other library are dropped, and a read ignores most arguments that it does not know.
 """

@@ -212,7 +212,8 @@ class ModfsFileSystem(Bulk):
         if end is None or min(start, end) >= 0:
             length = None if end is None else max(0, end - start)
             location = filesystem._engine.locate(url).at_version(version_id)
-            # A sparse zarr array has many missing chunks, and s3fs does not ask whether each is a directory.
+            # s3fs does not check whether a missing file is a directory, so with ``mimic`` that check is left
+            # out. A sparse zarr array would need it for each of its many missing chunks.
             return read_bytes(location, start, length, explains_absence=not self._mimic)
         with filesystem.open(url, "rb", version_id=version_id) as file:
             first, stop, _ = slice(start, end).indices(file.info.size or 0)

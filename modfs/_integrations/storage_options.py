@@ -3,6 +3,9 @@
 Programs pass options in the spelling of the library that modfs replaces. The tables here flatten nested
 options, rename those that modfs has under another name, and drop those that only tune the other library. Any
 other option goes to the plugin, which raises an error if it does not know the name.
+
+Options are translated only for gs, s3, http and https. The plugin of any other scheme, including az, gets
+them as they were given. Per-call arguments are translated for every scheme.
 """
 
 from __future__ import annotations
@@ -29,7 +32,8 @@ GENERIC = {
     "max_paths",
     "batch_size",
 }
-# These options tune the other libraries and have no effect here. docs/fsspec.md lists them.
+# These options tune the other libraries and have no effect here. docs/fsspec.md lists them. The exception is
+# block_size: without ``mimic``, ``configured`` takes it as the modfs setting of that name.
 _TUNING = {
     "default_block_size", "default_fill_cache", "default_cache_type", "cache_regions", "max_concurrency",
     "fixed_upload_size", "local_expiry_check", "use_ssl", "consistency", "cache_timeout", "secure_serialize",
@@ -63,7 +67,7 @@ _ARGUMENTS = {
 }
 _NESTED_OPTIONS = ("client_kwargs", "config_kwargs", "session_kwargs", "s3")
 _NESTED_ARGUMENTS = ("s3_additional_kwargs", "fixed_key_metadata", "properties")
-# The adapter reads these options itself, so they are not passed to the plugin.
+# The adapter reads these options itself, so they are not passed to the plugins of gs, s3, http and https.
 _OWN = ("s3_additional_kwargs", "version_aware", "access")
 
 # fsspec makes an instance for each thread. Those with equal options share a FileSystem, and so its caches.
