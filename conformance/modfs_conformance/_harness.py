@@ -68,7 +68,8 @@ def case(
     """Declares a case, or one case for each value in ``each``.
 
     The function's docstring is the rule that a report shows. ``needs`` names the ops and traits without
-    which the case is skipped.
+    which the case is skipped. It may also name "flat", for a store with no real directories, and "history",
+    for the op ``versions``.
     """
 
     def declare(function: Callable[..., None]) -> None:
@@ -93,7 +94,11 @@ class HungError(ViolationError):
 
 
 class SkipError(Exception):
-    """Skips a case. The only valid reason is something that the plugin itself declares or declines."""
+    """Skips a case. The reason should be something that the plugin itself declares or declines.
+
+    A few cases also skip when they cannot make their check, for example because connections do not share a
+    store, or tracemalloc is in use.
+    """
 
 
 def _brief(value: object) -> str:
@@ -165,7 +170,9 @@ def body_of(download: Download) -> bytes:
 def lacking(ops: Ops, needs: Sequence[str]) -> str | None:
     """Returns the reason to skip a case with these needs, or None if the plugin meets them all."""
     for need in needs:
-        if need == "history":  # "history" means the op "versions", because "versions" means the trait.
+        # A trait and an op are both called "versions". The need "versions" asks for the trait, so the need
+        # "history" asks for the op.
+        if need == "history":
             if ops.versions is None:
                 return "the plugin has no op 'versions'"
         elif hasattr(ops.traits, need):

@@ -164,7 +164,8 @@ class _Bridge:
         with self.borrow(path) as (filesystem, inner):
             if "/" not in inner.rstrip("/"):
                 raise PermissionError(errno.EPERM, "modfs never removes a bucket")
-            # On a flat store, a directory disappears with its last file.
+            # The back end may be a flat store that _FLAT does not list. There, a directory disappears with
+            # its last file.
             with contextlib.suppress(FileNotFoundError):
                 filesystem.rmdir(inner)
 
@@ -233,9 +234,10 @@ def _is_link(filesystem: Any, path: str) -> bool:
 
 
 def _make_directories(filesystem: Any, path: str) -> None:
-    """Makes a directory and its parents, with one attempt for each level of the path.
+    """Makes a directory and its parents.
 
-    Some back ends fail at any level that another writer has just created.
+    On some back ends, makedirs fails if another writer has just created one of the levels. So the whole call
+    is tried up to as many times as the path has levels.
     """
     for _ in range(path.count("/")):
         with contextlib.suppress(OSError):
@@ -246,7 +248,8 @@ def _make_directories(filesystem: Any, path: str) -> None:
 def _stat(filesystem: Any, path: str) -> Info:
     """Returns the Info for a path.
 
-    Back ends report a path that leads through a file in different ways. This raises NotADirectoryError.
+    Back ends differ in how they report a path that leads through a file, such as "file/x". Where one reports
+    it as missing, this function raises NotADirectoryError instead.
     """
     try:
         return _describe(filesystem.info(path))

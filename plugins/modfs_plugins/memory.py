@@ -54,7 +54,8 @@ _TRAITS = Traits(
 )
 
 # All stores share one lock, which is held across a fork so that a child never sees a half-made change.
-# gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+# The lock comes from _thread, because gevent replaces threading's locks with ones that can deadlock
+# between modfs's workers.
 _lock = _thread.RLock()
 
 

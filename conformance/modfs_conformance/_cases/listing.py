@@ -28,7 +28,7 @@ PAGED = 5005  # This many entries exceed one page even on Azure, whose pages are
 
 @case("list", each=_PATTERNS)
 def glob(scene: Scene, example: tuple[str, str]) -> None:
-    """A pattern matches what the standard glob would."""
+    """A pattern matches what the standard glob would with recursive=True and include_hidden=True."""
     scene.build(_LAYOUT)
     found = scene.fs.glob(f"{scene.fs.glob_escape(scene.root)}/{example[0]}")
     same(scene.relative(found), example[1].split(), example[0])

@@ -32,7 +32,7 @@ _NAMES = {
 _FLAT_NAMES = {"case": ("Name", "name"), "decomposed": ("e\u0301", "\u00e9")}
 
 
-# A plugin may refuse names that start like these with a ValueError, and the case is then skipped.
+# If a name starts with one of these, a plugin may raise ValueError for it, and the case is then skipped.
 _MAY_BE_FORBIDDEN = ("a\\b", "..a.", "d//x")
 
 
@@ -82,7 +82,7 @@ def file(scene: Scene, names: tuple[str, str]) -> None:
 
 @case("list", "flat", each=_FLAT_NAMES)
 def key(scene: Scene, names: tuple[str, str]) -> None:
-    """A flat store neither folds case nor normalises."""
+    """A flat store keeps names apart even if they differ only in case or in Unicode normalisation."""
     _stay_apart(scene, *names)
 
 

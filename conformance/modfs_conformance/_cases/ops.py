@@ -38,7 +38,7 @@ from modfs_conformance._harness import (
     }
 )
 def read(scene: Scene, wanted: tuple[int, int]) -> None:
-    """The read op gives exactly the range, with the size of the whole file."""
+    """The read op gives exactly the range and the whole file's size, or the whole file marked as whole."""
     data, (start, length) = noise(100), wanted
     scene.put("f", data)
     download = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=start, length=length))
@@ -119,7 +119,7 @@ def abort_after_a_write(scene: Scene) -> None:
 
 @case("create", "delete", "conditional_write")
 def delete_at_an_old_version(scene: Scene) -> None:
-    """A move deletes only what it copied, so the delete op heeds if_version."""
+    """The delete op heeds if_version, which a move relies on to delete only the version that it copied."""
     old = scene.fs.stat(scene.put("f", b"old")).version
     scene.put("f", b"new")
     with raises(modfs.FileChangedError, "delete"):
@@ -129,7 +129,7 @@ def delete_at_an_old_version(scene: Scene) -> None:
 
 @case("create", "versions", each={"copy": "copy", "rename": "rename"})
 def copy_at_an_old_version(scene: Scene, op: str) -> None:
-    """The copy and rename ops take the version that they are given, or fail."""
+    """The copy and rename ops fail and change nothing if the source is no longer at the given version."""
     scene.require(op)
     if op == "rename" and scene.ops.open:
         raise SkipError("the system's rename takes whichever version is there")

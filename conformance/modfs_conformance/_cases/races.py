@@ -205,7 +205,7 @@ def conditional_delete(scene: Scene) -> None:
 
 @case("create", "versions", each={"copy": "copy", "rename": "rename"}, once=True)
 def changing_source(scene: Scene, op: str) -> None:
-    """If the source is overwritten meanwhile, a copy gets the old bytes or fails. A move keeps the new."""
+    """If the source is overwritten midway, a copy gets the old bytes or fails. No move loses the new ones."""
 
     def set_up(name: str) -> _Race:
         def judge(ours: object, theirs: object) -> None:

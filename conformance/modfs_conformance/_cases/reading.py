@@ -64,7 +64,7 @@ def every_byte_value(scene: Scene) -> None:
 
 @case()
 def range_of_empty_file(scene: Scene) -> None:
-    """Any range of an empty file is empty, and no error."""
+    """Reading any range of an empty file returns no bytes and raises no error."""
     url = scene.put("f")
     same([scene.fs.read_bytes(url, start, 10) for start in (0, 5, -5)], [b""] * 3, "three ranges")
 
@@ -111,7 +111,7 @@ def random_access(scene: Scene) -> None:
 
 @case()
 def sequential_pieces(scene: Scene) -> None:
-    """A scan in odd pieces, which read-ahead serves, gives the file."""
+    """Sequential reads of an unaligned size, which read-ahead serves, together give the whole file."""
     with scene.fs.open(scene.put("f", noise(3 * MIB)), "rb") as file:
         same(b"".join(iter(lambda: file.read(9973), b"")), noise(3 * MIB), "the scan")
 

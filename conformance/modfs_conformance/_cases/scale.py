@@ -37,7 +37,7 @@ def large_file(scene: Scene) -> None:
 
 @case("create", each={f"{size}MiB": size * MIB for size in (1, 5, 8, 16)}, once=True)
 def whole_parts(scene: Scene, size: int) -> None:
-    """A file may end exactly where a part does, and its parts may be equal."""
+    """A file is stored intact even if it ends exactly where a part does, and its parts are identical."""
     data = noise(64 * KIB) * (size // (64 * KIB))
     scene.put("f", data)
     same(scene.content("f"), data, "the file")
@@ -68,7 +68,7 @@ def deep_tree(scene: Scene) -> None:
 
 
 def _mishaps(scene: Scene) -> None:
-    """Makes one round of calls that fail or are left unfinished, since those are the ones that leak."""
+    """Makes one round of calls. Most fail or are left unfinished, since those are the calls that leak."""
     fs, url = scene.fs, scene.url("f")
     fs.invalidate(url)
     actions: list[Callable[[], object]] = [
@@ -134,7 +134,7 @@ def leaks(scene: Scene) -> None:
 
 @case("create", once=True)
 def aborts_keep_no_memory(scene: Scene) -> None:
-    """What an aborted upload was given is freed."""
+    """Aborting an upload frees the memory that holds the data written to it."""
     if tracemalloc.is_tracing():
         raise SkipError("tracemalloc is in use")
     tracemalloc.start(12)

@@ -29,7 +29,7 @@ def large_file(scene: Scene, verb: str) -> None:
 
 @case(*_COMPLETE, each=_VERBS)
 def replaces_a_cached_target(scene: Scene, verb: str) -> None:
-    """The target's old bytes are gone, from the caches too."""
+    """After a copy or a move onto a file, reads give the new bytes even if the old ones were cached."""
     scene.build("f=4 g=9")
     scene.fs.read_bytes(scene.url("g"))
     getattr(scene.fs, verb)(scene.url("f"), scene.url("g"))

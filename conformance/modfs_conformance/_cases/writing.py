@@ -81,7 +81,7 @@ def abort_keeps_the_old(scene: Scene, size: int) -> None:
     each={"binary": ("wb", None), "text": ("w", None), "gzip": ("wb", "gzip"), "xz_text": ("w", "xz")},
 )
 def exception_publishes_nothing(scene: Scene, how: tuple[str, str | None]) -> None:
-    """An exception inside ``with`` creates no file, through text and compression too."""
+    """If a writer's ``with`` block raises, no file is created, even in text mode or with compression."""
     with raises(_StopError, "the block"), scene.fs.open(scene.url("f"), how[0], compression=how[1]) as file:
         file.write(noise(100_000) if "b" in how[0] else "text" * 50_000)
         raise _StopError
@@ -181,7 +181,7 @@ def if_version_of_deleted_file(scene: Scene) -> None:
 
 @case("create", "delete", "exclusive_create")
 def exclusive_after_a_delete(scene: Scene) -> None:
-    """A name that was deleted, moved away or never published is free."""
+    """Mode x can create a name whose earlier file was deleted, moved away or never published."""
     scene.fs.remove(scene.put("a", b"old"))
     scene.fs.rename(scene.put("b", b"old"), scene.url("moved"))
     scene.fs.open(scene.url("c"), "xb").abort()
@@ -231,7 +231,7 @@ def append(scene: Scene, sizes: tuple[int, int]) -> None:
 
 @case("create")
 def appends_lose_nothing(scene: Scene) -> None:
-    """Of two appends that overlap, the second follows the first or fails."""
+    """If two appends are open at once, the later to close adds its bytes after the other's, or fails."""
     scene.require_append()
     url, expected = scene.put("f", b"0"), b"01"
     first, second = scene.fs.open(url, "ab"), scene.fs.open(url, "ab")

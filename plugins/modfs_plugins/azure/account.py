@@ -50,7 +50,8 @@ class Tokens:
 
     def __init__(self, credential: Any) -> None:
         self._credential = credential
-        # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+        # The lock comes from _thread, because gevent replaces threading's locks with ones that can deadlock
+        # between modfs's workers.
         self._lock = _thread.RLock()
         self._token: Any = None
         self._tenant: dict[str, str] = {}
@@ -171,9 +172,9 @@ class Accounts:
         )
         if isinstance(self._given["anon"], str):
             raise ValueError("the option 'anon' must be true or false, without quotes")
-        # If ``_named`` is set, URLs may name only that account. It normally comes from the options alone.
-        # With a SAS token it may come from the environment too, because the token would otherwise be sent
-        # unchanged to whichever account a URL names.
+        # ``_named`` is the only account that URLs may name, or None if they may name any. The option
+        # account_name sets it. With a SAS token, AZURE_STORAGE_ACCOUNT_NAME sets it too, because the token
+        # would otherwise be sent unchanged to whichever account a URL names.
         self._named = (self._given if "sas_token" in self._given else options).get("account_name")
         self._for_default = for_default
         self._by_host: dict[str, Account] = {}

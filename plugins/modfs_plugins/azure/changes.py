@@ -59,8 +59,8 @@ class Changes:
         except (FileNotFoundError, NameRefusedError):
             if not path.endswith("/"):
                 raise
-            # A directory that is stored as a blob has no trailing slash in its name, and the request that
-            # deletes it must not have the header about snapshots.
+            # The directory may instead be stored as a blob whose name has no trailing slash. The request that
+            # deletes such a blob must not have the header about snapshots.
             if not self._blobs.is_folder(path):
                 raise FileNotFoundError from None
             self._api.send(Request("DELETE", self._api.url(self._api.find(path[:-1]))))

@@ -65,7 +65,8 @@ def endpoint_in(options: Mapping[str, Any]) -> dict[str, Any]:
         found["endpoint"] = f"https://{options['account_host']}"
     if options.get("endpoint"):
         found["endpoint"] = options["endpoint"].rstrip("/")
-    # A key or a SAS token is for one account, whereas a login is good for all of them.
+    # The account's name counts only with a connection string, a key or a SAS token. Each of those is for one
+    # account, whereas a login is good for all accounts.
     if options.get("account_name") and any(
         map(options.get, ("connection_string", "account_key", "sas_token"))
     ):

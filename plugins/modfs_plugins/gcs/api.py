@@ -69,7 +69,7 @@ class Api(Client):
             endpoint = ("https://" if is_google else "http://") + endpoint
         self.endpoint = endpoint.rstrip("/")
         self._origin, self._home = split_url(self.endpoint)[0], self.endpoint + "/"
-        #: A bucket's name means the same at all of Google's endpoints.
+        #: A bucket's name means the same at all of Google's endpoints, so they share one identity.
         self.identity = "google" if self._origin.host.endswith(".googleapis.com") else self._origin.address
         self._identity, self.user_project = identity, user_project
 
@@ -82,7 +82,8 @@ class Api(Client):
         if self.user_project and "userProject=" not in url:
             url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
             request = dataclasses.replace(request, url=url)
-        # An upload session's URL comes from the server, and needs no token.
+        # The token goes only to the endpoint's own origin. An upload session's URL comes from the server and
+        # may point elsewhere, but it needs no token.
         same_origin = url.startswith(self._home) or split_url(url)[0] == self._origin
         if not (auth_headers := self._identity.headers() if same_origin else {}):
             return super().exchange(request)

@@ -76,7 +76,8 @@ class Identity:
         self.after_fork()
 
     def after_fork(self) -> None:
-        # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+        # The lock comes from _thread, because gevent replaces threading's locks with ones that can deadlock
+        # between modfs's workers.
         self._lock = _thread.RLock()
 
     def credentials(self) -> Any:

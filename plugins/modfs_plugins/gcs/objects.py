@@ -134,8 +134,9 @@ class Objects:
         download = self._api.read(url, request, _from_headers, {"Accept-Encoding": "gzip"})
         if download.info.version is not None:
             return download
-        # Some emulators send no generation with the body. If stat gives the same generation before and after
-        # the read, the body belongs to that generation.
+        # Some emulators send no generation with the body, so a stat supplies it. A read that named no version
+        # is then repeated at that generation, which puts it between two stats. If both give the same
+        # generation, the body belongs to that generation.
         info = self.stat(path, request.version_id)
         if request.version is None:
             return self.read(path, dataclasses.replace(request, version=info.version))

@@ -78,7 +78,7 @@ def _folders_and_files(folder: str) -> tuple[list[str], list[str]]:
 
 
 def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Works like os.walk but is faster, which offsets part of the time that the core spends sorting."""
+    """Works like os.walk, but faster. The gain partly makes up for the time the core takes to sort names."""
     pending = [top]
     while pending:
         try:

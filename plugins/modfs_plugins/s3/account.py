@@ -92,7 +92,8 @@ class Account:
         self._credentials: Any = botocore.credentials.Credentials(*keys) if keys else None
         self._addresses: dict[str, Address] = {}
         self._clients: dict[str, Any] = {}
-        # gevent replaces threading's locks with ones that can deadlock between modfs's workers.
+        # The lock comes from _thread, because gevent replaces threading's locks with ones that can deadlock
+        # between modfs's workers.
         self._lock = _thread.RLock()
         self.clock_offset = 0.0
         try:
@@ -203,7 +204,7 @@ class Account:
         credentials = self._frozen_credentials()
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + self.clock_offset))
         headers["x-amz-date"] = stamp
-        # The body is not hashed here, because a signed checksum header protects it.
+        # The body is not hashed here, because a signed checksum header protects an object's bytes.
         headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"
         if credentials.token:
             headers["x-amz-security-token"] = credentials.token

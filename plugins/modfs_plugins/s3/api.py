@@ -103,7 +103,7 @@ class Api(Client):
         self._common_headers = {"x-amz-request-payer": "requester"} if requester_pays else {}
         host = split_url(account.endpoint)[0].host
         self._is_aws = host.endswith(_AWS)
-        #: A bucket's name means the same at all of AWS's endpoints.
+        #: A bucket's name means the same at all of AWS's endpoints, so they share one identity.
         self.identity = "aws" if self._is_aws else split_url(account.endpoint)[0].address
         self.needs_equal_parts = host.endswith(".r2.cloudflarestorage.com")
         #: This is cleared once the store refuses a CRC. R2 does not accept a CRC together with an MD5.

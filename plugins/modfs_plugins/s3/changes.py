@@ -118,10 +118,12 @@ class Changes:
         same_bucket = split_path(source)[0] == split_path(destination)[0]
         origin = copy_source_headers(source, info, request.version_id)
         acl = self._inherited.acl(source) if request.is_move and "acl" not in given else {}
-        # Compatible stores ignore a condition on a plain copy, but heed it when an upload is completed.
+        # A plain copy is a single request. Compatible stores ignore a condition on it, but heed one when a
+        # multipart upload is completed, so an exclusive copy is never plain.
         is_plain = not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE
         is_plain = is_plain and given.keys().isdisjoint(CONTENT_HEADERS)
-        # A listing does not show whether an object has a KMS key, so we have to ask before we copy it.
+        # An Info whose metadata is None may come from a listing, which does not show whether the object has a
+        # KMS key. So a HEAD comes first if the copy would inherit that key.
         if not is_plain or (info.metadata is None and (same_bucket or request.is_move)):
             head = self._objects.head(source, request.version_id)
             info = describe(head, head.length)

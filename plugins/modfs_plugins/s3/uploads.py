@@ -145,9 +145,9 @@ class S3Upload(PartUpload):
         return api.send(request)
 
     def _put(self, url: str, headers: Mapping[str, str], data: memoryview, crc: str | None) -> Response:
-        """Sends an MD5 too until the store has echoed a CRC.
+        """PUTs the data with its CRC. An MD5 goes too if no CRC is sent, or until the store has echoed one.
 
-        Every store verifies an MD5, but it takes ten times as long to compute.
+        Every store verifies an MD5, but an MD5 takes ten times as long to compute as a CRC.
         """
         if not (crc and self._api.checks_crcs and self._api.sends_crcs):
             headers = {**headers, "Content-MD5": checksum_header("md5", data)}
