@@ -61,7 +61,8 @@ class OpenVersion:
         """``first`` is the reply that showed this version."""
         store, info = location.store, first.info
         self.location, self.info, self.size, self.detail = location, info, info.size or 0, first.detail
-        #: A one-off read has no handle. Its caller gives an exact range, so the whole file is not predicted.
+        #: This is set for a read with no handle, such as ``read_bytes``. Its caller gives an exact range, so
+        #: we do not predict that the whole file will be read.
         self.is_one_off = False
         #: This is cleared when the caller has listed every range that it wants, leaving nothing to predict.
         self.may_prefetch = True
@@ -306,7 +307,10 @@ class OpenVersion:
         return found
 
     def _stream_through_ram(self, file: CachedFile, start: int) -> Iterator[Buffer]:
-        """Keeps a full window in flight from the start. It needs no policy, since every byte is wanted."""
+        """Yields the file from ``start`` on, with a full window of prefetches in flight from the first read.
+
+        It needs no policy, since every byte is wanted.
+        """
         ram, link = self._ram, self._channel.link
         requested = kept_from = start
         while start < self.size:

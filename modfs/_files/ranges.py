@@ -39,7 +39,10 @@ def _one_off(location: Location, found: Fetched) -> RemoteFile:
 
 
 def read_bytes(location: Location, start: int, length: int | None, *, explains_absence: bool = True) -> bytes:
-    """Reads a range. ``explains_absence`` allows a request that tells a directory from a missing file."""
+    """Reads a range.
+
+    If no file is found, ``explains_absence`` allows one more request, to see whether the path is a directory.
+    """
     store = location.store
     if start != 0 or length is not None or type(start) is not int:
         start, length = checked_range(start, length)

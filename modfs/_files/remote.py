@@ -3,7 +3,8 @@
 *One version.* If the file changes before the handle has returned a byte or a size, the handle moves to
 the new version silently. From then on it is *pinned*, and a change is a FileChangedError.
 
-*Checked.* A handle that has returned the file from its first byte to its last has verified the checksum.
+*Checked.* A handle that has returned the file in order, from its first byte to its last, has verified the
+checksum, if the store gives one.
 """
 
 from __future__ import annotations

@@ -73,7 +73,11 @@ class Sink(Finalized, io.RawIOBase):
         codec: str | None = None,
         decodes: bool = False,
     ) -> None:
-        """``decodes`` says that readers in the same mode would undo a Content-Encoding."""
+        """``decodes`` says that the file was opened as text or with a compression.
+
+        A reader that is opened that way undoes the file's Content-Encoding. So in mode 'a' the sink applies
+        that encoding to the new bytes, unless it is given a ``codec``.
+        """
         self._upload: CheckedUpload | None = None
         self._pending = bytearray()
         self._location, self._request, self._codec = location, request, codec
@@ -152,7 +156,8 @@ class Sink(Finalized, io.RawIOBase):
             with contextlib.suppress(io.UnsupportedOperation):
                 self._upload = store.start_upload("append", path, AppendRequest(**vars(request), base=base))
                 return self._upload
-        # An AppendRequest names the old version, so that the plugin can keep the properties that Info lacks.
+        # We write the whole file again with ``create``, but still pass it an AppendRequest. That names the
+        # old version, so that the plugin can keep the properties that Info lacks.
         if store.driver.has("append") and store.traits.properties:
             request = AppendRequest(**vars(request), base=base)
         upload = self._upload = store.start_upload("create", path, request)

@@ -44,7 +44,8 @@ def with_checksums(location: Location, info: Info, detail: Detail = Detail.VERSI
 
 def is_intact(location: Location, info: Info, detail: Detail, data: Buffer) -> bool:
     if not info.checksums and _needs_stat(location, info, detail):
-        # An ETag need not be an MD5. But if it equals the MD5, the bytes are intact and we save a request.
+        # The version may be an ETag, which need not be an MD5. But if it equals the MD5 of the bytes, they
+        # are intact and we save a request.
         if len(data) <= TUNING.first_read_bytes and Checksum("md5", data).hexdigest() == info.version:
             return True
         info = with_checksums(location, info, detail)

@@ -35,7 +35,10 @@ class _Publishing(Finalized):
 
     @property
     def info(self) -> Info | None:
-        """Describes what was published: None until ``close`` or ``sync``."""
+        """Describes what was published. It is None until ``close`` or ``sync``.
+
+        In mode 'a', a remote file that exists already is described from the start.
+        """
         return self._sink.published
 
     def close(self) -> None:
@@ -62,7 +65,10 @@ class _Publishing(Finalized):
             self.abort()
 
     def abort(self) -> None:
-        """Closes the file and discards what was written since it was opened, or since ``sync``."""
+        """Closes the file and discards what was written since it was opened, or since ``sync``.
+
+        A file that is written in place keeps the bytes that have reached it.
+        """
         self._sink.close()
         vars(self)["_finalize"] = int
 

@@ -9,6 +9,7 @@ These objects lie between a URL and a plugin's ops table:
 - A ``Connection`` is the plugin, started with one set of options. Prefixes with equal options share it.
 - A ``Channel`` holds what that connection has learnt about the network to one bucket or host.
 
-``fetch`` is the only way to read, and ``commits`` is the only place that asks whether a write has landed.
+``fetch`` is the only way to read, except for local files, which the plugin's ``open`` op hands out directly.
+``commits`` is the only place that asks whether a write has landed.
 This package turns whatever a plugin does wrong into an error, so the code above can trust its results.
 """

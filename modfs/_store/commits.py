@@ -4,7 +4,7 @@ A commit, a copy or a rename may succeed on the server although we hear nothing.
 condition such as "only if the file is absent" fails because of our own first try. To report that as a
 conflict would be wrong, and the caller might do the work twice.
 
-So after a try whose outcome is in doubt, a conflict is never passed on as it is. ``publish_once`` asks the
+So after a try whose outcome is in doubt, a conflict is not taken at face value. ``publish_once`` asks the
 plugin whether the file that is there is ours, which the built-in plugins can tell by a mark in its metadata.
 ``publish_checked`` is the fallback for plugins that cannot tell: it reports that the outcome is unknown.
 """

@@ -62,7 +62,11 @@ def check_ops(scheme: str, ops: object) -> Ops:
 
 
 def own_options(plugin: Plugin, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Leaves out the options that the core looks after, unless ``connect`` has parameters of those names."""
+    """Returns the options that belong to the plugin.
+
+    It leaves out those that the core looks after, unless the plugin's ``connect`` function (``plugin.ops``)
+    has parameters of those names.
+    """
     taken = () if isinstance(plugin.ops, Ops) else inspect.signature(plugin.ops).parameters
     return {name: value for name, value in options.items() if name not in _CORE_OPTIONS or name in taken}
 
@@ -173,7 +177,10 @@ class Connection:
         return pool.submit_future(task)
 
     def record_request(self, description: str, /, *, is_estimate: bool = False) -> None:
-        """The core counts one request for each op as an estimate, until the plugin records its own."""
+        """Counts one request, and logs it at the DEBUG level.
+
+        Until the plugin records a request of its own, the core calls this for each op, with ``is_estimate``.
+        """
         if not is_estimate:
             self.records_requests = True
         self.counters.requests += 1

@@ -81,7 +81,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
                 self._store(key, value, self._clock())
 
     def _peek(self, key: _Key) -> _Value | None:
-        """Returns an unexpired value or None. A signal cannot interrupt it in the middle of a change.
+        """Returns an unexpired value or None. It changes nothing, so a signal may safely interrupt it.
 
         It takes no lock, and it calls the base class's ``__getitem__``, which leaves the LRU order alone.
         """

@@ -1,4 +1,4 @@
-"""The one function that asks a store for a file's bytes or for its current version.
+"""The one function that downloads a file's bytes. It also asks a cached store for a file's current version.
 
 A plugin's ``read`` op makes a single try. ``fetch`` turns that into a request which is retried, resumes
 where a body was cut, stays on one version of the file and brings exactly the bytes that were asked for.
@@ -185,11 +185,14 @@ class _Download:
             return fetched if end is None else dataclasses.replace(fetched, data=private)  # type: ignore[arg-type]
 
         def adopt_hedge(won: Fetched | None) -> Fetched | None:
-            """The first request has been aborted and has returned, so nothing else writes to ``into``."""
+            """Copies the bytes of a winning hedge into place.
+
+            The first request has been aborted and has returned, so nothing else writes to ``into``.
+            """
             if end is None or won is None:
                 return won
-            # The hedge skipped the bytes that the first request had received. If those were not verified, a
-            # gap remains, and another try has to fill it.
+            # The hedge skipped the bytes that the first request had received. If ``self.done`` does not
+            # count all of those as verified, a gap remains, and another try has to fill it.
             if self.into is None or won.start - self.start > self.done:
                 return None
             self.into[won.start - self.start :] = won.data

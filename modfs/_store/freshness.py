@@ -40,7 +40,11 @@ class Detail(enum.IntEnum):
 
 @dataclass(slots=True)
 class Observation:
-    """An ``info`` of None says that the file was missing, or that this process has changed it."""
+    """A reply about one file, with the time at which its request was sent.
+
+    An ``info`` of None says that nothing is to be trusted about the file. For example, it was missing, it has
+    changed, or a listing did not give its version.
+    """
 
     info: Info | None
     asked_at: float

@@ -54,7 +54,10 @@ def _by_folder(driver: Driver, directory: str, names_only: bool) -> Iterator[Ent
 
 
 def rolled_up(entries: Iterator[Entry]) -> Iterator[Entry]:
-    """Reduces entries to one directory level, so that a simple plugin may list every key below it."""
+    """Reduces entries to one directory level, by replacing the deeper keys with their top folder.
+
+    This allows a simple plugin's ``list`` op to return every key below the directory.
+    """
     seen: set[str] = set()
     for entry in entries:
         folder, slash, _ = entry[0].partition("/")

@@ -351,5 +351,5 @@ class FlatDirectories(Namespace):
 
 
 def bare(path: str) -> str:
-    """Drops the trailing slashes of a real path, but not the root's."""
+    """Drops the trailing slashes of a path on a store with real directories. The root keeps its slash."""
     return path.rstrip("/") or path[:1]

@@ -56,7 +56,7 @@ class Location(NamedTuple):
         return self.store.driver.run(self.path, function, *args)
 
     def shares_store_with(self, other: Location) -> bool:
-        """Says whether equal real paths would be the same file."""
+        """Says whether both locations are in one store, so that equal real paths name the same file."""
         if self.store.identity == other.store.identity:
             return True
         # Options may give a folder a different endpoint for the same bucket, and so a different identity. Its
@@ -126,7 +126,8 @@ class Store:
         self.is_native = ops.open is not None
         self.is_cached = ops.traits.cacheable and not self.is_native
         self.concurrency = TUNING.files_at_once if self.is_cached else 1
-        # This is true if several paths can name one file, so that a cache key needs the real path.
+        # This is true for a cached store that has no links, but in which several paths can name one file. Its
+        # cache keys need the real path.
         self._has_spellings = ops.real_path is not None and ops.is_link is None and self.is_cached
 
         self.ram, self.uses_ram = ram, self.is_cached and ram.budget >= ram.block_size
@@ -235,7 +236,7 @@ class Store:
             pool.call(self.observe, location, Observation(None, freshness.clock(), Detail.FULL))
 
     def forget(self, path: str) -> None:
-        """Drops all that is known of a file, as it has changed."""
+        """Drops the trusted version of a file that has changed, and its bytes in the RAM tier."""
         # Local files are not cached. Skipping them also matters because a finalizer may close one, and a
         # finalizer must take no lock.
         if self.is_cached:
@@ -277,7 +278,8 @@ class Store:
     ) -> Mapping[str, str] | None:
         """Merges three sets of properties.
 
-        The call's (``given``) override the scheme's, and the scheme's override the object's own (``kept``).
+        Those of the call (``given``) override the configured ones (``self.properties``), which override the
+        object's own (``kept``).
         """
         merged = {name: value for name, value in (kept or {}).items() if name in self.traits.properties}
         for layer in (self.properties, given or {}):
