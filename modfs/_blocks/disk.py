@@ -1,8 +1,8 @@
 """The disk tier: serves what any process has stored, and shares the fetches that are under way.
 
-Processes that read the same file should download each block only once. So each block stands for one byte of a
-shared lock file. A process *claims* blocks by locking their bytes while it downloads them, and the others
-poll until the blocks are stored.
+Processes that read the same file should download each block only once. So they share a lock file, in which
+one byte stands for each block. A process *claims* blocks by locking those bytes while it downloads the
+blocks, and the others poll until the blocks are stored.
 
 The claims only save work, so a process that has waited too long downloads the blocks itself. No trouble with
 the folder may fail a read: after the first error, the tier warns and turns itself off.

@@ -10,7 +10,8 @@ segment in the cache, which ended with its eviction from probation.
 When a new segment is pushed out of probation, it replaces the least recently used protected segment only if
 that one is no longer in use. We count the protected segment as no longer in use if it has gone unread:
 
-- since the new segment's second-last visit, which spans a whole training epoch in any order of reading; or
+- since the new segment's second-last visit (the time since then spans a whole training epoch, in whatever
+  order the files are read); or
 - since the new segment's last visit, and half a cache of other new segments has come by meanwhile; or
 - for a day.
 
@@ -62,7 +63,7 @@ class History:
         self._limit = limit
         self._protected: set[bytes] = set()
         self._evicted: dict[bytes, _Visits] = {}  # The oldest come first.
-        self._turnover = 0  # This counts all the bytes that have left probation.
+        self._turnover = 0  # This counts all the bytes that ``victims`` has chosen for eviction.
         if len(data) % _RECORD.size == _HEADER.size:
             # The modulo keeps a damaged count from overflowing its 64 bits as it grows.
             self._turnover = _HEADER.unpack_from(data)[0] % 2**63

@@ -126,7 +126,8 @@ class Ledger:
         limit = self._folder.limit
         if size > limit:
             return False
-        # The total has 20 digits, enough for any 64-bit count. Reading more reveals a file that is too long.
+        # The total has 20 digits, enough for any 64-bit count. We read more than 20 bytes, so that we notice
+        # if the ledger's file is too long.
         record = os.pread(self._descriptor, 32, 0)
         # If the total is missing or damaged, a scan of the folder counts it again.
         used = int(record) if len(record) == 20 and record.isdigit() else self.shrink_to(limit)

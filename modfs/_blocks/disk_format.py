@@ -1,4 +1,4 @@
-"""The layout of a segment file, which docs/disk-cache.md describes. It must not change within a format."""
+"""The layout of a segment file, which docs/disk-cache.md describes. Any change needs a new ``FORMAT``."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ SEGMENT = SLOTS * BLOCK
 MAGIC = b"modfs\0v1"
 # A segment starts with a tag: the magic, then a SHA-256 of the object's identity, version and size.
 TAG_SIZE = len(MAGIC) + 32
-SLOT = struct.Struct("<QQ")  # A slot has its block's offset in the file, or 0, and the block's checksum.
+# A slot holds its block's offset in the segment file, and the block's checksum. An empty slot's offset is 0.
+SLOT = struct.Struct("<QQ")
 TABLE = struct.Struct(f"<{2 * SLOTS}Q")
 HEADER_SIZE = TAG_SIZE + TABLE.size
 

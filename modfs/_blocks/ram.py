@@ -4,7 +4,8 @@ An *extent* is the run of a file's bytes that one request brings. It is *claimed
 which reserves its memory and makes later readers wait for it. The extent *lands* when its bytes arrive. An
 extent that the budget cannot hold belongs to the read that needs it, and never enters the cache.
 
-``attach``, ``release``, ``find`` and ``touch`` take no lock, so a caller's thread may use them.
+A caller's thread may use ``attach``, ``release``, ``find`` and ``touch``, since they take no lock there. On a
+worker, the first two may take the lock to run ``tidy``.
 """
 
 from __future__ import annotations
@@ -177,7 +178,7 @@ class RamTier:
             self._tidy_soon(file)
 
     def _tidy_soon(self, file: CachedFile) -> None:
-        """Has ``tidy`` run for the file, on another worker if the lock is held.
+        """Runs ``tidy`` for the file, or posts it to the pool if this is no worker or the lock is held.
 
         A finalizer may call this in the very thread that holds the lock, where waiting would deadlock.
         """

@@ -198,7 +198,8 @@ class Tuning:
 
     # ---- Prefetch for a reader who jumps about
 
-    #: This many misses count as a pattern. Only then do we consider prefetching the whole file.
+    #: This many misses count as a pattern. Only then do we consider prefetching the whole file, unless at
+    #: most ``first_read_bytes`` of it are missing.
     promotion_misses: int = 3
     #: The whole file is fetched once the misses have taken a quarter of the time that the whole download
     #: would take, since more misses are likely to follow.

@@ -78,10 +78,10 @@ class FileOrder:
             return self._ahead.pop(index)
         if stride := self._stride_of(list(self._recent)):
             following = (max if stride > 0 else min)(list(self._recent)[-2:]) + stride
-            # A slow thread may open a file that the predictions have passed, which must not restart them. We
-            # test whether ``_next_index`` is 0 to 2 * most_files_ahead strides past ``following``. The
-            # inequality is multiplied through by the stride squared, so that it also holds for a negative
-            # stride.
+            # A slow thread may open a file that the predictions have already passed. That must not restart
+            # them, so we test whether ``(_next_index - following) / stride`` lies between 0 and
+            # ``2 * most_files_ahead``. The code multiplies that test by the stride squared, which is positive
+            # even for a negative stride.
             is_already_predicted = (
                 0 <= (self._next_index - following) * stride <= 2 * TUNING.most_files_ahead * stride**2
             )
@@ -168,7 +168,8 @@ class FileOrder:
     def _wanted(self, size: int, most: int) -> Spans:
         """Applies the recent footprints to a file of this size, and keeps up to about ``most`` bytes.
 
-        If the job read most of a recent file, or a great deal of it, the file is predicted from its start.
+        If the job read most of a recent file, or at least ``short_window_bytes`` of it, then this file is
+        predicted as one range from its start.
         """
         step, wanted = self._step, list[range]()
         for spans, old_size in self._footprints:

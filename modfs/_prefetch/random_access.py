@@ -46,7 +46,8 @@ class RandomAccess:
     def wants_blocks(self, start: int, stop: int) -> bool:
         """Says whether to round a miss up to whole blocks.
 
-        The answer is no only for small, isolated reads of a file that is too large to keep in the cache.
+        The answer is no only for small, isolated reads of a file that is larger than both ``huge_file_bytes``
+        and half the cache.
         """
         file, step = self._file, self._step
         if file.size <= max(TUNING.huge_file_bytes, self._shares.budget // 2) or stop - start > step // 2:

@@ -9,5 +9,6 @@ blocking functions.
   ``transport`` keeps and watches the connections, and ``curl`` moves the bytes without holding the GIL.
 - ``link`` estimates a network's latency and bandwidth, for the code that decides what to prefetch or hedge.
 
-Nothing here knows about files, stores or caches.
+Nothing here depends on a particular store or on the caches. ``http`` does know how to read a range of a file,
+and ``counters`` holds the counts that the caches report.
 """

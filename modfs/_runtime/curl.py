@@ -63,7 +63,7 @@ def _certificates(trust: Trust, process: int) -> int:
     """Parses the authorities once for all connections, since that takes longer than a handshake.
 
     ``process`` serves only as a part of the cache's key. It makes a forked child parse them again, because a
-    thread of its parent may have held the store's lock.
+    thread of its parent may have held the lock of OpenSSL's certificate store.
     """
     store: int = openssl.X509_STORE_new()
     openssl.X509_STORE_set_flags(store, _X509_PARTIAL_CHAIN)
@@ -277,7 +277,10 @@ class Handle:
         return Outcome(code, status.value, _fields(head), head, received, size, waited)
 
     def progress(self) -> int:
-        """Counts the bytes of body that have been sent or received. The C library locks each stream."""
+        """Counts the bytes of body that have been sent or received.
+
+        This is safe while libcurl is using the streams, because the C library locks each stream.
+        """
         with self._lock:
             return sum(map(libc.ftell, self._streams)) + int(libc.ftell(self._body.stream))
 

@@ -198,7 +198,7 @@ class Client:
         return Download(info=info, body=_body(response, request, None), whole=info.size != 0)
 
     def _spooled(self, plain: Request, info: Info, describe: Describe) -> Iterator[bytes]:
-        """Downloads a file that is too large for RAM again, this time through a temporary file.
+        """Repeats a download that proved too large for RAM, this time through a temporary file.
 
         This is a generator, so the request is sent only if the core reads the body.
         """

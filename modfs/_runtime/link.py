@@ -1,7 +1,8 @@
 """Estimates the latency and the bandwidth of the network to one server, from the requests that cross it.
 
 Prefetch uses the estimates to keep the link full without building a queue on it, and hedging uses them to
-tell a late reply from a normal one. Medians and percentiles are used so that one outlier moves nothing.
+tell a late reply from a normal one. Most estimates are medians or percentiles, so that one outlier does not
+move them. But ``latency`` follows the shortest recent wait, and ``stalled_after`` follows the longest.
 
 A Link reads no clock, so tests can drive it. It takes no lock, since a lost sample only blurs an estimate.
 Times are in seconds, and rates in bytes a second.
@@ -17,8 +18,9 @@ from modfs._model.tuning import TUNING
 
 class Link:
     def __init__(self) -> None:
-        # A large body gives one rate but takes as long as many replies. So fewer rates are kept than waits,
-        # and the estimates that size the prefetch window, which must adapt soonest, keep the fewest.
+        # Samples of the rate come more slowly than samples of the wait, because a large body gives only one
+        # and takes as long as many replies. So we keep fewer rates than waits. We keep the fewest for the
+        # estimates that size the prefetch window, since those must adapt soonest.
         count = TUNING.link_samples
         self._waits: collections.deque[float] = collections.deque(maxlen=count)
         self._rates: collections.deque[float] = collections.deque(maxlen=count // 4)

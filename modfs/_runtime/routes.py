@@ -54,7 +54,7 @@ def _origin(start: str) -> Origin:
 
 
 def split_url(url: str) -> tuple[Origin, str]:
-    """Returns a URL's origin, which has ``host`` and ``authority``, and its path and query."""
+    """Splits a URL into its origin and its path with the query. An origin has ``host`` and ``authority``."""
     if not (match := _URL.match(url)):
         raise ValueError("an endpoint or a redirect must start with http:// or https://")
     return _origin(match[1]), match[2] if match[2].startswith("/") else "/" + match[2]

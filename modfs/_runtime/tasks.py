@@ -64,7 +64,8 @@ class Task(Generic[_Result]):
         #: While the task has a request in flight, the transport calls this every few milliseconds with the
         #: Transfer and the time.
         self.supervisor: Callable[[Any, float], None] | None = None
-        #: A request is left alone for so many seconds first, since most are over by then.
+        #: The transport starts to inspect a request only after this many seconds, since most are over by
+        #: then.
         self.supervise_after = TUNING.poll_seconds
         self._callbacks: list[Callable[[], object]] = []
         self._generation = forks.generation

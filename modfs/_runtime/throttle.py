@@ -3,8 +3,9 @@
 If each request only backed off by itself, the others would go on at full speed, and the server would refuse
 about half of them. So a 429 or a 503 also limits how many requests may be in flight to that server.
 
-Each refusal lowers the limit by one. After a burst, the limit is therefore just the number of requests that
-the server has accepted. Each success raises it by a small fraction, so it settles where a few requests in a
+The limit starts from the number of requests in flight, or from ``first_request_limit`` if that is more, and
+each refusal lowers it by one. After a large burst, the limit is therefore the number of requests that the
+server has accepted. Each success raises it by a small fraction, so it settles where a few requests in a
 hundred are refused. When the refusals stop it grows quickly, and after a while it is lifted.
 """
 
