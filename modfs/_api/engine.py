@@ -108,10 +108,10 @@ class Engine:
         try:
             yield
         except (ValueError, PluginError) as error:
-            if filed := [urls.redact(table.key) for table in tables if table.source == Source.FILE]:
-                also = "the arguments and in " if len(filed) < len(tables) else ""
+            if from_file := [urls.redact(table.key) for table in tables if table.source == Source.FILE]:
+                also = "the arguments and in " if len(from_file) < len(tables) else ""
                 where = f"{also}{self.settings.file}"
-                error.args = (f"{error} (see the options for {' and '.join(filed)} in {where})",)
+                error.args = (f"{error} (see the options for {' and '.join(from_file)} in {where})",)
             raise
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:

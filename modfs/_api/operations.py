@@ -323,7 +323,7 @@ class Operations:
     ) -> None:
         """Copies one file's bytes as they are stored.
 
-        Within one store, the server makes the copy. Otherwise the bytes are streamed through this process.
+        Within one store, the server makes the copy if it can. Otherwise the bytes pass through this process.
         """
         source, target = self._engine.locate(src).at_version(version_id), self._engine.locate(dst)
         copying.copy(source, target, CopyOptions(exclusive=not overwrite, properties=properties))
@@ -404,7 +404,7 @@ class Operations:
         self._engine.invalidate(url)
 
     def stats(self) -> dict[str, int]:
-        """Returns the request and cache counters. Hits, misses, shared fetches and evictions count blocks."""
+        """Returns request and cache counters. Hits, misses, shared fetches and evictions are in blocks."""
         return self._engine.stats()
 
     def close(self) -> None:

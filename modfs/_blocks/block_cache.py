@@ -46,7 +46,7 @@ class BlockCache:
         if min(block_size, max_bytes, max_staleness or 0) < 0 or timeout <= 0:
             raise ValueError("block_size, max_bytes and max_staleness must be 0 or more, and timeout above 0")
         self._fetch, self._max_staleness, self._clock = fetch, max_staleness, clock
-        self._store = RamTier(block_size or 1, max_bytes if block_size else 0, Counters())
+        self._ram = RamTier(block_size or 1, max_bytes if block_size else 0, Counters())
         self._timeout = timeout
         self._first_reads: collections.OrderedDict[Hashable, tuple[float, Hashable]] = (
             collections.OrderedDict()
@@ -62,7 +62,7 @@ class BlockCache:
         """Reads from a file of ``size`` bytes. A new version or size drops the file's other blocks."""
         if min(start, length, size) < 0:
             raise ValueError(f"start, length and size must be 0 or more, not {start}, {length} and {size}")
-        stop, ram, step = min(start + length, size), self._store, self._store.block_size
+        stop, ram, step = min(start + length, size), self._ram, self._ram.block_size
         if start >= stop:
             return b""
         if not ram.budget:
@@ -99,7 +99,7 @@ class BlockCache:
         data = self._fetch(key, version, start, stop - start)
         if len(data) != stop - start:
             raise OSError(errno.EIO, f"asked for {stop - start} bytes at {start}, got {len(data)}", key)
-        self._store.counters.bytes_fetched += len(data)
+        self._ram.counters.bytes_fetched += len(data)
         return data
 
     def _prepare(self, tasks: list[pool.Task[None]], blocks: list[Extent]) -> None:
@@ -118,9 +118,9 @@ class BlockCache:
         try:
             data = self._fetched(file.key, file.version[0], start, run[-1].stop)  # type: ignore[index]
             for block in run:
-                self._store.land(block, bytes(data[block.start - start : block.stop - start]))
+                self._ram.land(block, bytes(data[block.start - start : block.stop - start]))
         finally:
-            self._store.give_up(run)
+            self._ram.give_up(run)
 
     def _wait_for_block(self, block: Extent, mine: list[pool.Task[None]]) -> memoryview | None:
         """Returns None if the block has to be claimed again."""
@@ -128,7 +128,7 @@ class BlockCache:
             if task in mine:
                 task.result()
             elif not task.wait(self._timeout):
-                self._store.give_up([block])
+                self._ram.give_up([block])
                 raise TimeoutError(errno.ETIMEDOUT, f"a fetch made no progress for {self._timeout:g} s")
             elif isinstance(task.error, Exception):
                 raise duplicate(task.error)
@@ -138,18 +138,18 @@ class BlockCache:
         """Drops one file's blocks, including those on their way."""
         with self._lock:
             self._first_reads.pop(key, None)
-            self._store.invalidate(key)
+            self._ram.invalidate(key)
 
     def clear(self) -> None:
-        for key in list(self._store.files):
+        for key in list(self._ram.files):
             self.invalidate(key)
 
     def stats(self) -> dict[str, int]:
         """Returns counts of blocks and of bytes. ``cached_bytes`` includes the bytes being fetched."""
         self._prune()
         names = ("hits", "misses", "shared_fetches", "evictions", "bytes_fetched")
-        counts = {name: getattr(self._store.counters, name) for name in names}
-        return {**counts, "cached_bytes": self._store.cached_bytes()}
+        counts = {name: getattr(self._ram.counters, name) for name in names}
+        return {**counts, "cached_bytes": self._ram.cached_bytes()}
 
     def _note_first_read(self, key: Hashable, version: Hashable) -> None:
         if self._max_staleness is None:
@@ -171,7 +171,7 @@ class BlockCache:
                 if self._clock() - read_at <= self._max_staleness:
                     return
                 del self._first_reads[key]
-                self._store.invalidate(key)
+                self._ram.invalidate(key)
 
 
 def _keep_pruning(reference: weakref.ref[BlockCache]) -> None:

@@ -4,8 +4,8 @@ Reading small files one by one would cost a round trip each, so workers prefetch
 number of requests in flight follows the latency, and the number of files held follows their typical size.
 
 Large files could exhaust memory, so they are prefetched only while their total fits in
-``TUNING.bytes_ahead``. The others are only opened, and are read when the consumer reaches them. Files of
-uncached stores, such as local ones, are not prefetched at all.
+``TUNING.results_ahead_bytes``. The others are only opened, and are read when the consumer reaches them.
+Files of uncached stores, such as local ones, are not prefetched at all.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
         if file.size_hint() > TUNING.first_read_bytes:
             # The size is added before the check, so that concurrent workers cannot claim the same room.
             large[token] = file.size_hint()
-            if sum(large.copy().values()) > TUNING.bytes_ahead:
+            if sum(large.copy().values()) > TUNING.results_ahead_bytes:
                 del large[token]
                 return file, None
         with file:
@@ -57,7 +57,7 @@ def read_many(locations: Iterator[Location]) -> Iterator[bytes]:
         The first limit is the number of files that the CPU can process in the time of one round trip. More
         requests than that would only cost connections.
         """
-        ahead = min(TUNING.files_ahead, int(TUNING.bytes_ahead / typical_size))
+        ahead = min(TUNING.files_ahead, int(TUNING.results_ahead_bytes / typical_size))
         return max(TUNING.least_files_at_once, int(latency / TUNING.file_cpu_seconds)), ahead
 
     results = mapping.in_order(read, until_failure(), limits, lane=lambda location: location.channel.lane)

@@ -128,7 +128,9 @@ def run_job(locate: Locate, job: Job, options: CopyOptions, progress: Progress =
 Outcomes = Generator[tuple[Job, Copied | BaseException]]
 
 
-def copy_here(locate: Locate, jobs: list[Job], options: CopyOptions, progress: Progress = SILENT) -> Outcomes:
+def copy_in_process(
+    locate: Locate, jobs: list[Job], options: CopyOptions, progress: Progress = SILENT
+) -> Outcomes:
     small = [job for job in jobs if (job.listed.size or 0) < TUNING.large_file_bytes]
     large = [job for job in jobs if (job.listed.size or 0) >= TUNING.large_file_bytes]
     ends = (jobs[0].source, jobs[0].target) if jobs else ()
@@ -256,7 +258,9 @@ def copy_plan(
         if new in links
     ]
     outcomes = (
-        _copy_on(executor, locate, jobs, options) if executor else copy_here(locate, jobs, options, progress)
+        _copy_on(executor, locate, jobs, options)
+        if executor
+        else copy_in_process(locate, jobs, options, progress)
     )
     try:
         for job, outcome in outcomes:

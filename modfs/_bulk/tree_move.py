@@ -28,7 +28,7 @@ def rename(
     options, overwrite = dataclasses.replace(options, is_move=True), not options.exclusive
     if source.store.is_link(source.path) and source.server == target.server:
         copying.refuse_self_copy(source, target)
-        if moving.rename_natively(source, target, Info(), overwrite=overwrite):
+        if moving.rename_on_server(source, target, Info(), overwrite=overwrite):
             return
     info = source.stat(fresh=True)
     if info.is_dir:
@@ -43,7 +43,7 @@ def rename(
     if not changes_properties and not options.changes_content_headers and not options.if_version:
         # If the file has changed since the stat, the copy below takes its new version.
         with contextlib.suppress(FileChangedError):
-            if moving.rename_natively(source, target, info, overwrite=overwrite):
+            if moving.rename_on_server(source, target, info, overwrite=overwrite):
                 return
     progress.expect(info.size or 0)
     job = Job(source.url, target.url, info, target.store.is_link(target.path))
@@ -94,7 +94,7 @@ def _rename_directory(
             raise os_error(errno.EEXIST, target.url)
     if source.store.is_flat:
         require_empty(target)
-    if _is_real(source, info) and moving.rename_natively(
+    if _is_real(source, info) and moving.rename_on_server(
         source, target, info, overwrite=not options.exclusive
     ):
         return

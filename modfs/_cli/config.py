@@ -36,12 +36,12 @@ def shown(name: str, value: Any) -> Any:
 def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
     engine = console.fs._engine
     engine.check_schemes_in_file()
-    in_force, filed = engine.settings, settings.read_file()[1]
+    in_force, from_file = engine.settings, settings.read_file()[1]
     for name in sorted(settings.SCALAR_NAMES):
         sources = {
             "the command line": getattr(console.args, name, None) is not None,
             settings.variable(name): os.environ.get(settings.variable(name)),
-            str(in_force.file): name in filed,
+            str(in_force.file): name in from_file,
             "the default": True,
         }
         yield name, getattr(in_force, name), next(source for source, has_it in sources.items() if has_it)

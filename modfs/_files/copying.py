@@ -87,7 +87,9 @@ def copy_file(
                 return copied
             return _stream(source, target, info, options, progress)
         except FileChangedError:
-            info = file_info(source)
+            tried, info = info, file_info(source)
+            if options.if_version and info.version == tried.version:
+                raise  # It is the target that has changed, so another try would fail too.
         except MismatchError:
             mismatches += 1
             if mismatches == TUNING.checksum_tries:

@@ -109,7 +109,7 @@ class ListingPrefetcher:
             kind = self._kinds.setdefault(extension, _Kind(FileOrder(self._store.ram.block_size)))
         if kind.listed is not listed:
             kind.paths, kind.listed, kind.seen = [], listed, 0
-            kind.order.renumber()
+            kind.order.forget_indexes()
         # A walk lists another folder after every few files, so we sort only the new names.
         if len(listed) > kind.seen:
             new = list(listed)[kind.seen :]
@@ -119,7 +119,7 @@ class ListingPrefetcher:
             kind.paths += new
             if not is_in_order:
                 kind.paths.sort()
-                kind.order.renumber()
+                kind.order.forget_indexes()
         return kind
 
     def _footprint(self, visit: _Visit) -> Footprint | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from modfs._files.attributes import CopyOptions
 from modfs._files.copying import Copied, on_server
-from modfs._model.errors import os_error
+from modfs._model.errors import os_error, unsupported
 from modfs._model.info import Info
 from modfs._model.urls import redact
 from modfs._store.store import Location
@@ -25,7 +25,7 @@ def remove(location: Location) -> None:
         raise store.names.explain_absence(path, error) from None
 
 
-def rename_natively(source: Location, target: Location, info: Info, *, overwrite: bool) -> bool:
+def rename_on_server(source: Location, target: Location, info: Info, *, overwrite: bool) -> bool:
     """Renames with the store's own op. Returns False if the store has none that can make this move."""
     options = CopyOptions(exclusive=not overwrite, is_move=True)
     if on_server("rename", source, target, info, options) is None:
@@ -49,7 +49,13 @@ def replace_link(target: Location, put: Callable[[Location], Copied]) -> Copied:
         return put(target)
     staged = temporary_beside(target)
     copied = put(staged)
-    rename_natively(staged, target, Info(), overwrite=True)
+    try:
+        if not rename_on_server(staged, target, Info(), overwrite=True):
+            raise unsupported(target.url, "the store cannot rename a file over this link")
+    except BaseException:
+        with contextlib.suppress(OSError):
+            store.delete(staged.path)
+        raise
     return copied
 
 

@@ -128,7 +128,7 @@ class OpenVersion:
         file = self._file
         is_too_long = stop - start > self._ram.budget * TUNING.cached_read_share
         if file is None or (is_too_long and not file.ready(start, stop)):
-            return pool.call(self._read_past_ram, start, stop, lane=self._channel.lane)
+            return pool.call(self._read_bypassing_ram, start, stop, lane=self._channel.lane)
         return b"".join(self._read_through_ram(file, start, stop, has_cursor=False))
 
     def read_pieces(self, start: int, stop: int) -> list[Buffer]:
@@ -196,7 +196,7 @@ class OpenVersion:
             return []
         return [(first, memoryview(self._head)[first - self._head_start : end - self._head_start])]
 
-    def _read_past_ram(self, start: int, stop: int) -> bytes:
+    def _read_bypassing_ram(self, start: int, stop: int) -> bytes:
         """Fetches ranges in parallel, each straight into its place in the result."""
         store = self.location.store
         result, target = memory.blank_bytes(stop - start)

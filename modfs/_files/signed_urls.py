@@ -20,7 +20,7 @@ def signed_url(location: Location, method: str, expires: float | timedelta) -> s
     if not isinstance(seconds, int | float) or not 1 <= seconds <= _WEEK:
         raise ValueError(f"expires takes from 1 to {_WEEK} seconds, which is a week, not {expires!r}")
     store.driver.require("sign", path)
-    store.names.check_file_name(path, creating=True)
+    store.names.check_file_name(path, skip_stat=True)
     if method == "PUT" and (properties := store.properties):
         reason = f"an upload by a signed URL would lack the configured {', '.join(properties)}"
         raise unsupported(location.url, reason)

@@ -13,7 +13,7 @@ def check_request(location: Location, request: WriteRequest) -> None:
     """Refuses options that the plugin would have to ignore, and text that could inject an HTTP header."""
     store, traits, scheme = location.store, location.store.traits, location.store.connection.scheme
     store.driver.require("create", location.path)
-    store.names.check_file_name(location.path, creating=True)
+    store.names.check_file_name(location.path, skip_stat=True)
     if request.exclusive and request.if_version is not None:
         raise ValueError("mode 'x' needs the file to be absent, so it cannot take if_version")
     if request.exclusive and not traits.exclusive_create:

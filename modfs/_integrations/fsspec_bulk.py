@@ -25,7 +25,7 @@ from fsspec.implementations.local import make_path_posix
 
 from modfs._bulk import tree
 from modfs._bulk.glob import has_magic
-from modfs._bulk.tree_copy import Job, copy_here
+from modfs._bulk.tree_copy import Job, copy_in_process
 from modfs._files.attributes import CopyOptions
 from modfs._files.write_checks import check_request
 from modfs._integrations.fsspec_lookups import Lookups
@@ -177,7 +177,7 @@ class Bulk(Lookups):
             check_request(locate(files[0].target), request)
         callback.set_size(len(jobs))
         callback.relative_update(len(jobs) - len(files))
-        for job, outcome in copy_here(locate, files, request):
+        for job, outcome in copy_in_process(locate, files, request):
             if isinstance(outcome, IsADirectoryError) and job.listed.size is None:
                 # The caller named this source in a list, so no listing had shown that it is a directory.
                 self._transfer(remote, [job._replace(listed=Info(is_dir=True))], request, DEFAULT_CALLBACK)

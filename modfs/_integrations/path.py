@@ -211,7 +211,8 @@ class Path:
         # A placeholder URL is located only to read the store's traits. That can fail, for example for lack of
         # a real bucket, and the scheme is then assumed to have hosts.
         with contextlib.suppress(OSError, ValueError, PluginError):
-            return engine.locate(f"{scheme}://any").store.traits.buckets
+            traits = engine.locate(f"{scheme}://any").store.traits
+            return traits.buckets or traits.hosts
         return True
 
     @property

@@ -34,7 +34,7 @@ GENERIC = {
 }
 # These options tune the other libraries and have no effect here. docs/fsspec.md lists them. The exception is
 # block_size: without ``mimic``, ``configured`` takes it as the modfs setting of that name.
-_TUNING = {
+_IGNORED_OPTIONS = {
     "default_block_size", "default_fill_cache", "default_cache_type", "cache_regions", "max_concurrency",
     "fixed_upload_size", "local_expiry_check", "use_ssl", "consistency", "cache_timeout", "secure_serialize",
     "check_connection", "requests_timeout", "default_location", "cache_type", "cache_options", "simple_links",
@@ -105,7 +105,9 @@ def _plugin_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if scheme not in ("gs", "s3", "http", "https"):
         return dict(given)
     options = {
-        k: v for k, v in _flattened(given, _NESTED_OPTIONS).items() if k not in (*_TUNING, *_OWN, "timeout")
+        k: v
+        for k, v in _flattened(given, _NESTED_OPTIONS).items()
+        if k not in (*_IGNORED_OPTIONS, *_OWN, "timeout")
     }
     if scheme == "gs":
         project, payer = options.pop("project", None), options.pop("requester_pays", False)
@@ -174,7 +176,9 @@ def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:
         flat = {name: value for name, value in fields.items() if value} | flat
     flat["exclusive"] = not flat.pop("overwrite", True) or flat.get("exclusive", False)
     return {
-        _ARGUMENTS.get(k, k): v for k, v in flat.items() if k not in _TUNING and v is not False and v != ""
+        _ARGUMENTS.get(k, k): v
+        for k, v in flat.items()
+        if k not in _IGNORED_OPTIONS and v is not False and v != ""
     }
 
 

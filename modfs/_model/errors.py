@@ -67,7 +67,7 @@ class RetriesSpentError(Exception):
 
 
 class ExistsAfterLostReplyError(FileExistsError):
-    """Another writer's file is there, but our own commit got no reply and may have come before it."""
+    """An exclusive write found another's file. Its own first try got no reply, and may have succeeded."""
 
 
 class MissingBucketError(FileNotFoundError):

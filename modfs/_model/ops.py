@@ -112,9 +112,9 @@ class Download:
     A body is bytes or an iterable of pieces. The core is done with a piece before it takes the next,
     and calls the iterable's ``close`` if it has one.
 
-    ``whole`` says that the body is the entire file, whatever was asked: the core then spools it once.
-    ``span`` is the (start, stop) that the store confirmed. It may stop early, and it lets the core
-    resume a body that is cut instead of asking for all of it again.
+    ``whole`` says that the body is the entire file, whatever range was asked for. The core then keeps it
+    for the handle's later reads. ``span`` is the (start, stop) that the store says it is sending, which may
+    be less than was asked for. If the body is cut off, ``span`` lets the core ask for only the rest.
     """
 
     info: Info
@@ -164,8 +164,8 @@ class WriteRequest:
     size: int | None = field(default=None, compare=False)
     #: This is a hint of the modification time to give the file, in a store that lets a writer choose it.
     mtime: float | None = field(default=None, compare=False)
-    #: This is a hint for an upload that has a ``file``. It asks the plugin to give that file a name, so that
-    #: it outlives a killed process, and to hand over unchanged any such file that an earlier process left.
+    #: This hint is for a plugin that stages its uploads in local files, and sets ``Upload.file``. It asks for
+    #: a staging file with a fixed name, and for one that a killed process left to be reused with its bytes.
     is_resumable: bool = field(default=False, compare=False)
 
 
@@ -173,7 +173,8 @@ class WriteRequest:
 class AppendRequest(WriteRequest):
     """``base`` is the file to extend.
 
-    If the plugin has the op ``open``, ``base`` is None until the writer has synced.
+    For a plugin that has the op ``open``, ``base`` can be None. The plugin then appends to whatever is at the
+    path, and creates the file if it is missing.
     """
 
     base: Info | None = None
@@ -279,7 +280,7 @@ class Traits:
     unverified_checksums: str | None = None
     #: Writes and copies apply the properties with these names.
     properties: tuple[str, ...] = ()
-    #: A path's first segment names a server. The core never gives one op paths on two different servers.
+    #: A path's first segment names a server. The paths in one call, such as ``copy``, are all on one server.
     hosts: bool = False
     #: The core checks paths before and after the ops, to raise the errors that POSIX would. This is only for
     #: a store with real directories.
@@ -375,8 +376,8 @@ class Plugin:
     #: such as ``endpoint`` and ``host``.
     endpoint_in: Callable[[Mapping[str, Any]], Mapping[str, Any]] | None = None
     #: This function is for a store whose paths can be written in several ways. Given a path and its options,
-    #: it returns the path in one standard form, followed by any less exact forms. A prefix that matches one
-    #: of those forms also covers the path.
+    #: it returns the path in one standard form, and then any forms that leave something out, such as an
+    #: account. A prefix that matches any of these forms covers the path.
     spellings: Callable[[str, Mapping[str, Any]], Sequence[str]] | None = None
 
 

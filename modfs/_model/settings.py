@@ -184,9 +184,9 @@ def load(options: Options | None, **given: object) -> Settings:
             values[name] = _parsed(name, variable(name), text)
         elif given.get(name) is not None:
             values[name] = _parsed(name, name, given[name])
-    filed = values.pop("options", None)
+    from_file = values.pop("options", None)
     return Settings(
-        file=path, filed_options=filed, options=_options({} if options is None else options), **values
+        file=path, filed_options=from_file, options=_options({} if options is None else options), **values
     )
 
 

@@ -179,6 +179,7 @@ class Tuning:
     short_window_bytes: int = window_bytes // 3
     #: All windows together take this much of the cache, so that their bytes are read before they are evicted.
     window_share: float = 3 / 8
+    #: Prefetch takes at most half a lane, so that a reader's own request finds a free worker.
     prefetches_in_flight: int = workers_per_lane // 2
     #: This many sequential streams are tracked in one file, such as one for each thread or column.
     streams_per_file: int = 16
@@ -273,7 +274,7 @@ class Tuning:
     #: read_many holds up to this many results and bytes, so that the files after a slow one need not wait for
     #: it.
     files_ahead: int = 4 * files_at_once
-    bytes_ahead: int = files_at_once * first_read_bytes
+    results_ahead_bytes: int = files_at_once * first_read_bytes
     #: A caller's executor is given this many tasks at a time, which keeps a cluster busy.
     executor_tasks: int = 1024
     #: S3 lists and deletes at most this many keys in one request.

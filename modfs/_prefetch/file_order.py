@@ -65,7 +65,7 @@ class FileOrder:
         # This does the same for files of which only the head (the first request) was predicted.
         self._heads: dict[int, int] = {}
 
-    def renumber(self) -> None:
+    def forget_indexes(self) -> None:
         """Forgets every index, because the listing has changed and they now mean other files."""
         self._recent.clear()
         self._stride, self._ahead, self._heads = 0, {}, {}

@@ -213,13 +213,9 @@ class Streams:
     def _went_backward(self, stream: _Stream, start: int, stop: int) -> Advice:
         # The first step back counts as only one byte, because a reader of a footer also steps back once.
         stream.backward += stream.origin - start if stream.backward else 1
-        stream.origin, stream.position, stream.ahead, stream.forward, stream.quiet_until = (
-            start,
-            stop,
-            stop,
-            0,
-            0,
-        )
+        stream.origin = start
+        stream.position = stream.ahead = stop
+        stream.forward = stream.quiet_until = 0
         window = self._window(stream, stream.backward, TUNING.growth)
         behind, predictions = min(stream.behind, start), []
         while window and behind > 0:
@@ -231,6 +227,8 @@ class Streams:
         stream.behind, passed = behind, range(0)
         if self._file.size > self._shares.budget and len(self._file.handles) == 1 and window:
             kept_upto = stop + TUNING.kept_behind_bytes
+            # An extent is up to ``request_bytes`` long, and is dropped if it ends in the range. So the
+            # range starts that far past the kept bytes, and overlaps the previous range by as much.
             passed = range(kept_upto + TUNING.request_bytes, stream.dropped + 2 * TUNING.request_bytes)
             stream.dropped = min(stream.dropped, kept_upto)
         return Advice(predictions, passed, bool(window))

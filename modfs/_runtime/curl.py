@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
     code: int  # This is libcurl's error code, which is 0 for success.
     status: int  # This is the HTTP status, or 0 if no reply began.
     headers: dict[str, str]
-    head: bytes  # These are the headers as they came.
+    head: bytes  # These are the final reply's headers, as they came.
     body: bytes  # It is empty if the body went to the caller's sink.
     size: int
     waited: float  # These are the seconds from sending the request to the first byte of the reply.
@@ -171,7 +171,11 @@ class Handle:
             options |= {_SSL_CTX_FUNCTION: _before_handshake, _SSL_CTX_DATA: c_void_p(store)}
         for option, pem in zip((curl.SSLCERT_BLOB, curl.SSLKEY_BLOB), certificate or (), strict=False):
             options[option] = byref(_Blob(pem, len(pem), _BLOB_COPY))
-        self._set(options)
+        try:
+            self._set(options)
+        except ValueError:
+            self.close()
+            raise
 
     def _set(self, options: dict[int, Any]) -> None:
         for option, value in options.items():
@@ -273,7 +277,7 @@ class Handle:
         quick.curl_easy_getinfo(self._pointer, curl.STARTTRANSFER_TIME_T, byref(answered_at))
         quick.curl_easy_getinfo(self._pointer, curl.RESPONSE_CODE, byref(status))
         waited = (answered_at.value - sent_at.value) / 1e6
-        head = self._head.take()
+        head = _final_head(self._head.take())
         return Outcome(code, status.value, _fields(head), head, received, size, waited)
 
     def progress(self) -> int:
@@ -304,12 +308,15 @@ class Handle:
         self._body.close()
 
 
-def _fields(heads: bytes) -> dict[str, str]:
-    """Parses the final reply's headers. Interim replies may come before them, and trailers after."""
-    text = heads.decode("latin-1").replace("\r", "")
-    last_head = text[text.rfind("\n\nHTTP/") + 1 :].lstrip().partition("\n\n")[0]
+def _final_head(heads: bytes) -> bytes:
+    """Picks out the final reply's headers, without a proxy's reply, interim replies or trailers."""
+    heads = heads.replace(b"\r", b"")
+    return heads[heads.rfind(b"\n\nHTTP/") + 1 :].lstrip().partition(b"\n\n")[0]
+
+
+def _fields(head: bytes) -> dict[str, str]:
     fields: dict[str, str] = {}
-    for line in last_head.split("\n")[1:]:
+    for line in head.decode("latin-1").split("\n")[1:]:
         name, _, value = line.partition(":")
         name, value = name.lower(), value.strip()
         earlier = fields.setdefault(name, value)

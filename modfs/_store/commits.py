@@ -52,7 +52,7 @@ def publish_once(
                 # Our write may have landed and then been replaced. If we reported a conflict, the caller
                 # might make the same change twice.
                 raise OSError(errno.EIO, UNKNOWN_OUTCOME_REASON) from error
-            if isinstance(error, FileChangedError) and request.exclusive:
+            if isinstance(error, FileChangedError | FileExistsError) and request.exclusive:
                 kind = ExistsAfterLostReplyError if in_doubt else FileExistsError
                 raise kind(errno.EEXIST, "File exists") from None
             if isinstance(error, FileChangedError) and request.if_version is not None:

@@ -41,9 +41,10 @@ class Namespace:
         """Says, without asking the store, whether the path can only name a directory."""
         return False
 
-    def check_file_name(self, path: str, *, creating: bool = False) -> None:
+    def check_file_name(self, path: str, *, skip_stat: bool = False) -> None:
+        """Refuses a path that names a directory. It first checks that one exists, unless ``skip_stat``."""
         if self.names_directory(path):
-            if not creating:
+            if not skip_stat:
                 self.stat(path)
             raise self.error(errno.EISDIR, path)
 

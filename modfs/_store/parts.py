@@ -85,7 +85,7 @@ class PartUpload(Upload):
         needed = -(-(request.size or 0) * 11 // 10 // MAX_PARTS // MIB) * MIB
         self.context, self.part_size = context, min(_MAX_PART_SIZE, max(part_size, needed))
         self._may_grow = may_grow and request.size is None
-        self._added = 0
+        self._buffered_parts = 0
         #: ``begin`` may clear this, and the parts are then sent one at a time.
         self.is_parallel = True
         #: This counts the bytes written so far.
@@ -153,8 +153,11 @@ class PartUpload(Upload):
             buffer.free()
             self._part_crcs[number] = crc
             self._sent_crc.extend(crc, size)
-            self._offset, self._added, self._buffer_crc = offset + size, self._added + 1, Checksum("crc32c")
-            next_size = size_of_part(self.part_size, self._added + 1) if self._may_grow else self.part_size
+            self._offset, self._buffer_crc = offset + size, Checksum("crc32c")
+            self._buffered_parts += 1
+            next_size = (
+                size_of_part(self.part_size, self._buffered_parts + 1) if self._may_grow else self.part_size
+            )
             self._buffer = PartBuffer(next_size, is_likely_full=True)
             return Task(self._send_part, number, offset, data, is_last, is_shared=True)
 
@@ -177,12 +180,12 @@ class PartUpload(Upload):
         if len(self._parts) >= MAX_PARTS and self.is_parallel:
             raise OSError(errno.EFBIG, f"the file needs over {MAX_PARTS} parts; raise the part_size option")
         at_once = min(TUNING.upload_parts, TUNING.upload_bytes // self._buffer.capacity)
-        self._wait_until_unfinished(max(0, at_once - 1) if self.is_parallel else 0)
+        self._wait_for_parts(max(0, at_once - 1) if self.is_parallel else 0)
         task = part_memory.start_when_there_is_room(size, prepare)
         self._parts.append(task)
         self._unfinished.append(task)
 
-    def _wait_until_unfinished(self, most: int) -> None:
+    def _wait_for_parts(self, most: int) -> None:
         """Waits until at most ``most`` parts are unfinished, and raises the error of any that has failed."""
         while True:
             for task in [task for task in self._unfinished if task.done]:
@@ -199,7 +202,7 @@ class PartUpload(Upload):
             return info
         if self._buffer.filled:
             self._send_buffer(is_last=True)
-        self._wait_until_unfinished(0)
+        self._wait_for_parts(0)
         return self.finish([task.result() for task in self._parts])
 
     def abort(self) -> None:

@@ -93,8 +93,7 @@ class Location(NamedTuple):
             self.store.distrust(self)
         if self.version_id is None:
             return self.store.names.stat(self.path)
-        # Nothing is created here. ``creating=True`` only skips the stat, so a directory's name fails at once.
-        self.store.names.check_file_name(self.path, creating=True)
+        self.store.names.check_file_name(self.path, skip_stat=True)
         return self.store.stat_file(self)
 
 

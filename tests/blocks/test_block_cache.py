@@ -120,7 +120,7 @@ def test_stale_files_are_pruned_with_no_call():
     source.now += 1
     source.read(0, 8, "b")
     source.now += 1
-    assert eventually(lambda: source.cache._store.used == 8)
+    assert eventually(lambda: source.cache._ram.used == 8)
     source.now += 1
     assert source.count("cached_bytes") == 0
 
@@ -247,7 +247,7 @@ def test_a_multitude_of_tiny_files_is_bounded():
     source = Source(block_size=65_536, max_bytes=1 << 20)
     for key in range(3000):
         source.read(0, 1, key, size=1)
-    assert len(source.cache._store.files) <= 1024
+    assert len(source.cache._ram.files) <= 1024
 
 
 def test_bad_arguments():

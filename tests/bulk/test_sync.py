@@ -1,7 +1,9 @@
 """sync, against a model: afterwards both sides are equal."""
 
 import base64
+import dataclasses
 import hashlib
+import io
 import os
 import pathlib
 import random
@@ -11,7 +13,9 @@ import pytest
 
 import modfs
 from conftest import one_of
+from modfs.plugin import Plugin
 from modfs_conformance._servers import faults
+from modfs_plugins import local
 from support import MIB, Store, is_download, is_listing, noise
 
 checked = one_of("checked", "gs", "minio")
@@ -221,6 +225,21 @@ def test_sync_never_overwrites_what_a_source_link_leads_to(tmp_path):
     with pytest.raises(OSError, match="would lose"):
         modfs.sync(source, target)
     assert (source / "z").read_text() == "only copy"
+
+
+@pytest.mark.parametrize("error", [io.UnsupportedOperation, PermissionError])
+def test_a_link_that_cannot_be_replaced_is_an_error_and_leaves_nothing_behind(tmp_path, error):
+    def rename(source, target, request):
+        raise error
+
+    fs = modfs.FileSystem()
+    fs.register(Plugin(scheme="linked", ops=dataclasses.replace(local.plugin.ops, rename=rename)))
+    (source := tmp_path / "s").mkdir(), (target := tmp_path / "t").mkdir()
+    (source / "f").write_text("new"), (tmp_path / "other").write_text("other")
+    (target / "f").symlink_to(tmp_path / "other")
+    with pytest.raises(OSError, match="could not copy"):
+        fs.sync(source, f"linked://{target}")
+    assert (os.listdir(target), (target / "f").read_text()) == (["f"], "other")
 
 
 def test_delete_spares_a_chain_of_links_and_an_excluded_empty_folder(tmp_path):

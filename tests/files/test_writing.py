@@ -170,12 +170,24 @@ def test_a_rivals_equal_bytes_are_not_taken_for_ours(cloud, pauses):
         file.write(b"lock")
 
 
-def test_an_append_in_doubt_is_not_called_a_conflict(cloud, pauses):
-    url = cloud.seeded("f", b"0")
+@pytest.mark.parametrize("exists", [True, False])
+def test_an_append_in_doubt_is_not_called_a_conflict(cloud, pauses, exists):
+    url = cloud.seeded("f", b"0") if exists else cloud.url("f")
     cloud.server.inject(lambda r, handle: (handle(r), cloud.put("f", b"012"), Reply(0))[2], when=is_commit)
     with pytest.raises(OSError, match="no reply") as caught, cloud.fs.open(url, "ab") as file:
         file.write(b"1")
     assert type(caught.value) is OSError
+
+
+def test_a_put_at_an_old_version_fails_at_once(cloud, tmp_path):
+    url = cloud.seeded("f", b"old")
+    version = cloud.fs.stat(url).version
+    cloud.put("f", b"newer")
+    (tmp_path / "f").write_bytes(b"ours")
+    with pytest.raises(modfs.FileChangedError, match="no longer at version"):
+        cloud.fs.as_fsspec().put_file(str(tmp_path / "f"), url, IfMatch=version)
+    assert sum(map(is_commit, cloud.server.log)) <= 1
+    assert cloud.fs.read_bytes(url) == b"newer"
 
 
 def test_a_lost_reply_to_a_delete_or_a_move(cloud, pauses):

@@ -20,6 +20,7 @@ from fsspec.registry import _registry
 import modfs
 from conftest import AZURE_KEY, azurite, connection_string
 from modfs_conformance._servers import faults
+from modfs_conformance._servers.base import Reply
 from modfs_conformance._servers.web import WebServer
 from modfs_plugins import bridge, fallback, memory
 from support import MIB, noise
@@ -94,6 +95,13 @@ def test_a_commit_whose_reply_is_lost_is_no_conflict(az, pauses, size):
     with az.filesystem(SMALL_PARTS).open(az.url("f"), "xb") as file:
         file.write(noise(size))
     assert (sum(map(is_commit, az.server.log)), file.info.version) == (1, az.fs.stat(az.url("f")).version)
+
+
+def test_an_append_that_may_have_created_the_blob_is_not_called_a_conflict(az, pauses):
+    az.server.inject(lambda r, handle: (handle(r), az.put("f", b"12"), Reply(0))[2], when=is_commit)
+    with pytest.raises(OSError, match="no reply") as caught, az.fs.open(az.url("f"), "ab") as file:
+        file.write(b"1")
+    assert type(caught.value) is OSError
 
 
 @SIZES

@@ -249,6 +249,22 @@ def test_http_proxy(http, no_proxies, monkeypatch):
     assert http.server.log[0].target == "http://127.0.0.1:1/f"
 
 
+def test_only_the_final_reply_sets_cookies(http):
+    def answer(handler):
+        # A proxy's answer to CONNECT comes before the server's reply in the same way as this one does.
+        read_head(handler)
+        handler.request.sendall(
+            b"HTTP/1.1 103 Early\r\nSet-Cookie: early=1; Path=/\r\n\r\n"
+            b"HTTP/1.1 302 Found\r\nSet-Cookie: a=1; Path=/\r\nContent-Length: 0\r\n"
+            b"Location: %b\r\n\r\n" % target.encode()
+        )
+
+    target = http.seeded("f", b"data")
+    with raw_server(answer) as url:
+        assert modfs.read_bytes(url) == b"data"
+    assert http.server.log[0].headers["cookie"] == "a=1"
+
+
 def test_cookies_from_redirects_are_sent_back_for_that_url_alone(http):
     def archive(request, handle):
         if request.path == "/login":

@@ -94,6 +94,7 @@ def test_fast_paths_stay_on_one_host():
     fs.as_fsspec().rm(["far/a/1", "far/a/2", "far/b/1", "far/b/2"])
     assert sorted(calls) == [("a/1", "a/2"), ("a/1", "a/2"), ("b/1", "b/2")]
     assert (fs.listdir("far://a"), fs.listdir("far://b")) == (["3"], [])
+    assert modfs.Path("far://a/1", filesystem=fs).anchor == "far://a/"
     with pytest.raises(ValueError, match="needs a host"):
         fs.stat("far:///f")
 

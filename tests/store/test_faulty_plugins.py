@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import functools
+import os
 import threading
 import unicodedata
 from dataclasses import replace
@@ -340,3 +341,31 @@ def test_a_plugin_that_does_nothing_fails():
 
     changes = dict.fromkeys(("stat", "read", "list", "create", "delete"), nothing)
     assert [result.outcome for result in failures(lambda ops: changes, "basics.")] == ["failed"] * 208
+
+
+def test_the_suite_catches_an_abort_that_keeps_its_bytes():
+    kept = []
+
+    class Hoarding(BufferedUpload):
+        def write(self, data):
+            kept.append(bytes(data))
+
+    def changes(ops):
+        return {"create": lambda path, request: Hoarding(functools.partial(put, ops, path, request))}
+
+    failure = next(failures(changes, "scale.aborts"))
+    assert (failure.outcome, "bytes in use" in failure.detail) == ("failed", True)
+
+
+def test_the_suite_catches_a_plugin_that_fails_in_a_forked_child(tmp_path):
+    parent, inner = os.getpid(), caching_plugin(None, "stat")
+
+    def connect(context):
+        if os.getpid() != parent:
+            raise RuntimeError("this plugin does not survive a fork")
+        return inner.ops(context)
+
+    target = Target(f"caching://{tmp_path}", plugin=replace(inner, ops=connect))
+    (case,) = (case for case in _runner.all_cases() if case.name == "freshness.changes_by_others.process")
+    result = _runner.run_case(target, case, "cached")
+    assert (result.outcome, "exit code 1" in result.detail) == ("failed", True)

@@ -32,8 +32,9 @@ def _in_another_process(scene: Scene, change: _Change) -> None:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         child.start()
     child.join(3 * scene.store.connection.timeout)
+    code = child.exitcode
     child.kill()
-    holds(child.exitcode is not None, "a forked child to be able to write", "a hang")
+    holds(code == 0, "a forked child to be able to write", "a hang" if code is None else f"exit code {code}")
 
 
 def _view(fs: modfs.FileSystem, scene: Scene) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """Puts modfs in the place of s3fs, gcsfs and adlfs in a process that ``modfs run`` has started.
 
 ``modfs run`` puts this folder on PYTHONPATH, so every Python that the command starts imports this file first.
-It must cost nearly nothing, and work in any version of Python. So it imports only ``os`` and ``sys``, and
+It must cost nearly nothing, and work in any Python from 3.6 on. So it imports only ``os`` and ``sys``, and
 then waits for the program to import fsspec. Even then, modfs itself is not imported until one of its schemes
 is used.
 """

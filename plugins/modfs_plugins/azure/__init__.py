@@ -27,7 +27,7 @@ _TRAITS = Traits(
     properties=("cache_control", "content_disposition", "content_language", "storage_class", "encryption"),
 )
 # These tuning options of adlfs are accepted but have no effect here. docs/schemes.md lists them.
-_TUNING = {
+_IGNORED_OPTIONS = {
     "assume_container_exists", "asynchronous", "blocksize", "connection_timeout", "default_cache_type",
     "default_fill_cache", "listings_expiry_time", "loop", "max_concurrency", "max_paths", "read_timeout",
     "request_session", "skip_instance_cache", "socket_timeout", "timeout", "use_listings_cache",
@@ -50,7 +50,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
     from modfs_plugins.azure.signing import sign
 
     for_default = {k: v for k, v in options.items() if _FOR_THE_DEFAULT_CREDENTIAL.fullmatch(k)}
-    if unknown := sorted(options.keys() - {*OPTIONS, *_TUNING, *for_default}):
+    if unknown := sorted(options.keys() - {*OPTIONS, *_IGNORED_OPTIONS, *for_default}):
         known = ", ".join((*OPTIONS, "part_size", "ignore_md5"))
         raise ValueError(f"unknown option {unknown[0]!r} for az://, which takes {known}")
     if not isinstance(part_size, int) or not 0 < part_size <= _MAX_PART_SIZE:

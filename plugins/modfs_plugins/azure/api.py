@@ -13,7 +13,7 @@ from modfs.plugin.http import BusyError, Client, Request, Response
 from modfs_plugins.azure.account import Account, Accounts, Blob
 
 _VERSION = "2021-12-02"
-_HIDDEN = ("ResourceNotFound", "PublicAccessNotPermitted")
+_DENIED_IF_ANONYMOUS = ("ResourceNotFound", "PublicAccessNotPermitted")
 
 
 class BlockIdError(OSError):
@@ -92,7 +92,7 @@ class Api(Client):
             return BusyError(errno.EBADMSG, "the upload was damaged on its way")
         # Azure tells an anonymous caller that a private container is "not found".
         is_anonymous = not (account.key or account.sas or account.tokens)
-        if response.status in (401, 403) or (is_anonymous and code in _HIDDEN):
+        if response.status in (401, 403) or (is_anonymous and code in _DENIED_IF_ANONYMOUS):
             return response.error(f"as {account.caller}, {detail}".rstrip(", "), 403)
         # A missing blob has another code, so this one points to a wrong account or endpoint.
         if code == "ResourceNotFound":

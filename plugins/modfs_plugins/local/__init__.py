@@ -96,6 +96,7 @@ def _walk(top: str) -> Iterator[tuple[str, list[str], list[str]]]:
 def _delete(path: str, request: DeleteRequest) -> None:
     if stat.S_ISDIR(os.lstat(path).st_mode):  # On macOS, unlink would report a directory as EPERM.
         raise IsADirectoryError
+    # A move gives a version here, and it must also work in a folder that cannot be locked.
     with folder_lock(path, required=False):
         check_version(path, request.if_version)
         os.unlink(path)
@@ -109,13 +110,13 @@ def _copy(source: str, target: str, request: CopyRequest) -> Info:
     if request.source.version is None:
         raise io.UnsupportedOperation("a pipe or a device is streamed")
     file, info = _open(source, "r")
-    with file, contextlib.ExitStack() as on_failure:
+    with file, contextlib.ExitStack() as cleanup:
         if info.version != request.source.version:
             raise FileChangedError
         permissions = os.fstat(file.fileno()).st_mode & 0o777
         same = WriteRequest(exclusive=request.exclusive, mtime=info.mtime if request.is_move else None)
         upload = uploads.create(target, same, permissions)
-        on_failure.callback(upload.abort)
+        cleanup.callback(upload.abort)
         # The bound ends the loop even if another process keeps appending to the source.
         while file.tell() <= (info.size or _COPY_PIECE) and (piece := file.read(_COPY_PIECE)):
             upload.write(memoryview(piece))
