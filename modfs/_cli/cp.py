@@ -131,7 +131,11 @@ def _without_present(console: Console, pair: _Pair, chosen: Plan) -> Plan:
     """Leaves out the files that the target has, for -n."""
     if not pair.target.store.names.is_dir(as_directory(pair.target.path)):
         return chosen
-    present = set(tree_copy.plan(pair.target).names())
+    return _skipping(console, pair, chosen, set(tree_copy.plan(pair.target).names()))
+
+
+def _skipping(console: Console, pair: _Pair, chosen: Plan, present: set[str]) -> Plan:
+    """Reports the files whose names are in ``present`` as skipped, and returns the plan without them."""
     for name in sorted(present.intersection(name for name, _ in chosen.files)):
         console.report("skip", as_directory(pair.source.url) + name, as_directory(pair.target.url) + name)
     return Plan([(name, info) for name, info in chosen.files if name not in present], chosen.folders)
@@ -231,17 +235,19 @@ def _each_folder(
     for pair, chosen in folders:
         if chosen is not None and options.exclusive:
             chosen = _without_present(console, pair, chosen)
-        if not console.args.dry_run:
-            transfer_folder = _move_folder if action == "move" else _copy_folder
-            transfer_folder(console, pair, chosen, options)
+        if not console.args.dry_run and action == "move":
+            _move_folder(console, pair, chosen, options)
+        elif not console.args.dry_run:
+            assert chosen is not None
+            chosen = _copy_folder(console, pair, chosen, options)
         if chosen is not None and (console.args.dry_run or console.args.verbose):
             _report_files(console, action, pair, chosen)
         else:
             console.report(action, pair.source.url, pair.target.url)
 
 
-def _copy_folder(console: Console, pair: _Pair, chosen: Plan | None, options: CopyOptions) -> None:
-    assert chosen is not None
+def _copy_folder(console: Console, pair: _Pair, chosen: Plan, options: CopyOptions) -> Plan:
+    """Returns the part of ``chosen`` that was copied."""
     locate = console.fs._engine.locate
     with executor_at(console.args.dask) as executor, console.progress(chosen.size()) as progress:
         try:
@@ -253,6 +259,9 @@ def _copy_folder(console: Console, pair: _Pair, chosen: Plan | None, options: Co
             is_skipped = [isinstance(failure, FileExistsError) for failure in error.failures.values()]
             if not (options.exclusive and all(is_skipped)):
                 raise
+            folder = as_directory(pair.source.url)
+            return _skipping(console, pair, chosen, {url.removeprefix(folder) for url in error.failures})
+    return chosen
 
 
 def _move_folder(console: Console, pair: _Pair, chosen: Plan | None, options: CopyOptions) -> None:

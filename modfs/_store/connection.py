@@ -32,6 +32,8 @@ _NEEDS |= {"append": "create", "is_link": "real_path"}
 _NEEDS |= {"list_buckets": "list", "make_bucket": "list", "remove_bucket": "list"}
 _NEEDS |= {"versions": "stat_version", "stat_version": "versions"}
 _CORE_OPTIONS = ("properties", "metadata_ttl")
+# A module that postpones its annotations gives them as strings.
+_TEXT_ANNOTATIONS = (str, str | None, "str", "str | None")
 
 # A forked child keeps its parent's ops alive, because their finalizers could close connections that the
 # parent still uses.
@@ -67,8 +69,13 @@ def own_options(plugin: Plugin, options: Mapping[str, Any]) -> dict[str, Any]:
     It leaves out those that the core looks after, unless the plugin's ``connect`` function (``plugin.ops``)
     has parameters of those names.
     """
-    taken = () if isinstance(plugin.ops, Ops) else inspect.signature(plugin.ops).parameters
-    return {name: value for name, value in options.items() if name not in _CORE_OPTIONS or name in taken}
+    taken = {} if isinstance(plugin.ops, Ops) else inspect.signature(plugin.ops).parameters
+    own = {name: value for name, value in options.items() if name not in _CORE_OPTIONS or name in taken}
+    # A profile or a key may be all digits, and ``-o`` or the config file then gives it as a number.
+    for name, value in own.items():
+        if type(value) is int and name in taken and taken[name].annotation in _TEXT_ANNOTATIONS:
+            own[name] = str(value)
+    return own
 
 
 def default_properties(plugin: Plugin, options: Mapping[str, Any]) -> Mapping[str, str]:
@@ -90,9 +97,12 @@ def check_options(plugin: Plugin, options: Mapping[str, Any], *, is_from_file: b
     if is_from_file and (unknown := sorted(properties.keys() - PROPERTIES)):
         raise ValueError(f"unknown property {unknown[0]!r}; there are {', '.join(PROPERTIES)}")
     parameters = [] if isinstance(plugin.ops, Ops) else [*inspect.signature(plugin.ops).parameters.values()]
-    for name, default in ((each.name, each.default) for each in parameters if each.name in options):
-        if is_from_file and isinstance(default, bool) and not isinstance(options[name], bool):
+    for parameter in (each for each in parameters if each.name in options):
+        name, value = parameter.name, options[parameter.name]
+        if is_from_file and isinstance(parameter.default, bool) and not isinstance(value, bool):
             raise ValueError(f"the option {name!r} must be true or false, without quotes")
+        if parameter.annotation in _TEXT_ANNOTATIONS and isinstance(value, float):
+            raise ValueError(f"the option {name!r} takes text, so put its value in double quotes")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
     # The first parameter of ``connect`` is the context, which is not an option.

@@ -107,6 +107,29 @@ def test_errors_are_one_line_and_names_cannot_drive_the_terminal(run, mem):
     assert run("ls", mem.root) == [mem.url("a\\n\\x1b]0;x\\x07\\u202e")]
 
 
+def test_an_option_that_takes_text_may_be_all_digits(s3):
+    s3.put("f", b"")
+    login = ["-o", f"s3.endpoint={s3.server.url}", "-o", "s3.access_key_id=12345"]
+    assert shell(*login, "-o", "s3.secret_access_key=678", "stat", s3.url("f")).returncode == 0
+    assert "Credential=12345/" in s3.server.log[-1].headers["authorization"]
+    refused = shell(*login, "-o", "s3.secret_access_key=6e78", "stat", s3.url("f"))
+    assert b"'secret_access_key' takes text" in refused.stderr
+
+
+def test_no_clobber_reports_a_file_that_appears_meanwhile_as_skipped(run, store, tmp_path):
+    (folder := tmp_path / "d").mkdir()
+    (folder / "a").write_text("ours"), (folder / "b").write_text("ours too")
+
+    def rival(request, handle):
+        store.put("d/b", b"theirs")
+        return handle(request)
+
+    store.server.inject(rival, when=lambda request: is_commit(request) and b"ours too" in request.body)
+    lines = map(json.loads, run("cp", "-rnv", "--json", folder, store.url("d")))
+    assert {line["target"][-1]: line["action"] for line in lines} == {"a": "copy", "b": "skip"}
+    assert store.fs.read_bytes(store.url("d/b")) == b"theirs"
+
+
 def test_pipes_stats_and_version(store):
     assert shell("cp", "-", store.url("f"), input=noise(3 * MIB)).returncode == 0
     done = shell("cp", store.url("f"), "-", "--stats", "--json")
