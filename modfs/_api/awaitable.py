@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
+import errno
 import functools
 import io
 import itertools
@@ -24,6 +25,7 @@ from typing import Any, AnyStr, Concatenate, Generic, Literal, ParamSpec, Self, 
 from modfs._api.operations import BinaryWrite, Operations, TextRead, TextWrite
 from modfs._files.closing import FailureWatch
 from modfs._files.modes import Unset
+from modfs._model.errors import os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
@@ -83,7 +85,8 @@ def _abandon(file: Any) -> None:
 class AsyncFile(Generic[AnyStr]):
     """A file whose methods are awaited.
 
-    If a call on a writer is cancelled, the write is aborted and nothing is published.
+    If a call on a writer is cancelled, the write is aborted and nothing is published. If a call on a reader
+    is cancelled, it may have consumed bytes, so reading fails until the next ``seek`` to a known position.
     """
 
     def __init__(self, lane: Lane, opener: Callable[[], Any]) -> None:
@@ -93,7 +96,7 @@ class AsyncFile(Generic[AnyStr]):
         self._lines: collections.deque[AnyStr] = collections.deque()
         self._order = asyncio.Lock()  # This runs the calls in the order in which they were made.
         self._step_lock = threads.new_lock()
-        self._must_abort = False
+        self._must_abort = self._is_position_lost = False
         self._watch = FailureWatch()
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -113,18 +116,42 @@ class AsyncFile(Generic[AnyStr]):
         with self._step_lock:
             if self._must_abort:
                 self._file.abort()
+            pool.check_cancelled()  # A later call may have overtaken this one at the lock.
             return step()
 
     async def _run(self, step: Callable[[], _Result]) -> _Result:
         try:
             async with self._order:
-                return await on_pool(self._lane, self._run_locked, step)
+                try:
+                    return await on_pool(self._lane, self._run_locked, step)
+                except asyncio.CancelledError:
+                    self._is_position_lost = True
+                    raise
         except asyncio.CancelledError:
             if hasattr(self._file, "abort"):
                 self._must_abort = True
                 # This no-op step aborts the file as soon as any running step has ended.
                 pool.post(self._run_locked, int)
             raise
+
+    def _check_position(self) -> None:
+        # A writer that was interrupted has been aborted, and reports that itself.
+        if self._is_position_lost and not self._must_abort:
+            reason = "an interrupted call left the position unknown; seek before you go on"
+            raise os_error(errno.EINTR, str(self._file.name), reason)
+
+    def _tell(self) -> int:
+        self._check_position()
+        if self._lines and isinstance(self._lines[0], str):
+            raise OSError("a text file cannot tell its position during iteration")
+        return int(self._file.tell()) - sum(map(len, self._lines))
+
+    def _unread_lines(self) -> None:
+        """Moves the file back to the caller's position, from which iteration has read ahead."""
+        self._check_position()
+        if self._lines:
+            self._file.seek(self._tell())
+            self._lines.clear()
 
     def __getattr__(self, name: str) -> Any:
         if name in ("info", "name", "mode", "closed", "encoding"):
@@ -136,6 +163,7 @@ class AsyncFile(Generic[AnyStr]):
 
         ``most_lines`` is 1 for ``readline``, and None for ``read``, which may take every buffered line.
         """
+        self._check_position()
         size = -1 if size is None else size
         if not self._lines:
             return read(size)
@@ -168,30 +196,44 @@ class AsyncFile(Generic[AnyStr]):
     def __aiter__(self) -> Self:
         return self
 
+    def _buffer_lines(self) -> None:
+        self._check_position()
+        try:
+            self._lines.extend(self._file.readlines(TUNING.writer_buffer_bytes))
+        except BaseException:
+            self._is_position_lost = True  # The lines that were read before the error are gone.
+            raise
+
     async def __anext__(self) -> AnyStr:
-        if not self._lines:
-            await self._run(lambda: self._lines.extend(self._file.readlines(TUNING.writer_buffer_bytes)))
+        if not self._lines or self._is_position_lost:
+            await self._run(self._buffer_lines)
         if not self._lines:
             raise StopAsyncIteration
         return self._lines.popleft()
 
     async def tell(self) -> int:
-        if self._lines and isinstance(self._lines[0], str):
-            raise OSError("a text file cannot tell its position during iteration")
-        return await self._run(lambda: int(self._file.tell()) - sum(map(len, self._lines)))
+        return await self._run(self._tell)
 
     async def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         def seek() -> int:
-            unread, self._lines = sum(map(len, self._lines)), collections.deque()
-            return int(self._file.seek(offset - unread if whence == io.SEEK_CUR else offset, whence))
+            if whence == io.SEEK_CUR:
+                self._unread_lines()
+            position = int(self._file.seek(offset, whence))
+            self._lines.clear()
+            self._is_position_lost = False
+            return position
 
         return await self._run(seek)
 
+    def _write(self, write: Callable[[Any], _Result], data: Any) -> _Result:
+        self._unread_lines()
+        return write(data)
+
     async def write(self, data: AnyStr | Buffer) -> int:
-        return await self._run(lambda: int(self._file.write(data)))
+        return int(await self._run(lambda: self._write(self._file.write, data)))
 
     async def writelines(self, lines: Iterable[Any]) -> None:
-        await self._run(lambda: self._file.writelines(lines))
+        await self._run(lambda: self._write(self._file.writelines, lines))
 
     async def flush(self) -> None:
         await self._run(self._file.flush)

@@ -18,10 +18,12 @@ from modfs._bulk.glob import escape, matches
 from modfs._bulk.local_path import local_path
 from modfs._files import copying, moving
 from modfs._files.attributes import CopyOptions
+from modfs._files.compression import is_decoding_error
 from modfs._files.modes import Unset, condition, open_location
 from modfs._files.ranges import memory_map, read_bytes, read_ranges
 from modfs._files.readers import Reader, TextReader, naming
 from modfs._files.signed_urls import signed_url
+from modfs._files.verifying import MismatchError
 from modfs._files.writers import TextWriter, Writer, write_bytes
 from modfs._model import urls
 from modfs._model.errors import ABSENT, FileChangedError, os_error
@@ -149,10 +151,17 @@ class Operations:
             ):
                 return str(file.read())
 
+        # Decompression reads in several steps, so the file can change midway, or turn out to have been
+        # damaged on the way. The read then starts again. If it is damaged twice, the stored file is at fault.
         for _ in range(TUNING.restarts):
-            # Decompression reads in several steps, so the file can change midway. The read then starts again.
-            with contextlib.suppress(FileChangedError):
+            try:
                 return read()
+            except FileChangedError:
+                continue
+            except Exception as error:
+                if not (is_decoding_error(error) or isinstance(error, MismatchError)):
+                    raise
+                break
         return read()
 
     def read_ranges(

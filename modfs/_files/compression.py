@@ -28,8 +28,9 @@ _ENCODINGS = {"gzip": "gzip", "x-gzip": "gzip", "zstd": "zstd"}
 _UNSUPPORTED_ENCODINGS = ("br", "deflate", "compress")
 
 
-# These are class names, so that the codecs need not be imported. The one called "error" is zlib's.
-DECODING_ERRORS = ("BadGzipFile", "EOFError", "LZMAError", "ZstdError", "error")
+def is_decoding_error(error: BaseException) -> bool:
+    # We compare class names, so that the codecs need not be imported. The one called "error" is zlib's.
+    return type(error).__name__ in ("BadGzipFile", "EOFError", "LZMAError", "ZstdError", "error")
 
 
 class Compressor(Protocol):

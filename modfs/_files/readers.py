@@ -10,7 +10,8 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, SupportsIndex
 
-from modfs._files.compression import DECODING_ERRORS, decompressing, encoding_codec, named_codec
+from modfs._files.compression import decompressing, encoding_codec, is_decoding_error, named_codec
+from modfs._files.open_version import OpenVersion
 from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._model.errors import changed
 from modfs._model.info import Info
@@ -106,7 +107,7 @@ def _name_in(error: BaseException | None, url: str) -> None:
         return
     if isinstance(error, UnicodeDecodeError):
         error.reason += f", in {url}"
-    elif error is not None and type(error).__name__ in DECODING_ERRORS:
+    elif error is not None and is_decoding_error(error):
         error.args = (f"{error}, in {url}",)
 
 
@@ -129,14 +130,26 @@ class _Decoded(io.RawIOBase):
 
     mode = "rb"
 
-    def __init__(self, stored: io.BufferedReader, codec: str) -> None:
-        self._stored, self.name = stored, stored.name
+    def __init__(self, stored: io.BufferedReader, codec: str, source: object) -> None:
+        self._stored, self.name, self._source = stored, stored.name, source
         self._stream = decompressing(codec, stored)
         self._position = self._stream_position = 0
         self._lock = threading.Lock()
 
+    @contextlib.contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            with self._lock, naming(self.name):
+                yield
+        except Exception as error:
+            # The bytes may have been damaged on the way. The checksum would show that only at the end of the
+            # file, which is now never reached, so they must not stay in the caches.
+            if is_decoding_error(error) and isinstance(self._source, RemoteFile):
+                self._source.use(OpenVersion.discard)
+            raise
+
     def _read(self, start: int, length: int, read: Callable[[int], bytes]) -> bytes:
-        with self._lock, naming(self.name):
+        with self._decoding():
             # The position is -1, for unknown, until the read has succeeded.
             known, self._stream_position = self._stream_position, -1
             if known < 0:
@@ -148,7 +161,7 @@ class _Decoded(io.RawIOBase):
             return data
 
     def _size(self) -> int:
-        with self._lock:
+        with self._decoding():
             self._stream_position = -1
             self._stream_position = self._stream.seek(0, io.SEEK_END)
             return self._stream_position
@@ -195,7 +208,7 @@ def _layered(
 ) -> Any:
     handle = stored
     for codec in codecs:
-        handle = Reader(_Decoded(handle, codec), 4 * TUNING.reader_buffer_bytes)
+        handle = Reader(_Decoded(handle, codec, source), 4 * TUNING.reader_buffer_bytes)
     handle._source = source
     if text:
         handle = TextReader(handle, *text)

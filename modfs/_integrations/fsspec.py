@@ -17,6 +17,7 @@ import functools
 import io
 import json
 import os
+import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
@@ -56,6 +57,9 @@ _AWAITED = (
     "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "mv_file", "pipe",
     "pipe_file", "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
 )  # fmt: skip
+# This maps the id of each instance that has an open transaction to that instance, and to the process and the
+# thread that began it. A forked child must not join the transaction, since it would never commit.
+_transactions: dict[int, tuple[ModfsFileSystem, tuple[int, int]]] = {}
 
 
 class ModfsFileSystem(Bulk):
@@ -120,6 +124,37 @@ class ModfsFileSystem(Bulk):
             for name in stand_in.protocol:
                 fsspec.register_implementation(name, stand_in, clobber=True)
 
+    # Transactions
+
+    @property
+    def _intrans(self) -> bool:
+        """fsspec sets this attribute while a transaction is open."""
+        return id(self) in _transactions
+
+    @_intrans.setter
+    def _intrans(self, is_open: bool) -> None:
+        if is_open:
+            _transactions[id(self)] = (self, (os.getpid(), threading.get_ident()))
+        else:
+            _transactions.pop(id(self), None)
+
+    def _transaction_owner(self) -> ModfsFileSystem | None:
+        """Returns the instance whose open transaction this one's writes belong to.
+
+        fsspec caches the instances of other classes, so ``fsspec.open`` finds the one that has the
+        transaction. Ours are not cached, and so an instance joins an equal one's transaction on its thread.
+        """
+        if self._intrans:
+            return self
+        for owner, thread in _transactions.copy().values():
+            if thread == (os.getpid(), threading.get_ident()) and owner == self:
+                return owner
+        return None
+
+    def pipe(self, path: Any, value: bytes | None = None, **kwargs: Any) -> None:
+        # The files are written on workers, which would not find this thread's transaction.
+        Bulk.pipe(self._transaction_owner() or self, path, value, **kwargs)
+
     def _for_writing(self, path: str) -> Location:
         """Returns the path's location, after making its parents if the store has real directories."""
         store, inner, _ = location = self._location(path)
@@ -138,6 +173,8 @@ class ModfsFileSystem(Bulk):
         compression: str | None = None,
         **kwargs: Any,
     ) -> Any:
+        if (owner := self._transaction_owner()) and owner is not self:
+            return owner.open(path, mode, block_size, cache_options, compression, **kwargs)
         kwargs.pop("cache_type", None)
         codec = get_compression(self._strip_protocol(path), compression)
         kind = mode.strip("bt")
@@ -196,12 +233,15 @@ class ModfsFileSystem(Bulk):
             file.raw.pin()
         if mode == "rb" and kwargs.get("cache_type") == "none":
             return RangeFile(self, path, file, kwargs.get("block_size"))
-        if mode == "rb" and file.seekable():
+        if mode == "rb" and file.seekable() and kwargs.get("is_shared", True):
             file = SharedReader.adopt(file)
         file.path, file.fs = path, self
         return file
 
     async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncFile[Any]:
+        if "r" in mode:
+            # Each call runs on whichever worker is free, so a seek must not belong to one thread.
+            kwargs["is_shared"] = False
         return await AsyncFile(self._lane(path), lambda: self.open(path, mode, **kwargs))
 
     # One file
@@ -258,7 +298,7 @@ class ModfsFileSystem(Bulk):
             os.makedirs(path, exist_ok=True)
 
     def pipe_file(self, path: str, value: bytes, mode: str = "overwrite", **kwargs: Any) -> None:
-        if self._intrans:
+        if self._transaction_owner():
             with self.open(path, "xb" if mode == "create" else "wb", **kwargs) as file:
                 file.write(value)
         else:
@@ -307,10 +347,13 @@ class ModfsFileSystem(Bulk):
             return
         if maxdepth is not None:
             raise io.UnsupportedOperation("a move with maxdepth could delete what it did not copy")
+        merged: list[str] = []
         if isinstance(path2, list):
             pairs = list(zip(path1, path2, strict=True))
+        elif isinstance(path1, str) and (path1.endswith("/") or self._is_pattern(path1)):
+            pairs, merged = self._moves(path1, path2, recursive or path1.endswith("/"))
         else:
-            is_many = isinstance(path1, list) or self._as_pattern(self._strip_protocol(path1)) is not None
+            is_many = isinstance(path1, list) or self._is_pattern(path1)
             sources = self.expand_path(path1) if is_many else [self._as_written(path1)]
             into = is_many or str(path2).endswith("/") or self.isdir(path2)
             folder = urls.as_directory(self._strip_protocol(path2))
@@ -324,6 +367,8 @@ class ModfsFileSystem(Bulk):
             old, new = locate(self._resolve(source)[1]), self._for_writing(target)
             rename = tree_move.rename_recursively if recursive else tree_move.rename
             rename(locate, old, new, options)
+        for folder in reversed(merged):
+            self.rmdir(folder)
 
     def mv_file(self, path1: str, path2: str, **kwargs: Any) -> None:
         self.mv([path1], [path2], **kwargs)

@@ -14,6 +14,7 @@ import dataclasses
 import errno
 import itertools
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 from fsspec.callbacks import DEFAULT_CALLBACK
-from fsspec.implementations.local import make_path_posix
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from modfs._bulk import tree
 from modfs._bulk.glob import has_magic
@@ -54,6 +55,18 @@ def _raise_first(outcomes: Iterable[Any]) -> None:
     for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
+
+
+def _expand_local(paths: Any, recursive: bool, maxdepth: int | None) -> dict[str, Info | None]:
+    """Expands local paths as fsspec does, except that a path that exists is never a pattern."""
+    disk, names = LocalFileSystem(), set()
+    for path in paths if isinstance(paths, list | tuple | set) else [paths]:
+        if has_magic(literal := disk._strip_protocol(path)) and os.path.lexists(literal):
+            names.add(literal)
+            names.update(disk.find(literal, maxdepth, withdirs=True) if recursive else ())
+        else:
+            names.update(disk.expand_path(path, recursive=recursive, maxdepth=maxdepth))
+    return {name: Info(is_dir=os.path.isdir(name)) for name in sorted(names)}
 
 
 class Bulk(Lookups):
@@ -123,35 +136,47 @@ class Bulk(Lookups):
     # Copying
 
     def _pairs(
-        self, call: Callable[..., Any], *args: Any, **kwargs: Any
+        self,
+        call: Callable[..., Any],
+        source: Any,
+        target: Any,
+        recursive: bool,
+        maxdepth: int | None = None,
+        *,
+        is_upload: bool = False,
     ) -> list[tuple[str, str, Info | None]]:
-        """Returns each source and target that fsspec's own get, put or copy would use, with any listed Info.
+        """Returns each source and target that fsspec's own get or copy would use, with any listed Info.
 
         ``call`` runs with a substitute for ``self`` that records each transfer and performs none. This
-        assumes that fsspec's method uses no attributes besides those of ``planner``.
+        assumes that fsspec's method uses no attributes besides those of ``planner``. With ``is_upload`` the
+        sources are local files.
         """
         listed: dict[str, Info | None] = {}
         pairs: list[tuple[str, str, Info | None]] = []
 
-        def expand_path(path: Any, recursive: bool = False, maxdepth: int | None = None) -> list[str]:
-            listed.update(self._expand(path, recursive, maxdepth))
-            for name in path if isinstance(path, list) else [path]:
-                if recursive and (info := listed.get(name)) and info.is_dir:
+        def expand_path(*args: Any, **kwargs: Any) -> list[str]:
+            listed.update((_expand_local if is_upload else self._expand)(source, recursive, maxdepth))
+            for name in source if isinstance(source, list) else [source]:
+                if recursive and not is_upload and (info := listed.get(name)) and info.is_dir:
                     self._is_directory(name)  # This raises if the name is ambiguous.
             return list(listed)
 
         def note(source: str, target: str, **_: Any) -> None:
-            info = listed.get(source)
-            pairs.append((source, target, info))
+            pairs.append((source, target, listed.get(source)))
 
         planner = SimpleNamespace(
-            expand_path=expand_path, get_file=note, put_file=note, cp_file=note,
-            _strip_protocol=self._strip_protocol,
+            expand_path=expand_path, get_file=note, cp_file=note, _strip_protocol=self._strip_protocol,
             isdir=lambda path: info.is_dir if (info := listed.get(path)) else self.isdir(path),
         )  # fmt: skip
-        call(planner, *args, **kwargs)
-        if not pairs and args[0]:  # By fsspec's convention this is not an error, so it only warns.
-            message = f"nothing was copied from {args[0]!r}; a directory needs recursive=True"
+        # fsspec chooses other targets for a source that has wildcard characters, even if they are part of a
+        # real name. So it is shown such a name without them. ``expand_path`` above uses the real one.
+        shown = source
+        if isinstance(source, str) and has_magic(source):
+            is_literal = os.path.lexists(source) if is_upload else not self._is_pattern(source)
+            shown = re.sub(r"[*?[]", "_", source) if is_literal else source
+        call(planner, shown, target, recursive, maxdepth=maxdepth)
+        if not pairs and source:  # By fsspec's convention this is not an error, so it only warns.
+            message = f"nothing was copied from {source!r}; a directory needs recursive=True"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
         return pairs
 
@@ -182,7 +207,9 @@ class Bulk(Lookups):
                 # The caller named this source in a list, so no listing had shown that it is a directory.
                 self._transfer(remote, [job._replace(listed=Info(is_dir=True))], request, DEFAULT_CALLBACK)
             elif isinstance(outcome, BaseException):
-                if not (missing_ok and isinstance(outcome, FileNotFoundError)):
+                if not (
+                    missing_ok and isinstance(outcome, FileNotFoundError) and not self.exists(job.source)
+                ):
                     errors.append(outcome)
             else:
                 with callback.branched(job.source, job.target) as child:
@@ -200,7 +227,7 @@ class Bulk(Lookups):
         maxdepth: int | None = None,
         **kwargs: Any,
     ) -> None:
-        pairs = self._pairs(AbstractFileSystem.get, rpath, lpath, recursive, maxdepth=maxdepth)
+        pairs = self._pairs(AbstractFileSystem.get, rpath, lpath, recursive, maxdepth)
         # A listed key may contain "..", which on the local disk would lead out of the target folder. Older
         # releases of fsspec do not check that. The caller's own path may contain ".." too, so a target is
         # refused only if it has more of them.
@@ -216,7 +243,7 @@ class Bulk(Lookups):
                 with callback.branched(source, target) as child:
                     self.get_file(source, target, callback=child, **kwargs)
         elif pairs:
-            jobs = [Job(self._resolve(a)[1], os.path.abspath(b), info or Info()) for a, b, info in pairs]
+            jobs = [Job(self._resolve(a)[1], urls.absolute(b), info or Info()) for a, b, info in pairs]
             self._transfer(pairs[0][0], jobs, CopyOptions(keeps_mtime=False), callback)
 
     def _copy_options(self, arguments: dict[str, Any], *, exclusive: bool = False) -> CopyOptions:
@@ -236,9 +263,12 @@ class Bulk(Lookups):
         **kwargs: Any,
     ) -> None:
         options = self._upload_options(kwargs, kwargs.pop("mode", None))
-        if pairs := self._pairs(AbstractFileSystem.put, lpath, rpath, recursive, maxdepth=maxdepth):
+        # fsspec's put has the same rules as its copy, but only copy lets us expand the sources ourselves.
+        source = make_path_posix(lpath) if isinstance(lpath, str) else lpath
+        target = rpath if isinstance(rpath, list) else self._as_written(rpath)
+        if pairs := self._pairs(AbstractFileSystem.copy, source, target, recursive, maxdepth, is_upload=True):
             stat = self._resolve(pairs[0][1])[0].stat
-            jobs = [Job(path := os.path.abspath(a), self._resolve(b)[1], stat(path)) for a, b, _ in pairs]
+            jobs = [Job(path := urls.absolute(a), self._resolve(b)[1], stat(path)) for a, b, _ in pairs]
             self._transfer(pairs[0][1], jobs, options, callback)
 
     def copy(
@@ -254,14 +284,41 @@ class Bulk(Lookups):
         pairs = self._pairs(AbstractFileSystem.copy, path1, path2, recursive, maxdepth)
         missing_ok = on_error == "ignore" or (on_error is None and recursive)
         if len(pairs) == 1:
-            ignored = [FileNotFoundError] if missing_ok else []
-            with contextlib.suppress(*ignored):
+            try:
                 self.cp_file(*pairs[0][:2], **kwargs)
+            except FileNotFoundError:
+                # Only a missing source may be ignored. The target's bucket may be what is missing.
+                if not missing_ok or self.exists(pairs[0][0]):
+                    raise
         elif pairs:
             jobs = [Job(self._resolve(a)[1], self._resolve(b)[1], info or Info()) for a, b, info in pairs]
             if same := [job.source for job in jobs if job.source == job.target and not job.listed.is_dir]:
                 raise os_error(errno.EINVAL, same[0], "it would be copied onto itself")
             self._transfer(pairs[0][1], jobs, self._copy_options(kwargs), callback, missing_ok)
+
+    def _moves(self, source: str, target: Any, recursive: bool) -> tuple[list[tuple[str, str]], list[str]]:
+        """Plans a move that puts each file where ``copy`` would put it.
+
+        It returns the pairs to rename, and the directories that are left empty. A directory is renamed whole,
+        unless its target exists. Its entries are then moved into that target one by one.
+        """
+        # A directory is ``covered`` if it, or one above it, is renamed whole.
+        pairs, merged, covered = [], [], set()
+        for old, new, info in self._pairs(AbstractFileSystem.copy, source, target, recursive):
+            is_dir = bool(info and info.is_dir)
+            if old.rstrip("/").rpartition("/")[0] in covered:
+                if is_dir:
+                    covered.add(old.rstrip("/"))
+            elif not is_dir:
+                pairs.append((old, new))
+            elif self.isdir(new):
+                store, path, _ = self._location(old)
+                if not store.names.is_protected(path):  # A bucket stays, even when it is empty.
+                    merged.append(old)
+            else:
+                pairs.append((urls.as_directory(old), new))
+                covered.add(old.rstrip("/"))
+        return pairs, merged
 
     # Deleting
 

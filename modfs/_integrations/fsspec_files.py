@@ -73,6 +73,7 @@ class SharedReader(Reader, _FsspecFile):
     _last_seeking_thread = 0
     _is_busy = False
     _seeks: dict[int, int]  # This maps a thread's id to the position of its pending seek.
+    _at_end: set[int]  # The pending seeks of these threads are ``seek(0, SEEK_END)``.
     _buffer_lock: threading.RLock
 
     @classmethod
@@ -84,7 +85,7 @@ class SharedReader(Reader, _FsspecFile):
             raw, source = file.detach(), file
             file = cls(raw, io.DEFAULT_BUFFER_SIZE)
             file._source, file.read_at = source, functools.partial(pread, raw)
-        file._seeks = {}
+        file._seeks, file._at_end = {}, set()
         file._buffer_lock = threading.RLock()
         return file
 
@@ -94,10 +95,15 @@ class SharedReader(Reader, _FsspecFile):
         return self._source.pin().size if isinstance(self._source, RemoteFile) else self.info.size
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        thread = threading.get_ident()
+        if (offset, whence) == (0, io.SEEK_END):
+            self._at_end.add(thread)
+        else:
+            self._at_end.discard(thread)
         if whence != io.SEEK_SET or offset < 0 or self.closed:
-            offset = self._at(self._seeks.get(threading.get_ident()), io.BufferedReader.seek, offset, whence)
-        self._last_seeking_thread = threading.get_ident()
-        self._cursor = self._seeks[threading.get_ident()] = offset
+            offset = self._at(self._seeks.get(thread), io.BufferedReader.seek, offset, whence)
+        self._last_seeking_thread = thread
+        self._cursor = self._seeks[thread] = offset
         return offset
 
     def tell(self) -> int:
@@ -106,7 +112,12 @@ class SharedReader(Reader, _FsspecFile):
 
     def _take_pending_seek(self) -> int | None:
         """Removes and returns the position of this thread's pending seek, if it has one."""
-        if (position := self._seeks.pop(threading.get_ident(), None)) is None and self._seeks:
+        position = self._seeks.pop(thread := threading.get_ident(), None)
+        if thread in self._at_end and thread != self._last_seeking_thread:
+            # A thread seeks to the end to learn the size, and not to read there. So a later seek by another
+            # thread replaces that one, as when a thread pool makes one caller's calls in turn.
+            position = None
+        if position is None and self._seeks:
             # Another thread made the last seek and then handed the file over. This read starts at the
             # shared cursor and so uses up that seek, which must not apply to a later read as well.
             self._seeks.pop(self._last_seeking_thread, None)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import errno
+import hashlib
 import io
 import os
 import re
@@ -139,8 +140,10 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         if self._scheme:
             if self._slashed_path and path == self._slashed_path.rstrip("/"):
                 url = self._slashed_path
-            url = os.path.abspath(url) if self._scheme == LOCAL_SCHEME else url
-            url = f"{self._scheme}://{url}"
+            url = urls.absolute(url) if self._scheme == LOCAL_SCHEME else url
+            # fsspec's file system for http:// also takes https:// URLs, and the other way round.
+            if self._scheme not in ("http", "https") or not url.startswith(("http://", "https://")):
+                url = f"{self._scheme}://{url}"
         elif not url.startswith("/") and not url.partition("/")[0].endswith(":"):
             scheme, _, rest = url.partition("/")
             url = f"{scheme}:///{rest}" if scheme == LOCAL_SCHEME else f"{scheme}://{rest}"
@@ -187,6 +190,15 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         except NotADirectoryError:
             raise os_error(errno.ENOENT, url) from None
         return details_of(self._strip_protocol(path), info, url)
+
+    def ukey(self, path: str) -> str:
+        """Identifies a file's content. fsspec's caches rely on it, so it never comes from a listing."""
+        filesystem, url, version_id = self._resolve_version(path, {})
+        info = filesystem._engine.locate(url, may_be_root=True).at_version(version_id).stat(fresh=True)
+        return hashlib.sha256(repr((url, info.size, info.version or info.mtime)).encode()).hexdigest()
+
+    def checksum(self, path: str, refresh: bool = False) -> int:
+        return int(self.ukey(path)[:32], 16)
 
     def exists(self, path: str, **kwargs: Any) -> bool:
         filesystem, url, version_id = self._resolve_version(path, kwargs)
@@ -406,6 +418,9 @@ class Lookups(AsyncFileSystem):  # type: ignore[misc]
         if not has_magic(path) or self._resolve_version(path, {})[2] or self.exists(path):
             return None
         return as_pattern(path, self.isdir)
+
+    def _is_pattern(self, path: Any) -> bool:
+        return self._as_pattern(self._strip_protocol(path)) is not None
 
     def _expand(
         self,

@@ -76,6 +76,11 @@ def redact(url: str) -> str:
     return _USER_INFO.sub(r"\1***@", url)
 
 
+def absolute(path: str) -> str:
+    """Makes a local path absolute. It keeps any "..", which after a symbolic link cannot be cancelled out."""
+    return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
+
+
 def as_directory(path: str) -> str:
     """Returns the path as a prefix to which a child's name can be appended."""
     return path if not path or path.endswith("/") else path + "/"

@@ -15,6 +15,7 @@ import dataclasses
 import email.message
 import errno
 import functools
+import hashlib
 import io
 import re
 import urllib.request
@@ -27,6 +28,9 @@ from modfs.plugin.http import Client, Request, Response, malformed, split_url
 
 _MAX_REDIRECTS, _MAX_REMEMBERED = 20, 1024
 _REDIRECTS = (301, 302, 303, 307, 308)
+# An ETag of this length is taken to be a digest of the content, which is the same wherever the file lies.
+_DIGEST_CHARACTERS = 32
+_FOUND_AT = " found at "
 _UNSENDABLE = re.compile(r"[^\x00-\x1f\x21-\x7f]+")
 
 
@@ -101,7 +105,17 @@ class _Web(Client):
             private = {"Authorization": "Basic " + base64.b64encode(pair.encode()).decode(), **private}
         headers = {**private, "Accept-Encoding": "identity", **request.headers}
         cookies.add_to(url, headers)
-        return super().exchange(dataclasses.replace(request, url=url, headers=headers))
+        if pin := request.headers.get("If-Match"):
+            headers["If-Match"] = pin.partition(_FOUND_AT)[0]
+        response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
+        # A redirect may lead to another file tomorrow, and a short ETag is unique only among the versions of
+        # one file: nginx makes it from the mtime and the size. So the version also says where the file was
+        # found. The query is left out, since it changes with each signature.
+        etag = response.headers.get("etag", "")
+        if url != request.url and 0 < len(etag) < _DIGEST_CHARACTERS and etag[:2] != "W/" and etag != pin:
+            place = hashlib.sha256(url.partition("?")[0].encode()).hexdigest()[:16]
+            response.headers["etag"] = f"{etag}{_FOUND_AT}{place}"
+        return response
 
     def exchange(self, request: Request) -> Response:
         """Sends a request and follows its redirects.

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 import modfs
-from support import MIB, eventually, is_download, is_part, noise, race
+from support import MIB, eventually, is_download, is_part, noise, race, starts_at
 
 
 def test_aio_has_the_functions_of_modfs():
@@ -81,3 +81,48 @@ async def test_a_cancelled_write_publishes_nothing(gs, door):
         await task
     await asyncio.to_thread(eventually, lambda: not gs.unfinished())
     assert gs.filesystem().read_bytes(url) == b"old"
+
+
+def test_async_write_after_iteration(tmp_path):
+    (path := tmp_path / "f").write_bytes(b"one\ntwo\nsix\n")
+
+    async def main():
+        async with modfs.aio.open(str(path), "r+b") as file:
+            await anext(file)
+            assert await file.tell() == 4
+            await file.write(b"TWO\n")
+
+    asyncio.run(main())
+    assert path.read_bytes() == b"one\nTWO\nsix\n"
+
+
+@pytest.mark.parametrize("read", [anext, lambda file: file.read(10_000)], ids=["lines", "read"])
+def test_a_cancelled_read_skips_no_bytes(gs, read):
+    data = b"".join(b"%099d\n" % number for number in range(20_000))
+    url, release = gs.seeded("f", data), threading.Event()
+
+    async def main():
+        loop, got = asyncio.get_running_loop(), bytearray()
+
+        def stall(request, handle):
+            loop.call_soon_threadsafe(reading.cancel)
+            release.wait(30)
+            return handle(request)
+
+        async def read_all():
+            while True:
+                got.extend(await read(file))
+
+        gs.server.inject(stall, when=lambda request: is_download(request) and not starts_at(0)(request))
+        # Without prefetch, the request that stalls is the reader's own.
+        async with gs.filesystem(prefetch=False).aio.open(url, "rb") as file:
+            reading = asyncio.create_task(read_all())
+            with pytest.raises(asyncio.CancelledError):
+                await reading
+            release.set()
+            with pytest.raises(OSError, match="position unknown"):
+                await read(file)
+            await file.seek(len(got))
+            return got + await file.read()
+
+    assert asyncio.run(main()) == data

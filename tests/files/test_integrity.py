@@ -379,3 +379,20 @@ def test_a_store_may_refuse_to_show_checksums(s3):
     )
     assert (s3.fs.read_bytes(s3.seeded("a", b"a")), s3.fs.read_bytes(s3.seeded("b", b"b"))) == (b"a", b"b")
     assert len(s3.server.log) == 3
+
+
+def damage_early(request, handle):
+    reply = handle(request)
+    body = bytearray(reply.body)
+    body[12] ^= 0xFF
+    return dataclasses.replace(reply, body=bytes(body))
+
+
+@pytest.mark.parametrize("tier", ["ram", "disk"])
+def test_a_reply_that_breaks_the_decompressor_is_not_kept(gs, tmp_path, tier):
+    text = noise(100_000).hex()
+    url = gs.seeded("f.gz", gzip.compress(text.encode()))
+    fs = gs.filesystem(**({"disk_cache": str(tmp_path)} if tier == "disk" else {}))
+    gs.server.inject(damage_early, when=is_download)
+    assert fs.read_text(url, compression="gzip") == text
+    assert sum(map(is_download, gs.server.log)) == 2

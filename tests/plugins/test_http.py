@@ -13,6 +13,7 @@ import pytest
 
 import modfs
 from modfs_conformance._servers import faults
+from modfs_conformance._servers.base import Reply
 from modfs_conformance._servers.web import WebServer
 from support import MIB, noise, race, raw_server, read_head
 
@@ -283,3 +284,17 @@ def test_cookies_from_redirects_are_sent_back_for_that_url_alone(http):
     http.server.log.clear()
     http.fs.read_bytes(url + "?other", 0, 1)
     assert "cookie" not in http.server.log[0].headers
+
+
+def test_redirect_to_another_file_with_the_same_etag(http):
+    # nginx makes an ETag of the mtime in seconds and the size, so two such files share one.
+    http.server._files.update(v1=(b"1111", {"ETag": '"5f-4"'}), v2=(b"2222", {"ETag": '"5f-4"'}))
+    target = ["/v1"]
+    http.server.inject(
+        lambda request, handle: Reply(302, {"Location": target[0]}),
+        when=lambda r: r.path == "/latest",
+        times=99,
+    )
+    assert http.fs.read_bytes(http.url("latest")) == b"1111"
+    target[0] = "/v2"
+    assert http.fs.read_bytes(http.url("latest")) == b"2222"
