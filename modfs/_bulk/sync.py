@@ -187,7 +187,10 @@ def sync(locate: Locate, source: Location, target: Location, options: Options) -
 
     wanted = listed.chosen_by(options.filter)
     if not options.dry_run:
-        missing = Plan(due, sorted(set(wanted.folders) - present.directories()))
+        # On a flat store, a folder that only its files imply disappears when they are deleted.
+        deleted = set(to_delete)
+        staying = Plan([entry for entry in present.files if entry[0] not in deleted], present.folders)
+        missing = Plan(due, sorted(set(wanted.folders) - staying.directories()))
         options.progress.expect(missing.size())
         try:
             _apply(locate, source, target, missing, to_delete, options, evidence, is_new=not is_there)

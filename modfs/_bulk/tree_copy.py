@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import errno
 import itertools
-import os
 import queue
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
@@ -26,7 +25,7 @@ from modfs._model.errors import os_error, tree_error
 from modfs._model.info import Info
 from modfs._model.progress import SILENT, Progress
 from modfs._model.tuning import TUNING
-from modfs._model.urls import as_directory, is_plain_relative
+from modfs._model.urls import absolute, as_directory, is_plain_relative
 from modfs._runtime import mapping, pool
 from modfs._store.driver import Entry
 from modfs._store.store import Locate, Location
@@ -161,7 +160,7 @@ def _copy_on(executor: Executor, locate: Locate, jobs: list[Job], options: CopyO
 
 def _portable_url(location: Location) -> str:
     """Returns a URL that an executor's processes can use, although their working directory may differ."""
-    return as_directory(location.url if location.store.prefix else os.path.abspath(location.path))
+    return as_directory(location.url if location.store.prefix else absolute(location.path))
 
 
 def _prepare_flat(target: Location, tree: Plan, failures: Failures) -> None:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import os
+import stat
+from collections.abc import Iterator
 
 from modfs._bulk import tree, tree_copy
 from modfs._bulk.tree import Failures
@@ -108,7 +111,28 @@ def _rename_directory(
     listed = Plan.of(entries)
     # What lies behind a link is copied, but only the link is deleted.
     owned = tree_copy.plan(source, follow_links=False) if source.store.driver.has("is_link") else listed
-    move_plan(locate, source, target, listed, Plan(owned.files, ["", *owned.folders]), options, progress)
+    with _keeping_folder_modes(source, target, ["", *listed.folders]):
+        move_plan(locate, source, target, listed, Plan(owned.files, ["", *owned.folders]), options, progress)
+
+
+@contextlib.contextmanager
+def _keeping_folder_modes(source: Location, target: Location, folders: list[str]) -> Iterator[None]:
+    """Carries over the permissions of a tree's folders while it moves from one local disk to another."""
+    if not (source.store.is_native and target.store.is_native):
+        yield
+        return
+    old, new = as_directory(source.path), as_directory(target.path)
+    modes = {name: stat.S_IMODE(os.stat(old + name).st_mode) for name in folders}
+    # The modes are set at the end, since a folder may be read-only. Until then the whole tree is private.
+    target.store.names.makedirs(target.path)
+    with contextlib.suppress(OSError):  # Some file systems have no permissions.
+        os.chmod(new, 0o700)
+    try:
+        yield
+    finally:
+        for name in sorted(modes, reverse=True):
+            with contextlib.suppress(OSError):
+                os.chmod(new + name, modes[name])
 
 
 def _is_real(directory: Location, info: Info) -> bool:

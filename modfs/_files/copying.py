@@ -152,10 +152,23 @@ def _stream(
         if sink.is_resumable:
             _resume(reader, sink, PartialDownload(sink.fileno(), source, opened), info, progress)
         else:
-            for piece in pieces:
-                sink.write(piece)
-                progress.advance(len(piece))
+            _pour(pieces, sink, source, progress)
         return Copied(info, sink.commit(), was_streamed=True)
+
+
+def _pour(pieces: Iterator[Buffer], sink: Sink, source: Location, progress: Progress) -> None:
+    has_written = False
+    try:
+        for piece in pieces:
+            has_written = True
+            sink.write(piece)
+            progress.advance(len(piece))
+    except (FileChangedError, MismatchError) as error:
+        # These errors would make the copy start again, but a pipe cannot take back what it was given.
+        if sink.in_place and has_written:
+            reason = f"{error.strerror}; some bytes have already been written to {sink.name}"
+            raise os_error(errno.EIO, source.url, reason) from error
+        raise
 
 
 def _resume(reader: RemoteFile, sink: Sink, partial: PartialDownload, info: Info, progress: Progress) -> None:

@@ -162,7 +162,11 @@ class Sink(Finalized, io.RawIOBase):
             request = AppendRequest(**vars(request), base=base)
         upload = self._upload = store.start_upload("create", path, request)
         if base.size:
-            with RemoteFile.open_to_stream(self._location, base.version) as old:
+            try:
+                old = RemoteFile.open_to_stream(self._location, base.version)
+            except FileNotFoundError:
+                raise changed(self._location.url, "the file no longer exists") from None
+            with old:
                 for piece in old.stream(base):
                     upload.write(piece)
         return upload
@@ -322,20 +326,27 @@ class Sink(Finalized, io.RawIOBase):
         return True
 
     def seekable(self) -> bool:
-        return self.claims_to_seek or ((file := self._file()) is not None and file.seekable())
+        file = None if self._published else self._file()
+        return self.claims_to_seek or (file is not None and file.seekable())
 
     def tell(self) -> int:
         return file.tell() if (file := self._file()) and file.seekable() else self._position
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = self._needs_file("seek").seek(offset, whence)
+        self._position = self._unpublished_file("seek").seek(offset, whence)
         return self._position
 
     def truncate(self, size: int | None = None) -> int:
-        return self._needs_file("truncate").truncate(size)
+        return self._unpublished_file("truncate").truncate(size)
 
     def fileno(self) -> int:
         return self._needs_file("give a descriptor").fileno()
+
+    def _unpublished_file(self, action: str) -> io.FileIO:
+        file = self._needs_file(action)
+        if self._published:
+            raise unsupported(self._location.url, f"after sync() a writer can only append, and not {action}")
+        return file
 
     def _needs_file(self, action: str) -> io.FileIO:
         if (file := self._file()) is None:

@@ -296,9 +296,10 @@ class Store:
         with self.changing(path):
             try:
                 attempts.run(lambda: self.driver.once("delete", path, path, request))
-            except FileNotFoundError:
-                # After a failed try, we assume that it deleted the file and that only its reply was lost.
-                if not attempts.failures:
+            except FileNotFoundError as error:
+                # After a failed try, we assume that it deleted the file and that only its reply was lost. But
+                # that cannot be so if the path is a directory, or lies in a missing bucket.
+                if not attempts.failures or self.names.explain_absence(path, error) is not error:
                     raise
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, Exception]:

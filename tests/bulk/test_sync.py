@@ -248,3 +248,15 @@ def test_delete_spares_a_chain_of_links_and_an_excluded_empty_folder(tmp_path):
     (target / "l").symlink_to(tmp_path / "f"), (source / "a").symlink_to(target / "l")
     assert modfs.sync(source, target, delete=True, exclude=[".cache"]).deleted == []
     assert (source / "a").read_text() == (target / "a").read_text() == "data"
+
+
+@pytest.mark.parametrize("store", ["file", "mem", "gs"])
+def test_sync_keeps_a_folder_that_became_empty(request, tmp_path, store):
+    store, source = request.getfixturevalue(store), tmp_path / "source"
+    (source / "d").mkdir(parents=True)
+    (source / "keep").write_bytes(b"keep")
+    (source / "d/f").write_bytes(b"f")
+    store.fs.sync(source, store.url("t"), delete=True)
+    (source / "d/f").unlink()
+    store.fs.sync(source, store.url("t"), delete=True)
+    assert store.fs.isdir(store.url("t/d"))

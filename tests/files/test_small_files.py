@@ -103,11 +103,11 @@ def test_a_failed_request_is_repeated(store, folder, pauses, fault):
 
 
 @pytest.mark.parametrize("overwrite", [True, False])
-def test_a_commit_whose_reply_is_lost_is_not_repeated(store, folder, pauses, overwrite):
+def test_only_a_plain_commit_is_repeated_when_its_reply_is_lost(store, folder, pauses, overwrite):
     connect(store)
     store.server.inject(faults.lose_reply, times=3, when=is_commit)
     store.fs.copytree(folder, store.url("out"), overwrite=overwrite)
-    assert sum(map(is_commit, store.server.log)) == FILES
+    assert sum(map(is_commit, store.server.log)) == FILES + (3 if overwrite else 0)
     assert_copied(store, folder)
 
 

@@ -159,7 +159,8 @@ def test_a_lost_reply_is_neither_doubled_nor_a_conflict(cloud, pauses, mode, dat
     with cloud.fs.open(url, **options) as file:
         file.write(data)
     commits = [r for r in cloud.server.log if is_commit(r) and "*/" not in r.headers.get("content-range", "")]
-    assert (cloud.server.heal(), len(commits)) == (0, 1)
+    # Nothing marks a plain write as ours, so it is sent again.
+    assert (cloud.server.heal(), len(commits)) == (0, 2 if mode == "wb" else 1)
     assert (cloud.fs.read_bytes(url), cloud.keys()) == (old + data, ["f"])
     assert (file.info.version, cloud.fs.stat(url).metadata) == (cloud.fs.stat(url).version, {})
 
@@ -298,3 +299,78 @@ def test_one_prefix_is_enough_for_makedirs_and_a_write(cloud):
     cloud.fs.makedirs(cloud.url("team/me/run"))
     cloud.fs.write_bytes(cloud.url("team/me/run/f"), b"data")
     assert cloud.keys() == ["team/me/run/", "team/me/run/f"]
+
+
+@pytest.mark.parametrize("store", ["gs", "minio", "az"])
+def test_remove_of_a_directory_fails_after_a_503(request, pauses, store):
+    store = request.getfixturevalue(store)
+    store.put("dir/f", b"data")
+    with pytest.raises(IsADirectoryError):
+        store.fs.remove(store.url("dir"))
+    store.server.inject(faults.status(503), when=lambda r: r.method in ("DELETE", "HEAD"))
+    with pytest.raises(IsADirectoryError):
+        store.fs.remove(store.url("dir"))
+
+
+@pytest.mark.parametrize("store", ["gs", "minio", "az"])
+def test_exclusive_copy_onto_an_equal_file_after_a_reset(request, pauses, store):
+    store = request.getfixturevalue(store)
+    source, target = store.seeded("a", b"data"), store.seeded("b", b"data")
+    store.server.inject(faults.reset, when=lambda r: "rewriteTo" in r.target or is_commit(r))
+    with pytest.raises(FileExistsError):
+        store.fs.copy(source, target, overwrite=False)
+
+
+def test_exclusive_copy_of_an_old_version(gs):
+    gs.server.buckets["bucket"].old = {}
+    old = gs.fs.write_bytes(gs.url("a"), b"old").version_id
+    gs.fs.write_bytes(gs.url("a"), b"new")
+    assert gs.fs.read_bytes(gs.url("a"), version_id=old) == b"old"
+    with pytest.raises(FileExistsError):
+        gs.fs.copy(gs.url("a"), gs.seeded("b", b"b"), version_id=old, overwrite=False)
+
+
+@pytest.mark.parametrize("store", ["gs", "minio", "az"])
+def test_a_write_that_never_arrived_is_sent_again(request, pauses, store):
+    store = request.getfixturevalue(store)
+    data, url = gzip.compress(b"text"), store.url("f")
+    store.fs.write_bytes(url, data, properties={"cache_control": "max-age=999"})
+    store.server.inject(faults.reset, when=is_commit)
+    store.fs.write_bytes(url, data)
+    assert "cache_control" not in store.fs.stat(url).properties
+
+
+def test_a_move_to_s3_that_never_arrived_keeps_the_encoding(gs, minio, pauses):
+    data = gzip.compress(b"text")
+    source = gs.seeded("f", data, "gzip")
+    with modfs.FileSystem(options={"gs": gs.options, "s3": minio.options}) as fs:
+        fs.write_bytes(minio.url("f"), data, content_type=fs.stat(source).content_type)
+        minio.server.inject(faults.reset, when=is_commit)
+        fs.rename(source, minio.url("f"))
+        assert (gs.keys(), fs.stat(minio.url("f")).content_encoding) == ([], "gzip")
+
+
+def test_a_private_rewrite_that_never_arrived_drops_the_public_acl(s3, pauses):
+    s3.fs.write_bytes(s3.url("f"), b"data", properties={"acl": "public-read"})
+    s3.server.inject(faults.reset, when=is_commit)
+    s3.fs.write_bytes(s3.url("f"), b"data")
+    assert "AllUsers" not in str(s3.client.get_object_acl(Bucket=s3.bucket, Key="f")["Grants"])
+
+
+@pytest.mark.parametrize("store", ["minio", "az"])
+@pytest.mark.parametrize("metadata", [{"Run": "1", "run": "2"}, {"k": " padded "}], ids=["twins", "padded"])
+def test_a_move_fails_if_it_would_alter_the_metadata(request, mem, store, metadata):
+    store = request.getfixturevalue(store)
+    store.fs.write_bytes(mem.url("f"), b"data", metadata=metadata)
+    with pytest.raises(ValueError, match=r"case|space"):
+        store.fs.rename(mem.url("f"), store.url("f"))
+    assert (store.fs.exists(mem.url("f")), store.fs.exists(store.url("f"))) == (True, False)
+
+
+@pytest.mark.parametrize("store", ["mem", "gs", "minio", "az"])
+def test_append_to_a_file_deleted_meanwhile(request, store):
+    store = request.getfixturevalue(store)
+    store.fs.write_bytes(store.url("f"), b"old")
+    with pytest.raises(modfs.FileChangedError), store.fs.open(store.url("f"), "ab") as file:
+        store.fs.remove(store.url("f"))
+        file.write(b"new")

@@ -1,16 +1,20 @@
+import contextlib
 import errno
 import gc
 import io
+import mmap
 import os
 import shutil
 import stat
 import tempfile
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import modfs
-from support import finish, race, run_python, start_python
+from modfs_conformance._servers import faults
+from support import MIB, finish, is_download, noise, race, run_python, start_python
 
 AS_NOBODY = """
     import modfs, os, sys, warnings
@@ -253,3 +257,162 @@ def test_walk_is_the_standard_librarys_but_sorted(tmp_path, slash):
 
     assert list(visit(modfs.walk)) == list(visit(os.walk))
     assert next(modfs.walk(tmp_path))[1:] == (["a", "b", "pruned", "to_b"], ["dangling", "loop"])
+
+
+@contextlib.contextmanager
+def piped():
+    reader, writer = os.pipe()
+    got = []
+    with open(reader, "rb") as source:
+        thread = threading.Thread(target=lambda: got.append(source.read()))
+        thread.start()
+        try:
+            yield f"/dev/fd/{writer}", got
+        finally:
+            os.close(writer)
+            thread.join()
+
+
+def test_a_copy_into_a_pipe_is_not_restarted_after_a_mismatch(gs, pauses):
+    url = gs.seeded("f", noise(20 * MIB))
+    gs.server.inject(faults.flip_bit, when=is_download)
+    with piped() as (path, got), pytest.raises(OSError, match="already been written"):
+        gs.fs.copy(url, path)
+    assert len(got[0]) <= 20 * MIB
+
+
+def test_copy_of_a_growing_log_into_a_pipe(tmp_path):
+    log, data = tmp_path / "log", noise(3 * MIB)
+    log.write_bytes(data)
+    reader, writer = os.pipe()
+
+    def drain():
+        with open(reader, "rb") as source:
+            first = source.read(1)
+            with log.open("ab") as file:
+                file.write(b"more")
+            return first + source.read()
+
+    with ThreadPoolExecutor(1) as pool:
+        got = pool.submit(drain)
+        try:
+            modfs.copy(log, f"/dev/fd/{writer}")
+        finally:
+            os.close(writer)
+    size = len(got.result())
+    assert size in (len(data), len(data) + 4)
+
+
+def test_after_sync_a_writer_can_only_append(tmp_path):
+    with modfs.open(tmp_path / "f", "wb") as file:
+        file.write(b"published")
+        file.sync()
+        file.write(b", and more")
+        file.flush()
+        for call in (file.seek, file.truncate):
+            with pytest.raises(io.UnsupportedOperation):
+                call(0)
+    assert (tmp_path / "f").read_bytes() == b"published, and more"
+
+
+def test_abort_after_sync_keeps_anothers_append(tmp_path):
+    file = modfs.open(tmp_path / "f", "wb")
+    file.write(b"one\n")
+    file.sync()
+    file.write(b"two\n")
+    file.flush()
+    with modfs.open(tmp_path / "f", "ab") as other:
+        other.write(b"other\n")
+    file.abort()
+    assert b"other\n" in (tmp_path / "f").read_bytes()
+
+
+def test_exclusive_local_rename_loses_no_concurrent_write(tmp_path, monkeypatch):
+    for name in ("in", "out"):
+        (tmp_path / name).mkdir()
+    source, target, link = tmp_path / "in/f", tmp_path / "out/f", os.link
+    source.write_bytes(b"old")
+
+    def link_then_another_writer(*args, **options):
+        link(*args, **options)
+        monkeypatch.setattr(os, "link", link)
+        (tmp_path / "new").write_bytes(b"new")
+        os.replace(tmp_path / "new", source)
+
+    monkeypatch.setattr(os, "link", link_then_another_writer)
+    modfs.rename(source, target, overwrite=False)
+    assert (source.read_bytes(), target.read_bytes()) == (b"new", b"old")
+
+
+def test_exclusive_local_renames_of_one_source_leave_one_target(tmp_path):
+    fs, doubled = modfs.FileSystem(), 0
+    for name in "sab":
+        (tmp_path / name).mkdir()
+    barrier = threading.Barrier(2)
+
+    def claim(folder, name):
+        barrier.wait()
+        with contextlib.suppress(FileNotFoundError):
+            fs.rename(tmp_path / "s" / name, tmp_path / folder / name, overwrite=False)
+
+    with ThreadPoolExecutor(2) as pool:
+        for name in map(str, range(200)):
+            (tmp_path / "s" / name).write_bytes(b"job")
+            list(pool.map(claim, "ab", [name] * 2))
+            doubled += (tmp_path / "a" / name).exists() and (tmp_path / "b" / name).exists()
+    assert doubled == 0
+
+
+@pytest.fixture
+def two_disks(tmp_path, monkeypatch):
+    replace = os.replace
+
+    def across(source, target):
+        if ("/disk1/" in os.fspath(source)) != ("/disk1/" in os.fspath(target)):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        replace(source, target)
+
+    monkeypatch.setattr(os, "replace", across)
+    for name in ("disk1", "disk2"):
+        (tmp_path / name).mkdir()
+    before = os.umask(0o022)
+    yield tmp_path / "disk1", tmp_path / "disk2"
+    os.umask(before)
+
+
+@pytest.mark.parametrize("case", ["over_a_file", "folder", "group_writable"])
+def test_rename_across_disks_keeps_permissions(two_disks, case):
+    source, target = (disk / "x" for disk in two_disks)
+    mode = {"over_a_file": 0o600, "folder": 0o700, "group_writable": 0o664}[case]
+    if case == "folder":
+        source.mkdir()
+        (source / "key").write_bytes(b"secret")
+    else:
+        source.write_bytes(b"secret")
+    if case == "over_a_file":
+        target.write_bytes(b"old")
+    source.chmod(mode)
+    modfs.rename(source, target)
+    assert oct(stat.S_IMODE(target.stat().st_mode)) == oct(mode)
+
+
+def test_copy_of_a_large_file_that_tells_no_size(tmp_path):
+    maps = [mmap.mmap(-1, 4096) for _ in range(4000)]
+    with open("/proc/self/smaps", "rb") as file:
+        size = len(file.read())
+    modfs.copy("/proc/self/smaps", tmp_path / "f")
+    for each in maps:
+        each.close()
+    assert (tmp_path / "f").stat().st_size > size * 0.9
+
+
+def test_an_executor_copies_the_same_folder(tmp_path):
+    for folder, data in (("real/data", b"right"), ("data", b"WRONG")):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "f").write_bytes(data)
+    (tmp_path / "real/run").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "real/run")
+    modfs.copytree(f"{tmp_path}/link/../data", tmp_path / "plain")
+    with ThreadPoolExecutor(1) as pool:
+        modfs.copytree(f"{tmp_path}/link/../data", tmp_path / "out", executor=pool)
+    assert [(tmp_path / name / "f").read_bytes() for name in ("plain", "out")] == [b"right"] * 2

@@ -47,7 +47,8 @@ def attribute_headers(request: WriteRequest) -> dict[str, str]:
     for key, value in (request.metadata or {}).items():
         if not re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII):
             raise ValueError(f"Azure takes only letters, digits and '_' in a key of metadata, not {key!r}")
-        headers[META + key.lower()] = value
+        if headers.setdefault(META + key.lower(), value) != value:
+            raise ValueError(f"Azure cannot keep two keys of metadata that differ only in case: {key!r}")
     for name, value in headers.items():
         if not value.isascii() or value != value.strip():
             raise ValueError(f"Azure keeps {name} as a header, so it must be ASCII with no space at its ends")

@@ -157,7 +157,10 @@ class Changes:
         try:
             publish_once(self.api.context, send, landed, WriteRequest())
         except FileChangedError:
-            if request.exclusive and self.objects.stat(source).version == request.source.version:
+            # A copy of an old version has no condition on its source.
+            if request.exclusive and (
+                request.version_id or self.objects.stat(source).version == request.source.version
+            ):
                 raise FileExistsError from None
             raise
 
@@ -171,9 +174,10 @@ class Changes:
         # with a body keeps none of them, so the body repeats them all.
         same = WriteRequest(
             content_type=info.content_type, content_encoding=info.content_encoding,
-            metadata=info.metadata, properties=properties,
+            metadata=info.metadata, properties=properties, exclusive=request.exclusive,
         )  # fmt: skip
-        body = json.dumps(resource_for(same) | acl).encode()
+        resource = resource_for(same) | acl
+        body = json.dumps(resource).encode()
         query = {
             "sourceGeneration" if request.version_id else "ifSourceGenerationMatch": info.version,
             "ifGenerationMatch": 0 if request.exclusive else None,
@@ -197,9 +201,7 @@ class Changes:
         def landed() -> bool | None:
             if not request.exclusive:  # A copy that may overwrite its target is safe to repeat.
                 return None
-            found = self.objects.stat(target)
-            same_crc = found.checksums.get("crc32c") == info.checksums.get("crc32c")
-            return True if found.size == info.size and same_crc else None
+            return True if write_id(self.objects.resource(target)) == write_id(resource) else None
 
         self._publish_copy(source, request, rewrite, landed)
 

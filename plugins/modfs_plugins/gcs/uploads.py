@@ -114,7 +114,7 @@ class GcsUpload(PartUpload):
             raise ValueError("GCS forbids names under .well-known/acme-challenge/")
         self._resource = {"name": self._name, **resource_for(request), **(acl or {})}
         self._condition = generation_condition(request)
-        self._session = ""
+        self._session, self._is_over = "", False
         self._result: Info | None = None
 
     @property
@@ -128,20 +128,18 @@ class GcsUpload(PartUpload):
         )
 
     def _landed(self) -> Info | None:
+        """Returns the stored object's Info if an earlier try of this upload wrote it, and otherwise None.
+
+        A conditional write is recognised by its write id. A plain write has none, and an older object may
+        have the same bytes but another ACL. So it is sent again, and equal bytes count as proof only once the
+        store has said that the multipart upload is over.
+        """
+        if self._condition is None and not self._is_over:
+            return None
         found = self._objects.resource(self._path)
-        # For a conditional write, only the write id is compared, because others may have added to the
-        # metadata since.
         if self._condition is not None:
             return checked(found) if write_id(found) == write_id(self._resource) else None
-        # An unconditional write counts as landed if the object has the same content and fields. Those fields
-        # do not include a KMS key or a predefined ACL, so a write that sets either is sent again.
-        is_mine = found.get("crc32c") == self._checksum and not parameters(self._request.properties)
-        fields = {*self._resource, "metadata", "contentEncoding"}
-        return (
-            checked(found)
-            if is_mine and all((found.get(f) or None) == self._resource.get(f) for f in fields)
-            else None
-        )
+        return checked(found) if found.get("crc32c") == self._checksum else None
 
     def put_whole(self, data: memoryview) -> Info:
         boundary = os.urandom(16).hex()
@@ -269,9 +267,12 @@ class GcsUpload(PartUpload):
 
         def send() -> Info:
             headers = {"Content-Type": "application/xml"}
-            response = self._api.send(
-                Request("POST", self._session, headers, completion_xml(receipts), SLOW_CALL_SECONDS)
-            )
+            request = Request("POST", self._session, headers, completion_xml(receipts), SLOW_CALL_SECONDS)
+            try:
+                response = self._api.send(request)
+            except FileNotFoundError:
+                self._is_over = True
+                raise
             if response.xml().tag == "Error":
                 raise TransientError(errno.EIO, "the server failed while it joined the parts")
             if hashes(response).get("crc32c", self.crc32c.hexdigest()) != self.crc32c.hexdigest():

@@ -103,24 +103,28 @@ def _delete(path: str, request: DeleteRequest) -> None:
 
 
 def _copy(source: str, target: str, request: CopyRequest) -> Info:
-    """Copies a file, and gives a new target the source's permissions, as cp does.
+    """Copies a file, and gives a new target the source's permissions, as cp does. A move always keeps them.
 
     The core could stream the file instead, but that would not keep the permissions.
     """
-    if request.source.version is None:
+    if request.source.version is None or uploads.is_written_in_place(target):
         raise io.UnsupportedOperation("a pipe or a device is streamed")
     file, info = _open(source, "r")
     with file, contextlib.ExitStack() as cleanup:
         if info.version != request.source.version:
             raise FileChangedError
+        if not info.size and file.read(1):
+            raise io.UnsupportedOperation("a file that tells no size, as in /proc, is streamed")
         permissions = os.fstat(file.fileno()).st_mode & 0o777
         same = WriteRequest(exclusive=request.exclusive, mtime=info.mtime if request.is_move else None)
-        upload = uploads.create(target, same, permissions)
+        upload = uploads.create(target, same, permissions, access_from=source if request.is_move else None)
         cleanup.callback(upload.abort)
         # The bound ends the loop even if another process keeps appending to the source.
-        while file.tell() <= (info.size or _COPY_PIECE) and (piece := file.read(_COPY_PIECE)):
+        while file.tell() < (info.size or 0) and (piece := file.read(_COPY_PIECE)):
             upload.write(memoryview(piece))
         if describe(os.fstat(file.fileno())).version != info.version:
+            if request.is_move:
+                raise FileChangedError
             # The source changed during the copy. Declining makes the core stream it instead, and the core can
             # tell whether the file only grew or was edited.
             raise io.UnsupportedOperation("the core can tell growth from an edit")
@@ -128,8 +132,14 @@ def _copy(source: str, target: str, request: CopyRequest) -> Info:
 
 
 def _rename(source: str, target: str, request: CopyRequest) -> None:
+    # An exclusive move takes two steps, so it also keeps writers away from its source. Each folder is locked
+    # once, and always in the same order, so that two moves do not wait for each other.
+    paths = [source.rstrip("/"), target.rstrip("/")] if request.exclusive else [target.rstrip("/")]
+    by_folder = {os.path.realpath(os.path.dirname(path)): path for path in paths}
     try:
-        with folder_lock(target.rstrip("/"), required=False):
+        with contextlib.ExitStack() as locks:
+            for folder in sorted(by_folder):
+                locks.enter_context(folder_lock(by_folder[folder], required=False))
             uploads.move(source, target, exclusive=request.exclusive)
     except OSError as error:
         if error.errno == errno.EXDEV:

@@ -61,7 +61,12 @@ class AfterSync(InPlace):
     def __init__(self, path: str, base: Info) -> None:
         check_version(path, base.version)
         super().__init__(path, "a")
-        self._size = base.size
+        self._published, self._added = base.size or 0, 0
+
+    def write(self, data: memoryview) -> None:
+        while data:  # A write that fails half way, as on a full disk, must be counted too.
+            self._added += (count := os.write(self.file.fileno(), data))
+            data = data[count:]
 
     def commit(self) -> Info:
         os.fsync(self.file.fileno())
@@ -71,7 +76,9 @@ class AfterSync(InPlace):
 
     def abort(self) -> None:
         with self.file:
-            self.file.truncate(self._size)
+            # If the file is longer than our own writes made it, truncating would cut off another's append.
+            if os.fstat(self.file.fileno()).st_size == self._published + self._added:
+                self.file.truncate(self._published)
 
 
 class Staged(_FileUpload):
@@ -81,9 +88,13 @@ class Staged(_FileUpload):
     download instead uses a name derived from the target's, so that a later run can find it.
     """
 
-    def __init__(self, path: str, request: WriteRequest, old: os.stat_result | None, mode: int) -> None:
+    def __init__(self, path: str, request: WriteRequest, mode: int, access_from: str | None) -> None:
+        """The file gets the owner and permissions of ``access_from``, or else is made with ``mode``."""
         self._path, self._request = path, request
         self._temporary = os.path.join(os.path.dirname(path), f".modfs-{os.urandom(8).hex()}.tmp")
+        old = None
+        with contextlib.suppress(FileNotFoundError):  # Another process may just have deleted it.
+            old = os.stat(access_from) if access_from else None
         mode = 0o600 if old else mode
         descriptor = None
         self._is_named = True
@@ -100,8 +111,8 @@ class Staged(_FileUpload):
         if descriptor is None:
             descriptor = os.open(self._temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode)
         self.file = io.FileIO(descriptor, "w")
-        if old:
-            _inherit_access(path, old, descriptor)
+        if access_from and old:
+            _inherit_access(access_from, old, descriptor)
 
     def commit(self) -> Info:
         descriptor, request = self.file.fileno(), self._request
@@ -207,7 +218,8 @@ def move(source: str, target: str, *, exclusive: bool) -> None:
     if not exclusive:
         os.replace(source, target)
         return
-    is_directory = stat.S_ISDIR(os.lstat(source).st_mode)
+    before = os.lstat(source)
+    is_directory = stat.S_ISDIR(before.st_mode)
     if not is_directory:
         try:
             # Unlike a rename, a link fails if the target exists.
@@ -216,7 +228,7 @@ def move(source: str, target: str, *, exclusive: bool) -> None:
             if error.errno not in _NO_HARD_LINKS:
                 raise
         else:
-            os.unlink(source)
+            _drop_old_name(source, target, before)
             return
     # A hard link is not possible here, so an empty placeholder claims the name and is then replaced.
     if is_directory:
@@ -230,6 +242,18 @@ def move(source: str, target: str, *, exclusive: bool) -> None:
             os.rmdir(target)
         else:
             os.unlink(target)
+        raise
+
+
+def _drop_old_name(source: str, target: str, moved: os.stat_result) -> None:
+    """Finishes a move that has linked the file to its new name, or undoes it."""
+    try:
+        # If another program has replaced the source meanwhile, its new file stays.
+        if os.path.samestat(os.lstat(source), moved):
+            os.unlink(source)
+    except OSError:
+        # Another move may have taken the source first, and only one of the two may succeed.
+        os.unlink(target)
         raise
 
 
@@ -263,7 +287,16 @@ def _is_guarded_by_sticky_bit(path: str, old: os.stat_result) -> bool:
     return bool(folder.st_mode & stat.S_ISVTX) and os.geteuid() not in (0, old.st_uid, folder.st_uid)
 
 
-def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
+def is_written_in_place(path: str) -> bool:
+    """Says whether the path is a pipe, a device or a descriptor, which a rename must not replace."""
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode) or _names_a_descriptor(path)
+    except FileNotFoundError:
+        return False
+
+
+def create(path: str, request: WriteRequest, mode: int = 0o666, access_from: str | None = None) -> Upload:
+    """The new file gets the permissions of ``access_from``, or of the file that it replaces, or ``mode``."""
     if request.exclusive and os.path.lexists(path):
         raise FileExistsError
     check_version(path, request.if_version)
@@ -275,8 +308,8 @@ def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
         # realpath makes a system call for each level of the path, so it is used only for a link.
         is_link = os.path.islink(path)
         whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
-        return Staged(os.path.realpath(path) if is_link else whole, request, None, mode)
-    if not stat.S_ISREG(old.st_mode) or _names_a_descriptor(path):
+        return Staged(os.path.realpath(path) if is_link else whole, request, mode, access_from)
+    if is_written_in_place(path):
         if request.if_version is not None:
             raise io.UnsupportedOperation("if_version needs a file that can be replaced")
         return InPlace(path, "w")
@@ -286,7 +319,7 @@ def create(path: str, request: WriteRequest, mode: int = 0o666) -> Upload:
     real = os.path.realpath(path)
     with contextlib.suppress(PermissionError):
         if not _is_guarded_by_sticky_bit(real, old):
-            return Staged(real, request, old, mode)
+            return Staged(real, request, mode, access_from or real)
     if request.if_version is not None:
         raise io.UnsupportedOperation("if_version needs a folder in which the file can be replaced")
     return Spooled(path)

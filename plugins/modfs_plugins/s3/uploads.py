@@ -3,8 +3,8 @@
 Uploaded bytes carry a checksum. CRC32C is the fastest, but some stores ignore or refuse it, so an MD5 is sent
 too until the store has shown that it verifies CRCs.
 
-The reply to the final request can be lost after the store has acted on it. Before a retry, ``_landed``
-therefore checks whether the stored object is the result of this upload.
+The reply to the final request can be lost after the store has acted on it. ``_landed`` then checks, where it
+can, whether the stored object is the result of this upload.
 """
 
 from __future__ import annotations
@@ -67,7 +67,10 @@ def attribute_headers(request: WriteRequest) -> dict[str, str]:
     for key, value in marked_metadata(request).items():
         if not HEADER_NAME.fullmatch(key) or not value.isascii():
             raise ValueError(f"S3 keeps metadata in headers, so {key!r} and its value must be plain ASCII")
-        headers[META + key.lower()] = value
+        if value != value.strip():
+            raise ValueError(f"S3 would drop the spaces at the ends of the metadata {key!r}")
+        if headers.setdefault(META + key.lower(), value) != value:
+            raise ValueError(f"S3 cannot keep two keys of metadata that differ only in case: {key!r}")
     return headers | property_headers(request.properties)
 
 
@@ -86,9 +89,8 @@ class S3Upload(PartUpload):
         split_path(path)  # This rejects an invalid key before anything is sent.
         self._api, self._objects, self._path, self._request = api, objects, path, request
         self._attributes = {**(kept or {}), **attribute_headers(request)}
-        self._sets_acl = any(name.startswith(("x-amz-acl", "x-amz-grant")) for name in self._attributes)
         self._has_copies = has_copies
-        self._has_crcs = False
+        self._has_crcs = self._is_over = False
         self._condition = {"If-None-Match": "*"} if request.exclusive else {}
         if request.if_version is not None:
             if not re.fullmatch(r"[!#-~]+", request.if_version):
@@ -104,18 +106,19 @@ class S3Upload(PartUpload):
     def _landed(self, expected_etag: Callable[[], str | None]) -> Info | None:
         """Returns the stored object's Info if an earlier try of this upload wrote it, and otherwise None.
 
-        A conditional write is recognised by its write id. For a plain write, equal content and attributes are
-        enough, unless it sets an ACL, which a HEAD does not show.
+        A conditional write is recognised by its write id. A plain write has none, and an older object may
+        have the same bytes but another ACL. So it is sent again, and equal bytes count as proof only once the
+        store has said that the multipart upload is over.
         """
+        if not self._condition and not self._is_over:
+            return None
         response = self._objects.head(self._path)
         found, mine = describe(response, response.length), self._described("", None)
         if self._condition:
             is_mine = response.headers.get(META + WRITE_ID) == self._attributes[META + WRITE_ID]
         else:
             has_my_crc = any(found.checksums.get(kind) == value for kind, value in mine.checksums.items())
-            is_mine = (has_my_crc or found.version == expected_etag()) and not self._sets_acl
-            is_mine &= (found.content_type, found.metadata) == (mine.content_type, mine.metadata)
-            is_mine &= mine.properties.items() <= found.properties.items()
+            is_mine = has_my_crc or found.version == expected_etag()
         return found if is_mine else None
 
     def _publish(self, send: Callable[[], Info], expected_etag: Callable[[], str | None]) -> Info:
@@ -123,6 +126,7 @@ class S3Upload(PartUpload):
             try:
                 return send()
             except FileNotFoundError as error:
+                self._is_over = bool(self._session)
                 if self._request.if_version is None or "bucket" in (error.strerror or ""):
                     raise
                 raise FileChangedError from error
@@ -164,7 +168,7 @@ class S3Upload(PartUpload):
             response = self._put(target(self._path), headers, data, crc)
             return self._described(etag_of(response), response.headers.get("x-amz-version-id"))
 
-        return self._publish(send, lambda: Checksum("md5", data).hexdigest())
+        return self._publish(send, lambda: None)
 
     def begin(self) -> None:
         request = Request("POST", target(self._path, {"uploads": ""}), self._attributes)
