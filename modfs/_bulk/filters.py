@@ -16,6 +16,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from modfs._model.urls import as_directory
 from modfs._store.store import Location
 
 # Each key detects the syntax of another dialect, and its value is the advice for the user. Such text could
@@ -123,6 +124,10 @@ class Filter:
     def check(self, names: Sequence[str], *folders: Location) -> None:
         """Raises ValueError if the names in these folders suggest that a pattern is a mistake."""
         whole_names = [self._folder + name for name in names]
+        # The patterns are relative to the folder from which ``inside`` has descended.
+        folders = tuple(
+            folder._replace(path=as_directory(folder.path).removesuffix(self._folder)) for folder in folders
+        )
         for pattern in (*self._include, *self._exclude):
             if not any(map(pattern.matches, whole_names)):
                 _check_unmatched(pattern.text, whole_names, folders)

@@ -7,8 +7,10 @@ segment needs no listing. A segment with wildcards lists each of those directori
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import fnmatch
+import functools
 import re
 from collections.abc import Callable, Iterator
 
@@ -93,9 +95,10 @@ def matches(
             continue
         step: Callable[[str], list[str]]
         if is_literal:
-            step, directories = search.existing, [directory + literal for directory in directories]
+            step = functools.partial(search.existing, finds_markers=also_directories is not None)
+            directories = [directory + literal for directory in directories]
         elif segment == "**":
-            step = _Deep(search, segments[index:], follow_links).matches
+            step = _Deep(search, _listed_segments(segments[index:], pattern), follow_links).matches
         else:
             step = _Level(search, segment, literal, is_last).matches
         directories = [path for paths in _each(step, directories, pattern) for path in paths]
@@ -104,6 +107,15 @@ def matches(
     if also_directories is not None:
         also_directories.update(store.prefix + path for path in search.folders if path in search.files)
     return {store.prefix + path: search.files.get(path, DIRECTORY) for path in directories if path}
+
+
+def _listed_segments(segments: list[str], pattern: Location) -> list[str]:
+    """Prepares segments that are to be matched against a listing, which has no "." or ".." in it."""
+    if pattern.store.is_flat:  # In a key they are ordinary names.
+        return segments
+    if ".." in segments or segments[-1] in ("", "."):
+        raise ValueError(f"after '**', a pattern cannot have '..', or end in '.' or '//': {pattern.url!r}")
+    return [segment for segment in segments if segment not in ("", ".")]
 
 
 def _each(step: Callable[[str], list[str]], directories: list[str], pattern: Location) -> Iterator[list[str]]:
@@ -123,16 +135,21 @@ class _Search:
         # The leading "./" keeps a local name such as "a:/" from being parsed as a URL.
         return self._locate(self._prefix + path if self._prefix or path[:1] == "/" else "./" + path)
 
-    def existing(self, path: str) -> list[str]:
+    def existing(self, path: str, *, finds_markers: bool) -> list[str]:
+        """With ``finds_markers``, it asks whether an empty file stands for a directory of its name."""
         if self.only_directories:
             path += "/"
         store, located, _ = self.locate(path)
         try:
-            self.files[path] = store.names.stat(located)
+            info = self.files[path] = store.names.stat(located)
         except ABSENT:
             self.files[path] = Info()
             # A dangling link has no stat, but its name exists and so it matches.
             return [path] if not self.only_directories and store.is_link(located) else []
+        may_be_marker = finds_markers and store.is_flat and info.size == 0 and not info.is_dir
+        with contextlib.suppress(PermissionError):
+            if may_be_marker and store.names.is_dir(as_directory(located)):
+                self.folders.add(path)
         return [path]
 
     def listed(self, entries: Iterator[Entry]) -> Iterator[Entry]:

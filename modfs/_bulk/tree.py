@@ -153,10 +153,16 @@ def _delete(locate: Locate, tree: Location, paths: Iterable[str], failures: Fail
     else:
         size = 256  # These deletions are too quick to be worth a task each.
 
+    def place_of(path: str) -> Location:
+        # A subfolder may have options of its own, such as credentials. If they name another endpoint, its
+        # file of this name is not the one that was listed.
+        found = locate(prefix + path)
+        return found if found.store.identity == tree.store.identity else Location(tree.store, path)
+
     def batches() -> Iterator[tuple[Location, list[str]]]:
-        for _, run in itertools.groupby(paths, lambda path: locate(prefix + path).server):
+        for _, run in itertools.groupby(paths, lambda path: place_of(path).server):
             while batch := list(itertools.islice(run, size)):
-                yield locate(prefix + batch[0]), batch
+                yield place_of(batch[0]), batch
 
     limit = TUNING.uncached_at_once if size > 1 else TUNING.files_at_once
     for (_, batch), done in mapping.as_completed(

@@ -13,13 +13,18 @@ from modfs._cli.console import Console
 
 # Code that several commands share reads these flags, so they need a value even for a command that lacks them.
 _DEFAULTS = {
-    "json": False, "stats": False, "verbose": False, "progress": False, "option": [], "disk_cache": None,
+    "json": False, "stats": False, "verbose": False, "progress": False, "disk_cache": None,
     "dry_run": False, "version_id": None,
 }  # fmt: skip
+# A subparser's list would replace its parent's. So each parser collects -o under this prefix and its own
+# name, such as "modfs" or "modfs cp". Those names sort in the order of the command line.
+_OPTIONS_OF = "options of "
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    return argparse.Namespace(**{**_DEFAULTS, **vars(make_parser().parse_args(argv))})
+    given = vars(make_parser().parse_args(argv))
+    options = [text for name in sorted(given) if name.startswith(_OPTIONS_OF) for text in given[name]]
+    return argparse.Namespace(**{**_DEFAULTS, **given, "option": options})
 
 
 def make_parser() -> ArgumentParser:
@@ -42,7 +47,14 @@ def _add_common(parser: ArgumentParser, *, with_json: bool = True) -> None:
     _switch(group, "--progress", help="show a transfer's progress in a log too")
     _switch(group, "-v", "--verbose", help="name each file that is changed, and log each request to stderr")
     about = "a plugin's option, as in s3.anonymous=true"
-    group.add_argument("-o", "--option", action="append", metavar="SCHEME.NAME=VALUE", help=about)
+    group.add_argument(
+        "-o",
+        "--option",
+        action="append",
+        dest=_OPTIONS_OF + parser.prog,
+        metavar="SCHEME.NAME=VALUE",
+        help=about,
+    )
     group.add_argument("--disk-cache", metavar="FOLDER", help="in place of MODFS_DISK_CACHE")
 
 

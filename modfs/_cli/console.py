@@ -6,11 +6,12 @@ import argparse
 import contextlib
 import json
 import re
+import select
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import IO, Any
 
 from modfs._api.filesystem import FileSystem
 from modfs._model.errors import TreeError, describe
@@ -52,6 +53,15 @@ def complain(error: BaseException) -> None:
         return
     where = f"{error.filename}: " if isinstance(error, OSError) and error.filename else ""
     print(printable(f"modfs: {where}{describe(error)}"), file=sys.stderr)
+
+
+def write_all(file: IO[bytes], data: bytes) -> None:
+    """Writes all of the data. With PYTHONUNBUFFERED, standard output is a raw file that may take a part."""
+    rest = memoryview(data)
+    while rest:
+        if (count := file.write(rest)) is None:  # The file is non-blocking, and full.
+            select.select([], [file], [])
+        rest = rest[count:]
 
 
 @dataclass

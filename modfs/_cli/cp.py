@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import select
 import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -18,7 +19,7 @@ from modfs._bulk import tree, tree_copy, tree_move
 from modfs._bulk.filters import Filter
 from modfs._bulk.tree_copy import Plan
 from modfs._cli import sources
-from modfs._cli.console import Console
+from modfs._cli.console import Console, write_all
 from modfs._files import copying
 from modfs._files.attributes import CopyOptions, type_by_name
 from modfs._files.writers import open_writer
@@ -203,6 +204,25 @@ def _each_file(
         raise tree_error(console.args.target, action, failures)
 
 
+def _refuse_replacing_a_source(files: list[_Pair], folders: list[tuple[_Pair, Plan | None]]) -> None:
+    """Raises if one file would land on another that is still to be copied or moved."""
+    groups = [(pair, [""]) for pair in files]
+    groups += [(pair, ["/" + name for name, _ in chosen.files]) for pair, chosen in folders if chosen]
+    if len(groups) < 2:  # A single source is checked against its own target elsewhere.
+        return
+
+    def places(location: Location, names: list[str]) -> list[tuple[object, str]]:
+        root = location.store.real_path(location.path).removesuffix("/")
+        return [(location.store.identity, root + name) for name in names]
+
+    taken = {place for pair, names in groups for place in places(pair.source, names)}
+    for pair, names in groups:
+        for name, place in zip(names, places(pair.target, names), strict=True):
+            if place in taken:
+                url = pair.target.url.removesuffix("/") + name
+                raise os_error(errno.EINVAL, url, "it is one of the sources, and another would replace it")
+
+
 def _transfer(console: Console, action: str, options: CopyOptions) -> None:
     filter = sources.filter_of(console)
     by_argument = [sources.expand(console, text) for text in console.args.sources]
@@ -211,11 +231,13 @@ def _transfer(console: Console, action: str, options: CopyOptions) -> None:
     files = [pair for pair in pairs if not pair.is_dir]
     folders = [(pair, _plan(console, action, pair)) for pair in pairs if pair.is_dir]
     if files or not folders:
-        filter.check([source.name for source in found])
+        sources.check_filter(console, filter, found)
     if filter:
         folders = [(pair, chosen) for pair, chosen in folders if chosen and chosen.names()]
     if not files and not folders:
         raise ValueError(f"the filters leave nothing to {action}")
+    if not options.exclusive:
+        _refuse_replacing_a_source(files, folders)
     is_into_folder = console.args.target.endswith("/") or not _is_one_name(found)
     if is_into_folder and not console.args.dry_run and pairs[0].target.store.driver.has("mkdir"):
         console.fs.makedirs(console.args.target)
@@ -295,8 +317,12 @@ def _pipe(console: Console, source: str, options: CopyOptions) -> None:
             mode = "x" if options.exclusive else "w"
             writer = stack.enter_context(open_writer(location, mode, -1, None, None, request))
         progress = stack.enter_context(console.progress(None, is_wanted=not writer.isatty()))
-        while piece := reader.read(TUNING.piece_bytes):
-            progress.advance(writer.write(piece))
+        while (piece := reader.read(TUNING.piece_bytes)) != b"":
+            if piece is None:  # Standard input may be non-blocking, and None then means "nothing yet".
+                select.select([reader], [], [])
+                continue
+            write_all(writer, piece)
+            progress.advance(len(piece))
 
 
 def _check_pipe(console: Console, options: CopyOptions) -> None:

@@ -6,7 +6,7 @@ import io
 import sys
 from collections.abc import Iterator
 
-from modfs._cli.console import Console, as_record, human_size, timestamp
+from modfs._cli.console import Console, as_record, human_size, timestamp, write_all
 from modfs._cli.sources import expand, expand_all
 from modfs._model.info import DIRECTORY, Info, located
 from modfs._model.tuning import MIB, TUNING
@@ -20,14 +20,14 @@ def cat(console: Console) -> None:
         raise ValueError(f"--length must be 0 or more, not {length}")
     for url, _, _ in expand_all(console, console.args.urls):
         if length is not None and length <= 16 * MIB:
-            sys.stdout.buffer.write(console.fs.read_bytes(url, start, length, version_id=version_id))
+            write_all(sys.stdout.buffer, console.fs.read_bytes(url, start, length, version_id=version_id))
             continue
         with console.fs.open(url, "rb", version_id=version_id) as file:
             if start:
                 file.seek(start if start > 0 else max(0, file.seek(0, io.SEEK_END) + start))
             left = sys.maxsize if length is None else length
             while piece := file.read1(min(MIB, left)):
-                sys.stdout.buffer.write(piece)
+                write_all(sys.stdout.buffer, piece)
                 left -= len(piece)
 
 

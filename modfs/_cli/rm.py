@@ -64,21 +64,21 @@ def _add(console: Console, source: sources.Source, filter: Filter, deletions: _D
 
 def _choose(console: Console) -> _Deletions:
     """Resolves and checks all the arguments before anything is deleted."""
-    filter, deletions, names = sources.filter_of(console), _Deletions([], [], []), []
+    filter, deletions, all_found = sources.filter_of(console), _Deletions([], [], []), []
     for text in console.args.urls:
         try:
             found = sources.expand(console, text)
         except FileNotFoundError as error:
             _raise_unless_forced(console, text, error)
             continue
-        names += [source.name for source in found]
+        all_found += found
         for source in sources.outermost(found) if console.args.recursive else found:
             try:
                 _add(console, source, filter, deletions)
             except FileNotFoundError as error:
                 _raise_unless_forced(console, source.url, error)
     if not deletions.folders or deletions.named or deletions.matched:
-        filter.check(names)
+        sources.check_filter(console, filter, all_found)
     has_folder_work = any(plan is None or plan.files or plan.folders for _, plan in deletions.folders)
     is_nothing = not (deletions.named or deletions.matched or has_folder_work)
     if filter and is_nothing and not console.args.force:

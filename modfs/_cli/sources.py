@@ -16,7 +16,7 @@ from modfs._bulk.filters import Filter
 from modfs._cli.console import Console
 from modfs._model.errors import os_error
 from modfs._model.info import Info
-from modfs._model.urls import as_directory, name_of
+from modfs._model.urls import as_directory, name_of, redact
 
 
 class Source(NamedTuple):
@@ -45,7 +45,11 @@ def pattern_in(console: Console, text: str) -> str | None:
         return None
     if location.url.startswith("s3:") and "?versionId=" in text:
         raise ValueError("a URL cannot name a version; cat, stat and cp take --version-id")
-    return glob.as_pattern(text, console.fs.isdir)
+    pattern = glob.as_pattern(text, console.fs.isdir)
+    # To a shell "[^a]" is anything but "a", while to Python it is "a" or "^", which is nearly the opposite.
+    if pattern and "[^" in pattern:
+        raise ValueError(f"write '[!' in place of '[^' to leave characters out, in {redact(text)!r}")
+    return pattern
 
 
 def expand(console: Console, text: str) -> list[Source]:
@@ -89,6 +93,16 @@ def outermost(sources: list[Source]) -> list[Source]:
 
 def filter_of(console: Console) -> Filter:
     return Filter(console.args.include, console.args.exclude)
+
+
+def check_filter(console: Console, filter: Filter, found: list[Source]) -> None:
+    """Raises ValueError if the filters look like a mistake for these sources."""
+    bases = {
+        source.url.removesuffix("/").removesuffix(source.matched_name) or "."
+        for source in found
+        if source.matched_name is not None
+    }
+    filter.check([source.name for source in found], *map(console.fs._engine.locate, sorted(bases)))
 
 
 def filter_inside(source: Source, filter: Filter) -> Filter:

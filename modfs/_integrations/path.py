@@ -13,6 +13,7 @@ import fnmatch
 import functools
 import os
 import pathlib
+import re
 import stat
 import urllib.parse
 from collections.abc import Callable, Iterator
@@ -70,6 +71,12 @@ def _without_last_slash(path: str) -> str:
     return path if path == "/" or path.endswith("//") else path.removesuffix("/")
 
 
+def _joined_text(segment: Url) -> str:
+    """Returns what a segment adds to a path. A relative path object adds no "./", which a key would keep."""
+    text = urls.as_text(segment)
+    return text if isinstance(segment, str) else re.sub(r"^(\.(/+|$))+", "", text)
+
+
 @functools.total_ordering
 class Path:
     """pathlib's interface for any URL. It keeps a name as it is written.
@@ -82,7 +89,7 @@ class Path:
 
     def __init__(self, url: Url = ".", *segments: Url, filesystem: FileSystem | None = None) -> None:
         text = urls.as_text(url) or "."
-        for segment in map(urls.as_text, filter(None, segments)):
+        for segment in filter(None, map(_joined_text, filter(None, segments))):
             if segment.startswith("/") and not urls.split(text)[0]:
                 text = segment
             elif segment.startswith("/"):
@@ -131,7 +138,7 @@ class Path:
         scheme, path = urls.split(self._text)
         if scheme not in ("", LOCAL_SCHEME):
             raise TypeError(f"{self!r} is not on the local disk; use its open(), or modfs.local_path()")
-        return path
+        return urls.expand_home(path) if not scheme and path.startswith("~") else path
 
     def __eq__(self, other: object) -> bool:
         return self._compared == other._compared if isinstance(other, Path) else NotImplemented
@@ -279,7 +286,12 @@ class Path:
                     return self._at("/".join([".."] * up + list(self.parts[len(base.parts) :])) or ".")
         if not self.is_relative_to(other):
             raise ValueError(f"{self!r} is not under {Path(other)!r}")
-        return self._at("/".join(self.parts[len(self._at(other).parts) :]) or ".")
+        rest = "/".join(self.parts[len(self._at(other).parts) :])
+        # A doubled slash would make the result absolute. On the local disk it means nothing, but in a key it
+        # is an empty name.
+        if rest.startswith("/") and not self._is_local:
+            raise ValueError(f"{self!r} has an empty name after {Path(other)!r}, so it has no relative form")
+        return self._at(rest.lstrip("/") or ".")
 
     def match(self, pattern: str) -> bool:
         """Matches from the right, one segment at a time."""
@@ -305,7 +317,9 @@ class Path:
         return bool(self.anchor)
 
     def absolute(self) -> Self:
-        return self if self.anchor else self._at(os.getcwd(), *self._names)
+        if self.anchor:
+            return self
+        return self._at(os.getcwd(), os.fspath(self) if self._text.startswith("~") else "/".join(self._names))
 
     def resolve(self, strict: bool = False) -> Self:
         if strict:

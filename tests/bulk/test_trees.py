@@ -8,6 +8,7 @@ from multiprocessing import get_context
 import pytest
 
 import modfs
+from conftest import gcs_store
 from modfs._files import copying
 from modfs_conformance._servers import faults
 from modfs_plugins.s3 import changes
@@ -239,3 +240,22 @@ def test_a_tree_that_is_listed_by_folder_has_each_key_once(gs, tune, seed):
     found = [name for name, _ in gs.fs._engine.locate(gs.url("t")).store.names.descendants("bucket/t")]
     assert sorted(found) == sorted([*keys, "a/", "hollow/"])
     assert sum(request.query.get("prefix", "").count("/") > 1 for request in gs.server.log) >= len(parts)
+
+
+def test_rmtree_above_a_prefix_with_another_endpoint(gs):
+    with gcs_store() as other:
+        gs.put("d/sub/x", b"one")
+        other.put("d/sub/x", b"two")
+        with modfs.FileSystem(options={"gs": gs.options, gs.url("d/sub"): other.options}) as fs:
+            fs.rmtree(gs.url("d"))
+            assert not fs.exists(gs.url("d")), (gs.keys(), other.keys())
+
+
+def test_a_local_glob_takes_dots_and_doubled_slashes_after_a_double_star(tmp_path):
+    (tmp_path / "s").mkdir()
+    (tmp_path / "x").touch(), (tmp_path / "s/x").touch()
+    for rest in ("./x", "/x"):
+        assert modfs.glob(f"{tmp_path}/**/{rest}") == [f"{tmp_path}/s/x", f"{tmp_path}/x"]
+    for rest in ("s/../x", "."):
+        with pytest.raises(ValueError, match="after"):
+            modfs.glob(f"{tmp_path}/**/{rest}")

@@ -147,3 +147,24 @@ def test_gfile_reads_first_in_w_plus_and_again_after_with(mem):
         assert file.read() == ""
         file.write("text")
     assert file.read() == "text"
+
+
+def test_local_path_relative_to_with_a_doubled_slash():
+    assert str(modfs.Path("/data//x").relative_to("/data")) == "x"
+
+
+def test_a_relative_path_adds_no_dot_to_a_key():
+    out = modfs.Path("mem://out")
+    assert str(out / modfs.Path("src").relative_to("src") / "a") == "mem://out/a"
+    assert (str(out / modfs.Path("./a")), str(out / "./a")) == ("mem://out/a", "mem://out/./a")
+
+
+def test_a_key_with_an_empty_name_has_no_relative_form():
+    with pytest.raises(ValueError, match="empty name"):
+        modfs.Path("mem://src//config").relative_to("mem://src")
+
+
+@pytest.mark.parametrize("how", ["resolve", "absolute"])
+def test_a_path_with_a_tilde_is_in_the_home_folder(tmp_path, monkeypatch, how):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert str(getattr(modfs.Path("~/x"), how)()) == str(tmp_path / "x")
