@@ -111,22 +111,23 @@ def _rename_directory(
     listed = Plan.of(entries)
     # What lies behind a link is copied, but only the link is deleted.
     owned = tree_copy.plan(source, follow_links=False) if source.store.driver.has("is_link") else listed
-    with _keeping_folder_modes(source, target, ["", *listed.folders]):
-        move_plan(locate, source, target, listed, Plan(owned.files, ["", *owned.folders]), options, progress)
+    move_plan(locate, source, target, listed, Plan(owned.files, ["", *owned.folders]), options, progress)
 
 
 @contextlib.contextmanager
-def _keeping_folder_modes(source: Location, target: Location, folders: list[str]) -> Iterator[None]:
-    """Carries over the permissions of a tree's folders while it moves from one local disk to another."""
+def _keeping_folder_modes(source: Location, target: Location, listed: Plan) -> Iterator[None]:
+    """Gives the local folders that a move creates the permissions of their sources."""
     if not (source.store.is_native and target.store.is_native):
         yield
         return
     old, new = as_directory(source.path), as_directory(target.path)
-    modes = {name: stat.S_IMODE(os.stat(old + name).st_mode) for name in folders}
-    # The modes are set at the end, since a folder may be read-only. Until then the whole tree is private.
-    target.store.names.makedirs(target.path)
-    with contextlib.suppress(OSError):  # Some file systems have no permissions.
-        os.chmod(new, 0o700)
+    created = [name for name in ("", *listed.directories()) if not os.path.lexists(new + name)]
+    modes = {name: stat.S_IMODE(os.stat(old + name).st_mode) for name in created}
+    # The modes are set at the end, since a folder may be read-only. Until then a new tree is private.
+    if "" in modes:
+        target.store.names.makedirs(target.path)
+        with contextlib.suppress(OSError):  # Some file systems have no permissions.
+            os.chmod(new, 0o700)
     try:
         yield
     finally:
@@ -178,7 +179,8 @@ def move_plan(
     for name, info in listed.files[:1]:
         refuse_host_alias(locate(sources + name), locate(targets + name), info)
     progress.expect(listed.size())
-    copied = tree_copy.copy_plan(locate, source, target, listed, options, progress=progress)
+    with _keeping_folder_modes(source, target, listed):
+        copied = tree_copy.copy_plan(locate, source, target, listed, options, progress=progress)
     # A link to a folder is a folder in ``listed`` but a file in ``owned``. It is marked as copied so that the
     # link is deleted below.
     for name in listed.folders:

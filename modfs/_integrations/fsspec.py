@@ -129,7 +129,8 @@ class ModfsFileSystem(Bulk):
     @property
     def _intrans(self) -> bool:
         """fsspec sets this attribute while a transaction is open."""
-        return id(self) in _transactions
+        entry = _transactions.get(id(self))
+        return entry is not None and entry[1][0] == os.getpid()
 
     @_intrans.setter
     def _intrans(self, is_open: bool) -> None:
@@ -146,7 +147,7 @@ class ModfsFileSystem(Bulk):
         """
         if self._intrans:
             return self
-        for owner, thread in _transactions.copy().values():
+        for owner, thread in reversed(_transactions.copy().values()):  # The innermost comes first.
             if thread == (os.getpid(), threading.get_ident()) and owner == self:
                 return owner
         return None
@@ -242,7 +243,8 @@ class ModfsFileSystem(Bulk):
         if "r" in mode:
             # Each call runs on whichever worker is free, so a seek must not belong to one thread.
             kwargs["is_shared"] = False
-        return await AsyncFile(self._lane(path), lambda: self.open(path, mode, **kwargs))
+        owner = self._transaction_owner() or self
+        return await AsyncFile(self._lane(path), lambda: owner.open(path, mode, **kwargs))
 
     # One file
 
@@ -347,19 +349,7 @@ class ModfsFileSystem(Bulk):
             return
         if maxdepth is not None:
             raise io.UnsupportedOperation("a move with maxdepth could delete what it did not copy")
-        merged: list[str] = []
-        if isinstance(path2, list):
-            pairs = list(zip(path1, path2, strict=True))
-        elif isinstance(path1, str) and (path1.endswith("/") or self._is_pattern(path1)):
-            pairs, merged = self._moves(path1, path2, recursive or path1.endswith("/"))
-        else:
-            is_many = isinstance(path1, list) or self._is_pattern(path1)
-            sources = self.expand_path(path1) if is_many else [self._as_written(path1)]
-            into = is_many or str(path2).endswith("/") or self.isdir(path2)
-            folder = urls.as_directory(self._strip_protocol(path2))
-            pairs = [(source, folder + urls.base_name(source) if into else path2) for source in sources]
-            if len({target for _, target in pairs}) < len(pairs):
-                raise ValueError("two of the files to move have the same name")
+        pairs = list(zip(path1, path2, strict=True)) if isinstance(path2, list) else self._moves(path1, path2)
         options = self._copy_options(kwargs)
         for source, target in pairs:
             self._refuse_version(source)
@@ -367,8 +357,6 @@ class ModfsFileSystem(Bulk):
             old, new = locate(self._resolve(source)[1]), self._for_writing(target)
             rename = tree_move.rename_recursively if recursive else tree_move.rename
             rename(locate, old, new, options)
-        for folder in reversed(merged):
-            self.rmdir(folder)
 
     def mv_file(self, path1: str, path2: str, **kwargs: Any) -> None:
         self.mv([path1], [path2], **kwargs)
@@ -429,7 +417,9 @@ class ModfsFileSystem(Bulk):
 def _awaiting(name: str) -> Callable[..., Any]:
     async def method(self: ModfsFileSystem, *args: Any, **kwargs: Any) -> Any:
         remote = args[1:2] if name in ("put", "put_file") else args[:1]
-        return await on_pool(self._lane(remote[0] if remote else ""), getattr(self, name), *args, **kwargs)
+        # A worker would not find this thread's transaction.
+        owner = (name in ("pipe", "pipe_file", "touch") and self._transaction_owner()) or self
+        return await on_pool(self._lane(remote[0] if remote else ""), getattr(owner, name), *args, **kwargs)
 
     method.__name__ = f"_{name}"
     return method

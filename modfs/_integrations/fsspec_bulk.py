@@ -25,7 +25,7 @@ from fsspec.callbacks import DEFAULT_CALLBACK
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from modfs._bulk import tree
-from modfs._bulk.glob import has_magic
+from modfs._bulk.glob import as_pattern, has_magic
 from modfs._bulk.tree_copy import Job, copy_in_process
 from modfs._files.attributes import CopyOptions
 from modfs._files.write_checks import check_request
@@ -57,15 +57,24 @@ def _raise_first(outcomes: Iterable[Any]) -> None:
             raise outcome
 
 
+def _ancestors(path: str) -> list[str]:
+    return [path[: at + 1] for at, character in enumerate(path) if character == "/"]
+
+
 def _expand_local(paths: Any, recursive: bool, maxdepth: int | None) -> dict[str, Info | None]:
-    """Expands local paths as fsspec does, except that a path that exists is never a pattern."""
+    """Expands local paths as fsspec does, except that a name that exists is never a pattern."""
     disk, names = LocalFileSystem(), set()
     for path in paths if isinstance(paths, list | tuple | set) else [paths]:
-        if has_magic(literal := disk._strip_protocol(path)) and os.path.lexists(literal):
-            names.add(literal)
-            names.update(disk.find(literal, maxdepth, withdirs=True) if recursive else ())
-        else:
+        text = disk._strip_protocol(path)
+        pattern = None if has_magic(text) and os.path.lexists(text) else as_pattern(text, os.path.isdir)
+        if pattern == text:
             names.update(disk.expand_path(path, recursive=recursive, maxdepth=maxdepth))
+            continue
+        if not (matches := disk.glob(pattern, maxdepth) if pattern else [text]):
+            raise os_error(errno.ENOENT, text)
+        for match in matches:
+            names.add(match)
+            names.update(disk.find(match, maxdepth, withdirs=True) if recursive else ())
     return {name: Info(is_dir=os.path.isdir(name)) for name in sorted(names)}
 
 
@@ -292,33 +301,33 @@ class Bulk(Lookups):
                     raise
         elif pairs:
             jobs = [Job(self._resolve(a)[1], self._resolve(b)[1], info or Info()) for a, b, info in pairs]
-            if same := [job.source for job in jobs if job.source == job.target and not job.listed.is_dir]:
-                raise os_error(errno.EINVAL, same[0], "it would be copied onto itself")
+            targets = {job.target for job in jobs}
+            if taken := [job.source for job in jobs if job.source in targets and not job.listed.is_dir]:
+                raise os_error(errno.EINVAL, taken[0], "it is both a source and a target of the copy")
             self._transfer(pairs[0][1], jobs, self._copy_options(kwargs), callback, missing_ok)
 
-    def _moves(self, source: str, target: Any, recursive: bool) -> tuple[list[tuple[str, str]], list[str]]:
-        """Plans a move that puts each file where ``copy`` would put it.
-
-        It returns the pairs to rename, and the directories that are left empty. A directory is renamed whole,
-        unless its target exists. Its entries are then moved into that target one by one.
-        """
-        # A directory is ``covered`` if it, or one above it, is renamed whole.
-        pairs, merged, covered = [], [], set()
-        for old, new, info in self._pairs(AbstractFileSystem.copy, source, target, recursive):
-            is_dir = bool(info and info.is_dir)
-            if old.rstrip("/").rpartition("/")[0] in covered:
-                if is_dir:
-                    covered.add(old.rstrip("/"))
-            elif not is_dir:
-                pairs.append((old, new))
-            elif self.isdir(new):
-                store, path, _ = self._location(old)
-                if not store.names.is_protected(path):  # A bucket stays, even when it is empty.
-                    merged.append(old)
-            else:
-                pairs.append((urls.as_directory(old), new))
-                covered.add(old.rstrip("/"))
-        return pairs, merged
+    def _moves(self, path1: Any, path2: Any) -> list[tuple[str, str]]:
+        """Returns each source and target of a move. A directory is one source, and moves whole."""
+        folder = urls.as_directory(self._strip_protocol(path2))
+        if isinstance(path1, list):
+            pairs = [(source, folder + urls.base_name(source)) for source in self.expand_path(path1)]
+        elif self._is_pattern(path1):
+            matches = self._expand(path1)
+            folders = {name + "/" for name, info in matches.items() if info and info.is_dir}
+            sources = [name for name in matches if folders.isdisjoint(_ancestors(name))]
+            # As in a copy, the matches keep their paths below the deepest directory that holds them all.
+            shared = set.intersection(*(set(_ancestors(name)) for name in sources))
+            start = max(map(len, shared), default=0)
+            pairs = [(source, folder + source[start:]) for source in sources]
+        else:
+            source, is_into = self._as_written(path1), str(path2).endswith("/") or self.isdir(path2)
+            return [(source, folder + urls.base_name(source) if is_into else path2)]
+        targets = {target for _, target in pairs}
+        if len(targets) < len(pairs):
+            raise ValueError("two of the files to move have the same name")
+        if taken := [source for source, _ in pairs if source in targets]:
+            raise os_error(errno.EINVAL, taken[0], "it is both a source and a target of the move")
+        return pairs
 
     # Deleting
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from modfs._blocks.ram import RamTier
-from modfs._model.errors import ABSENT, label
+from modfs._model.errors import ABSENT, label, os_error
 from modfs._model.info import Info, located
 from modfs._model.ops import DeleteRequest, WriteRequest, with_properties
 from modfs._model.settings import Settings
@@ -297,10 +298,16 @@ class Store:
             try:
                 attempts.run(lambda: self.driver.once("delete", path, path, request))
             except FileNotFoundError as error:
-                # After a failed try, we assume that it deleted the file and that only its reply was lost. But
-                # that cannot be so if the path is a directory, or lies in a missing bucket.
-                if not attempts.failures or self.names.explain_absence(path, error) is not error:
+                if not attempts.failures:
                     raise
+                # We assume that the failed try deleted the file, and that only its reply was lost. But unless
+                # the caller has seen a version of it, the path may never have named a file.
+                absence = error if version else self.names.explain_absence(path, error)
+                if isinstance(absence, IsADirectoryError):
+                    reason = "a delete got no reply; a directory of this name is there, but no file is now"
+                    raise os_error(errno.EIO, self.prefix + path, reason) from None
+                if absence is not error:
+                    raise absence from None
 
     def delete_many(self, paths: Sequence[str]) -> dict[str, Exception]:
         """Returns the errors by path. A file that is already gone does not count as an error."""

@@ -40,6 +40,24 @@ def _sendable(url: str, encoding: str = "utf-8") -> str:
     return start + _UNSENDABLE.sub(lambda match: quote(match[0], encoding=encoding), path)
 
 
+def _version_at(url: str, etag: str, pin: str | None) -> str:
+    """Returns the version of a file that a redirect has led to. ``pin`` is the version that was asked for.
+
+    The redirect may lead to another file tomorrow, and a short ETag tells apart only the versions of one
+    file: nginx makes it from the mtime and the size. So such a version also says where the file was found.
+    """
+    # Azure's ETags are short too, but they count ten millionths of a second, so two files seldom share one.
+    if len(etag) >= _DIGEST_CHARACTERS or etag.startswith(("W/", '"0x')) or etag == pin:
+        return etag
+    name, place = (
+        hashlib.sha256(text.encode()).hexdigest()[:12]
+        for text in (urlsplit(url).path.rpartition("/")[2], url)
+    )
+    same_name = f"{etag}{_FOUND_AT}{name}-"
+    # An open handle goes on with a file of the same name and ETag, as on a mirror or under a new signature.
+    return pin if pin and pin.startswith(same_name) else same_name + place
+
+
 def _describe(response: Response, size: int | None) -> Info:
     etag = response.headers.get("etag") or None
     is_weak = etag is not None and etag.startswith("W/")
@@ -108,13 +126,8 @@ class _Web(Client):
         if pin := request.headers.get("If-Match"):
             headers["If-Match"] = pin.partition(_FOUND_AT)[0]
         response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
-        # A redirect may lead to another file tomorrow, and a short ETag is unique only among the versions of
-        # one file: nginx makes it from the mtime and the size. So the version also says where the file was
-        # found. The query is left out, since it changes with each signature.
-        etag = response.headers.get("etag", "")
-        if url != request.url and 0 < len(etag) < _DIGEST_CHARACTERS and etag[:2] != "W/" and etag != pin:
-            place = hashlib.sha256(url.partition("?")[0].encode()).hexdigest()[:16]
-            response.headers["etag"] = f"{etag}{_FOUND_AT}{place}"
+        if url != request.url and (etag := response.headers.get("etag")):
+            response.headers["etag"] = _version_at(url, etag, pin)
         return response
 
     def exchange(self, request: Request) -> Response:

@@ -118,3 +118,10 @@ def test_a_caret_in_brackets_is_refused(run, here):
     make(here, "d/a", "d/b")
     assert "'[!'" in run("rm", "d/[^a]*", code=1)[0]
     assert files(here) == ["d/a", "d/b"]
+
+
+def test_mv_with_a_filter_keeps_the_modes_of_the_folders_that_it_makes(run, here):
+    make(here, "x/private/key", "x/a.tmp")
+    (here / "x/private").chmod(0o700)
+    run("mv", "--exclude", "*.tmp", "x", "y")
+    assert (here / "y/private").stat().st_mode & 0o777 == 0o700

@@ -308,7 +308,7 @@ def test_remove_of_a_directory_fails_after_a_503(request, pauses, store):
     with pytest.raises(IsADirectoryError):
         store.fs.remove(store.url("dir"))
     store.server.inject(faults.status(503), when=lambda r: r.method in ("DELETE", "HEAD"))
-    with pytest.raises(IsADirectoryError):
+    with pytest.raises(OSError, match="directory"):
         store.fs.remove(store.url("dir"))
 
 

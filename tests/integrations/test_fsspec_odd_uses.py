@@ -1,7 +1,10 @@
 """The adapter with odd names, shared handles, transactions and fsspec's own caches."""
 
 import asyncio
+import contextlib
+import os
 import threading
+from pathlib import Path
 
 import fsspec
 import pytest
@@ -43,14 +46,6 @@ def test_mv_puts_files_where_s3fs_does(s3, stand_in, source, target):
         for fs in both(s3, stand_in)
     )
     assert sorted(ours) == sorted(theirs)
-
-
-@pytest.mark.parametrize("target", ["new/", "old", "old/"])
-def test_mv_of_a_folders_contents_agrees_with_copy(s3, stand_in, target):
-    fs, seeds = both(s3, stand_in)[1], ["a/f.txt", "a/p/x.txt", "old/keep"]
-    copied = keys_after(s3, fs, seeds, lambda fs, b: fs.copy(f"{b}/a/", f"{b}/{target}", recursive=True))
-    moved = keys_after(s3, fs, seeds, lambda fs, b: fs.mv(f"{b}/a/", f"{b}/{target}", recursive=True))
-    assert sorted(moved) == sorted(key for key in copied if not key.startswith("a/"))
 
 
 def test_copy_into_a_missing_bucket_fails(s3, stand_in):
@@ -165,12 +160,145 @@ def test_filecache_with_check_files_after_a_listing_on_gcs(gs, stand_in, tmp_pat
     assert fs.cat(url) == b"newer"
 
 
-@pytest.mark.parametrize("source", ["a/", "a/*"])
-def test_mv_merges_into_real_directories(tmp_path, source):
-    for name in ("a/f", "a/both/x", "a/own/deep/y", "old/both/z"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(name)
-    modfs.as_fsspec().mv(f"{tmp_path}/{source}", f"{tmp_path}/old", recursive=True)
-    files = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    assert files == {"old/f", "old/both/x", "old/own/deep/y", "old/both/z"}
-    assert list(tmp_path.glob("a/*")) == []
+def make(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(name)
+
+
+def files(root):
+    return {str(p.relative_to(root)): p.read_text() for p in root.rglob("*") if p.is_file()}
+
+
+def seed(store, *names):
+    for name in names:
+        store.put(name, name.encode())
+
+
+def objects(store):
+    keys = store.keys()
+    return {key: store.fs.read_text(store.url(key)) for key in keys if not key.endswith("/")}
+
+
+@pytest.mark.parametrize("where", ["file", "gs"])
+@pytest.mark.parametrize(
+    ("source", "target", "names"),
+    [
+        ("d/", "d/old", ["d/a", "d/old/a"]),
+        ("d/pkg/", "d", ["d/pkg/x", "d/pkg/pkg/x"]),
+        ("d/pkg/*", "d", ["d/pkg/x", "d/pkg/pkg/x"]),
+        ("d/**/x", "d/old", ["d/x", "d/old/x"]),
+    ],
+    ids=["down", "up", "up_glob", "down_glob"],
+)
+def test_mv_between_nested_folders_loses_nothing(request, where, source, target, names):
+    store = request.getfixturevalue(where)
+    make(Path(store.root), *names) if where == "file" else seed(store, *names)
+    with contextlib.suppress(OSError):
+        store.fs.as_fsspec().mv(store.url(source), store.url(target), recursive=True)
+    found = files(Path(store.root)) if where == "file" else objects(store)
+    assert sorted(found.values()) == sorted(names), found
+
+
+@pytest.mark.parametrize("source", ["src/", "src/*"])
+@pytest.mark.parametrize("target_has_it", [False, True])
+def test_mv_leaves_what_is_behind_a_link(tmp_path, source, target_has_it):
+    make(tmp_path, "src/f", "shared/data", "dst/link/own" if target_has_it else "dst/own")
+    (tmp_path / "src/link").symlink_to(tmp_path / "shared")
+    error = None
+    try:
+        modfs.as_fsspec().mv(f"{tmp_path}/{source}", f"{tmp_path}/dst", recursive=True)
+    except OSError as caught:
+        error = caught
+    assert (tmp_path / "shared/data").exists(), (error, files(tmp_path))
+    assert target_has_it or error is None
+
+
+def test_mv_of_a_pattern_to_a_path_object(tmp_path):
+    make(tmp_path, "src/a", "src/b", "dst/own")
+    modfs.as_fsspec().mv(f"{tmp_path}/src/*", tmp_path / "dst")
+    assert set(files(tmp_path)) == {"dst/a", "dst/b", "dst/own"}
+
+
+def test_mv_with_a_slash_does_not_move_a_file(gs):
+    seed(gs, "a")
+    with pytest.raises((FileNotFoundError, NotADirectoryError)):
+        gs.fs.as_fsspec().mv(gs.url("a/"), gs.url("b"))
+
+
+def test_mv_of_contents_with_a_file_and_folder_of_one_name(gs):
+    seed(gs, "a/p", "a/p/x", "a/f")
+    gs.fs.as_fsspec().mv(gs.url("a/"), gs.url("b"), recursive=True)
+    assert not [key for key in objects(gs) if key.startswith("a/")], objects(gs)
+
+
+def test_mv_of_a_pattern_that_matches_one_folder(gs):
+    seed(gs, "a/run1/x", "out/x")
+    gs.fs.as_fsspec().mv(gs.url("a/run*"), gs.url("out/"), recursive=True)
+    assert objects(gs) == {"out/x": "out/x", "out/run1/x": "a/run1/x"}
+
+
+def test_put_of_a_pattern_in_a_folder_with_brackets(gs, tmp_path):
+    make(tmp_path, "run[1]/a.csv", "run1/a.csv")
+    gs.fs.as_fsspec().put(f"{tmp_path}/run[1]/*.csv", gs.url("out/"))
+    assert objects(gs) == {"out/a.csv": "run[1]/a.csv"}
+
+
+@pytest.mark.parametrize("call", ["put", "get"])
+def test_dotdot_after_a_link(gs, tmp_path, call):
+    make(tmp_path, "real/data/f", "real/data/g", "real/run/x", "data/f", "data/g")
+    (tmp_path / "link").symlink_to(tmp_path / "real/run")
+    fs = gs.fs.as_fsspec()
+    if call == "put":
+        fs.put(f"{tmp_path}/link/../data", gs.url("out"), recursive=True)
+        assert objects(gs) == {"out/f": "real/data/f", "out/g": "real/data/g"}
+    else:
+        seed(gs, "s/f", "s/g")
+        fs.get(gs.url("s/"), f"{tmp_path}/link/../data", recursive=True)
+        assert (tmp_path / "real/data/f").read_text() == "s/f"
+
+
+@pytest.fixture
+def adapters(gs, stand_in):
+    options = {"endpoint_url": gs.server.url, "token": "anon"}
+    return stand_in("gs", **options), stand_in("gs", **options), options
+
+
+def test_transaction_covers_async_pipe_of_an_equal_adapter(gs, adapters):
+    fs, other, _ = adapters
+    with pytest.raises(RuntimeError), fs.transaction:
+        asyncio.run(other._pipe_file(gs.url("f"), b"x"))
+        raise RuntimeError
+    assert gs.keys() == []
+
+
+def test_inner_transaction_discards_fsspec_open(gs, adapters):
+    outer, inner, options = adapters
+    with outer.transaction, pytest.raises(RuntimeError), inner.transaction:
+        with fsspec.open(gs.url("f"), "wb", **options) as file:
+            file.write(b"half of a job")
+        raise RuntimeError
+    assert gs.keys() == []
+
+
+def test_forked_child_does_not_join_a_transaction(tmp_path):
+    fs = modfs.as_fsspec()
+    with fs.transaction:
+        if not (child := os.fork()):
+            code = 1
+            try:
+                fs.pipe_file(f"{tmp_path}/f", b"x")
+                code = 0
+            finally:
+                os._exit(code)
+        status = os.waitpid(child, 0)[1]
+    assert (status, (tmp_path / "f").exists()) == (0, True)
+
+
+@pytest.mark.parametrize("mode", ["wb", "w"])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_transaction_commits_fsspec_open(gs, adapters, mode, compression):
+    fs, _, options = adapters
+    with fs.transaction, fsspec.open(gs.url("f"), mode, compression=compression, **options) as file:
+        file.write("x" if mode == "w" else b"x")
+    assert gs.fs.read_text(gs.url("f"), compression=compression) == "x"

@@ -298,3 +298,30 @@ def test_redirect_to_another_file_with_the_same_etag(http):
     assert http.fs.read_bytes(http.url("latest")) == b"1111"
     target[0] = "/v2"
     assert http.fs.read_bytes(http.url("latest")) == b"2222"
+
+
+def redirect(http, to):
+    http.server.inject(
+        lambda request, handle: Reply(302, {"Location": to()}), when=lambda r: r.path == "/latest", times=9999
+    )
+
+
+def test_redirect_that_differs_only_in_its_query(http):
+    target = ["/get?id=1"]
+    redirect(http, lambda: target[0])
+    for number in "12":
+        http.server._files["get"] = (number.encode() * 4, {"ETag": '"5f-4"'})
+        target[0] = f"/get?id={number}"
+        assert http.fs.read_bytes(http.url("latest")) == number.encode() * 4
+
+
+def test_read_survives_an_expired_token_in_the_path(http):
+    data, token = noise(40 * MIB), ["t1"]
+    http.server._files.update({f"{name}/f": (data, {"ETag": '"5f-4"'}) for name in ("t1", "t2")})
+    redirect(http, lambda: f"/{token[0]}/f")
+    with http.fs.open(http.url("latest"), "rb") as file:
+        assert file.read(10) == data[:10]
+        token[0] = "t2"
+        http.server.inject(faults.status(403), when=lambda r: r.path == "/t1/f", times=9999)
+        file.seek(30 * MIB)
+        assert file.read(10) == data[30 * MIB :][:10]
