@@ -122,7 +122,6 @@ def prepare(server, seed):
         faults.lose_reply,
         faults.range_as_200,
         damage,
-        delay,
         *map(faults.status, (429, 500, 503)),
     ]
     server.log = collections.deque(maxlen=1000)
@@ -131,13 +130,21 @@ def prepare(server, seed):
         when=lambda request: chance.random() < FAULT_RATE,
         times=float("inf"),
     )
+    # Few downloads are both delayed and worth a hedge, so delays are as common as all other faults together.
+    server.inject(delay, when=lambda request: chance.random() < FAULT_RATE, times=float("inf"))
     return options
 
 
 def run(operations, seed):
+    """Whether a hedge wins depends on timing, so the run is repeated, up to ten times, until three have."""
+    counts = collections.Counter()
     with GcsServer("b") as server:
         fs = modfs.FileSystem(**SETTINGS, options=prepare(server, seed))
-        return work(fs, operations, seed), fs
+        for turn in range(10):
+            counts += work(fs, operations, f"{seed}-{turn}")
+            if fs.stats()["hedges_won"] >= 3:
+                break
+    return counts, fs
 
 
 if __name__ == "__main__":

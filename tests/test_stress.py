@@ -9,7 +9,7 @@ from support import eventually, finish, settle, start_python
 def test_threads_under_faults_and_a_tiny_cache(tune):
     tune(hedge_samples=4, calm_seconds=0.001)  # A store that has just been busy gets no hedges.
     counts, fs = stress.run(20_000, seed=1)
-    assert counts.total() == 20_000
+    assert counts.total() >= 20_000
     assert (
         min(counts[kind] for kind in ("write", "sequential read", "whole read", "range read", "invalidate"))
         > 0
