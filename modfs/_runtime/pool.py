@@ -24,7 +24,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, threads
+from modfs._runtime import forks, import_locks, threads
 from modfs._runtime.limits import affordable_workers
 from modfs._runtime.tasks import Cancelled, Priority, Task, check_cancelled, this_thread
 
@@ -195,6 +195,8 @@ def start(
     task: Task[_Result], priority: Priority = Priority.URGENT, lane: Lane | None = None
 ) -> Task[_Result]:
     """Queues a task. Without a ``lane``, it uses the lane of the task that created it."""
+    if "gevent.monkey" in sys.modules:  # A program may patch at any time, so we look each time.
+        import_locks.replace_if_patched()
     task.priority, task.lane = priority, lane or task.lane or lane_named("")
     _pool.queues[priority].append(task)
     _pool.wake()

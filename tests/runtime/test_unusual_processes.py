@@ -169,3 +169,22 @@ def test_under_gevent_other_greenlets_run_and_timeouts_fire(silent, gs, order):
             print("ours")
     """
     assert run_python(code, silent.url, gs.root, env=gs.environment) == "True False\ngevent's\nours\n"
+
+
+def test_under_gevent_workers_and_greenlets_can_import_one_module_at_once(tmp_path):
+    for number in range(60):
+        (tmp_path / f"slow{number}.py").write_text("sum(n for n in range(200_000))")
+    code = """
+        from gevent.monkey import patch_all
+        patch_all()
+        import gevent, sys
+        from modfs._runtime import pool
+        sys.path.insert(0, sys.argv[1])
+        sys.setswitchinterval(1e-5)
+        for name in (f"slow{number}" for number in range(60)):
+            importers = [gevent.spawn(pool.call, __import__, name) for _ in range(12)]
+            importers.append(gevent.spawn(__import__, name))
+            assert {each.get(timeout=20).__name__ for each in importers} == {name}
+        print("done")
+    """
+    assert run_python(code, tmp_path) == "done\n"
