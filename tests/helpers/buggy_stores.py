@@ -1,7 +1,7 @@
 """Stores with one bug each. A model wrote them from the docs alone, without seeing the suite's cases."""
 
 import hashlib
-import time
+import itertools
 import zlib
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -21,8 +21,11 @@ class GenerationRestarts(Store):
 class ClockVersion(Store):
     """The version is the time in milliseconds and the size, so quick rewrites share one."""
 
+    # Each write takes 0.4 ms on this clock. On the real one, a busy machine would hide the bug.
+    microseconds = itertools.count(step=400)
+
     def version(self, path, data):
-        return f"{time.time_ns() // 1_000_000}-{len(data)}"
+        return f"{next(self.microseconds) // 1000}-{len(data)}"
 
 
 class SampledVersion(Store):
