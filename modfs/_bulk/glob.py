@@ -7,14 +7,13 @@ segment needs no listing. A segment with wildcards lists each of those directori
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import fnmatch
 import functools
 import re
 from collections.abc import Callable, Iterator
 
-from modfs._bulk.tree import child_url
+from modfs._bulk.tree import child_url, has_directory_beside
 from modfs._model.errors import ABSENT
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.urls import as_directory
@@ -139,17 +138,15 @@ class _Search:
         """With ``finds_markers``, it asks whether an empty file stands for a directory of its name."""
         if self.only_directories:
             path += "/"
-        store, located, _ = self.locate(path)
+        store, located, _ = location = self.locate(path)
         try:
             info = self.files[path] = store.names.stat(located)
         except ABSENT:
             self.files[path] = Info()
             # A dangling link has no stat, but its name exists and so it matches.
             return [path] if not self.only_directories and store.is_link(located) else []
-        may_be_marker = finds_markers and store.is_flat and info.size == 0 and not info.is_dir
-        with contextlib.suppress(PermissionError):
-            if may_be_marker and store.names.is_dir(as_directory(located)):
-                self.folders.add(path)
+        if finds_markers and info.size == 0 and not info.is_dir and has_directory_beside(location):
+            self.folders.add(path)
         return [path]
 
     def listed(self, entries: Iterator[Entry]) -> Iterator[Entry]:

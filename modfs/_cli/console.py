@@ -61,7 +61,8 @@ def write_all(file: IO[bytes], data: bytes) -> None:
     while rest:
         if (count := file.write(rest)) is None:  # The file is non-blocking, and full.
             select.select([], [file], [])
-        rest = rest[count:]
+        else:
+            rest = rest[count:]
 
 
 @dataclass

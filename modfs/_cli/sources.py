@@ -16,7 +16,7 @@ from modfs._bulk.filters import Filter
 from modfs._cli.console import Console
 from modfs._model.errors import os_error
 from modfs._model.info import Info
-from modfs._model.urls import as_directory, name_of, redact
+from modfs._model.urls import ancestors, as_directory, name_of, redact
 
 
 class Source(NamedTuple):
@@ -84,11 +84,7 @@ def outermost(sources: list[Source]) -> list[Source]:
         for source in sources
         if source.matched_name is not None and (source.listed is None or source.listed.is_dir)
     }
-
-    def is_inside(url: str) -> bool:
-        return any(url[: at + 1] in folders for at in range(len(url) - 1) if url[at] == "/")
-
-    return [source for source in sources if not is_inside(source.url)]
+    return [source for source in sources if folders.isdisjoint(ancestors(source.url))]
 
 
 def filter_of(console: Console) -> Filter:

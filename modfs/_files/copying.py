@@ -152,11 +152,11 @@ def _stream(
         if sink.is_resumable:
             _resume(reader, sink, PartialDownload(sink.fileno(), source, opened), info, progress)
         else:
-            _pour(pieces, sink, source, progress)
+            _write_pieces(pieces, sink, source, progress)
         return Copied(info, sink.commit(), was_streamed=True)
 
 
-def _pour(pieces: Iterator[Buffer], sink: Sink, source: Location, progress: Progress) -> None:
+def _write_pieces(pieces: Iterator[Buffer], sink: Sink, source: Location, progress: Progress) -> None:
     has_written = False
     try:
         for piece in pieces:

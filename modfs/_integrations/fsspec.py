@@ -17,7 +17,6 @@ import functools
 import io
 import json
 import os
-import threading
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
@@ -42,9 +41,9 @@ from modfs._files.ranges import read_bytes
 from modfs._files.remote import RemoteFile
 from modfs._files.writers import open_writer, write_bytes
 from modfs._integrations import storage_options
-from modfs._integrations.fsspec_bulk import Bulk
 from modfs._integrations.fsspec_files import FsspecWriter, RangeFile, SharedReader
 from modfs._integrations.fsspec_listings import Listings
+from modfs._integrations.fsspec_transactions import Transactions
 from modfs._model import urls
 from modfs._model.errors import MissingBucketError, os_error, unsupported
 from modfs._model.progress import Progress
@@ -57,12 +56,9 @@ _AWAITED = (
     "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "mv_file", "pipe",
     "pipe_file", "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
 )  # fmt: skip
-# This maps the id of each instance that has an open transaction to that instance, and to the process and the
-# thread that began it. A forked child must not join the transaction, since it would never commit.
-_transactions: dict[int, tuple[ModfsFileSystem, tuple[int, int]]] = {}
 
 
-class ModfsFileSystem(Bulk):
+class ModfsFileSystem(Transactions):
     cachable = mirror_sync_methods = False
     _base: FileSystem | None = None
 
@@ -123,38 +119,6 @@ class ModfsFileSystem(Bulk):
         for stand_in in [stand_in_class(scheme, base, mimic) for scheme in schemes]:
             for name in stand_in.protocol:
                 fsspec.register_implementation(name, stand_in, clobber=True)
-
-    # Transactions
-
-    @property
-    def _intrans(self) -> bool:
-        """fsspec sets this attribute while a transaction is open."""
-        entry = _transactions.get(id(self))
-        return entry is not None and entry[1][0] == os.getpid()
-
-    @_intrans.setter
-    def _intrans(self, is_open: bool) -> None:
-        if is_open:
-            _transactions[id(self)] = (self, (os.getpid(), threading.get_ident()))
-        else:
-            _transactions.pop(id(self), None)
-
-    def _transaction_owner(self) -> ModfsFileSystem | None:
-        """Returns the instance whose open transaction this one's writes belong to.
-
-        fsspec caches the instances of other classes, so ``fsspec.open`` finds the one that has the
-        transaction. Ours are not cached, and so an instance joins an equal one's transaction on its thread.
-        """
-        if self._intrans:
-            return self
-        for owner, thread in reversed(_transactions.copy().values()):  # The innermost comes first.
-            if thread == (os.getpid(), threading.get_ident()) and owner == self:
-                return owner
-        return None
-
-    def pipe(self, path: Any, value: bytes | None = None, **kwargs: Any) -> None:
-        # The files are written on workers, which would not find this thread's transaction.
-        Bulk.pipe(self._transaction_owner() or self, path, value, **kwargs)
 
     def _for_writing(self, path: str) -> Location:
         """Returns the path's location, after making its parents if the store has real directories."""
@@ -417,8 +381,10 @@ class ModfsFileSystem(Bulk):
 def _awaiting(name: str) -> Callable[..., Any]:
     async def method(self: ModfsFileSystem, *args: Any, **kwargs: Any) -> Any:
         remote = args[1:2] if name in ("put", "put_file") else args[:1]
-        # A worker would not find this thread's transaction.
-        owner = (name in ("pipe", "pipe_file", "touch") and self._transaction_owner()) or self
+        # A write may belong to this thread's transaction. The worker could not find that, so we look here.
+        owner = self
+        if name in ("pipe", "pipe_file", "touch"):
+            owner = self._transaction_owner() or self
         return await on_pool(self._lane(remote[0] if remote else ""), getattr(owner, name), *args, **kwargs)
 
     method.__name__ = f"_{name}"

@@ -81,6 +81,11 @@ def absolute(path: str) -> str:
     return os.path.join(os.getcwd(), path) if ".." in path.split("/") else os.path.abspath(path)
 
 
+def ancestors(path: str) -> list[str]:
+    """Returns the directories above a path, each with its last slash, from the outermost inwards."""
+    return [path[: at + 1] for at in range(len(path) - 1) if path[at] == "/"]
+
+
 def as_directory(path: str) -> str:
     """Returns the path as a prefix to which a child's name can be appended."""
     return path if not path or path.endswith("/") else path + "/"

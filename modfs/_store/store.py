@@ -300,8 +300,9 @@ class Store:
             except FileNotFoundError as error:
                 if not attempts.failures:
                     raise
-                # We assume that the failed try deleted the file, and that only its reply was lost. But unless
-                # the caller has seen a version of it, the path may never have named a file.
+                # We assume that the failed try deleted the file, and that only its reply was lost. A caller
+                # who gives a version has seen the file. For any other, the path may have named a directory
+                # or a missing bucket all along, so we check for those.
                 absence = error if version else self.names.explain_absence(path, error)
                 if isinstance(absence, IsADirectoryError):
                     reason = "a delete got no reply; a directory of this name is there, but no file is now"

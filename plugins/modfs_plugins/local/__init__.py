@@ -134,12 +134,14 @@ def _copy(source: str, target: str, request: CopyRequest) -> Info:
 def _rename(source: str, target: str, request: CopyRequest) -> None:
     # An exclusive move takes two steps, so it also keeps writers away from its source. Each folder is locked
     # once, and always in the same order, so that two moves do not wait for each other.
-    paths = [source.rstrip("/"), target.rstrip("/")] if request.exclusive else [target.rstrip("/")]
-    by_folder = {os.path.realpath(os.path.dirname(path)): path for path in paths}
+    paths = [target.rstrip("/")]
+    if request.exclusive:
+        by_folder = {os.path.realpath(os.path.dirname(path)): path for path in (source.rstrip("/"), *paths)}
+        paths = [by_folder[folder] for folder in sorted(by_folder)]
     try:
         with contextlib.ExitStack() as locks:
-            for folder in sorted(by_folder):
-                locks.enter_context(folder_lock(by_folder[folder], required=False))
+            for path in paths:
+                locks.enter_context(folder_lock(path, required=False))
             uploads.move(source, target, exclusive=request.exclusive)
     except OSError as error:
         if error.errno == errno.EXDEV:

@@ -287,10 +287,13 @@ def _is_guarded_by_sticky_bit(path: str, old: os.stat_result) -> bool:
     return bool(folder.st_mode & stat.S_ISVTX) and os.geteuid() not in (0, old.st_uid, folder.st_uid)
 
 
-def is_written_in_place(path: str) -> bool:
-    """Says whether the path is a pipe, a device or a descriptor, which a rename must not replace."""
+def is_written_in_place(path: str, status: os.stat_result | None = None) -> bool:
+    """Says whether the path is a pipe, a device or a descriptor, which a rename must not replace.
+
+    A caller that has the path's ``status`` can pass it to save a stat.
+    """
     try:
-        return not stat.S_ISREG(os.stat(path).st_mode) or _names_a_descriptor(path)
+        return not stat.S_ISREG((status or os.stat(path)).st_mode) or _names_a_descriptor(path)
     except FileNotFoundError:
         return False
 
@@ -309,7 +312,7 @@ def create(path: str, request: WriteRequest, mode: int = 0o666, access_from: str
         is_link = os.path.islink(path)
         whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
         return Staged(os.path.realpath(path) if is_link else whole, request, mode, access_from)
-    if is_written_in_place(path):
+    if is_written_in_place(path, old):
         if request.if_version is not None:
             raise io.UnsupportedOperation("if_version needs a file that can be replaced")
         return InPlace(path, "w")
