@@ -1,49 +1,22 @@
 """One ``open()`` for every URL."""
 
+# ruff: noqa: F405
+
 import os as _os
+
+if not hasattr(_os, "register_at_fork"):
+    raise ImportError("modfs needs a POSIX system, such as Linux or macOS; on Windows, use it inside WSL")
+
+from modfs._imports import Importing as _Importing
 
 # Names load on first use, which keeps the import itself at a millisecond or two. Type checkers treat any
 # TYPE_CHECKING as true, so defining it here saves the import of typing.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from modfs import aio, cache, gfile, plugin
-    from modfs._api.default import (
-        configure,
-        copy,
-        copytree,
-        exists,
-        glob,
-        glob_escape,
-        invalidate,
-        isdir,
-        isfile,
-        listdir,
-        local_path,
-        makedirs,
-        memory_map,
-        mkdir,
-        open,
-        read_bytes,
-        read_many,
-        read_ranges,
-        read_text,
-        register,
-        remove,
-        rename,
-        rmdir,
-        rmtree,
-        scandir,
-        schemes,
-        signed_url,
-        stat,
-        stats,
-        sync,
-        versions,
-        walk,
-        write_bytes,
-        write_text,
-    )
+    from modfs._api.default import configure
     from modfs._api.filesystem import FileSystem
+    from modfs._api.functions import *  # noqa: F403
     from modfs._integrations.fsspec_entry import as_fsspec, replace_in_fsspec
     from modfs._integrations.path import Path
     from modfs._model.errors import FileChangedError, PluginError, TreeError, UnknownSchemeError
@@ -53,6 +26,7 @@ del TYPE_CHECKING
 
 __version__ = "0.1.0"
 
+# A method of FileSystem that is listed here becomes a function of this module, and of ``modfs.aio``.
 __all__ = [
     "FileChangedError", "FileSystem", "Info", "Path", "PluginError", "SyncResult", "TreeError",
     "UnknownSchemeError",
@@ -66,6 +40,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("FileChangedError", "PluginError", "TreeError", "UnknownSchemeError"), "_model.errors"),
     **dict.fromkeys(("as_fsspec", "replace_in_fsspec"), "_integrations.fsspec_entry"),
+    "configure": "_api.default",
     "FileSystem": "_api.filesystem",
     "Info": "_model.info",
     "SyncResult": "_plan.difference",
@@ -74,25 +49,24 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    from importlib import import_module
-
     if name not in __all__:
         raise AttributeError(f"module 'modfs' has no attribute {name!r}")
-    # This is imported first, so that its fork hook is in place during the imports below.
-    import_module("modfs._runtime.forks")
-    if name in ("aio", "cache", "gfile", "plugin"):
-        return import_module(f"modfs.{name}")
-    value = globals()[name] = getattr(import_module(f"modfs.{_HOMES.get(name, '_api.default')}"), name)
-    return value
+    with _Importing():
+        from importlib import import_module
+
+        import_module("modfs._runtime.forks")  # Its hooks have to be in place during the imports below.
+        if name in ("aio", "cache", "gfile", "plugin"):
+            return import_module(f"modfs.{name}")
+        if name in _HOMES:
+            value = getattr(import_module(f"modfs.{_HOMES[name]}"), name)
+        else:
+            value = import_module("modfs._api.default").module_function(name)
+    return globals().setdefault(name, value)
 
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-if not hasattr(_os, "register_at_fork"):
-    raise ImportError("modfs needs a POSIX system, such as Linux or macOS; on Windows, use it inside WSL")
-
-# These are imported for their side effects: a fork hook, and the module names that old pickles refer to.
-__import__("modfs._imports")
+# This is imported for its side effect: it registers the module names that old pickles refer to.
 __import__("modfs._pickles")

@@ -1,41 +1,38 @@
-"""Delays a fork while another thread is importing a part of modfs, a plugin or a plugin's SDK.
+"""Makes a fork wait while another thread may be importing a part of modfs, a plugin or a plugin's SDK.
 
-The child would inherit that import's lock without the thread that holds it, and would wait for it for ever.
-So a hook before each fork polls the stacks of the other threads, until none has both an import and modfs code
-on it. This module is loaded by ``import modfs``, so it has to stay tiny.
+The child would inherit that module's lock without the thread that holds it, and would wait for it for ever.
+This module is loaded by ``import modfs``, so it has to stay tiny.
 """
 
 import _thread
 import os
-import sys
-import time
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from types import FrameType
-
-# The wait is limited because the import may itself be waiting for the thread that forks.
-_PATIENCE_SECONDS = 10.0
+#: A fork waits no longer than this, because what it waits for may itself be waiting for the thread that
+#: forks.
+PATIENCE_SECONDS = 10.0
+_blocks: set[_thread.RLock] = set()
 
 
-def _is_importing_for_modfs(frame: "FrameType | None") -> bool:
-    modules = set()
-    while frame is not None:
-        modules.add(str(frame.f_globals.get("__name__")).partition(".")[0])
-        if frame.f_code.co_name == "_find_and_load":
-            modules.add("an import")
-        frame = frame.f_back
-    return {"an import", "modfs"} <= modules
+class Importing:
+    """Marks a ``with`` block in which modules may be imported."""
+
+    def __enter__(self) -> None:
+        self._lock = _thread.RLock()
+        self._lock.acquire()
+        _blocks.add(self._lock)
+
+    def __exit__(self, *details: object) -> None:
+        _blocks.discard(self._lock)
+        self._lock.release()
 
 
 def wait_for_imports() -> None:
-    deadline, me = time.monotonic() + _PATIENCE_SECONDS, _thread.get_ident()
-    while time.monotonic() < deadline:
-        if not any(
-            _is_importing_for_modfs(top) for thread, top in sys._current_frames().items() if thread != me
-        ):
-            return
-        time.sleep(0.001)
+    passed: set[_thread.RLock] = set()
+    # One block often leads to the next, so we go on until no new one has begun.
+    while waiting := _blocks - passed:
+        passed.add(lock := waiting.pop())
+        if lock.acquire(timeout=PATIENCE_SECONDS):
+            lock.release()
 
 
-os.register_at_fork(before=wait_for_imports)
+os.register_at_fork(before=wait_for_imports, after_in_child=_blocks.clear)

@@ -15,6 +15,7 @@ from modfs._files.closing import FailureWatch as _FailureWatch
 from modfs._model import urls
 from modfs._model.errors import ABSENT as _ABSENT
 from modfs._model.errors import os_error as _os_error
+from modfs._runtime.tasks import wait
 
 __all__ = [
     "Copy",
@@ -106,7 +107,7 @@ def walk(
         yield step
     store, path, _ = _default()._engine.locate(step[0])
     for name in step[1]:
-        if not store.is_link(urls.as_directory(path) + name):
+        if not wait(store.is_link(urls.as_directory(path) + name)):
             # A directory on a flat store can have an empty name, and its URL then ends in two slashes.
             yield from walk(urls.as_directory(step[0]) + (name or "/"), topdown, onerror)
     if not topdown:

@@ -1,5 +1,6 @@
 import base64
 import contextlib
+import functools
 import gc
 import os
 import shutil
@@ -54,6 +55,7 @@ from modfs._api import default  # noqa: E402
 from modfs._cli.main import main  # noqa: E402
 from modfs._integrations.stand_ins import AzureBlobFileSystem, GCSFileSystem, ModfsFileSystem, S3FileSystem  # noqa: E402
 from modfs._model.tuning import TUNING  # noqa: E402
+from modfs._runtime import tasks  # noqa: E402
 from modfs._store import retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
 from modfs_conformance._servers.web import Relay, WebServer  # noqa: E402
@@ -94,7 +96,7 @@ def no_hedges(monkeypatch):
 def pauses(monkeypatch):
     """Retries take no time, and their pauses are noted."""
     taken = []
-    monkeypatch.setattr(retry, "sleep", taken.append)
+    monkeypatch.setattr(retry, "sleep", functools.partial(tasks.as_coroutine, taken.append))
     return taken
 
 

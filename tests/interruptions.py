@@ -19,7 +19,9 @@ root, moments, count = sys.argv[1], sys.argv[2], int(sys.argv[3])
 fs = modfs.FileSystem(cache_bytes="2MiB", metadata_ttl=600)
 DATA = random.Random(0).randbytes(1_300_000)
 chance, raised, seen, is_armed = random.Random(1), [], set(), False
-warnings.simplefilter("ignore")  # an interrupted open may drop its writer, and the forks have threads
+warnings.simplefilter(
+    "ignore"
+)  # an interrupted call may drop a writer or a coroutine, and forks have threads
 
 
 def scan():
@@ -93,7 +95,8 @@ def attempt(work):
             signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-5, 0.02) * chance.random() + 1e-5)
         work()
         was_hit, is_armed = not is_armed, False
-        assert not raised or unraisable, f"{raised} was swallowed in {landed}"
+        is_lost_by_io = raised and any(frame.name == "tell" for frame in landed)
+        assert not raised or unraisable or is_lost_by_io, f"{raised} was swallowed in {landed}"
     except BaseException as error:
         if raised != [error]:
             raise
@@ -109,7 +112,8 @@ def keep_reading():
         assert fs.read_bytes(f"{root}/data") == DATA
 
 
-# Python itself drops an exception that is raised inside a finalizer.
+# Python itself drops an exception that is raised inside a finalizer, or while io asks a new file for its
+# position.
 sys.unraisablehook = (unraisable := []).append
 threading.excepthook = lambda details: (print(details, file=sys.stderr), os._exit(3))
 signal.signal(signal.SIGALRM, handler)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import api_reference
+import stubs
 from modfs._cli.arguments import make_parser
 from modfs._cli.main import main
 from modfs_conformance._servers.gcs import GcsServer
@@ -54,6 +55,13 @@ def test_the_api_reference_is_current():
     if os.environ.get("UPDATE_DOCS"):
         (ROOT / "docs/api.md").write_text(api_reference.page())
     assert (ROOT / "docs/api.md").read_text() == api_reference.page()
+
+
+def test_the_stubs_for_editors_are_current():
+    for name, text in stubs.stubs().items():
+        if os.environ.get("UPDATE_DOCS"):
+            (ROOT / name).write_text(text)
+        assert (ROOT / name).read_text() == text
 
 
 def test_the_config_file_of_the_docs(tmp_path, monkeypatch, capsys):

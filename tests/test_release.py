@@ -128,8 +128,7 @@ def test_the_endpoints_under_which_a_disk_cache_files_objects(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     engine = modfs.FileSystem(options={"s3://far": {"region": "eu-west-1"}})._engine
     assert [
-        engine.locate(url).store.connection.ops.store_id
-        for url in ("gs://b", "s3://b", "s3://far", "https://h")
+        engine.locate(url).store.ops.store_id for url in ("gs://b", "s3://b", "s3://far", "https://h")
     ] == [
         "https://storage.googleapis.com",
         "https://s3.amazonaws.com",

@@ -11,11 +11,12 @@ import errno
 import functools
 import random
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import AsyncIterable, Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from modfs._runtime import tasks
 from modfs.plugin import Download, Plugin
 
 if TYPE_CHECKING:
@@ -161,6 +162,12 @@ def race(count: int, action: Callable[[int], _Result]) -> list[_Result | OSError
         return list(pool.map(run, range(count)))
 
 
+async def _joined(body: AsyncIterable[bytes | bytearray | memoryview]) -> bytes:
+    return b"".join([bytes(piece) async for piece in body])
+
+
 def body_of(download: Download) -> bytes:
     body = download.body
+    if isinstance(body, AsyncIterable):
+        return tasks.wait(tasks.call(_joined, body))
     return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else b"".join(map(bytes, body))

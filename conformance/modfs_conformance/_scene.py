@@ -16,7 +16,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import modfs
+from modfs._runtime.tasks import flatten, wait
 from modfs._store import deletes
+from modfs._store.store import Location
+from modfs._store.upload import CheckedUpload, start_upload
 from modfs.plugin import Ops, WriteRequest
 from modfs_conformance._harness import SkipError, Target, holds, noise
 
@@ -61,6 +64,22 @@ _CONDITIONS = {
 _declined = weakref.WeakKeyDictionary[object, dict[str, Any]]()
 
 
+class _Upload:
+    """An upload whose steps block."""
+
+    def __init__(self, upload: CheckedUpload) -> None:
+        self._upload = upload
+
+    def write(self, data: bytes | bytearray | memoryview) -> None:
+        wait(self._upload.write(data))
+
+    def commit(self) -> modfs.Info:
+        return wait(self._upload.commit())
+
+    def abort(self) -> None:
+        wait(self._upload.abort())
+
+
 class Scene:
     """One case's folder on the store, with helpers that take names relative to it."""
 
@@ -68,7 +87,7 @@ class Scene:
         self.fs, self._target, self._folder = filesystem, target, folder
         self.root = join(target.url, folder)
         self.store, self._path, _ = filesystem._engine.locate(self.root)
-        self.ops = self.store.connection.ops
+        self.ops = self.store.ops
         self.traits = self.ops.traits
         self.is_flat = self.ops.mkdir is None
         self._made: list[str] = []
@@ -113,7 +132,17 @@ class Scene:
         holds(not failure, "the plugin to work in a forked child", failure)
 
     def delete_many(self, *names: str) -> dict[str, Exception]:
-        return deletes.delete_many(self.store, dict.fromkeys(map(self.path, names)))
+        return wait(deletes.delete_many(self.store, dict.fromkeys(map(self.path, names))))
+
+    def call(self, op: str, path: str, *args: object) -> Any:
+        """Calls an op with retries, and with none of the caches."""
+        return wait(self.store.call(op, path, *args))
+
+    def entries(self, op: str, directory: str, *args: Any, **hints: Any) -> Iterator[tuple[str, modfs.Info]]:
+        return flatten(self.store.pages(op, directory, *args, **hints))
+
+    def start_upload(self, op: str, path: str, request: WriteRequest) -> _Upload:
+        return _Upload(wait(start_upload(Location(self.store, path), op, request)))
 
     def url(self, name: str) -> str:
         return f"{self.root}/{name}"
@@ -201,7 +230,7 @@ class Scene:
     def _refuses(self, request: WriteRequest) -> bool:
         url = self.put("trial")
         try:
-            upload = self.store.start_upload("create", self.path("trial"), request)
+            upload = self.start_upload("create", self.path("trial"), request)
             try:
                 upload.commit()
             except OSError:
@@ -240,7 +269,7 @@ class Scene:
         return url.endswith(":/") or self.fs.exists(url)
 
     def clean_up(self) -> None:
-        if not self._made or not self.fs._engine.locate(self._made[-1]).store.driver.has("delete"):
+        if not self._made or not self.fs._engine.locate(self._made[-1]).store.has("delete"):
             return
         *parents, folder = self._made
         for _ in range(3):  # One pass may not be enough, as some stores list "a/x" only once "a" is gone.

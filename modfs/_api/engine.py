@@ -12,19 +12,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modfs._api.options import SchemeOptions, Source, Table, tables_of
 from modfs._blocks.ram import RamTier
+from modfs._imports import Importing
 from modfs._model import urls
 from modfs._model.errors import PluginError
 from modfs._model.ops import Plugin
 from modfs._model.settings import Settings, for_prefix
 from modfs._model.urls import LOCAL_SCHEME, Url
-from modfs._runtime import memory, pool
+from modfs._runtime import memory
 from modfs._runtime.counters import Counters, new_counters
 from modfs._store.connection import Connection, check_options, default_properties, own_options
+from modfs._store.directories import kind_of_store
 from modfs._store.registry import Registry
 from modfs._store.store import Location, Store
 
 if TYPE_CHECKING:
     from modfs._blocks.disk import DiskTier
+
+
+class NotConnectedError(Exception):
+    pass
 
 
 class _Route(NamedTuple):
@@ -134,19 +140,22 @@ class Engine:
         self._replaced += [each for each in connections if each.scheme == plugin.scheme]
         self._connections = [each for each in connections if each.scheme != plugin.scheme]
 
-    def locate(self, url: Url, *, may_be_root: bool = False) -> Location:
+    def locate(self, url: Url, *, may_be_root: bool = False, connects: bool = True) -> Location:
         """Returns the store and the path that a URL names.
 
-        With ``may_be_root``, a URL such as ``s3://`` names the directory that holds the buckets.
+        With ``may_be_root``, a URL such as ``s3://`` names the directory that holds the buckets. Without
+        ``connects``, it raises NotConnectedError if it would have to start a plugin, which takes a while.
         """
         written, path = urls.split(url)
         if not written and path[0] == "~":
             path = urls.expand_home(path)
-        route = self._routes.get(written) or self._route(written)
+        route = self._routes.get(written) or self._route(written, connects)
         tables = route.options.covering(path) if route.options.has_prefixes else ()
-        store = route.stores.get(tables) or route.stores.setdefault(tables, self._store(route, path))
+        store = route.stores.get(tables) or route.stores.setdefault(
+            tables, self._store(route, path, connects)
+        )
         if (not path or path[0] == "/") and (store.traits.buckets or store.traits.hosts):
-            if may_be_root and not path and store.driver.has("list_buckets"):
+            if may_be_root and not path and store.has("list_buckets"):
                 return Location(store, path)
             part, start = "host" if store.traits.hosts else "bucket", route.start
             raise ValueError(f"malformed URL {start + path!r}: it needs a {part}, as in '{start}{part}/key'")
@@ -159,13 +168,16 @@ class Engine:
         tables = options.covering(urls.as_text(path))
         return tables, options.added_up(tables)
 
-    # _route and _store take no lock. If two threads race, setdefault keeps one result, and the other is safe
-    # to drop because a Connection connects only when it is used. Both methods run ``make`` on a worker, where
-    # no signal handler can interrupt a plugin's imports. For local files they run it directly, so that local
-    # files need no thread.
+    # _route and _store take no lock. If two threads race, setdefault keeps one result.
 
-    def _route(self, written: str) -> _Route:
-        def make() -> _Route:
+    def _route(self, written: str, connects: bool = True) -> _Route:
+        if route := self._routes.get(written):
+            return route
+        if not connects:
+            raise NotConnectedError
+        with Importing():
+            if not self._routes:
+                self.check_schemes_in_file()
             registry = self.registry
             scheme = registry.canonical(written or LOCAL_SCHEME)
             tables = [table for table in self.tables if registry.canonical(table.scheme) == scheme]
@@ -175,28 +187,23 @@ class Engine:
             tables.sort(key=lambda table: registry.spelling(table.scheme) == spelling)
             with self.naming_the_file(tables):
                 plugin = registry.find(scheme)
-                return _Route(plugin, written and f"{spelling}://", SchemeOptions(plugin, tables), {})
+                route = _Route(plugin, written and f"{spelling}://", SchemeOptions(plugin, tables), {})
+        return self._routes.setdefault(written, route)
 
-        if not self._routes:
-            self.check_schemes_in_file()
-        if written not in self._routes:
-            self._routes.setdefault(written, make() if written in ("", LOCAL_SCHEME) else pool.call(make))
-        return self._routes[written]
-
-    def _store(self, route: _Route, path: str) -> Store:
-        def make() -> Store:
-            with self.naming_the_file(tables := route.options.covering(path)):
-                check_options(route.plugin, options := route.options.added_up(tables))
-                return Store(
-                    self._connection(route.plugin, own_options(route.plugin, options)),
-                    route.start,
-                    for_prefix(self.settings, options),
-                    default_properties(route.plugin, options),
-                    self.ram,
-                    self.disk(),
-                )
-
-        return make() if route.plugin.scheme == LOCAL_SCHEME else pool.call(make)
+    def _store(self, route: _Route, path: str, connects: bool) -> Store:
+        if not connects:
+            raise NotConnectedError
+        with Importing(), self.naming_the_file(tables := route.options.covering(path)):
+            check_options(route.plugin, options := route.options.added_up(tables))
+            connection = self._connection(route.plugin, own_options(route.plugin, options))
+            return kind_of_store(connection.connect())(
+                connection,
+                route.start,
+                for_prefix(self.settings, options),
+                default_properties(route.plugin, options),
+                self.ram,
+                self.disk(),
+            )
 
     def _connection(self, plugin: Plugin, options: dict[str, Any]) -> Connection:
         """Prefixes with equal options share a connection, and so can copy to each other on the server."""

@@ -15,6 +15,7 @@ from modfs._plan.execute import execute
 from modfs._plan.names import parse
 from modfs._plan.place import Rule, place
 from modfs._plan.select import Folders, Purpose, Wanted, select
+from modfs._runtime.tasks import wait
 from modfs._store.store import Locate, Location
 
 
@@ -29,7 +30,7 @@ def local_path(locate: Locate, location: Location, mode: str) -> Iterator[str]:
     if mode == "w":
         check_request(location._replace(path=location.path.removesuffix("/")), WriteRequest())
     elif location.store.connection.scheme == urls.LOCAL_SCHEME:
-        location.store.names.stat(location.path)
+        wait(location.store.stat(location.path))
         yield location.path
         return
     url = location.url if location.store.prefix else urls.absolute(location.path)

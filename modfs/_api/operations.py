@@ -1,14 +1,19 @@
-"""The blocking methods of FileSystem. Their docstrings make the API reference."""
+"""The methods of FileSystem. Each is written only here.
+
+``aio`` and the module functions are made from them, and their docstrings make the API reference.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import functools
+import operator
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from datetime import timedelta
-from typing import IO, Any, Literal, overload
+from typing import IO, Any, Literal, ParamSpec, TypeVar, overload
 
 from modfs._api.engine import Engine
 from modfs._api.local_path import local_path
@@ -27,7 +32,6 @@ from modfs._model.errors import ABSENT, FileChangedError, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, Plugin, WriteRequest
 from modfs._model.progress import Progress
-from modfs._model.tuning import TUNING
 from modfs._model.urls import Url
 from modfs._plan import difference
 from modfs._plan.check import check
@@ -37,10 +41,28 @@ from modfs._plan.names import Name, parse
 from modfs._plan.place import Rule, deletion, place
 from modfs._plan.select import Folders, Purpose, Wanted, select, unseen
 from modfs._plan.values import Plan
+from modfs._runtime.tasks import wait
+from modfs._store.listing import collect
+from modfs._store.retry import Restarts
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 TextRead = Literal["r", "rt"]
 TextWrite = Literal["w", "wt", "x", "xt", "a", "at"]
 BinaryWrite = Literal["wb", "xb", "ab"]
+
+
+def _blocking(
+    coroutine: Callable[_Arguments, Coroutine[Any, Any, _Result]],
+) -> Callable[_Arguments, _Result]:
+    """Makes the blocking method for a coroutine on one URL. ``aio`` runs the coroutine itself."""
+
+    @functools.wraps(coroutine)
+    def method(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        return wait(coroutine(*args, **kwargs))
+
+    vars(method)["coroutine"] = coroutine
+    return method
 
 
 class Operations:
@@ -125,7 +147,8 @@ class Operations:
 
     # Reading
 
-    def read_bytes(
+    @_blocking
+    async def read_bytes(
         self, url: Url, start: int = 0, length: int | None = None, *, version_id: str | None = None
     ) -> bytes:
         """Reads a file's bytes as they are stored, or at most ``length`` of them from ``start``.
@@ -133,7 +156,9 @@ class Operations:
         A negative ``start`` counts from the end. A range that starts past the end gives empty bytes.
         """
         location = self._engine.locate(url)
-        return read_bytes(location if version_id is None else location.at_version(version_id), start, length)
+        return await read_bytes(
+            location if version_id is None else location.at_version(version_id), start, length
+        )
 
     def read_text(
         self,
@@ -158,31 +183,35 @@ class Operations:
 
         # Decompression reads in several steps, so the file can change midway, or turn out to have been
         # damaged on the way. The read then starts again. If it is damaged twice, the stored file is at fault.
-        for _ in range(TUNING.restarts):
+        restarts, was_damaged = Restarts(urls.as_text(url)), False
+        while True:
             try:
                 return read()
             except FileChangedError:
-                continue
+                restarts.note()
             except Exception as error:
-                if not (is_decoding_error(error) or isinstance(error, MismatchError)):
+                if was_damaged or not (is_decoding_error(error) or isinstance(error, MismatchError)):
                     raise
-                break
-        return read()
+                was_damaged = True
 
-    def read_ranges(
+    @_blocking
+    async def read_ranges(
         self, url: Url, ranges: Iterable[tuple[int, int | None]], *, version_id: str | None = None
     ) -> list[bytes]:
         """Reads several ``(start, length)`` ranges, all from the same version of a file.
 
         The ranges are fetched in parallel, and those that lie close together share a request.
         """
-        return read_ranges(self._engine.locate(url).at_version(version_id), ranges)
+        return await read_ranges(self._engine.locate(url).at_version(version_id), ranges)
 
     def read_many(self, urls: Iterable[Url]) -> Iterator[bytes]:
         """Yields each file's bytes in order. Later files are prefetched concurrently, in bounded memory."""
+        return (data for batch in self._read_batches(urls) for data in batch)
+
+    def _read_batches(self, urls: Iterable[Url]) -> Iterator[list[bytes]]:
         if isinstance(urls, str | bytes | os.PathLike):
             raise TypeError("read_many takes several URLs; use read_bytes for one")
-        return many.read_many(map(self._engine.locate, urls))
+        return many.read_many(map(self._engine.locate, urls), operator.length_hint(urls))
 
     def memory_map(self, url: Url) -> memoryview:
         """Maps a file into memory, read-only. A remote file is mapped from a temporary local copy."""
@@ -190,7 +219,8 @@ class Operations:
 
     # Writing
 
-    def write_bytes(
+    @_blocking
+    async def write_bytes(
         self,
         url: Url,
         data: Buffer,
@@ -207,7 +237,7 @@ class Operations:
             metadata=metadata,
             properties=properties,
         )
-        return write_bytes(self._engine.locate(url), data, request)
+        return await write_bytes(self._engine.locate(url), data, request)
 
     def write_text(
         self,
@@ -235,27 +265,31 @@ class Operations:
 
     # Metadata and listing
 
-    def stat(self, url: Url, *, version_id: str | None = None) -> Info:
+    @_blocking
+    async def stat(self, url: Url, *, version_id: str | None = None) -> Info:
         """Describes a file or a directory."""
         location = self._engine.locate(url, may_be_root=True).at_version(version_id)
-        return location.describe(location.stat())
+        return location.describe(await location.stat())
 
-    def versions(self, url: Url) -> list[Info]:
+    @_blocking
+    async def versions(self, url: Url) -> list[Info]:
         """Describes the versions of a file that its store keeps, newest first."""
         store, path, _ = location = self._engine.locate(url)
-        store.names.check_file_name(path)
-        if not (found := store.driver.call("versions", path)):
+        await store.check_file_name(path)
+        if not (found := await store.call("versions", path)):
             raise os_error(errno.ENOENT, location.url)
-        return [location.describe(store.driver.checked_info("versions", path, info)) for info in found]
+        return [location.describe(store.checked_info("versions", path, info)) for info in found]
 
-    def signed_url(self, url: Url, method: str = "GET", expires: float | timedelta = 3600) -> str:
+    @_blocking
+    async def signed_url(self, url: Url, method: str = "GET", expires: float | timedelta = 3600) -> str:
         """Returns a signed URL with which anyone can GET or PUT the file, without credentials.
 
         ``expires`` is how long the URL works, in seconds or as a timedelta, and may be a week at most.
         """
-        return signed_url(self._engine.locate(url), method, expires)
+        return await signed_url(self._engine.locate(url), method, expires)
 
-    def exists(self, url: Url) -> bool:
+    @_blocking
+    async def exists(self, url: Url) -> bool:
         """Says whether there is a file or a directory at the URL.
 
         It returns False only if nothing is there. A denied permission or any other failure raises an error.
@@ -263,25 +297,29 @@ class Operations:
         location = self._engine.locate(url, may_be_root=True)
         try:
             if not location.store.trusted(location):
-                location.stat()
+                await location.stat()
         except ABSENT:
             return False
         return True
 
-    def isfile(self, url: Url) -> bool:
+    @_blocking
+    async def isfile(self, url: Url) -> bool:
         """Says whether there is a file at the URL."""
         location = self._engine.locate(url, may_be_root=True)
-        return location.store.trusted(location) is not None or location.store.names.is_file(location.path)
+        return location.store.trusted(location) is not None or await location.store.is_file(location.path)
 
-    def isdir(self, url: Url) -> bool:
+    @_blocking
+    async def isdir(self, url: Url) -> bool:
         """Says whether there is a directory at the URL."""
         store, path, _ = self._engine.locate(url, may_be_root=True)
-        return store.names.is_dir(path)
+        return await store.is_dir(path)
 
-    def listdir(self, url: Url) -> list[str]:
+    @_blocking
+    async def listdir(self, url: Url) -> list[str]:
         """Returns the sorted names in a directory. A bare scheme, such as ``s3://``, gives its buckets."""
         store, path, _ = self._engine.locate(url, may_be_root=True)
-        return sorted({name.removesuffix("/") for name, _ in store.names.children(path, names_only=True)})
+        entries = await collect(store.children(path, names_only=True))
+        return sorted({name.removesuffix("/") for name, _ in entries})
 
     def scandir(self, url: Url) -> Iterator[Info]:
         """Yields an Info for each entry of a directory, as the listing arrives from the store."""
@@ -301,22 +339,25 @@ class Operations:
 
     # Changing
 
-    def mkdir(self, url: Url) -> None:
+    @_blocking
+    async def mkdir(self, url: Url) -> None:
         """Makes one directory or bucket, which must not exist."""
         store, path, _ = self._engine.locate(url)
-        store.names.mkdir(path)
+        await store.mkdir(path)
 
-    def makedirs(self, url: Url, exist_ok: bool = True) -> None:
+    @_blocking
+    async def makedirs(self, url: Url, exist_ok: bool = True) -> None:
         """Makes a directory and its missing parents, but never a bucket."""
         store, path, _ = location = self._engine.locate(url)
-        if not exist_ok and store.names.is_dir(path):
+        if not exist_ok and await store.is_dir(path):
             raise os_error(errno.EEXIST, location.url)
-        store.names.makedirs(path)
+        await store.makedirs(path)
 
-    def rmdir(self, url: Url) -> None:
+    @_blocking
+    async def rmdir(self, url: Url) -> None:
         """Removes an empty directory or bucket."""
         store, path, _ = self._engine.locate(url)
-        store.names.rmdir(path)
+        await store.rmdir(path)
 
     def remove(self, url: Url) -> None:
         """Deletes one file."""
@@ -438,3 +479,6 @@ class Operations:
     def close(self) -> None:
         """Frees the cache and the connections. A later call connects again."""
         self._engine.close()
+
+
+NAMES = [name for name in vars(Operations) if not name.startswith("_")]

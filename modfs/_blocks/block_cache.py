@@ -5,16 +5,17 @@ from __future__ import annotations
 import collections
 import errno
 import functools
-import threading
+import itertools
 import time
 import weakref
 from collections.abc import Callable, Hashable
 
-from modfs._blocks.ram import Extent, RamTier
-from modfs._model.errors import duplicate
+from modfs._blocks.ram import Extent, RamTier, slices
+from modfs._model.spans import aligned
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, pool, threads
+from modfs._runtime import forks, gates, loop, tasks, workers
 from modfs._runtime.counters import Counters
+from modfs._runtime.tasks import Task
 
 
 class _Handle:
@@ -51,47 +52,54 @@ class BlockCache:
         self._first_reads: collections.OrderedDict[Hashable, tuple[float, Hashable]] = (
             collections.OrderedDict()
         )
-        self._after_fork()
-        forks.watch(self)
-
-    def _after_fork(self) -> None:
-        self._lock = threads.new_lock()
-        self._pruner_running = False
+        self._threads = gates.Gate(gates.threads, TUNING.workers_per_server)
+        self._pruned_in: int | None = (
+            None  # This is the process, by its generation, that has a pruning timer.
+        )
 
     def read(self, key: Hashable, start: int, length: int, *, size: int, version: Hashable = None) -> bytes:
         """Reads from a file of ``size`` bytes. A new version or size drops the file's other blocks."""
         if min(start, length, size) < 0:
             raise ValueError(f"start, length and size must be 0 or more, not {start}, {length} and {size}")
-        stop, ram, step = min(start + length, size), self._ram, self._ram.block_size
+        stop, ram = min(start + length, size), self._ram
         if start >= stop:
             return b""
         if not ram.budget:
             return self._fetched(key, version, start, stop)
+        # The version is wrapped in a tuple, since the tier keeps nothing after a read whose version is None.
+        file = ram.files.get(key)
+        is_current = file is not None and (file.version, file.size) == ((version,), size)
+        if file and is_current and not self._is_stale(key) and (blocks := file.ready(start, stop)):
+            ram.counters.hits += len(blocks)
+            for block in blocks:
+                ram.touch(block)
+        else:
+            blocks = tasks.wait(tasks.call(self._miss, key, version, size, start, stop))
+        return b"".join(slices(blocks, start, stop)[0])
+
+    async def _miss(self, key: Hashable, version: Hashable, size: int, start: int, stop: int) -> list[Extent]:
+        ram, step, handle, found = self._ram, self._ram.block_size, _Handle(), list[Extent]()
         self._prune()
         self._note_first_read(key, version)
-        handle = _Handle()
-        # The version is wrapped in a tuple, since the tier keeps nothing after a read whose version is None.
-        file = ram.attach(key, (version,), size, handle)
-        pieces = []
-        keep = stop - start <= ram.budget
-        ram.tidy()
+        file, keep = ram.attach(key, (version,), size, handle), stop - start <= ram.budget
         try:
             while start < stop:
-                tasks: list[pool.Task[None]] = []
-                # The range is widened to whole blocks. Adding ``-stop % step`` rounds ``stop`` up.
-                blocks = range(start - start % step, min(size, stop + -stop % step))
-                extents = ram.claim(file, blocks, step, functools.partial(self._prepare, tasks), keep=keep)
-                for task in tasks[1:]:
-                    pool.start(task)
-                # The first fetch runs on the caller's thread, so a read with only one needs no worker.
-                for task in tasks[:1]:
-                    task.run()
-                for extent in extents:
-                    if (data := self._wait_for_block(extent, tasks)) is None:
+                mine: list[Task[None]] = []
+                wanted, prepare = aligned(start, stop, step, size), functools.partial(self._prepare, mine)
+                for block in ram.claim(file, wanted, step, prepare, keep=keep):
+                    if (task := block.task) and task in mine:
+                        await task.wait()
+                        task.result()
+                    elif task and not await task.wait(self._timeout):
+                        ram.give_up([block])
+                        raise TimeoutError(
+                            errno.ETIMEDOUT, f"a fetch made no progress for {self._timeout:g} s"
+                        )
+                    if not await ram.wait(block):
                         break
-                    pieces.append(data[max(0, start - extent.start) : stop - extent.start])
-                    start = extent.stop
-            return b"".join(pieces)
+                    found.append(block)
+                    start = block.stop
+            return found
         finally:
             ram.release(file, handle)
 
@@ -102,82 +110,65 @@ class BlockCache:
         self._ram.counters.bytes_fetched += len(data)
         return data
 
-    def _prepare(self, tasks: list[pool.Task[None]], blocks: list[Extent]) -> None:
+    def _prepare(self, started: list[Task[None]], blocks: list[Extent]) -> None:
         """Gives adjacent blocks one shared fetch. Each stays an extent, so that it can be evicted alone."""
         run: list[Extent] = []
         for block in blocks:
             if not run or run[-1].stop != block.start or block.start - run[0].start >= TUNING.request_bytes:
-                # The task holds this list, so it also gets the blocks that are appended before it starts.
+                # The task holds this list, so it also gets the blocks that are appended before it begins.
                 run = []
-                tasks.append(pool.Task(self._land, run, is_shared=True))
+                started.append(Task(self._land, run).start())
             run.append(block)
-            block.task = tasks[-1]
+            block.task = started[-1]
 
-    def _land(self, run: list[Extent]) -> None:
+    async def _land(self, run: list[Extent]) -> None:
         file, start = run[0].file, run[0].start
         try:
-            data = self._fetched(file.key, file.version[0], start, run[-1].stop)  # type: ignore[index]
+            version = file.version[0]  # type: ignore[index]
+            data = await workers.run(self._threads, self._fetched, file.key, version, start, run[-1].stop)
             for block in run:
                 self._ram.land(block, bytes(data[block.start - start : block.stop - start]))
         finally:
             self._ram.give_up(run)
 
-    def _wait_for_block(self, block: Extent, mine: list[pool.Task[None]]) -> memoryview | None:
-        """Returns None if the block has to be claimed again."""
-        if (task := block.task) is not None:
-            if task in mine:
-                task.result()
-            elif not task.wait(self._timeout):
-                self._ram.give_up([block])
-                raise TimeoutError(errno.ETIMEDOUT, f"a fetch made no progress for {self._timeout:g} s")
-            elif isinstance(task.error, Exception):
-                raise duplicate(task.error)
-        return block.data
-
     def invalidate(self, key: Hashable) -> None:
         """Drops one file's blocks, including those on their way."""
-        with self._lock:
+        tasks.do(self._drop, [key])
+
+    def clear(self) -> None:
+        tasks.do(self._drop, list(self._ram.files))
+
+    def _drop(self, keys: list[Hashable]) -> None:
+        for key in keys:
             self._first_reads.pop(key, None)
             self._ram.invalidate(key)
 
-    def clear(self) -> None:
-        for key in list(self._ram.files):
-            self.invalidate(key)
-
     def stats(self) -> dict[str, int]:
         """Returns counts of blocks and of bytes. ``cached_bytes`` includes the bytes being fetched."""
-        self._prune()
+        tasks.do(self._prune)
         names = ("hits", "misses", "shared_fetches", "evictions", "bytes_fetched")
-        counts = {name: getattr(self._ram.counters, name) for name in names}
-        return {**counts, "cached_bytes": self._ram.cached_bytes()}
+        return {**{name: getattr(self._ram.counters, name) for name in names}, "cached_bytes": self._ram.used}
 
     def _note_first_read(self, key: Hashable, version: Hashable) -> None:
         if self._max_staleness is None:
             return
-        with self._lock:
-            if key not in self._first_reads or self._first_reads[key][1] != version:
-                self._first_reads[key] = (self._clock(), version)
-                self._first_reads.move_to_end(key)
-            if not self._pruner_running:
-                self._pruner_running = True
-                threading.Thread(target=_keep_pruning, args=(weakref.ref(self),), daemon=True).start()
+        if key not in self._first_reads or self._first_reads[key][1] != version:
+            self._first_reads[key] = (self._clock(), version)
+            self._first_reads.move_to_end(key)
+        if self._pruned_in != forks.generation:
+            self._pruned_in = forks.generation
+            _keep_pruning(weakref.ref(self))
+
+    def _is_stale(self, key: Hashable) -> bool:
+        first_read = self._first_reads.get(key)
+        return first_read is not None and self._clock() - first_read[0] > (self._max_staleness or 0)
 
     def _prune(self) -> None:
-        if self._max_staleness is None:
-            return
-        with self._lock:
-            while self._first_reads:
-                key, (read_at, _) = next(iter(self._first_reads.items()))
-                if self._clock() - read_at <= self._max_staleness:
-                    return
-                del self._first_reads[key]
-                self._ram.invalidate(key)
+        self._drop(list(itertools.takewhile(self._is_stale, self._first_reads)))
 
 
 def _keep_pruning(reference: weakref.ref[BlockCache]) -> None:
     """Gives back the memory of a cache that nobody is calling."""
-    while (cache := reference()) is not None:
+    if cache := reference():
         cache._prune()
-        # The thread must not keep the cache alive while it sleeps.
-        del cache
-        time.sleep(1)
+        loop.get().call_later(1, _keep_pruning, reference)

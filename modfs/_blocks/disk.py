@@ -14,7 +14,7 @@ import contextlib
 import os
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from typing import ParamSpec, TypeVar
 
 from modfs._blocks.disk_folder import Folder, LedgerBusyError
@@ -23,7 +23,7 @@ from modfs._blocks.disk_segments import Segments, object_name, seems_stored
 from modfs._blocks.ram import Fill
 from modfs._model.errors import describe
 from modfs._model.tuning import TUNING
-from modfs._runtime import pool
+from modfs._runtime import tasks, workers
 from modfs._runtime.counters import Counters
 
 _Arguments = ParamSpec("_Arguments")
@@ -68,12 +68,15 @@ class DiskTier:
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
             return None
 
-    def may_hold(self, identity: tuple[str, ...], start: int) -> bool:
-        """Says whether any version of the block at ``start`` is stored. A negative start means any block."""
-        return bool(self.safely(seems_stored, self.folder, object_name(identity), start))
+    async def safely_off_loop(self, action: Callable[..., _Result], *args: object) -> _Result | None:
+        return await workers.run(workers.chores, self.safely, action, *args)
 
-    @contextlib.contextmanager
-    def first_download(self, identity: tuple[str, ...], start: int) -> Iterator[bool]:
+    async def may_hold(self, identity: tuple[str, ...], start: int) -> bool:
+        """Says whether any version of the block at ``start`` is stored. A negative start means any block."""
+        return bool(await self.safely_off_loop(seems_stored, self.folder, object_name(identity), start))
+
+    @contextlib.asynccontextmanager
+    async def first_download(self, identity: tuple[str, ...], start: int) -> AsyncIterator[bool]:
         """Makes other processes wait while this one downloads a block whose version is not yet known.
 
         It yields True if another process has stored the block meanwhile.
@@ -83,8 +86,8 @@ class DiskTier:
         while not (is_locked := self.safely(self.folder.try_lock, lock, 1)):
             if not self.is_working or time.monotonic() > deadline:
                 break
-            time.sleep(TUNING.disk_poll_seconds)
-        is_stored = self.may_hold(identity, start)
+            await tasks.sleep(TUNING.disk_poll_seconds)
+        is_stored = await self.may_hold(identity, start)
         if is_locked and is_stored:
             # The lock is released early, so that other processes need not wait while we revalidate the file.
             self.folder.unlock(lock, 1)
@@ -103,7 +106,7 @@ class DiskEntry:
         self._cache, self._segments, self._download = cache, segments, download
         self._ignore_claims_until = 0.0
 
-    def keep(self, start: int, data: bytes | memoryview) -> None:
+    async def keep(self, start: int, data: bytes | memoryview) -> None:
         """Stores the whole blocks among the bytes."""
         end = start + len(data)
         # The range shrinks to whole blocks, but the file's last block counts as whole even if it is short.
@@ -111,7 +114,9 @@ class DiskEntry:
         stop = end if end == self._segments.size else end - end % BLOCK
         while at < stop:
             upto = min(stop, at - at % SEGMENT + SEGMENT)
-            self._cache.safely(self._segments.write, at, memoryview(data)[at - start : upto - start])
+            await self._cache.safely_off_loop(
+                self._segments.write, at, memoryview(data)[at - start : upto - start]
+            )
             at = upto
 
     def purge(self) -> None:
@@ -119,12 +124,12 @@ class DiskEntry:
             with contextlib.suppress(OSError):
                 os.unlink(self._cache.folder.segment_path(self._segments.name, number))
 
-    def _read(self, start: int, target: memoryview) -> int:
-        got = self._cache.safely(self._segments.read_into, start, target) or 0
+    async def _read(self, start: int, target: memoryview) -> int:
+        got = await self._cache.safely_off_loop(self._segments.read_into, start, target) or 0
         self._cache.counters.disk_bytes_read += got
         return got
 
-    def fill(self, start: int, target: memoryview) -> None:
+    async def fill(self, start: int, target: memoryview) -> None:
         stop = start + len(target)
         # Only whole blocks are read and stored, so a range that is not aligned needs a larger buffer.
         first = start - start % BLOCK
@@ -133,31 +138,30 @@ class DiskEntry:
         at, waiting_since = first, time.monotonic()
         while at < end:
             rest = blocks[at - first : at - at % SEGMENT + SEGMENT - first]
-            if got := self._read(at, rest) or self._fetch(at, rest, waiting_since):
+            if got := await self._read(at, rest) or await self._fetch(at, rest, waiting_since):
                 at, waiting_since = at + got, time.monotonic()
             else:
-                pool.check_cancelled()
-                time.sleep(TUNING.disk_poll_seconds)
+                await tasks.sleep(TUNING.disk_poll_seconds)
         if blocks is not target:
             target[:] = blocks[start - first : stop - first]
 
-    def _fetch(self, start: int, target: memoryview, waiting_since: float) -> int:
+    async def _fetch(self, start: int, target: memoryview, waiting_since: float) -> int:
         """Downloads and stores the missing blocks at ``start``.
 
         It returns how many bytes it has put in the target, which is 0 while another process is fetching them.
         """
         cache, stop = self._cache, start + len(target)
-        stop = cache.safely(self._segments.missing_until, start, stop) or stop
+        stop = await cache.safely_off_loop(self._segments.missing_until, start, stop) or stop
         claimed = self._claim(start, stop)
         if not claimed and cache.is_working and not self._has_waited_enough(waiting_since):
             return 0
         try:
             # The process that held the claim may have stored the blocks just before we took it.
-            if got := self._read(start, target):
+            if got := await self._read(start, target):
                 return got
             # Without a claim, we download all the missing bytes, which never exceed one segment.
-            self._download(start, fetched := target[: min(stop - start, claimed * BLOCK or SEGMENT)])
-            self.keep(start, fetched)
+            await self._download(start, fetched := target[: min(stop - start, claimed * BLOCK or SEGMENT)])
+            await self.keep(start, fetched)
             return len(fetched)
         finally:
             if claimed:

@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from modfs._blocks.ram import CachedFile, Fill, RamTier
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, pool, threads
+from modfs._runtime import forks
 from modfs._runtime.link import Link
-from modfs._runtime.pool import Priority, Task
+from modfs._runtime.tasks import Task
 
 
 @dataclass(slots=True)
@@ -38,13 +38,12 @@ class _Item(NamedTuple):
 
 
 class PrefetchQueue:
-    def __init__(self, ram: RamTier, link: Link, lane: pool.Lane) -> None:
-        self._ram, self._link, self._lane = ram, link, lane
+    def __init__(self, ram: RamTier, link: Link) -> None:
+        self._ram, self._link = ram, link
         self._after_fork()
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._lock = threads.new_lock()
         # The files that are being read come before those that have yet to be opened.
         self._open, self._unopened = collections.deque[_Item](), collections.deque[_Item]()
         self._running: dict[Task[None], tuple[CachedFile, Fill, int]] = {}
@@ -61,56 +60,45 @@ class PrefetchQueue:
         *,
         is_open: bool = True,
     ) -> None:
-        """Queues predictions. A caller's thread takes no lock here, as a worker starts the requests."""
         items = [_Item(find_file, fill, prediction) for prediction in predictions]
         (self._open if is_open else self._unopened).extend(items)
-        if pool.current():
-            self._launch()
-        else:
-            pool.post(self._launch)
+        self._launch()
 
     def cancel(self, file: CachedFile) -> None:
-        """Stops the requests in flight for a file that nobody reads any more."""
+        """Stops the requests in flight for a file that nobody reads any more. Any thread may call this."""
         for task, (other, _, _) in self._running.copy().items():
             if other is file:
                 task.cancel()
 
     def _launch(self) -> None:
         ram = self._ram
-        tasks: list[Task[None]] = []
         allowance = min(self._link.in_flight_bytes(), ram.budget // 2)
         longest = min(self._link.request_bytes(), allowance)
         longest = max(ram.block_size, longest - longest % ram.block_size)
-        with self._lock:
-            room = allowance - sum(size for _, _, size in self._running.values())
-            while room > 0 and len(self._running) < TUNING.prefetches_in_flight:
-                if not (waiting := self._open or self._unopened):
-                    break
-                find_file, fill, prediction = waiting[0]
-                file = find_file() if prediction.start < prediction.stop and prediction.is_alive() else None
-                gap = file and file.first_gap(prediction.start, prediction.stop)
-                if file is None or not gap:
-                    waiting.popleft()
-                    continue
-                gap = gap[:longest]
-                claimed_before = len(tasks)
-                ram.claim(file, gap, longest, ram.fetch_with(fill, tasks), is_prefetch=True)
-                for task in tasks[claimed_before:]:
-                    self._running[task] = (file, fill, len(gap))
-                    room -= len(gap)
-                prediction.start = gap.stop
-        for task in tasks:
-            task.when_done(functools.partial(self._ended, task))
-            pool.start(task, Priority.PREFETCH, self._lane)
+        room = allowance - sum(size for _, _, size in self._running.values())
+        while room > 0 and len(self._running) < TUNING.prefetches_in_flight:
+            if not (waiting := self._open or self._unopened):
+                break
+            find_file, fill, prediction = waiting[0]
+            file = find_file() if prediction.start < prediction.stop and prediction.is_alive() else None
+            gap = file and file.first_gap(prediction.start, prediction.stop)
+            if file is None or not gap:
+                waiting.popleft()
+                continue
+            gap = gap[:longest]
+            for extent in ram.claim(file, gap, longest, ram.fetch_with(fill), is_prefetch=True):
+                assert extent.task is not None
+                self._running[extent.task] = (file, fill, len(gap))
+                extent.task.when_done(functools.partial(self._ended, extent.task))
+                room -= len(gap)
+            prediction.start = gap.stop
 
     def _ended(self, task: Task[None]) -> None:
-        with self._lock:
-            _, fill, _ = self._running.pop(task)
-            # After an error the file's other ranges would most likely fail too. So their predictions are
-            # emptied, which makes ``_launch`` skip them.
-            if isinstance(task.error, Exception):
-                for item in (*self._open.copy(), *self._unopened.copy()):
-                    if item.fill is fill:
-                        item.prediction.start = item.prediction.stop
-        if self._open or self._unopened:
-            self._launch()
+        _, fill, _ = self._running.pop(task)
+        # After an error the file's other ranges would most likely fail too. So their predictions are emptied,
+        # which makes ``_launch`` skip them.
+        if isinstance(task.error, Exception):
+            for item in (*self._open, *self._unopened):
+                if item.fill is fill:
+                    item.prediction.start = item.prediction.stop
+        self._launch()

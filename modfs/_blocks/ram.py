@@ -4,8 +4,8 @@ An *extent* is the run of a file's bytes that one request brings. It is *claimed
 which reserves its memory and makes later readers wait for it. The extent *lands* when its bytes arrive. An
 extent that the budget cannot hold belongs to the read that needs it, and never enters the cache.
 
-A caller's thread may use ``attach``, ``release``, ``find`` and ``touch``, since they take no lock there. On a
-worker, the first two may take the lock to run ``tidy``.
+Only the loop changes the tier, so it has no lock. But a hit must not cost a switch of threads. So any thread
+may use ``attach``, ``release``, ``find``, ``ready`` and ``touch``, whose every step is atomic.
 """
 
 from __future__ import annotations
@@ -17,19 +17,20 @@ import operator
 import re
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator
 from typing import Any
 
 from modfs._model.errors import duplicate
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, memory, pool, threads
+from modfs._runtime import forks, loop, memory, tasks
 from modfs._runtime.counters import Counters
-from modfs._runtime.pool import Task
+from modfs._runtime.gates import Priority
+from modfs._runtime.tasks import Task
 
 # A Fill puts a file's bytes, from an offset on, into the buffer given. Each tier below RAM provides one, and
 # so does the store itself.
-Fill = Callable[[int, memoryview], object]
+Fill = Callable[[int, memoryview], Awaitable[object]]
 _START = operator.attrgetter("start")
 _GRAIN = 12  # ``Extent.unread`` has a bit for each ``1 << _GRAIN`` bytes, which is 4 KiB.
 
@@ -53,7 +54,7 @@ class CachedFile:
         try:
             extent = self.extents[bisect.bisect_right(self.extents, position, key=_START) - 1]
         except (IndexError, ValueError):
-            # The list is empty, or a worker has just changed it, since this method takes no lock.
+            # The list is empty, or the loop has just changed it.
             return None
         return extent if extent.start <= position < extent.stop else None
 
@@ -123,26 +124,15 @@ class RamTier:
     def __init__(self, block_size: int, budget: int, counters: Counters) -> None:
         self.block_size, self.budget, self.counters = block_size, budget, counters
         self._most_extents = max(1024, budget // min(block_size, TUNING.entry_bytes))
-        self._lock = threads.new_lock()
         self.handles: set[weakref.ref[Any]] = set()
-        self._empty()
-        forks.watch(self)
-
-    def _empty(self) -> None:
         self.used = 0
         self.files: dict[Hashable, CachedFile] = {}
-        # Readers reorder this without the lock, so nothing may iterate over it.
+        # Readers reorder this from their own threads, so nothing may iterate over it.
         self._lru: collections.OrderedDict[Extent, None] = collections.OrderedDict()
         self.in_flight: set[Extent] = set()
-        self._released: collections.deque[CachedFile] = collections.deque()
+        forks.watch(self)
 
     def _after_fork(self) -> None:
-        is_torn, self._lock = self._lock.locked(), threads.new_lock()
-        # If another thread was half way through a change at the fork, no count can be trusted.
-        if is_torn:
-            for file in {*self.files.values(), *(extent.file for extent in (*self._lru, *self.in_flight))}:
-                file.extents, file.cached = [], 0
-            self._empty()
         self.give_up(list(self.in_flight))
 
     def blocks(self, start: int, stop: int) -> int:
@@ -156,7 +146,7 @@ class RamTier:
         if file.version != version or file.size != size:
             old, file = file, CachedFile(key, version, size)
             self.files[key] = file
-            self._tidy_soon(old)
+            loop.soon(self._tidy, old)
         return file
 
     def entry_unless_other(self, key: Hashable, version: Hashable, size: int) -> CachedFile | None:
@@ -175,18 +165,7 @@ class RamTier:
         file.handles.discard(reference := weakref.ref(handle))
         self.handles.discard(reference)
         if self._is_orphan(file) or (not file.handles and not file.extents):
-            self._tidy_soon(file)
-
-    def _tidy_soon(self, file: CachedFile) -> None:
-        """Runs ``tidy`` for the file, or posts it to the pool if this is no worker or the lock is held.
-
-        A finalizer may call this in the very thread that holds the lock, where waiting would deadlock.
-        """
-        self._released.append(file)
-        if pool.current() is None or self._lock.locked():
-            pool.post(self.tidy)
-        else:
-            self.tidy()
+            loop.soon(self._tidy, file)
 
     def _is_orphan(self, file: CachedFile) -> bool:
         """Says whether the entry is of no use to later readers.
@@ -196,9 +175,8 @@ class RamTier:
         return self.files.get(file.key) is not file or (file.version is None and not file.handles)
 
     def cached_bytes(self) -> int:
-        if self._released:
-            pool.call(self.tidy)
-        return self.used
+        # The loop may have yet to drop what a reader has just released.
+        return tasks.do(lambda: self.used) if self.used else 0
 
     def unread_prefetch_bytes(self) -> int:
         """Counts the prefetched bytes that lie unread in files which nobody has open."""
@@ -206,14 +184,10 @@ class RamTier:
             e.wasted for file in self.files.copy().values() if not file.handles for e in file.extents.copy()
         )
 
-    def tidy(self) -> None:
-        with self._lock:
-            while self._released:
-                file = self._released[0]
-                if self._is_orphan(file):
-                    self._drop(file.extents.copy())
-                self._forget_if_unused(file)
-                self._released.popleft()
+    def _tidy(self, file: CachedFile) -> None:
+        if self._is_orphan(file):
+            self._drop(file.extents.copy())
+        self._forget_if_unused(file)
 
     def _forget_if_unused(self, file: CachedFile) -> None:
         if not file.extents and not file.handles and self.files.get(file.key) is file:
@@ -224,9 +198,8 @@ class RamTier:
             self.drop(file, 0, file.size)
 
     def drop(self, file: CachedFile, start: int, stop: int, *, prefetched_only: bool = False) -> None:
-        with self._lock:
-            inside = (e for e in file.survey(start, stop) if isinstance(e, Extent) and e.stop <= stop)
-            self._drop([e for e in inside if not prefetched_only or (e.is_prefetch and e.data is not None)])
+        inside = (e for e in file.survey(start, stop) if isinstance(e, Extent) and e.stop <= stop)
+        self._drop([e for e in inside if not prefetched_only or (e.is_prefetch and e.data is not None)])
 
     def _drop(self, extents: Iterable[Extent]) -> None:
         for extent in extents:
@@ -291,96 +264,100 @@ class RamTier:
         ``prepare`` gives the new ones their tasks. A prefetch is left out when there is no room for it.
         """
         extents, new = list[Extent](), list[Extent]()
-        with self._lock:
-            parts = list(file.survey(wanted.start, wanted.stop))
-            # Existing extents are touched first, so that the claims below do not evict what this read needs.
-            for part in parts:
-                if isinstance(part, Extent) and not is_prefetch:
-                    self.touch(part)
-                    count = self.blocks(max(part.start, wanted.start), min(part.stop, wanted.stop))
-                    if part.data is None:
-                        self.counters.shared_fetches += count
-                    else:
-                        self.counters.hits += count
-            for part in parts:
-                if isinstance(part, Extent):
-                    extents.append(part)
-                    continue
-                for start in part[::longest]:
-                    extent = Extent(file, start, min(start + longest, part.stop), is_prefetch)
-                    if keep and self._reserve(extent):
-                        self.in_flight.add(extent)
-                    if extent.is_listed or not is_prefetch:
-                        if not is_prefetch:
-                            self.counters.misses += self.blocks(start, extent.stop)
-                        new.append(extent)
-                        extents.append(extent)
-            prepare(new)
-            self._forget_if_unused(file)
+        parts = list(file.survey(wanted.start, wanted.stop))
+        # Existing extents are touched first, so that the claims below do not evict what this read needs.
+        for part in parts:
+            if isinstance(part, Extent) and not is_prefetch:
+                self.touch(part)
+                count = self.blocks(max(part.start, wanted.start), min(part.stop, wanted.stop))
+                if part.data is None:
+                    self.counters.shared_fetches += count
+                else:
+                    self.counters.hits += count
+        for part in parts:
+            if isinstance(part, Extent):
+                extents.append(part)
+                continue
+            for start in part[::longest]:
+                extent = Extent(file, start, min(start + longest, part.stop), is_prefetch)
+                if keep and self._reserve(extent):
+                    self.in_flight.add(extent)
+                if extent.is_listed or not is_prefetch:
+                    if not is_prefetch:
+                        self.counters.misses += self.blocks(start, extent.stop)
+                    new.append(extent)
+                    extents.append(extent)
+        prepare(new)
+        self._forget_if_unused(file)
         return extents
 
     def land(self, extent: Extent, data: Buffer) -> None:
-        with self._lock:
-            extent.data, extent.task = memoryview(data), None
-            if extent in self.in_flight:
-                self.in_flight.remove(extent)
-                self._lru[extent] = None
-                if not extent.is_listed:  # It was dropped in flight, and its reservation can now be freed.
-                    self._drop([extent])
+        extent.data, extent.task = memoryview(data), None
+        if extent in self.in_flight:
+            self.in_flight.remove(extent)
+            self._lru[extent] = None
+            if not extent.is_listed:  # It was dropped in flight, and its reservation can now be freed.
+                self._drop([extent])
 
     def give_up(self, extents: Iterable[Extent]) -> None:
         """Frees the claims that have not landed."""
-        with self._lock:
-            for extent in extents:
-                if extent in self.in_flight:
-                    self.in_flight.remove(extent)
-                    self.used -= extent.stop - extent.start
-                    self._drop([extent])
+        for extent in extents:
+            if extent in self.in_flight:
+                self.in_flight.remove(extent)
+                self.used -= extent.stop - extent.start
+                self._drop([extent])
 
     def seed(self, file: CachedFile, start: int, data: bytes) -> None:
         """Keeps bytes that came with the file's metadata."""
         stop = start + len(data)
-        with self._lock:
-            for gap in list(file.survey(start, stop)) if file.extents else [range(start, stop)]:
-                if not isinstance(gap, range):
-                    continue
-                extent = Extent(file, gap.start, gap.stop, False)
-                if self._reserve(extent):
-                    extent.data = memoryview(data[gap.start - start : gap.stop - start])
-                    self._lru[extent] = None
-                    self.counters.misses += self.blocks(gap.start, gap.stop)
-            if not file.extents:
-                self._forget_if_unused(file)
+        for gap in list(file.survey(start, stop)) if file.extents else [range(start, stop)]:
+            if not isinstance(gap, range):
+                continue
+            extent = Extent(file, gap.start, gap.stop, False)
+            if self._reserve(extent):
+                extent.data = memoryview(data[gap.start - start : gap.stop - start])
+                self._lru[extent] = None
+                self.counters.misses += self.blocks(gap.start, gap.stop)
+        if not file.extents:
+            self._forget_if_unused(file)
 
-    def fetch_with(self, fill: Fill, tasks: list[Task[None]]) -> Callable[[list[Extent]], None]:
-        """Returns a ``prepare`` for ``claim`` that adds a task for each extent, for the caller to start."""
+    def fetch_with(self, fill: Fill) -> Callable[[list[Extent]], None]:
+        """Returns a ``prepare`` for ``claim`` that starts a task for each extent."""
 
         def prepare(extents: list[Extent]) -> None:
             for extent in extents:
-                extent.task = Task(functools.partial(self._fetch, extent, fill), is_shared=True)
-                extent.task.when_done(functools.partial(self._give_up_unless_landed, extent))
-                tasks.append(extent.task)
+                priority = Priority.PREFETCH if extent.is_prefetch else Priority.URGENT
+                extent.task = Task(self._fetch, extent, fill).start(priority)
+                extent.task.when_done(functools.partial(self.give_up, [extent]))
 
         return prepare
 
-    def _fetch(self, extent: Extent, fill: Fill) -> None:
-        fill(extent.start, data := memory.allocate(extent.stop - extent.start))
+    async def _fetch(self, extent: Extent, fill: Fill) -> None:
+        await fill(extent.start, data := memory.allocate(extent.stop - extent.start))
         self.land(extent, data)
 
-    def _give_up_unless_landed(self, extent: Extent) -> None:
-        if extent.data is None:
-            self.give_up([extent])
-
-    def wait(self, extent: Extent) -> bool:
+    async def wait(self, extent: Extent) -> bool:
         """Says whether the extent has arrived. If not, it has to be claimed again."""
         if (task := extent.task) is not None:
             began = time.monotonic()
-            task.wait()
+            await task.wait()
             self.counters.add_wait(began)
-            if extent.data is None:
-                self.give_up([extent])
-                # The error of a prefetch is not passed on, because the reader's own request may still
-                # succeed.
-                if isinstance(task.error, Exception) and not extent.is_prefetch:
-                    raise duplicate(task.error)
+            # The error of a prefetch is not passed on, because the reader's own request may still succeed.
+            if isinstance(task.error, Exception) and not extent.is_prefetch:
+                raise duplicate(task.error)
         return extent.data is not None
+
+
+def slices(extents: list[Extent], start: int, stop: int) -> tuple[list[Buffer], bool]:
+    """Cuts a range out of its extents. Also says whether any of the bytes are read for the first time."""
+    pieces, is_first_read = list[Buffer](), False
+    for extent in extents:
+        assert extent.data is not None
+        first, end = max(0, start - extent.start), min(stop, extent.stop) - extent.start
+        if first < end:
+            pieces.append(extent.data[first:end])
+            is_first_read |= extent.unread != 0 and extent.mark_read(first, end)
+            # An extent that was evicted meanwhile may overlap the next one, so we skip what is already
+            # covered.
+            start = extent.start + end
+    return pieces, is_first_read

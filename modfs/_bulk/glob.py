@@ -11,16 +11,19 @@ import errno
 import fnmatch
 import functools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
 
 from modfs._bulk.tree import child_url, has_directory_beside
 from modfs._model.errors import ABSENT
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.urls import as_directory
 from modfs._runtime import mapping
-from modfs._store.driver import Entry
+from modfs._runtime.tasks import wait
+from modfs._store.driver import Listing
+from modfs._store.listing import collect
 from modfs._store.store import Locate, Location
 
+_Place = tuple[str, Location]  # This is a path as the pattern spells it, and where that is.
 MAX_SEGMENTS, MAX_WILDCARDS = 256, 256
 _MAGIC = re.compile(r"[*?[]")
 _ESCAPED = re.compile(r"\[([*?[])\]")
@@ -98,15 +101,18 @@ def matches(
         if is_literal and not is_last:
             directories = [f"{directory}{literal}/" for directory in directories]
             continue
-        step: Callable[[str], list[str]]
+        step: Callable[[_Place], Awaitable[list[str]]]
         if is_literal:
             step = functools.partial(search.existing, finds_markers=also_directories is not None)
-            directories = [directory + literal for directory in directories]
+            directories = [directory + literal + "/" * only_directories for directory in directories]
         elif segment == "**":
             step = _Deep(search, _listed_segments(segments[index:], pattern), follow_links).matches
         else:
             step = _Level(search, segment, literal, is_last).matches
-        directories = [path for paths in _each(step, directories, pattern) for path in paths]
+        places = [(directory, search.locate(directory)) for directory in directories]
+        directories = [
+            path for paths in wait(mapping.gather(step, places, store.concurrency)) for path in paths
+        ]
         if segment == "**":
             break
     if also_directories is not None:
@@ -123,12 +129,6 @@ def _listed_segments(segments: list[str], pattern: Location) -> list[str]:
     return [segment for segment in segments if segment not in ("", ".")]
 
 
-def _each(step: Callable[[str], list[str]], directories: list[str], pattern: Location) -> Iterator[list[str]]:
-    if pattern.store.is_native:
-        return map(step, directories)
-    return mapping.in_order(step, directories, pattern.store.concurrency, lane=pattern.channel.lane)
-
-
 class _Search:
     def __init__(self, locate: Locate, prefix: str, only_directories: bool, names_only: bool) -> None:
         self.files: dict[str, Info] = {}
@@ -140,25 +140,25 @@ class _Search:
         # The leading "./" keeps a local name such as "a:/" from being parsed as a URL.
         return self._locate(self._prefix + path if self._prefix or path[:1] == "/" else "./" + path)
 
-    def existing(self, path: str, *, finds_markers: bool) -> list[str]:
+    async def existing(self, place: _Place, *, finds_markers: bool) -> list[str]:
         """With ``finds_markers``, it asks whether an empty file stands for a directory of its name."""
-        if self.only_directories:
-            path += "/"
-        store, located, _ = location = self.locate(path)
+        path, location = place
+        store, located, _ = location
         try:
-            info = self.files[path] = store.names.stat(located)
+            info = self.files[path] = await store.stat(located)
         except ABSENT:
             self.files[path] = Info()
             # A dangling link has no stat, but its name exists and so it matches.
-            return [path] if not self.only_directories and store.is_link(located) else []
-        if finds_markers and info.size == 0 and not info.is_dir and has_directory_beside(location):
+            return [path] if not self.only_directories and await store.is_link(located) else []
+        if finds_markers and info.size == 0 and not info.is_dir and await has_directory_beside(location):
             self.folders.add(path)
         return [path]
 
-    def listed(self, entries: Iterator[Entry]) -> Iterator[Entry]:
+    async def listed(self, listing: Listing) -> Listing:
         """Yields the entries. A missing directory or a link loop has none, and other errors are raised."""
         try:
-            yield from entries
+            async for batch in listing:
+                yield batch
         except OSError as error:
             if not isinstance(error, ABSENT) and error.errno != errno.ELOOP:
                 raise
@@ -176,10 +176,12 @@ class _Level:
     def __init__(self, search: _Search, segment: str, literal: str, is_last: bool) -> None:
         self._search, self._match, self._literal, self._is_last = search, _matcher(segment), literal, is_last
 
-    def matches(self, directory: str) -> list[str]:
+    async def matches(self, place: _Place) -> list[str]:
         search = self._search
-        store, path, _ = search.locate(directory)
-        entries = search.listed(store.names.children(path, self._literal, names_only=search.names_only))
+        directory, (store, path, _) = place
+        entries = await collect(
+            search.listed(store.children(path, self._literal, names_only=search.names_only))
+        )
         names = {name: info for name, info in entries if name and self._match(name.removesuffix("/"))}
         if not self._is_last or search.only_directories:
             return [directory + name for name in names if name.endswith("/")]
@@ -212,13 +214,14 @@ class _Deep:
             state if match is None else state + 1 for state, match in live if match is None or match(name)
         }
 
-    def matches(self, directory: str) -> list[str]:
+    async def matches(self, place: _Place) -> list[str]:
         search, end = self._search, len(self._matchers)
-        store, path, _ = search.locate(directory)
+        directory, (store, path, _) = place
         states, found = {"": self._closure({0})}, []
         ends_deep = self._matchers[-1] is None
-        entries = store.names.descendants(path, follow_links=self._follow_links, names_only=search.names_only)
-        for name, info in search.listed(entries):
+        entries = store.descendants(path, follow_links=self._follow_links, names_only=search.names_only)
+
+        def note(name: str, info: Info) -> None:
             *folders, file = name.split("/")
             parent = ""
             for folder in folders:
@@ -237,6 +240,10 @@ class _Deep:
                 if end - 1 in before and (ends_deep or end in self._advance(before, file)):
                     found.append(directory + name)
                     search.files[directory + name] = info
-        if end in states[""] and directory and store.names.is_dir(as_directory(path)):
+
+        async for batch in search.listed(entries):
+            for entry in batch:
+                note(*entry)
+        if end in states[""] and directory and await store.is_dir(as_directory(path)):
             found.append(directory)
         return found

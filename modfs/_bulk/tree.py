@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from modfs._model.errors import ABSENT, label
 from modfs._model.info import Info, located
 from modfs._model.urls import as_directory
+from modfs._runtime.tasks import flatten, wait
 from modfs._store.store import Location
 
 
@@ -25,7 +26,7 @@ def scandir(location: Location) -> Iterator[Info]:
     # This stack holds the files that a later directory "name/" could still clash with. In a sorted listing,
     # a file can still clash only if its name is a prefix of the current name, so the stack stays small.
     files: list[str] = []
-    for name, info in location.store.names.children(location.path):
+    for name, info in flatten(location.store.children(location.path)):
         while files and not name.startswith(files[-1]):
             files.pop()
         if info.is_dir:
@@ -37,7 +38,7 @@ def scandir(location: Location) -> Iterator[Info]:
 
 def walk(location: Location) -> Iterator[tuple[str, list[str], list[str]]]:
     store = location.store
-    if native := store.connection.ops.walk:
+    if native := store.ops.walk:
         try:
             for folder, folders, files in native(location.path):
                 for names in (folders, files):
@@ -50,7 +51,7 @@ def walk(location: Location) -> Iterator[tuple[str, list[str], list[str]]]:
     while pending:
         url, directory = pending.pop()
         try:
-            listed = sorted(name for name, _ in store.names.children(directory, names_only=True))
+            listed = sorted(name for name, _ in flatten(store.children(directory, names_only=True)))
         except ABSENT:
             if url == location.url:
                 raise
@@ -60,16 +61,16 @@ def walk(location: Location) -> Iterator[tuple[str, list[str], list[str]]]:
         clashing = set(files)
         yield url, folders, files
         for name in reversed(folders):
-            if not store.is_link(directory + name):
+            if not wait(store.is_link(directory + name)):
                 url = child_url(store.prefix + directory, name + "/", clashes=name in clashing)
                 pending.append((url, f"{directory}{name}/"))
 
 
-def has_directory_beside(location: Location) -> bool:
+async def has_directory_beside(location: Location) -> bool:
     """Says whether a directory has the same name as this file, which is possible on a flat store."""
     if not location.store.is_flat:
         return False
     try:
-        return location.store.names.is_dir(as_directory(location.path))
+        return await location.store.is_dir(as_directory(location.path))
     except PermissionError:
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
 from modfs._blocks.disk_folder import Folder
@@ -9,9 +10,10 @@ from modfs._blocks.disk_format import FORMAT
 from modfs._cli.console import Console, human_size
 from modfs._cli.sources import expand_all
 from modfs._model.errors import unsupported
-from modfs._model.tuning import MIB
+from modfs._model.tuning import MIB, TUNING
 from modfs._model.urls import as_directory, redact
-from modfs._runtime import mapping
+from modfs._runtime import mapping, workers
+from modfs._runtime.tasks import flatten, wait
 
 
 def _folder(console: Console) -> Folder:
@@ -57,7 +59,7 @@ def warm(console: Console) -> None:
         if not (top := fs.stat(url)).is_dir:
             files[url] = top.size or 0
             continue
-        entries = location.store.names.descendants(location.path)
+        entries = flatten(location.store.descendants(location.path))
         files.update(
             (as_directory(location.url) + name, entry.size or 0)
             for name, entry in entries
@@ -80,8 +82,7 @@ def warm(console: Console) -> None:
                 while piece := file.read(MIB):
                     progress.advance(len(piece))
 
-        for _ in mapping.in_order(read, list(files), 16):
-            pass
+        wait(mapping.gather(functools.partial(workers.run, None, read), files, TUNING.requests_per_read))
     if (disk := fs._engine.disk()) and not disk.is_working:
         raise OSError(f"could not write to {folder.root}")
     info(console)

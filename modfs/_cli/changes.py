@@ -18,6 +18,7 @@ from modfs._plan.names import Name, parse, pattern_in
 from modfs._plan.place import deletion, place, shell_rule
 from modfs._plan.select import Folders, Purpose, Wanted, select
 from modfs._plan.values import Plan, Source, Step
+from modfs._runtime.tasks import wait
 
 
 @contextlib.contextmanager
@@ -130,9 +131,9 @@ def mkdir(console: Console) -> None:
     locate = console.fs._engine.locate
     for store, path, _ in [parse(locate, url, is_target=True).location for url in console.args.urls]:
         if console.args.parents:
-            store.names.makedirs(path)
+            wait(store.makedirs(path))
         else:
-            store.names.mkdir(path)
+            wait(store.mkdir(path))
         console.report("mkdir", None, store.prefix + path)
 
 

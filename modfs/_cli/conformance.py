@@ -37,7 +37,7 @@ def run(console: Console) -> int:
 
     args, engine = console.args, console.fs._engine
     store = engine.locate(args.url).store
-    if not (store.driver.has("create") or args.seed_url):
+    if not (store.has("create") or args.seed_url):
         raise ValueError(f"{store.connection.scheme}:// is read-only, so the suite needs --seed-url")
     if not (cases := [case for case in _runner.all_cases() if args.only in case.name]):
         raise ValueError(f"no case has {args.only!r} in its name")

@@ -20,6 +20,7 @@ from modfs._model.errors import PluginError, describe
 from modfs._model.info import DIRECTORY, Info
 from modfs._model.tuning import MIB
 from modfs._model.urls import as_directory, redact
+from modfs._runtime.tasks import flatten, wait
 
 _TIMEOUT_SECONDS = 10.0
 _SAMPLE_SECONDS = 3.0
@@ -85,7 +86,7 @@ class _Doctor:
         return f"for {keys}{source}: {json.dumps(shown('', options), default=str)}"
 
     def _address(self) -> str:
-        return self._location.store.connection.ops.store_id or self._location.url
+        return self._location.store.ops.store_id or self._location.url
 
     def _endpoint(self) -> str:
         return redact(self._address())
@@ -99,9 +100,9 @@ class _Doctor:
         return proxy.rpartition("@")[2] or "none"
 
     def _caller(self) -> str:
-        if not self._location.store.driver.has("caller"):
+        if not self._location.store.has("caller"):
             raise _NotTriedError("the plugin does not say")
-        return str(self._location.store.driver.call("caller", self._location.path))
+        return str(wait(self._location.store.call("caller", self._location.path)))
 
     def _stat(self) -> str:
         self._found = self._fs.stat(self._url)
@@ -112,19 +113,19 @@ class _Doctor:
 
     def _list(self) -> str:
         store, path = self._location.store, self._location.path
-        if not store.driver.has("list"):
+        if not store.has("list"):
             raise _NotTriedError("the scheme has no listings")
         # A user who has permission to list but not to read cannot stat a directory. So if the stat failed, a
         # listing has to show whether this is a directory.
         if self._found is None:
             with contextlib.suppress(OSError):
-                if next(store.names.children(path), None):
+                if next(flatten(store.children(path)), None):
                     self._found = DIRECTORY
-        if self._sample or (self._found is None and not store.names.names_directory(path)):
+        if self._sample or (self._found is None and not store.names_directory(path)):
             parent, slash, _ = path.rpartition("/")
-            next(store.names.children((parent + slash) or "."), None)
+            next(flatten(store.children((parent + slash) or ".")), None)
             return "allowed, on its directory"
-        entries = list(itertools.islice(store.names.descendants(path, follow_links=False), _ENTRIES))
+        entries = list(itertools.islice(flatten(store.descendants(path, follow_links=False)), _ENTRIES))
         base = as_directory(self._location.url)
         files = [(info.size, base + name) for name, info in entries if info.size and not info.is_dir]
         self._sample = max(files, default=None)
@@ -132,9 +133,7 @@ class _Doctor:
         return f"allowed; {len(entries)}{or_more} entries"
 
     def _read(self) -> str:
-        if not self._sample and (
-            self._found or self._location.store.names.names_directory(self._location.path)
-        ):
+        if not self._sample and (self._found or self._location.store.names_directory(self._location.path)):
             raise _NotTriedError("there is no file to read here; name one")
         self._sample = self._sample or (0, self._url)
         self._fs.read_bytes(self._sample[1], 0, 1)

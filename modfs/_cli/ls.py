@@ -11,7 +11,8 @@ from modfs._cli.sources import expand, expand_all
 from modfs._model.info import DIRECTORY, Info, located
 from modfs._model.tuning import MIB, TUNING
 from modfs._model.urls import as_directory, redact
-from modfs._runtime import mapping
+from modfs._runtime import mapping, workers
+from modfs._runtime.tasks import flatten
 
 
 def cat(console: Console) -> None:
@@ -33,7 +34,7 @@ def cat(console: Console) -> None:
 
 def _below(console: Console, url: str) -> Iterator[Info]:
     location = console.fs._engine.locate(url)
-    for name, info in location.store.names.descendants(location.path, follow_links=False):
+    for name, info in flatten(location.store.descendants(location.path, follow_links=False)):
         yield located(info, as_directory(location.url) + name.removesuffix("/"))
 
 
@@ -61,15 +62,17 @@ def _versions(console: Console, url: str) -> Iterator[Info]:
     A deleted file is in no listing but may still have versions, so a URL that is not found is tried too.
     """
     location = console.fs._engine.locate(url)
-    location.store.driver.require("versions", location.path)
+    location.store.require("versions", location.path)
     try:
         listed = _listed(console, url)
     except FileNotFoundError:
         listed = [Info(url=url)]
-    for found in mapping.in_order(
-        lambda info: [info] if info.is_dir else console.fs.versions(info.url), listed, TUNING.files_at_once
-    ):
-        yield from found
+
+    async def versions(info: Info) -> list[Info]:
+        return [info] if info.is_dir else await workers.run(None, console.fs.versions, info.url)
+
+    for _, task in flatten(mapping.batches(versions, listed, TUNING.files_at_once)):
+        yield from task.result()
 
 
 def _size(console: Console, size: int) -> str:

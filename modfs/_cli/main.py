@@ -20,7 +20,7 @@ from modfs._cli.console import Console, complain, printable
 from modfs._model import settings
 from modfs._model.errors import PluginError
 from modfs._model.tuning import TUNING
-from modfs._runtime import pool
+from modfs._runtime import tasks
 
 _KILLED_BY = 128  # A shell adds this to the number of the signal that has ended a command.
 
@@ -81,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return code or 0
     except KeyboardInterrupt as interruption:
-        pool.wait_until_idle(TUNING.exit_seconds)
+        tasks.wait_until_idle(TUNING.exit_seconds)
         return _KILLED_BY + int(
             interruption.args[0] if isinstance(interruption, _Terminated) else signal.SIGINT
         )

@@ -59,9 +59,7 @@ def schemes(console: Console) -> None:
     for scheme in console.fs.schemes():
         origin = engine.registry.origin(scheme)
         try:
-            states = support(
-                engine.locate("/" if scheme == LOCAL_SCHEME else f"{scheme}://any").store.connection.ops
-            )
+            states = support(engine.locate("/" if scheme == LOCAL_SCHEME else f"{scheme}://any").store.ops)
         except (PluginError, ValueError, OSError) as error:
             record = {"scheme": scheme, "origin": origin, "error": describe(error)}
             console.say(f"{scheme}  ({origin})  unusable: {describe(error)}", record)

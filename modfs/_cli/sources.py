@@ -12,6 +12,7 @@ from modfs._model.errors import os_error
 from modfs._model.info import Info
 from modfs._model.urls import as_directory
 from modfs._plan.names import parse, pattern_in
+from modfs._runtime.tasks import wait
 
 
 class Match(NamedTuple):
@@ -31,7 +32,7 @@ def expand(console: Console, text: str) -> list[Match]:
         locate, pattern, names_only=False, follow_links=False, also_directories=also_directories
     )
     if not found:
-        pattern.store.names.check_bucket(pattern.path)
+        wait(pattern.store.check_bucket(pattern.path))
         raise os_error(errno.ENOENT, text, "nothing matches this pattern")
     return [
         Match(

@@ -57,12 +57,12 @@ def _is_worth_resuming(source: Location, info: Info) -> bool:
     return source.store.is_cached and info.version is not None and (info.size or 0) >= TUNING.resumed_bytes
 
 
-def keeps_placement(source: Location, target: Location, options: CopyOptions) -> bool:
+async def keeps_placement(source: Location, target: Location, options: CopyOptions) -> bool:
     """Says whether the target may inherit the source's storage class or encryption."""
-    return source.shares_bucket_with(target) or (options.is_move and source.shares_store_with(target))
+    return await source.shares_bucket_with(target) or (options.is_move and source.shares_store_with(target))
 
 
-def properties_of_copy(
+async def properties_of_copy(
     source: Location, target: Location, info: Info, options: CopyOptions
 ) -> Mapping[str, str] | None:
     """Returns all the properties that the target is to have. ``info`` describes the source file.
@@ -71,12 +71,12 @@ def properties_of_copy(
     its own. A move still takes its key along to another bucket, because it must not weaken the encryption.
     """
     names = {*CONTENT_HEADERS, "custom_time"}
-    if source.shares_bucket_with(target):
+    if await source.shares_bucket_with(target):
         names |= {"storage_class", "kms_key", "encryption"}
-    elif keeps_placement(source, target, options):
+    elif await keeps_placement(source, target, options):
         names |= {"kms_key", "encryption"}
     # S3 reports AES256 for every object that has no key, and to repeat that would bypass a bucket's default.
-    is_same_object = options.is_move and source.shares_bucket_with(target)
+    is_same_object = options.is_move and await source.shares_bucket_with(target)
     if info.properties.get("encryption") == "AES256" and not is_same_object:
         names.discard("encryption")
     if options.is_move and source.shares_store_with(target):
@@ -85,7 +85,9 @@ def properties_of_copy(
     return target.store.properties_for(kept, options.properties)
 
 
-def request_for_copy(source: Location, target: Location, info: Info, options: CopyOptions) -> WriteRequest:
+async def request_for_copy(
+    source: Location, target: Location, info: Info, options: CopyOptions
+) -> WriteRequest:
     """Builds the WriteRequest for a streamed copy. ``info`` describes the source file."""
     request = WriteRequest(
         exclusive=options.exclusive,
@@ -93,7 +95,7 @@ def request_for_copy(source: Location, target: Location, info: Info, options: Co
         content_type=options.content_type,
         content_encoding=options.content_encoding,
         metadata=options.metadata,
-        properties=properties_of_copy(source, target, info, options),
+        properties=await properties_of_copy(source, target, info, options),
         size=info.size,
         is_resumable=options.is_resumable and target.store.is_native and _is_worth_resuming(source, info),
         mtime=info.mtime if options.is_move or (options.keeps_mtime and not source.store.is_native) else None,

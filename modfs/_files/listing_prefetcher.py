@@ -19,7 +19,7 @@ from modfs._model.info import Info
 from modfs._model.spans import aligned, merged
 from modfs._model.tuning import TUNING
 from modfs._prefetch.file_order import FileOrder, Footprint, Spans
-from modfs._runtime import forks, pool, threads
+from modfs._runtime import forks, loop
 from modfs._store.store import Location, Store
 
 
@@ -55,7 +55,7 @@ def note_visit(location: Location, first: range, *, is_handle: bool = False) -> 
     store = location.store
     if store.listed and location.path in store.listed.files and location.version_id is None:
         store.listing_prefetcher = store.listing_prefetcher or ListingPrefetcher(store)
-        pool.post(store.listing_prefetcher.visit, location.path, first, is_handle)
+        loop.soon(store.listing_prefetcher.visit, location.path, first, is_handle)
 
 
 class ListingPrefetcher:
@@ -65,39 +65,35 @@ class ListingPrefetcher:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._lock = threads.new_lock()
         self._kinds: dict[str, _Kind] = {}
         # This keeps the predictions for each path until the job opens that file.
         self._queued: dict[str, list[Prediction]] = {}
 
     def visit(self, path: str, first: range, is_handle: bool) -> None:
         store = self._store
-        with self._lock:
-            kind = self._kind_of(path)
-            index, order = bisect.bisect_left(kind.paths, path), kind.order
-            if kind.paths[index : index + 1] != [path] or any(path == visit.path for visit in kind.visits):
-                return
-            for visit in list(kind.visits):
-                if footprint := self._footprint(visit):
-                    order.learn(footprint, visit.prefetched)
-                    kind.visits.remove(visit)
-            kind.visits.append(_Visit(path, range(0) if is_handle else first, order.visit(index)))
-            if (predictions := self._queued.pop(path, None)) and self._is_late(path, predictions):
-                order.go_further_ahead()
-            room = min(
-                int(store.ram.budget * TUNING.window_share), Location(store, path).channel.link.window()
-            )
-            # Without a ``metadata_ttl``, each file costs a round trip anyway. Its reply brings the first
-            # range, so prefetching that range would save nothing.
-            free = range(0) if store.trusted_versions else first
-            for at, spans in order.predictions(
-                len(kind.paths), lambda at: kind.listed[kind.paths[at]][1], room, free
-            ):
-                self._queue(kind.paths[at], *kind.listed[kind.paths[at]], spans)
-            # The entries of files that the job skips are never popped, so we drop the oldest. The limit
-            # leaves room for several kinds of file, each at its greatest distance ahead.
-            while len(self._queued) > 4 * TUNING.most_files_ahead:
-                del self._queued[next(iter(self._queued))]
+        kind = self._kind_of(path)
+        index, order = bisect.bisect_left(kind.paths, path), kind.order
+        if kind.paths[index : index + 1] != [path] or any(path == visit.path for visit in kind.visits):
+            return
+        for visit in list(kind.visits):
+            if footprint := self._footprint(visit):
+                order.learn(footprint, visit.prefetched)
+                kind.visits.remove(visit)
+        kind.visits.append(_Visit(path, range(0) if is_handle else first, order.visit(index)))
+        if (predictions := self._queued.pop(path, None)) and self._is_late(path, predictions):
+            order.go_further_ahead()
+        room = min(int(store.ram.budget * TUNING.window_share), Location(store, path).channel.link.window())
+        # Without a ``metadata_ttl``, each file costs a round trip anyway. Its reply brings the first
+        # range, so prefetching that range would save nothing.
+        free = range(0) if store.trusted_versions else first
+        for at, spans in order.predictions(
+            len(kind.paths), lambda at: kind.listed[kind.paths[at]][1], room, free
+        ):
+            self._queue(kind.paths[at], *kind.listed[kind.paths[at]], spans)
+        # The entries of files that the job skips are never popped, so we drop the oldest. The limit
+        # leaves room for several kinds of file, each at its greatest distance ahead.
+        while len(self._queued) > 4 * TUNING.most_files_ahead:
+            del self._queued[next(iter(self._queued))]
 
     def _kind_of(self, path: str) -> _Kind:
         """Returns the kind of a path, after bringing its sorted paths up to date with the listings."""

@@ -3,8 +3,8 @@
 An ``OpenVersion`` never changes its version: every request names it, and the caches keep bytes under it.
 So it needs no further check, and any two reads of it belong together.
 
-A read looks in the RAM tier first. A hit is served on the caller's thread, with no lock. A miss goes to a
-worker, which asks the prefetch policy how much to fetch, claims that in the RAM tier and waits for it. The
+A read looks in the RAM tier first. A hit is served on the caller's thread, with no lock. For a miss, the
+prefetch policy says how much to fetch, and the loop claims that in the RAM tier and waits for it. The
 claimed memory is filled from the disk tier if there is one, and otherwise by ``fetch``.
 """
 
@@ -14,11 +14,11 @@ import errno
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import TYPE_CHECKING
 
 from modfs._blocks.prefetch_queue import Prediction
-from modfs._blocks.ram import CachedFile, Extent, Fill, RamTier
+from modfs._blocks.ram import CachedFile, Extent, Fill, RamTier, slices
 from modfs._model.errors import PluginError
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
@@ -26,7 +26,8 @@ from modfs._model.spans import aligned
 from modfs._model.tuning import TUNING
 from modfs._prefetch.policy import Policy
 from modfs._prefetch.streams import NO_ADVICE, Advice, Shares
-from modfs._runtime import mapping, memory, pool
+from modfs._runtime import loop, mapping, memory, tasks, workers
+from modfs._runtime.gates import Priority
 from modfs._store.fetch import Fetched, fetch
 from modfs._store.store import Location
 
@@ -38,15 +39,14 @@ _shares: weakref.WeakKeyDictionary[RamTier, Shares] = weakref.WeakKeyDictionary(
 
 def disk_key(location: Location) -> tuple[str, ...]:
     """Returns a file's key in the disk cache. The cache's format requires exactly these three parts."""
-    connection = location.store.connection
-    return connection.scheme, connection.ops.store_id or "", location.path
+    return location.store.connection.scheme, location.store.ops.store_id or "", location.path
 
 
 def lower_tiers(location: Location, info: Info) -> tuple[Fill, DiskEntry | None]:
     """Returns the function that gets a version's bytes when RAM lacks them, and its entry on disk if any."""
 
-    def download(start: int, target: memoryview) -> None:
-        fetch(location, start, len(target), target, info)
+    async def download(start: int, target: memoryview) -> None:
+        await fetch(location, start, len(target), target, info)
 
     if location.store.disk is None or info.version is None:
         return download, None
@@ -99,14 +99,14 @@ class OpenVersion:
         if self._file:
             self._head = b""
 
-    def discard(self) -> None:
+    async def discard(self) -> None:
         """Drops this version's bytes from every cache tier, because some of them are wrong."""
         if self._spool is None:
             self._head = b""
         if self._on_disk:
-            pool.call(self._on_disk.purge)
+            await workers.run(workers.chores, self._on_disk.purge)
         if self._file:
-            pool.call(self._ram.drop, self._file, 0, self.size)
+            tasks.do(self._ram.drop, self._file, 0, self.size)
 
     def close(self) -> None:
         if self._spool is not None:
@@ -121,33 +121,33 @@ class OpenVersion:
 
     # Reading
 
-    def read(self, start: int, stop: int) -> bytes:
+    async def read(self, start: int, stop: int) -> bytes:
         """Reads a range for a caller who has no cursor."""
         if self._head_start <= start and stop <= self._head_start + len(self._head):
             return self._head[start - self._head_start : stop - self._head_start]
         file = self._file
         is_too_long = stop - start > self._ram.budget * TUNING.cached_read_share
         if file is None or (is_too_long and not file.ready(start, stop)):
-            return pool.call(self._read_bypassing_ram, start, stop, lane=self._channel.lane)
-        return b"".join(self._read_through_ram(file, start, stop, has_cursor=False))
+            return await self._read_bypassing_ram(start, stop)
+        return b"".join(await self._read_through_ram(file, start, stop, has_cursor=False))
 
-    def read_pieces(self, start: int, stop: int) -> list[Buffer]:
+    async def read_pieces(self, start: int, stop: int) -> list[Buffer]:
         """Reads a long range at a handle's cursor. The pieces are views of the cache, to save a copy."""
         if self._file is None:
-            return [self.read(start, stop)]
-        return self._read_through_ram(self._file, start, stop, has_cursor=True)
+            return [await self.read(start, stop)]
+        return await self._read_through_ram(self._file, start, stop, has_cursor=True)
 
-    def read_some(self, position: int, length: int) -> Buffer:
+    async def read_some(self, position: int, length: int) -> Buffer:
         """Refills a handle's small buffer. It may return fewer bytes, or more for the handle to keep."""
         file = self._file
         if file is None:
-            return self._read_some_uncached(position, length)
+            return await self._read_some_uncached(position, length)
         extent = file.find(position)
         if extent is None or (data := extent.data) is None:
             stop = min(self.size, position + length)
-            extents = pool.call(self._miss, file, position, stop, length, False, lane=self._channel.lane)
+            extents = await self._miss(file, position, stop, length, False)
             # The handle gets the whole block, as a crowded cache may not keep the rest until it is read.
-            return b"".join(_slices(extents, position, position + self._ram.block_size)[0])
+            return b"".join(slices(extents, position, position + self._ram.block_size)[0])
         if (block := position // self._ram.block_size) != self._last_block:
             self._counters.hits += 1
             self._last_block = block
@@ -160,28 +160,25 @@ class OpenVersion:
         self._ram.touch(extent)
         return piece
 
-    def stream(self, start: int) -> Iterator[Buffer]:
+    def stream(self, start: int) -> AsyncGenerator[Buffer]:
         """Yields the rest of the file, for a caller who is sure to want it all."""
-        if self._file is not None:
-            return self._stream_through_ram(self._file, start)
-        step = TUNING.request_bytes
-        return mapping.in_order(
-            lambda at: self.read(at, min(self.size, at + step)),
-            range(start, self.size, step),
-            TUNING.large_files_at_once,
-            lane=self._channel.lane,
-        )
+        return self._stream_through_ram(self._file, start) if self._file else self._stream_uncached(start)
 
     # Without the RAM tier
 
-    def _read_some_uncached(self, position: int, length: int) -> Buffer:
+    async def _read_some_uncached(self, position: int, length: int) -> Buffer:
         if self._head_start <= position < self._head_start + len(self._head):
             self._reached = self._head_start + len(self._head)
             return memoryview(self._head)[position - self._head_start :]
         is_sequential = position == self._reached and self.location.store.settings.prefetch
         # After a seek we fetch a few buffers' worth, since a reader seldom stops at the first.
         self._reached = min(self.size, position + (TUNING.piece_bytes if is_sequential else 4 * length))
-        return self.read(position, self._reached)
+        return await self.read(position, self._reached)
+
+    async def _stream_uncached(self, start: int) -> AsyncGenerator[Buffer]:
+        step = TUNING.request_bytes * (TUNING.large_files_at_once if self.location.store.is_cached else 1)
+        for at in range(start, self.size, step):
+            yield await self.read(at, min(self.size, at + step))
 
     def _cached_pieces(self, start: int, stop: int) -> Iterable[tuple[int, Buffer]]:
         """Returns the pieces of a range that need no request, in order, each with its offset."""
@@ -190,13 +187,13 @@ class OpenVersion:
                 part for part in self._file.survey(start, stop) if isinstance(part, Extent) and part.data
             ]
             offsets = [max(start, extent.start) for extent in extents]
-            return zip(offsets, _slices(extents, start, stop)[0], strict=True)
+            return zip(offsets, slices(extents, start, stop)[0], strict=True)
         first, end = max(start, self._head_start), min(stop, self._head_start + len(self._head))
         if first >= end:
             return []
         return [(first, memoryview(self._head)[first - self._head_start : end - self._head_start])]
 
-    def _read_bypassing_ram(self, start: int, stop: int) -> bytes:
+    async def _read_bypassing_ram(self, start: int, stop: int) -> bytes:
         """Fetches ranges in parallel, each straight into its place in the result."""
         store = self.location.store
         result, target = memory.blank_bytes(stop - start)
@@ -210,25 +207,26 @@ class OpenVersion:
         step = min(step, max(TUNING.first_read_bytes, (stop - start) // TUNING.requests_per_read))
         spans = [range(at, min(at + step, gap.stop)) for gap in gaps for at in gap[::step]]
 
-        def fill(span: range) -> None:
-            self._fill(span.start, target[span.start - start : span.stop - start])
+        async def fill(span: range) -> None:
+            await self._fill(span.start, target[span.start - start : span.stop - start])
 
         at_once = TUNING.requests_per_call if store.is_cached else 1
-        for _ in mapping.in_order(fill, spans, at_once, pool.Priority.URGENT):
-            pass
+        await mapping.gather(fill, spans, at_once, Priority.URGENT)
         return result[: stop - start]
 
     # Through the RAM tier
 
-    def _read_through_ram(self, file: CachedFile, start: int, stop: int, *, has_cursor: bool) -> list[Buffer]:
+    async def _read_through_ram(
+        self, file: CachedFile, start: int, stop: int, *, has_cursor: bool
+    ) -> list[Buffer]:
         if (extents := file.ready(start, stop)) is None:
             # A BufferedReader asks for the last bytes of a long read in a second step, so bring those too.
             slack = TUNING.reader_buffer_bytes if has_cursor else 0
-            extents = pool.call(self._miss, file, start, stop, slack, has_cursor, lane=self._channel.lane)
-            pieces = _slices(extents, start, stop)[0]
+            extents = await self._miss(file, start, stop, slack, has_cursor)
+            pieces = slices(extents, start, stop)[0]
         else:
             self._counters.hits += self._ram.blocks(start, stop)
-            pieces, is_first_read = _slices(extents, start, stop)
+            pieces, is_first_read = slices(extents, start, stop)
             if is_first_read:
                 self._note_first_read(file, start, stop, has_cursor)
         for extent in extents:
@@ -249,8 +247,10 @@ class OpenVersion:
         if self.may_prefetch and (file.cached < file.size or file.size > TUNING.window_bytes):
             self._act_on(file, self._policy(file).on_first_read(start, stop, has_cursor))
 
-    def _miss(self, file: CachedFile, start: int, stop: int, slack: int, has_cursor: bool) -> list[Extent]:
-        """Runs on a worker. ``slack`` is how much more the handle's buffer is about to ask for."""
+    async def _miss(
+        self, file: CachedFile, start: int, stop: int, slack: int, has_cursor: bool
+    ) -> list[Extent]:
+        """``slack`` is how much more the handle's buffer is about to ask for."""
         ram = self._ram
         if not self.may_prefetch:
             wanted, advice = aligned(start, stop, ram.block_size, self.size), NO_ADVICE
@@ -272,9 +272,9 @@ class OpenVersion:
         if is_crowded:
             wanted = range(start, min(self.size, stop + slack))
         self._last_block = (stop - 1) // ram.block_size
-        return self._claim_and_wait(file, wanted, start, stop, advice)
+        return await tasks.call(self._claim_and_wait, file, wanted, start, stop, advice)
 
-    def _claim_and_wait(
+    async def _claim_and_wait(
         self, file: CachedFile, wanted: range, start: int, stop: int, advice: Advice
     ) -> list[Extent]:
         """Starts requests for all that is ``wanted``, and waits for the part from ``start`` to ``stop``."""
@@ -283,18 +283,15 @@ class OpenVersion:
         longest = max(step, min(longest, TUNING.request_bytes, ram.budget // 2) // step * step)
         # The loop repeats if another reader's request for a part of the range has failed.
         while start < stop:
-            tasks: list[pool.Task[None]] = []
             keep = len(wanted) <= ram.budget * TUNING.cached_read_share or len(wanted) <= step
-            extents = ram.claim(file, wanted, longest, ram.fetch_with(self._fill, tasks), keep=keep)
-            for task in tasks:
-                pool.start(task)
+            extents = ram.claim(file, wanted, longest, ram.fetch_with(self._fill), keep=keep)
             # The prefetches are queued only now, so that this read's own requests go first.
             self._act_on(file, advice)
             try:
                 for extent in extents:
                     if extent.stop <= start or extent.start >= stop:
                         continue
-                    if not ram.wait(extent):
+                    if not await ram.wait(extent):
                         break
                     found.append(extent)
                     start = extent.stop
@@ -302,11 +299,10 @@ class OpenVersion:
                 # A plugin that breaks its contract may also have returned wrong bytes earlier, unnoticed.
                 ram.drop(file, 0, self.size)
                 raise
-            pool.check_cancelled()
             wanted, advice = wanted[max(0, start - wanted.start) :], NO_ADVICE
         return found
 
-    def _stream_through_ram(self, file: CachedFile, start: int) -> Iterator[Buffer]:
+    async def _stream_through_ram(self, file: CachedFile, start: int) -> AsyncGenerator[Buffer]:
         """Yields the file from ``start`` on, with a full window of prefetches in flight from the first read.
 
         It needs no policy, since every byte is wanted.
@@ -329,45 +325,24 @@ class OpenVersion:
                 self._act_on(file, advice)
                 extents = [extent]
             else:
-                extents = pool.call(
-                    self._claim_and_wait,
-                    file,
-                    range(start, stop),
-                    start,
-                    stop,
-                    advice,
-                    lane=self._channel.lane,
+                extents = await tasks.call(
+                    self._claim_and_wait, file, range(start, stop), start, stop, advice
                 )
-            yield from _slices(extents, start, stop)[0]
+            for piece in slices(extents, start, stop)[0]:
+                yield piece
             start = stop
 
     def _act_on(self, file: CachedFile, advice: Advice) -> None:
-        # Dropping takes a lock, which a caller's thread must not do, so a worker takes over.
-        if advice.passed and pool.current() is None:
-            pool.post(self._act_on, file, advice)
-            return
+        if advice.passed or advice.predictions:
+            loop.soon(self._follow, file, advice)
+
+    def _follow(self, file: CachedFile, advice: Advice) -> None:
         if advice.passed:  # We drop first, to make room for what is predicted.
             self._ram.drop(file, advice.passed.start, advice.passed.stop, prefetched_only=True)
-        if advice.predictions:
-            self._channel.prefetches.add(lambda: file, self._fill, advice.predictions)
+        self._channel.prefetches.add(lambda: file, self._fill, advice.predictions)
 
 
-def _read_spool(descriptor: Callable[[], int], start: int, target: memoryview) -> None:
+async def _read_spool(descriptor: Callable[[], int], start: int, target: memoryview) -> None:
     """Reads by position, since threads and forked children share the descriptor's offset."""
-    if os.preadv(descriptor(), [target], start) != len(target):
+    if await workers.run(workers.chores, os.preadv, descriptor(), [target], start) != len(target):
         raise OSError(errno.EIO, "the temporary copy of the file is shorter than it should be")
-
-
-def _slices(extents: list[Extent], start: int, stop: int) -> tuple[list[Buffer], bool]:
-    """Cuts a range out of its extents. Also says whether any of the bytes are read for the first time."""
-    pieces, is_first_read = list[Buffer](), False
-    for extent in extents:
-        assert extent.data is not None
-        first, end = max(0, start - extent.start), min(stop, extent.stop) - extent.start
-        if first < end:
-            pieces.append(extent.data[first:end])
-            is_first_read |= extent.unread != 0 and extent.mark_read(first, end)
-            # An extent that was evicted meanwhile may overlap the next one, so we skip what is already
-            # covered.
-            start = extent.start + end
-    return pieces, is_first_read

@@ -19,25 +19,25 @@ from collections.abc import Hashable
 
 from modfs._files.open_version import OpenVersion, disk_key, lower_tiers
 from modfs._model.errors import os_error
-from modfs._runtime import threads
+from modfs._runtime.tasks import Coro
 from modfs._store import freshness
 from modfs._store.fetch import Fetched, fetch
 from modfs._store.freshness import Detail
 from modfs._store.store import Location
 
 
-def open_version(
+async def open_version(
     location: Location, first: range, *, is_handle: bool = False, needs: Detail = Detail.VERSION
 ) -> OpenVersion:
     """``needs`` says how much of the version's Info the caller will look at."""
-    found = trusted(location, first, needs) or location.run(ask_store, location, first, is_handle)
+    found = await trusted(location, first, needs) or await ask_store(location, first, is_handle)
     return OpenVersion(location, found)
 
 
-def trusted(location: Location, first: range, needs: Detail = Detail.VERSION) -> Fetched | None:
+async def trusted(location: Location, first: range, needs: Detail = Detail.VERSION) -> Fetched | None:
     """Returns the version that ``metadata_ttl`` lets us use without revalidating it, if there is one.
 
-    It takes no lock and makes no request, so a caller's thread may use it.
+    It makes no request, and stays on the caller's thread.
     """
     known = location.store.trusted(location)
     if known is None or known.info is None or known.detail < needs:
@@ -48,39 +48,40 @@ def trusted(location: Location, first: range, needs: Detail = Detail.VERSION) ->
         # We know the file only from a listing, which lacks its headers. If its bytes are not cached, we
         # return None, since the download that is needed anyway also brings the headers.
         file = location.store.ram.files.get(location.store.ram_key(location))
-        if (file is None or file.version != known.info.version) and not _is_on_disk(location, first):
+        if (file is None or file.version != known.info.version) and not await _is_on_disk(location, first):
             return None
     return Fetched(known.info, known.detail)
 
 
-def ask_store(location: Location, first: range, is_handle: bool = False) -> Fetched:
-    """Runs on a worker. Whatever bytes come with the answer are in the caches when it returns."""
+def ask_store(location: Location, first: range, is_handle: bool = False) -> Coro[Fetched]:
+    """Whatever bytes come with the answer are in the caches when it returns."""
+    return location.store.run(_ask_store, location, first, is_handle)
+
+
+async def _ask_store(location: Location, first: range, is_handle: bool) -> Fetched:
     store, began, waiting_since = location.store, freshness.clock(), time.monotonic()
-    store.names.check_file_name(location.path)
+    if store.names_directory(location.path):
+        await store.check_file_name(location.path)
     key = store.ram_key(location)
     try:
-        if found := _check(location, key, first, is_handle, began):
+        flights, flight = store.connection.flights, (key, first.start)
+        # Callers that open one file together should not each download its start. The others wait for the
+        # first, and then find the bytes cached.
+        if store.uses_ram and flight in flights:
+            await flights.wait(flight)
+        may_be_cached = store.disk or store.trusted_versions or key in store.ram.files
+        if may_be_cached and (found := await _check(location, key, first, is_handle, began)):
             return found
-        if not store.uses_ram:
-            return download(location, first)
-        # Threads that open one file together should not each download its start. The first one holds a
-        # lock while it does. The others wait for that lock, and then find the bytes cached.
-        downloads, mine = store.connection.first_downloads, threads.new_lock()
-        with mine:
-            leader = downloads.setdefault((key, first.start), mine)
-            if leader is mine:
-                try:
-                    return download(location, first, key)
-                finally:
-                    del downloads[key, first.start]
-        with leader:
-            pass
-        return _check(location, key, first, is_handle, began) or download(location, first, key)
+        if store.uses_ram and flight not in flights:
+            return await flights.share(flight, download, location, first, key)
+        return await download(location, first, key)
     finally:
         store.counters.read_wait_ms += (time.monotonic() - waiting_since) * 1000
 
 
-def _check(location: Location, key: Hashable, first: range, is_handle: bool, began: float) -> Fetched | None:
+async def _check(
+    location: Location, key: Hashable, first: range, is_handle: bool, began: float
+) -> Fetched | None:
     """Revalidates the cached bytes by asking for the file's Info alone.
 
     It returns None if the caller should download instead, as when the bytes are unlikely to be cached.
@@ -89,7 +90,7 @@ def _check(location: Location, key: Hashable, first: range, is_handle: bool, beg
     file = store.ram.files.get(key)
     if store.trusted_versions:
         # Another thread's reply may have made the version trusted since the caller last checked.
-        if found := trusted(location, first, Detail.HEADERS):
+        if found := await trusted(location, first, Detail.HEADERS):
             return found
         if file and (known := store.trusted(location)) and known.info and known.info.version != file.version:
             return None  # A listing has shown that the cached bytes are outdated.
@@ -99,10 +100,10 @@ def _check(location: Location, key: Hashable, first: range, is_handle: bool, beg
         is_cached = not file.first_gap(max(0, file.size + first.start), file.size)
     else:
         is_cached = is_handle or not file.first_gap(first.start, min(first.stop, file.size))
-    if not is_cached and not (store.disk and _is_on_disk(location, first)):
+    if not is_cached and not (store.disk and await _is_on_disk(location, first)):
         return None
     try:
-        info = store.check(location, began)
+        info = await store.check(location, began)
     except PermissionError:  # A store may allow a download to a caller who may not ask for metadata.
         return None
     if info.is_dir:
@@ -110,13 +111,13 @@ def _check(location: Location, key: Hashable, first: range, is_handle: bool, beg
     return None if info.version is None or info.size is None else Fetched(info, Detail.FULL)
 
 
-def _is_on_disk(location: Location, first: range) -> bool:
+async def _is_on_disk(location: Location, first: range) -> bool:
     disk = location.store.disk
-    return disk is not None and disk.may_hold(disk_key(location), first.start)
+    return disk is not None and await disk.may_hold(disk_key(location), first.start)
 
 
-def download(location: Location, first: range, key: Hashable = None) -> Fetched:
-    """Runs on a worker. Fetches the range from whichever version is there, and puts it in the caches."""
+async def download(location: Location, first: range, key: Hashable = None) -> Fetched:
+    """Fetches the range from whichever version is there, and puts it in the caches. See ``Store.run``."""
     store = location.store
     start, length = first.start, len(first)
     if store.is_cached and start >= 0:
@@ -124,28 +125,30 @@ def download(location: Location, first: range, key: Hashable = None) -> Fetched:
         start = first.start - first.start % step
         length = first.stop + -first.stop % step - start
     if store.disk is None:
-        found = fetch(location, start, length)
+        found = await fetch(location, start, length)
     else:
-        found = _download_to_disk(location, start, length)
+        found = await _download_to_disk(location, start, length)
     if store.uses_ram and found.data and found.info.version is not None:
-        file = store.ram.entry(key or store.ram_key(location), found.info.version, found.info.size or 0)
+        file = store.ram.entry(
+            store.ram_key(location) if key is None else key, found.info.version, found.info.size or 0
+        )
         store.ram.seed(file, found.start, found.data)
     return found
 
 
-def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
+async def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
     """Downloads into the disk cache. If several processes open a file at once, only the first downloads."""
     store = location.store
     assert store.disk is not None
-    with store.disk.first_download(disk_key(location), start) as is_stored_now:
+    async with store.disk.first_download(disk_key(location), start) as is_stored_now:
         if is_stored_now and (
-            found := _check(location, None, range(start, start + 1), False, freshness.clock())
+            found := await _check(location, None, range(start, start + 1), False, freshness.clock())
         ):
             return found
         # The disk cache keeps only whole blocks, and a range that counts from the end may start inside one.
         # So we fetch an extra block, to be sure that the blocks which are kept cover the range.
         extra = store.disk.block_size if start < 0 else 0
-        found = fetch(location, start, length + extra)
+        found = await fetch(location, start, length + extra)
         if found.data and (entry := lower_tiers(location, found.info)[1]):
-            entry.keep(found.start, found.data)
+            await entry.keep(found.start, found.data)
         return found

@@ -18,7 +18,9 @@ from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._files.verifying import is_intact
 from modfs._model.spans import merged
 from modfs._model.tuning import TUNING
-from modfs._runtime import mapping, pool
+from modfs._runtime import mapping, tasks
+from modfs._runtime.gates import Priority
+from modfs._runtime.tasks import wait
 from modfs._store.fetch import Fetched
 from modfs._store.store import Location
 
@@ -38,7 +40,9 @@ def _one_off(location: Location, found: Fetched) -> RemoteFile:
     return RemoteFile(location, version, found.info)
 
 
-def read_bytes(location: Location, start: int, length: int | None, *, explains_absence: bool = True) -> bytes:
+async def read_bytes(
+    location: Location, start: int, length: int | None, *, explains_absence: bool = True
+) -> bytes:
     """Reads a range.
 
     If no file is found, ``explains_absence`` allows one more request, to see whether the path is a directory.
@@ -53,44 +57,48 @@ def read_bytes(location: Location, start: int, length: int | None, *, explains_a
     if store.listed and location.path in store.listed.files:
         note_visit(location, first)
     try:
-        # With a trusted version, cached bytes can be read on this thread, without a worker.
-        if store.trusted_versions and (found := trusted(location, first)):
+        # With a trusted version, cached bytes can be read on this thread, without the loop.
+        if store.trusted_versions and (found := await trusted(location, first)):
             with _one_off(location, found) as file:
-                return file.read_at(start, length)
-        return location.run(_ask_and_read, location, first, start, length)
+                return await file.read_range(start, length)
+        return await store.run(_ask_and_read, location, first, start, length)
     except FileNotFoundError as error:
-        raise (store.names.explain_absence(location.path, error) if explains_absence else error) from None
+        raise (await store.explain_absence(location.path, error) if explains_absence else error) from None
 
 
-def _ask_and_read(location: Location, first: range, start: int, length: int | None) -> bytes:
-    found = ask_store(location, first)
-    if start == 0 and length is None and _is_whole(location, found):
+async def _ask_and_read(location: Location, first: range, start: int, length: int | None) -> bytes:
+    found = await ask_store(location, first)
+    if start == 0 and length is None and await _is_whole(location, found):
         return found.data
     with _one_off(location, found) as file:
-        return file.read_at(start, length)
+        return await file.read_range(start, length)
 
 
-def _is_whole(location: Location, found: Fetched) -> bool:
+async def _is_whole(location: Location, found: Fetched) -> bool:
     """Says whether the first reply holds the whole file intact, and if so counts its bytes as read."""
-    if len(found.data) != found.info.size or not is_intact(location, found.info, found.detail, found.data):
+    if len(found.data) != found.info.size or not await is_intact(
+        location, found.info, found.detail, found.data
+    ):
         return False
     location.store.counters.bytes_read += len(found.data)
     return True
 
 
-def bytes_or_file(location: Location) -> bytes | RemoteFile:
-    """Runs on a worker. Returns the bytes if the first reply holds the whole file, or else an open file."""
+async def bytes_or_file(location: Location) -> bytes | RemoteFile:
+    """Returns the bytes if the first reply holds the whole file, or else an open file."""
     first = range(TUNING.first_read_bytes)
     try:
-        found = (location.store.trusted_versions and trusted(location, first)) or ask_store(location, first)
+        found = (location.store.trusted_versions and await trusted(location, first)) or await ask_store(
+            location, first
+        )
     except FileNotFoundError as error:
-        raise location.store.names.explain_absence(location.path, error) from None
-    if _is_whole(location, found):
+        raise await location.store.explain_absence(location.path, error) from None
+    if await _is_whole(location, found):
         return found.data
     return RemoteFile(location, OpenVersion(location, found), found.info)
 
 
-def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
+async def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
     wanted = []
     for pair in ranges:
         if not isinstance(pair, Iterable) or len(pair := tuple(pair)) != 2:  # type: ignore[assignment]
@@ -100,16 +108,20 @@ def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) ->
         with open_file(location, "r", None)[0] as raw:
             return [pread(raw, start, length) for start, length in wanted]
 
-    def read_all(version: OpenVersion) -> list[bytes]:
+    async def read_all(version: OpenVersion) -> list[bytes]:
         version.may_prefetch = False
         spans = [range(*clamp(start, length, version.size)) for start, length in wanted]
         runs = merged(spans, TUNING.merge_gap_bytes, TUNING.request_bytes)
 
-        def read(run: range) -> bytes:
-            return file.read_whole(version) if len(run) == version.size else version.read(run.start, run.stop)
+        async def read(run: range) -> bytes:
+            return (
+                await file.read_whole(version)
+                if len(run) == version.size
+                else await version.read(run.start, run.stop)
+            )
 
-        lane = location.channel.lane
-        parts = list(mapping.in_order(read, runs, TUNING.requests_per_call, pool.Priority.URGENT, lane=lane))
+        at_once = 1 if location.store.is_inline else TUNING.requests_per_call
+        parts = await mapping.gather(read, runs, at_once, Priority.URGENT)
 
         def cut(span: range) -> bytes:
             index = bisect.bisect_right(runs, span.start, key=lambda run: run.start) - 1
@@ -120,11 +132,11 @@ def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) ->
     first = _first_range(*wanted[0]) if wanted else range(1)
     note_visit(location, first)
     try:
-        found = trusted(location, first) or location.run(ask_store, location, first)
+        found = await trusted(location, first) or await ask_store(location, first)
     except FileNotFoundError as error:
-        raise location.store.names.explain_absence(location.path, error) from None
+        raise await location.store.explain_absence(location.path, error) from None
     with _one_off(location, found) as file:
-        results = file.use(read_all)
+        results = await file.use(read_all)
     location.store.counters.bytes_read += sum(map(len, results))
     return results
 
@@ -135,7 +147,8 @@ def memory_map(location: Location) -> memoryview:
             file: Any = stack.enter_context(open_file(location, "r", None)[0])
         else:
             file = stack.enter_context(tempfile.TemporaryFile())
-            file.writelines(stack.enter_context(RemoteFile.open_to_stream(location)).stream())
+            source = stack.enter_context(wait(RemoteFile.open_to_stream(location)))
+            file.writelines(tasks.iterate(source.stream()))
             file.flush()
         if not file.seek(0, io.SEEK_END):
             return memoryview(b"")  # The system cannot map an empty file.

@@ -16,6 +16,7 @@ from modfs._files.remote import RemoteFile, checked_range, clamp
 from modfs._model.errors import changed
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
+from modfs._runtime.tasks import wait
 from modfs._store.store import Location
 
 
@@ -33,21 +34,6 @@ class Recipe(NamedTuple):
     codecs: tuple[str, ...]
     text: Text | None
     version_id: str | None = None
-
-
-@contextlib.contextmanager
-def position_known(raw: Any) -> Iterator[None]:
-    """Makes ``raw.tell`` a builtin that returns the current position, while a buffer is being constructed.
-
-    The constructor calls ``tell`` and ignores any exception, even a signal's KeyboardInterrupt. Signal
-    handlers run only in Python code, so no KeyboardInterrupt can be raised and lost while ``tell`` is a
-    builtin. This assumes that the position does not change inside the block.
-    """
-    raw.tell = raw.tell().__int__
-    try:
-        yield
-    finally:
-        del raw.tell
 
 
 class _Handle:
@@ -71,10 +57,6 @@ class Reader(_Handle, io.BufferedReader):
     # A text layer checks this for each line. A plain attribute is faster than the inherited property, which
     # asks the raw file in turn.
     closed = False
-
-    def __init__(self, raw: Any, buffer_size: int) -> None:
-        with position_known(raw):
-            super().__init__(raw, buffer_size)
 
     def close(self) -> None:
         try:
@@ -150,7 +132,7 @@ class _Decoded(io.RawIOBase):
             # The bytes may have been damaged on the way. The checksum would show that only at the end of the
             # file, which is now never reached, so they must not stay in the caches.
             if is_decoding_error(error) and isinstance(self._source, RemoteFile):
-                self._source.use(OpenVersion.discard)
+                wait(self._source.use(OpenVersion.discard))
             raise
 
     def _read(self, start: int, length: int, read: Callable[[int], bytes]) -> bytes:
@@ -242,7 +224,7 @@ def open_remote(
     if_version: str | None,
 ) -> Any:
     named = named_codec(compression, location.url)
-    raw = RemoteFile.open(location, if_version, decodes=bool(text or compression))
+    raw = wait(RemoteFile.open(location, if_version, decodes=bool(text or compression)))
     try:
         codecs = [named] if named else []
         if text or compression:
@@ -270,8 +252,10 @@ def pread(file: io.FileIO, start: int, length: int | None) -> bytes:
 def open_file(location: Location, mode: str, if_version: str | None) -> tuple[io.FileIO, Info]:
     """Calls a plugin's native ``open``."""
     store, path = location.store, location.path
-    raw: io.FileIO
-    raw, info = store.driver.guarded("open", path, store.connection.ops.open, path, mode)  # type: ignore[arg-type]
+    try:
+        raw, info = (store.connection.ops or store.connection.connect()).open(path, mode)  # type: ignore[misc]
+    except Exception as error:
+        store.blame("open", path, error)
     if if_version is not None and info.version != if_version:
         raw.close()
         raise changed(location.url, f"the version is {info.version!r}, not {if_version!r}")

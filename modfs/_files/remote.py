@@ -5,14 +5,17 @@ the new version silently. From then on it is *pinned*, and a change is a FileCha
 
 *Checked.* A handle that has returned the file in order, from its first byte to its last, has verified the
 checksum, if the store gives one.
+
+The logic is in coroutines, which ``read_bytes`` and the copies use too. The methods of ``io`` wait for them.
 """
 
 from __future__ import annotations
 
 import errno
+import functools
 import io
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from modfs._files.listing_prefetcher import note_visit
@@ -25,8 +28,10 @@ from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime import threads
+from modfs._runtime.tasks import as_coroutine, wait
 from modfs._store.fetch import RangesIgnoredError, same_version
 from modfs._store.freshness import Detail
+from modfs._store.retry import Restarts
 from modfs._store.store import Location
 
 _Result = TypeVar("_Result")
@@ -71,36 +76,38 @@ class RemoteFile(io.RawIOBase):
         self._position = 0
         # These bytes came with a small read and did not fit in the caller's buffer.
         self._held, self._held_start = _NOTHING, 0
-        self._lock = threads.new_reentrant_lock()
+        self._lock = threads.ReentrantLock()
 
     @classmethod
-    def open(cls, location: Location, if_version: str | None = None, *, decodes: bool = False) -> RemoteFile:
+    async def open(
+        cls, location: Location, if_version: str | None = None, *, decodes: bool = False
+    ) -> RemoteFile:
         """Opens a file for a user. A handle that ``decodes`` needs to know the Content-Encoding."""
         first = range(_head_bytes(location))
         note_visit(location, first, is_handle=True)
-        version = cls._at(location, first, if_version, Detail.HEADERS if decodes else Detail.VERSION)
+        version = await cls._at(location, first, if_version, Detail.HEADERS if decodes else Detail.VERSION)
         version.release_head()
         file = cls(location, version, version.info)
         file._is_pinned = if_version is not None
         return file
 
     @classmethod
-    def open_to_stream(cls, location: Location, if_version: str | None = None) -> RemoteFile:
+    async def open_to_stream(cls, location: Location, if_version: str | None = None) -> RemoteFile:
         """Opens a file that is about to be copied or hashed whole."""
-        version = cls._at(location, range(TUNING.first_read_bytes), if_version, Detail.HEADERS)
+        version = await cls._at(location, range(TUNING.first_read_bytes), if_version, Detail.HEADERS)
         file = cls(location, version, version.info)
         file._is_pinned = if_version is not None
         return file
 
     @staticmethod
-    def _at(location: Location, first: range, if_version: str | None, needs: Detail) -> OpenVersion:
+    async def _at(location: Location, first: range, if_version: str | None, needs: Detail) -> OpenVersion:
         # A condition must be checked against the store, even within the ``metadata_ttl``.
         if if_version is not None:
             location.store.distrust(location)
         try:
-            version = open_version(location, first, is_handle=True, needs=needs)
+            version = await open_version(location, first, is_handle=True, needs=needs)
         except FileNotFoundError as error:
-            raise location.store.names.explain_absence(location.path, error) from None
+            raise await location.store.explain_absence(location.path, error) from None
         if if_version is not None and version.info.version != if_version:
             version.close()
             raise changed(location.url, f"the version is {version.info.version!r}, not {if_version!r}")
@@ -122,16 +129,19 @@ class RemoteFile(io.RawIOBase):
 
     @property
     def info(self) -> Info:
+        return wait(self.describe())
+
+    async def describe(self) -> Info:
         if self._version is not None and self._version.detail < Detail.HEADERS:
-            self.use(self._complete_info)
+            await self.use(self._complete_info)
         return self._location.describe(self.pin())
 
-    def _complete_info(self, version: OpenVersion) -> None:
+    async def _complete_info(self, version: OpenVersion) -> None:
         """Adds the content type and other headers, which a handle lacks if it was opened from a listing."""
         if version.detail < Detail.HEADERS:
             known = self._location.store.trusted(self._location)
             info = known.info if known and known.info and known.detail >= Detail.HEADERS else None
-            if not same_version(version.info, info := info or self._location.stat()):
+            if not same_version(version.info, info := info or await self._location.stat()):
                 raise changed(self._location.url, "the file changed after it was opened; open it again")
             self._info, version.info, version.detail = info, info, Detail.HEADERS
 
@@ -152,8 +162,8 @@ class RemoteFile(io.RawIOBase):
 
     # Keeping to one version
 
-    def use(
-        self, action: Callable[[OpenVersion], _Result], start: int = 0, length: int | None = 1
+    async def use(
+        self, action: Callable[[OpenVersion], Awaitable[_Result]], start: int = 0, length: int | None = 1
     ) -> _Result:
         """Runs an action on the handle's version, and pins the handle to that version.
 
@@ -163,11 +173,12 @@ class RemoteFile(io.RawIOBase):
             raise ValueError("I/O operation on closed file")
         if self._is_damaged:
             raise mismatch(self._location)
-        for restarts in range(TUNING.restarts):
+        restarts = None
+        while True:
             version = self._version
             try:
                 if version is not None:
-                    result = action(version)
+                    result = await action(version)
                     self.pin()
                     if self._version is version:
                         return result
@@ -186,21 +197,25 @@ class RemoteFile(io.RawIOBase):
             is_open_ended = length is None or start < 0
             wanted = 2 * self.size_hint() + TUNING.first_read_bytes if is_open_ended else length or 1
             wanted = min(wanted, TUNING.single_request_bytes if restarts else TUNING.first_read_bytes)
-            self._reopen(version, range(max(0, start), max(0, start) + wanted))
-        raise changed(self._location.url, "the file keeps changing while it is read")
+            (restarts := restarts or Restarts(self._location.url)).note()
+            await self._reopen(version, range(max(0, start), max(0, start) + wanted))
 
-    def _reopen(self, old: OpenVersion | None, first: range) -> None:
+    async def _reopen(self, old: OpenVersion | None, first: range) -> None:
         """Replaces the open version. ``old`` is None in a handle that was unpickled and has yet to read."""
         if self._version is not old:
             return
         location = self._location
         try:
-            new = open_version(location, first, is_handle=True, needs=Detail.HEADERS) if old is None else None
+            new = (
+                await open_version(location, first, is_handle=True, needs=Detail.HEADERS)
+                if old is None
+                else None
+            )
             # A trusted version may be out of date, so we ask the store before we report a change.
             if new is not None and not same_version(self._info, new.info):
                 new.close()
                 new = None
-            new = new or OpenVersion(location, location.run(download, location, first))
+            new = new or OpenVersion(location, await location.store.run(download, location, first))
         except FileNotFoundError as error:
             if not self._is_pinned:
                 raise
@@ -216,13 +231,13 @@ class RemoteFile(io.RawIOBase):
         if is_refused:
             raise changed(location.url, "the file changed after it was opened; open it again")
 
-    def _hand_out(self, start: int, data: Buffer) -> None:
+    async def _hand_out(self, start: int, data: Buffer) -> None:
         """Verifies and counts bytes on their way to the caller. The handle must be pinned by now."""
         if self._check is None and start == 0 and (version := self._version):
             self._check = RunningCheck(self._location, version.info, version.detail)
-        if self._check is not None and not self._check.is_sound_after(start, data):
+        if self._check is not None and not await self._check.is_sound_after(start, data):
             # Some of the wrong bytes may be with the caller already, so this handle stays failed.
-            self.use(OpenVersion.discard)
+            await self.use(OpenVersion.discard)
             self._is_damaged, self._held = True, _NOTHING
             raise mismatch(self._location)
         self._counters.bytes_read += len(data)
@@ -230,30 +245,33 @@ class RemoteFile(io.RawIOBase):
     # Reading
 
     def read_at(self, start: int, length: int | None) -> bytes:
+        return wait(self.read_range(start, length))
+
+    async def read_range(self, start: int, length: int | None) -> bytes:
         start, length = checked_range(start, length)
 
-        def read(version: OpenVersion) -> tuple[int, bytes]:
+        async def read(version: OpenVersion) -> tuple[int, bytes]:
             first, stop = clamp(start, length, version.size)
             if first >= stop:
                 return first, b""
             if stop - first == version.size:
-                return first, self.read_whole(version)
-            return first, version.read(first, stop)
+                return first, await self.read_whole(version)
+            return first, await version.read(first, stop)
 
-        first, data = self.use(read, start, length)
+        first, data = await self.use(read, start, length)
         if len(data) == self._info.size:  # ``read_whole`` has verified it already.
             self._counters.bytes_read += len(data)
         else:
-            self._hand_out(first, data)
+            await self._hand_out(first, data)
         return data
 
-    def read_whole(self, version: OpenVersion) -> bytes:
+    async def read_whole(self, version: OpenVersion) -> bytes:
         """Reads and verifies the whole file. The caller has none of it yet, so a mismatch can be retried."""
         for _ in range(TUNING.checksum_tries):
-            data = version.read(0, version.size)
-            if is_intact(self._location, version.info, version.detail, data):
+            data = await version.read(0, version.size)
+            if await is_intact(self._location, version.info, version.detail, data):
                 return data
-            version.discard()
+            await version.discard()
         raise mismatch(self._location)
 
     def readall(self) -> bytes:
@@ -262,48 +280,55 @@ class RemoteFile(io.RawIOBase):
         return data
 
     def readinto(self, buffer: Any) -> int:
-        """This thread does the copying, since a worker might outlive an interrupted caller's buffer."""
+        """This thread does the copying, since the loop might outlive an interrupted caller's buffer."""
+        return wait(self._read_into(buffer))
+
+    async def _read_into(self, buffer: Any) -> int:
         size, position = len(buffer), self._position
         offset = position - self._held_start
         if 0 <= offset < len(self._held):
             piece = self._held[offset : offset + size]
         elif size > TUNING.reader_buffer_bytes:
-            return self._read_large(position, memoryview(buffer).cast("B"))
+            return await self._read_large(position, memoryview(buffer).cast("B"))
         else:
-            piece = memoryview(self._read_some(position, size or 1))
+            piece = memoryview(await self._read_some(position, size or 1))
             if len(piece) > size:
                 self._held, self._held_start, piece = piece, position, piece[:size]
-        self._hand_out(position, piece)
+        await self._hand_out(position, piece)
         size = len(piece)
         buffer[:size] = piece
         self._position = position + size
         return size
 
-    def _read_some(self, position: int, length: int) -> Buffer:
+    async def _read_some(self, position: int, length: int) -> Buffer:
         version = self._version
         if self._is_pinned and version is not None and position < version.size and not self._is_damaged:
             try:
-                return version.read_some(position, length)
+                return await version.read_some(position, length)
             except (FileChangedError, FileNotFoundError, RangesIgnoredError):
                 pass  # ``use`` below repeats the read, and handles these errors.
-        return self.use(
-            lambda new: new.read_some(position, length) if position < new.size else b"", position, length
-        )
 
-    def _read_large(self, position: int, target: memoryview) -> int:
-        def read(version: OpenVersion) -> list[Buffer]:
+        async def read(version: OpenVersion) -> Buffer:
+            return await version.read_some(position, length) if position < version.size else b""
+
+        return await self.use(read, position, length)
+
+    async def _read_large(self, position: int, target: memoryview) -> int:
+        async def read(version: OpenVersion) -> list[Buffer]:
             stop = min(version.size, position + min(len(target), TUNING.window_bytes))
-            return version.read_pieces(position, stop) if position < stop else []
+            return await version.read_pieces(position, stop) if position < stop else []
 
         size = 0
-        for piece in self.use(read, position, len(target)):
-            self._hand_out(position + size, piece)
+        for piece in await self.use(read, position, len(target)):
+            await self._hand_out(position + size, piece)
             target[size : size + len(piece)] = piece
             size += len(piece)
         self._position = position + size
         return size
 
-    def stream(self, known: Info | None = None, earlier: Iterable[Buffer] = ()) -> Iterator[Buffer]:
+    async def stream(
+        self, known: Info | None = None, earlier: Iterable[Buffer] = ()
+    ) -> AsyncGenerator[Buffer]:
         """Yields the whole file. ``known`` is from a stat or a listing, and may have its checksums.
 
         If the caller already has the first bytes of a large file, it passes them as ``earlier``. They count
@@ -311,26 +336,27 @@ class RemoteFile(io.RawIOBase):
         """
         info, done = self.pin(), 0
         if (info.size or 0) <= TUNING.first_read_bytes:
-            yield self.read_at(0, None)
+            yield await self.read_range(0, None)
             return
         if known is not None and known.checksums and same_version(known, info):
             self._check = RunningCheck(self._location, known, Detail.FULL)
         for piece in earlier:
-            self._hand_out(done, piece)
+            await self._hand_out(done, piece)
             done += len(piece)
-        for _ in range(TUNING.restarts):
-            version = self.use(lambda current: current)
+        restarts = Restarts(self._location.url)
+        while True:
+            version = await self.use(functools.partial(as_coroutine, lambda current: current))
             try:
-                for piece in version.stream(done):
-                    self._hand_out(done, piece)
+                async for piece in version.stream(done):
+                    await self._hand_out(done, piece)
                     done += len(piece)
                     yield piece
                 return
             except RangesIgnoredError:
-                self._reopen(version, range(done, done + 1))
+                restarts.note()
+                await self._reopen(version, range(done, done + 1))
             except FileNotFoundError as error:
                 raise changed(self._location.url, _DELETED) from error
-        raise changed(self._location.url, "the file keeps changing while it is read")
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_CUR:

@@ -12,17 +12,17 @@ from modfs._store.store import Location
 _WEEK = 7 * 86_400
 
 
-def signed_url(location: Location, method: str, expires: float | timedelta) -> str:
+async def signed_url(location: Location, method: str, expires: float | timedelta) -> str:
     store, path = location.store, location.path
     seconds = expires.total_seconds() if isinstance(expires, timedelta) else expires
     if (method := str(method).upper()) not in ("GET", "PUT"):
         raise ValueError(f"a signed URL is for GET or PUT, not {method!r}")
     if not isinstance(seconds, int | float) or not 1 <= seconds <= _WEEK:
         raise ValueError(f"expires takes from 1 to {_WEEK} seconds, which is a week, not {expires!r}")
-    store.driver.require("sign", path)
-    store.names.check_file_name(path, skip_stat=True)
+    store.require("sign", path)
+    store.refuse_directory_name(path)
     if method == "PUT" and (properties := store.properties):
         reason = f"an upload by a signed URL would lack the configured {', '.join(properties)}"
         raise unsupported(location.url, reason)
     request = SignRequest(method=method, expires=int(seconds))
-    return store.driver.expect("sign", path, store.driver.call("sign", path, request), str)
+    return store.expect("sign", path, await store.call("sign", path, request), str)

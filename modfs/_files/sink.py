@@ -15,7 +15,6 @@ import contextlib
 import dataclasses
 import errno
 import io
-import operator
 import os
 import warnings
 from collections.abc import Callable
@@ -37,9 +36,10 @@ from modfs._model.info import Info
 from modfs._model.ops import AppendRequest, WriteRequest, as_bytes_view
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
-from modfs._runtime import forks, pool
+from modfs._runtime import forks, tasks
+from modfs._runtime.tasks import wait
 from modfs._store.store import Location
-from modfs._store.upload import CheckedUpload
+from modfs._store.upload import CheckedUpload, start_upload
 
 _Result = TypeVar("_Result")
 
@@ -48,19 +48,7 @@ _Result = TypeVar("_Result")
 kept_alive: set[Sink] = set()
 
 
-class Finalized:
-    """Calls ``_finalize`` when the object is collected.
-
-    Python ignores exceptions in a finalizer, so a signal's KeyboardInterrupt would be lost there. Signal
-    handlers run only in Python code, so ``__del__`` finds ``_finalize`` through builtins alone. An object
-    with nothing left to do sets its ``_finalize`` to ``int``, a builtin that does nothing here, and is then
-    collected without running any Python code.
-    """
-
-    __del__ = property(operator.attrgetter("_finalize"))
-
-
-class Sink(Finalized, io.RawIOBase):
+class Sink(io.RawIOBase):
     # ``claims_to_seek`` makes ``seekable`` return True while the io layers are being built, so that
     # TextIOWrapper asks for the position. ``was_dropped`` says that ``drop`` discarded unpublished bytes.
     _has_started = claims_to_seek = was_dropped = is_published_if_dropped = False
@@ -93,7 +81,7 @@ class Sink(Finalized, io.RawIOBase):
         if mode == "a":
             self._begin_append(decodes)
         else:
-            self._upload = location.store.start_upload("create", location.path, request)
+            self._upload = wait(start_upload(location, "create", request))
         self.in_place = self._upload is not None and self._upload.in_place
         self.is_resumable = request.is_resumable and not self.in_place and self._file() is not None
         # TextIOWrapper leaves out the byte order mark only if the file is seekable and its position is not 0.
@@ -103,21 +91,21 @@ class Sink(Finalized, io.RawIOBase):
             kept_alive.add(self)
 
     def _begin_append(self, decodes: bool) -> None:
-        store, path, request = self._location.store, self._location.path, self._request
-        if store.is_native and store.driver.has("append"):
+        store, request = self._location.store, self._request
+        if store.is_native and store.has("append"):
             self._continue_natively()
             return
         # An append is a conditional write. We pass an empty ``if_version`` only to check that the store
         # supports conditional writes.
         check_request(self._location, dataclasses.replace(request, if_version=""))
         try:
-            base = self._location.stat(fresh=True)
+            base = wait(self._location.stat(fresh=True))
         except FileNotFoundError:
             if request.if_version is not None:
                 raise changed(self._location.url, "the file no longer exists") from None
             request, self._creates_for_append = dataclasses.replace(request, exclusive=True), True
             check_request(self._location, request)
-            self._upload = store.start_upload("create", path, request)
+            self._upload = wait(start_upload(self._location, "create", request))
             return
         if base.is_dir:
             raise os_error(errno.EISDIR, self._location.url)
@@ -138,7 +126,7 @@ class Sink(Finalized, io.RawIOBase):
     def _continue_natively(self) -> CheckedUpload:
         base = self._published
         request = AppendRequest(if_version=base.version if base else self._request.if_version, base=base)
-        upload = self._upload = self._location.store.start_upload("append", self._location.path, request)
+        upload = self._upload = wait(start_upload(self._location, "append", request))
         if upload.file and upload.file.seekable():
             self._position = upload.file.tell()
         return upload
@@ -147,44 +135,46 @@ class Sink(Finalized, io.RawIOBase):
         """Returns the upload. After ``sync``, and in mode 'a', it starts one that extends the file."""
         if self._upload is not None:
             return self._upload
-        store, path, base = self._location.store, self._location.path, self._published
-        if store.is_native and store.driver.has("append"):
+        store, base = self._location.store, self._published
+        if store.is_native and store.has("append"):
             return self._continue_natively()
         assert base is not None
         request = dataclasses.replace(self._request, exclusive=False, if_version=base.version)
-        if store.driver.has("append") and base.size:
+        if store.has("append") and base.size:
             with contextlib.suppress(io.UnsupportedOperation):
-                self._upload = store.start_upload("append", path, AppendRequest(**vars(request), base=base))
+                self._upload = wait(
+                    start_upload(self._location, "append", AppendRequest(**vars(request), base=base))
+                )
                 return self._upload
         # We write the whole file again with ``create``, but still pass it an AppendRequest. That names the
         # old version, so that the plugin can keep the properties that Info lacks.
-        if store.driver.has("append") and store.traits.properties:
+        if store.has("append") and store.traits.properties:
             request = AppendRequest(**vars(request), base=base)
-        upload = self._upload = store.start_upload("create", path, request)
+        upload = self._upload = wait(start_upload(self._location, "create", request))
         if base.size:
             try:
-                old = RemoteFile.open_to_stream(self._location, base.version)
+                old = wait(RemoteFile.open_to_stream(self._location, base.version))
             except FileNotFoundError:
                 raise changed(self._location.url, "the file no longer exists") from None
             with old:
-                for piece in old.stream(base):
-                    upload.write(piece)
+                for piece in tasks.iterate(old.stream(base)):
+                    wait(upload.write(piece))
         return upload
 
     def _send(self, data: Any) -> None:
-        """Gathers small writes, since each hand-over to a worker costs a switch of threads.
+        """Gathers small writes, since each hand-over to the loop costs a switch of threads.
 
-        If the caller is interrupted, the worker may go on reading. So the worker gets either a view that
+        If the caller is interrupted, the upload may go on reading. So it gets either a view that
         keeps the caller's memory alive, or a copy of the bytes.
         """
         upload = self._current_upload()
-        if self.is_native or (pool.current() and not self._pending):
-            upload.write(data)
+        if self.is_native:
+            wait(upload.write(data))
             return
         view = memoryview(data)
         if len(view) >= TUNING.piece_bytes and view.obj is not None:
             self._hand_over()
-            upload.write(view)
+            wait(upload.write(view))
             return
         for at in range(0, len(view), TUNING.request_bytes):
             self._pending += view[at : at + TUNING.request_bytes]
@@ -194,7 +184,7 @@ class Sink(Finalized, io.RawIOBase):
     def _hand_over(self) -> None:
         data, self._pending = self._pending, bytearray()
         if data:
-            self._current_upload().write(data)
+            wait(self._current_upload().write(data))
 
     def check(self) -> None:
         if self.failure is not None:
@@ -249,13 +239,13 @@ class Sink(Finalized, io.RawIOBase):
 
     def _commit(self) -> Info:
         self._hand_over()
-        return self._current_upload().commit()
+        return wait(self._current_upload().commit())
 
     def _publish(self) -> Info:
         if self._is_dirty or self._published is None:
             self._end_frame()
             try:
-                self._published = self._location.run(self._commit)
+                self._published = self._commit()
             except FileExistsError as error:
                 if not self._creates_for_append:
                     raise
@@ -289,25 +279,22 @@ class Sink(Finalized, io.RawIOBase):
     def published(self) -> Info | None:
         return self._published and self._location.describe(self._published)
 
-    def _discard(self, *, wait: bool = True) -> None:
+    def _discard(self, *, waits: bool = True) -> None:
         upload, self._upload, self._pending = self._upload, None, bytearray()
         if upload is not None and not self.is_inherited:
-            upload.abort(wait=wait)
+            wait(upload.abort(waits=waits))
 
     def close(self) -> None:
         super().close()
         self._discard()
         kept_alive.discard(self)
-        vars(self)["_finalize"] = int
 
-    def drop(self, *, wait: bool = True) -> None:
+    def drop(self, *, waits: bool = True) -> None:
         """Discards a file that its owner never closed, with a warning."""
         if self.closed:
             return
         should_warn = self.failure is None and not self.is_inherited and not self.in_place
-        # A finalizer can run on the worker that is sending a part. An abort waits for that part, so a worker
-        # must not wait for the abort.
-        self._discard(wait=wait and pool.current() is None)
+        self._discard(waits=waits)
         self.close()
         self.was_dropped = should_warn
         if should_warn:
@@ -315,7 +302,7 @@ class Sink(Finalized, io.RawIOBase):
             message = f"{self.name} was never closed, so what was written to it is discarded"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
 
-    def _finalize(self) -> None:
+    def __del__(self) -> None:
         if self._has_started:
             self.drop()
 

@@ -10,6 +10,7 @@ from modfs._model.errors import ABSENT, RefusedError, label
 from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
+from modfs._runtime import workers
 from modfs._store.freshness import Detail
 from modfs._store.store import Location
 
@@ -31,26 +32,29 @@ def _needs_stat(location: Location, info: Info, detail: Detail) -> bool:
     return is_lacking and location.store.traits.checksums
 
 
-def with_checksums(location: Location, info: Info, detail: Detail = Detail.VERSION) -> Info:
+async def with_checksums(location: Location, info: Info, detail: Detail = Detail.VERSION) -> Info:
     """Returns an Info of the same version that has whatever checksums the store keeps."""
     if _needs_stat(location, info, detail):
         # If the file has gone or the stat is refused, the bytes still belong to their version, so we go on
         # without a checksum.
         with contextlib.suppress(PermissionError, RefusedError, *ABSENT):
-            if (full := location.stat()).version == info.version:
+            if (full := await location.stat()).version == info.version:
                 return full
     return info
 
 
-def is_intact(location: Location, info: Info, detail: Detail, data: Buffer) -> bool:
+async def is_intact(location: Location, info: Info, detail: Detail, data: Buffer) -> bool:
     if not info.checksums and _needs_stat(location, info, detail):
         # The version may be an ETag, which need not be an MD5. But if it equals the MD5 of the bytes, they
         # are intact and we save a request.
         if len(data) <= TUNING.first_read_bytes and Checksum("md5", data).hexdigest() == info.version:
             return True
-        info = with_checksums(location, info, detail)
+        info = await with_checksums(location, info, detail)
     kind = quickest(info.checksums)
-    return kind is None or Checksum(kind, data).hexdigest() == info.checksums[kind]
+    return (
+        kind is None
+        or (await workers.crunch(len(data), Checksum, kind, data)).hexdigest() == info.checksums[kind]
+    )
 
 
 class RunningCheck:
@@ -67,7 +71,7 @@ class RunningCheck:
         # the state holds the bytes themselves. None means that nothing is left to check.
         self._state: tuple[int, Checksum | bytes | None] = (0, b"")
 
-    def is_sound_after(self, start: int, data: Buffer) -> bool:
+    async def is_sound_after(self, start: int, data: Buffer) -> bool:
         """Notes bytes on their way to the caller. Returns False if they are the last and the check fails."""
         reached, so_far = self._state
         stop = start + len(data)
@@ -79,16 +83,19 @@ class RunningCheck:
         if isinstance(so_far, bytes):
             if _needs_stat(self._location, self._info, self._detail) and stop <= TUNING.head_bytes:
                 so_far += data
-                if is_last and not is_intact(self._location, self._info, self._detail, so_far):
+                if is_last and not await is_intact(self._location, self._info, self._detail, so_far):
                     return False
                 self._state = (stop, None if is_last else so_far)
                 return True
-            self._info, self._detail = with_checksums(self._location, self._info, self._detail), Detail.FULL
+            self._info, self._detail = (
+                await with_checksums(self._location, self._info, self._detail),
+                Detail.FULL,
+            )
             if (kind := quickest(self._info.checksums)) is None:
                 self._state = (stop, None)
                 return True
             so_far = Checksum(kind, so_far)
-        checksum = so_far.continued(data)
+        checksum = await workers.crunch(len(data), so_far.continued, data)
         if is_last and checksum.hexdigest() != self._info.checksums[checksum.kind]:
             return False
         self._state = (stop, checksum)

@@ -12,8 +12,8 @@ from modfs._store.store import Location
 def check_request(location: Location, request: WriteRequest) -> None:
     """Refuses options that the plugin would have to ignore, and text that could inject an HTTP header."""
     store, traits, scheme = location.store, location.store.traits, location.store.connection.scheme
-    store.driver.require("create", location.path)
-    store.names.check_file_name(location.path, skip_stat=True)
+    store.require("create", location.path)
+    store.refuse_directory_name(location.path)
     if request.exclusive and request.if_version is not None:
         raise ValueError("mode 'x' needs the file to be absent, so it cannot take if_version")
     if request.exclusive and not traits.exclusive_create:

@@ -4,33 +4,31 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import dataclasses
 import errno
-import functools
 import io
 import os
 import sys
 import threading
 import time
-import warnings
 import weakref
 from typing import Any, NoReturn
 
 from modfs._files.closing import FailureWatch, close_with_wrappers, warn_if_unseen
 from modfs._files.compression import named_codec
-from modfs._files.readers import Text, open_file, position_known, pread
-from modfs._files.sink import Finalized, Sink, kept_alive
+from modfs._files.readers import Text, open_file, pread
+from modfs._files.sink import Sink, kept_alive
+from modfs._files.write_checks import check_request
 from modfs._model.errors import os_error, unsupported
 from modfs._model.info import Info
-from modfs._model.ops import WriteRequest
+from modfs._model.ops import WriteRequest, as_bytes_view
 from modfs._model.tuning import TUNING
-from modfs._runtime import pool
+from modfs._runtime.collector import collector
+from modfs._runtime.tasks import wait
 from modfs._store.store import Location
-from modfs._store.upload import aborts
+from modfs._store.upload import aborts, put
 
 _unfinished: weakref.WeakSet[Sink] = weakref.WeakSet()
 _published_at_exit: weakref.WeakSet[_Publishing] = weakref.WeakSet()
-_late_closes: set[pool.Task[None]] = set()
 
 
 def _is_crashing() -> bool:
@@ -38,7 +36,9 @@ def _is_crashing() -> bool:
     return hasattr(sys, "last_value") and _LastExitHook.has_run and not hasattr(sys, "ps1")
 
 
-class _Publishing(Finalized):
+class _Publishing:
+    #: This is set for the binary writer under a text one, which leaves it to that to finalize the sink.
+    _is_under_text = False
     _sink: Sink
     _watch: FailureWatch
     closed: Any
@@ -82,7 +82,6 @@ class _Publishing(Finalized):
         A file that is written in place keeps the bytes that have reached it.
         """
         self._sink.close()
-        vars(self)["_finalize"] = int
 
     def sync(self) -> None:
         """Publishes what is written so far. Later writes are appended to it."""
@@ -103,25 +102,15 @@ class _Publishing(Finalized):
         kept_alive.add(self._sink)
         _published_at_exit.add(self)
 
-    def _finalize(self) -> None:
-        if not (sink := getattr(self, "_sink", None)):
+    def __del__(self) -> None:
+        if not (sink := getattr(self, "_sink", None)) or sink.closed or self._is_under_text:
             return
         if sink.in_place:
             self.close()
         elif not sink.is_published_if_dropped or sink.failure or sink.is_inherited or _is_crashing():
             sink.drop()
-        elif pool.current():
-            # The collector has interrupted a worker, which may hold a lock that the upload needs.
-            _late_closes.add(task := pool.post(self._publish_dropped))
-            task.when_done(functools.partial(_late_closes.discard, task))
         else:
             self._publish()
-
-    def _publish_dropped(self) -> None:
-        try:
-            self._publish()
-        except Exception as error:
-            warnings.warn(f"{self._sink.name} could not be written: {error}", RuntimeWarning, stacklevel=1)
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError("cannot pickle a file that is open for writing; pickle its URL instead")
@@ -160,9 +149,7 @@ class TextWriter(_Publishing, io.TextIOWrapper):
 
 def _drop_unfinished() -> None:
     """Discards the open writers at exit, while connections still work, and waits briefly for the aborts."""
-    for task in _late_closes.copy():
-        if not task.is_lost:
-            task.wait()
+    collector.stop()
     for writer in () if _is_crashing() else list(_published_at_exit):
         if not (writer.closed or writer._sink.is_inherited or writer._sink.failure):
             try:
@@ -173,11 +160,11 @@ def _drop_unfinished() -> None:
     for sink in sinks:
         # If warnings are turned into errors, the remaining sinks must still be dropped.
         with contextlib.suppress(RuntimeWarning):
-            sink.drop(wait=False)
+            sink.drop(waits=False)
     deadline = time.monotonic() + TUNING.exit_seconds
     for task in aborts.copy():
         if not task.is_lost:
-            task.wait(max(0, deadline - time.monotonic()))
+            wait(task.wait(max(0, deadline - time.monotonic())))
 
 
 class _LastExitHook:
@@ -199,18 +186,13 @@ class _LastExitHook:
 atexit.register(id, _LastExitHook())
 
 
-def write_bytes(location: Location, data: Any, request: WriteRequest) -> Info:
+async def write_bytes(location: Location, data: Any, request: WriteRequest) -> Info:
     try:
-        view = memoryview(data)
+        view = as_bytes_view(data)
     except TypeError:
         raise TypeError(f"write_bytes takes bytes, not {type(data).__name__}; see write_text") from None
-
-    def write() -> Info:
-        with Sink(location, dataclasses.replace(request, size=view.nbytes)) as sink:
-            sink.write(view)
-            return sink.commit()
-
-    return location.run(write)
+    check_request(location, request)
+    return location.describe(await put(location, WriteRequest(**{**vars(request), "size": len(view)}), view))
 
 
 def open_writer(
@@ -227,16 +209,14 @@ def open_writer(
     sink = Sink(location, request, mode, codec, decodes=bool(text or compression))
     watch = FailureWatch()
     try:
-        with position_known(sink):
-            handle: Any = (Writer if text else kind)(
-                sink, buffering if buffering > 1 else TUNING.writer_buffer_bytes if buffering else 1
-            )
+        handle: Any = (Writer if text else kind)(
+            sink, buffering if buffering > 1 else TUNING.writer_buffer_bytes if buffering else 1
+        )
         handle._sink, handle._watch, handle._turn = sink, watch, threading.RLock()
         if text:
             # TextIOWrapper writes a byte order mark correctly only where it can ask for the position.
             sink.claims_to_seek = True
-            # The text layer now finalizes the sink. ``int`` serves as a no-op, as ``Finalized`` explains.
-            handle._finalize = int
+            handle._is_under_text = True
             handle = text_kind(handle, *text, line_buffering=buffering == 1)
             handle._sink, handle._watch, handle.mode, sink.claims_to_seek = sink, watch, mode, False
     except BaseException:
@@ -256,7 +236,7 @@ class _InPlace:
 
     @property
     def info(self) -> Info:
-        return self._location.describe(self._location.stat(fresh=True))
+        return self._location.describe(wait(self._location.stat(fresh=True)))
 
     def sync(self) -> None:
         self.flush()

@@ -5,8 +5,8 @@ when fsspec strips the protocol from ``modfs://gs/bucket/key``. A stand-in serve
 leave the scheme out. Results spell each name in the form that the caller used, as pyarrow requires.
 
 fsspec expects an async file system to implement coroutines, and derives the blocking methods from them. Here
-it is the other way round: the blocking methods do the work, and each coroutine runs the blocking method of
-the same name on modfs's thread pool. A program that only makes blocking calls thus needs no event loop.
+it is the other way round: most coroutines run the blocking method of the same name on a worker. Only the
+calls that come in thousands, to read, write or find one file, share a coroutine with their blocking twins.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import functools
+import gzip
 import hashlib
 import io
 import json
@@ -21,7 +23,7 @@ import os
 import re
 import weakref
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,7 +35,8 @@ from fsspec.implementations.local import make_path_posix
 from fsspec.utils import isfilelike, read_block, stringify_path, tokenize
 
 from modfs import _pickles
-from modfs._api.awaitable import AsyncFile, on_pool
+from modfs._api.async_file import AsyncFile
+from modfs._api.crossing import at_store, gate_for, located, on_worker
 from modfs._api.default import default
 from modfs._api.engine import find_engine
 from modfs._api.filesystem import FileSystem
@@ -42,7 +45,7 @@ from modfs._files.attributes import CopyOptions, inner_type_by_name
 from modfs._files.closing import is_opened_by_a_closer
 from modfs._files.compression import CODECS
 from modfs._files.modes import text_options
-from modfs._files.ranges import read_bytes
+from modfs._files.ranges import read_bytes, read_ranges
 from modfs._files.remote import RemoteFile
 from modfs._files.writers import open_writer, write_bytes
 from modfs._integrations import fsspec_plans, storage_options
@@ -64,16 +67,18 @@ from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME
 from modfs._plan.names import Name, parse, pattern_in
-from modfs._runtime import mapping, pool
+from modfs._runtime import gates, mapping, workers
+from modfs._runtime.gates import Gate
+from modfs._runtime.tasks import flatten, wait
 from modfs._store.store import Locate, Location
 
 _WEB = re.compile(r"https?(://|/)")
 _VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
 # Each of these methods gets an async version, which fsspec names with a leading underscore.
 _AWAITED = (
-    "cat", "cat_file", "cat_ranges", "copy", "cp_file", "du", "exists", "expand_path", "find", "get",
+    "cat", "cat_ranges", "copy", "cp_file", "du", "expand_path", "find", "get",
     "get_file", "glob", "info", "isdir", "isfile", "ls", "makedirs", "mkdir", "mv", "mv_file", "pipe",
-    "pipe_file", "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
+    "put", "put_file", "rm", "rm_file", "rmdir", "size", "sizes", "touch",
 )  # fmt: skip
 
 
@@ -82,16 +87,11 @@ def _raise_unless_absent(error: OSError) -> None:
         raise error
 
 
-def _each(lane: pool.Lane, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """Calls the function on the items concurrently, and returns each result or exception in order."""
-
-    def outcome(item: Any) -> Any:
-        try:
-            return function(item)
-        except Exception as error:
-            return error
-
-    return list(mapping.in_order(outcome, items, TUNING.files_ahead, lane=lane))
+def _each(function: Callable[[Any], Awaitable[Any]], items: Iterable[Any]) -> list[Any]:
+    """Runs a coroutine function on the items concurrently, and returns each result or exception in order."""
+    return [
+        mapping.outcome(task) for _, task in flatten(mapping.batches(function, items, TUNING.files_ahead))
+    ]
 
 
 def _raise_first(outcomes: Iterable[Any]) -> None:
@@ -243,12 +243,17 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         options = {**self._options, "drop_unreadable": True}
         return storage_options.configured(self._filesystem or default(), self._scheme, options)
 
-    def _lane(self, paths: Any) -> pool.Lane:
-        """Returns the pool's lane for a path, or for the first of several. It never blocks."""
+    def _gate(self, paths: Any) -> Gate:
+        """Returns the gate for the threads of calls on a path, or on the first of several."""
         path = next(iter(paths), "") if isinstance(paths, list | tuple | dict) else paths
         if not isinstance(path, str) or "://" in (path := path.removeprefix("modfs://")):
-            return pool.lane_of(path)
-        return pool.lane_of(f"{self._scheme}://{path}" if self._scheme else path.replace("/", "://", 1))
+            return gate_for(path)
+        return gate_for(f"{self._scheme}://{path}" if self._scheme else path.replace("/", "://", 1))
+
+    def _each_on_a_worker(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+        return _each(
+            functools.partial(workers.run, Gate(gates.threads, TUNING.files_at_once), function), items
+        )
 
     def _resolve_version(self, path: Any, arguments: Mapping[str, Any]) -> tuple[FileSystem, str, str | None]:
         filesystem, url = self._resolve(path)
@@ -268,10 +273,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         return storage_options.write_request(self._options, arguments, exclusive=exclusive)
 
     def _for_writing(self, path: str) -> Location:
-        """Returns the path's location, after making its parents if the store has real directories."""
-        store, inner, _ = location = self._location(path)
-        if store.driver.has("mkdir") and (parent := inner.rstrip("/").rpartition("/")[0]):
-            store.names.makedirs(parent)
+        wait(_make_parents(location := self._location(path)))
         return location
 
     # Handles
@@ -313,7 +315,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         elif self._guesses_on_open and not request.content_type:
             request = dataclasses.replace(request, content_type=inner_type_by_name(location.path))
         # fsspec expects mode "x" to fail when the file is opened, and not only when it is closed.
-        if kind == "x" and location.store.names.is_file(location.path):
+        if kind == "x" and wait(location.store.is_file(location.path)):
             raise os_error(errno.EEXIST, location.url)
         file = open_writer(location, kind, -1, text, codec, request, FsspecWriter, FsspecTextWriter)
         file.path, file.fs, file.is_deferred = self._strip_protocol(path), self, not autocommit
@@ -361,23 +363,41 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         return file
 
     async def open_async(self, path: str, mode: str = "rb", **kwargs: Any) -> AsyncFile[Any]:
-        return await AsyncFile(self._lane(path), lambda: self.open(path, mode, **kwargs))
+        return await AsyncFile(self._gate(path), lambda: self.open(path, mode, **kwargs))
 
     # One file
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
         filesystem, url, version_id = self._resolve_version(path, kwargs)
-        location, start = filesystem._engine.locate(url).at_version(version_id), start or 0
+        return wait(self._read_file(filesystem._engine.locate(url).at_version(version_id), start, end))
+
+    async def _cat_file(self, path: str, *args: Any, **kwargs: Any) -> bytes:
+        if args or kwargs.keys() - {"start", "end"}:
+            return await on_worker(self._gate(path), self.cat_file, path, *args, **kwargs)
+        filesystem, url, version_id = self._resolve_version(path, {})
+        location = (await located(filesystem._engine, url)).at_version(version_id)
+        return await at_store(location, self._read_file, location, kwargs.get("start"), kwargs.get("end"))
+
+    async def _read_file(self, location: Location, start: int | None, end: int | None) -> bytes:
+        start = start or 0
         is_plain = end is None or min(start, end) >= 0
         if is_plain and not self._listings.has_given_size(location):
             length = None if end is None else max(0, end - start)
             # s3fs does not check whether a missing file is a directory, so with ``mimic`` that check is left
             # out. A sparse zarr array would need it for each of its many missing chunks.
-            return read_bytes(location, start, length, explains_absence=not self._mimic)
-        with filesystem.open(url, "rb", version_id=version_id) as file:
-            self._listings.check_given_size(location, size := file.info.size)
+            data = await read_bytes(location, start, length, explains_absence=not self._mimic)
+            # Only a handle tells the encoding of the very version that it reads. The bytes are cached by now.
+            if not (self._inflates and not start and end is None and data.startswith(b"\x1f\x8b")):
+                return data
+        if location.store.is_native:
+            first, stop, _ = slice(start, end).indices((await location.stat()).size or 0)
+            return await read_bytes(location, first, max(0, stop - first))
+        with await RemoteFile.open(location) as file:
+            self._listings.check_given_size(location, size := (info := await file.describe()).size)
             first, stop, _ = slice(start, end).indices(size or 0)
-            return bytes(file.read_at(first, max(0, stop - first)))
+            data = await file.read_range(first, max(0, stop - first))
+        is_inflated = self._inflates and not start and end is None and info.content_encoding == "gzip"
+        return await workers.run(workers.chores, gzip.decompress, data) if is_inflated else data
 
     def read_block(self, fn: str, offset: int, length: int | None, delimiter: bytes | None = None) -> bytes:
         with self.open(fn, "rb") as file:
@@ -392,8 +412,19 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
                 file.write(value)
             return None
         request = self._write_request(kwargs, exclusive=mode == "create")
+        return wait(self._write_file(self._location(path), value, request))
+
+    async def _pipe_file(self, path: str, value: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if args or kwargs or self._intrans:
+            return await on_worker(self._gate(path), self.pipe_file, path, value, *args, **kwargs)
+        filesystem, url = self._resolve(path)
+        location = await located(filesystem._engine, url)
+        return await at_store(location, self._write_file, location, value, self._write_request({}))
+
+    async def _write_file(self, location: Location, value: Any, request: WriteRequest) -> Any:
+        await _make_parents(location)
         data = value.encode() if isinstance(value, str) and self._mimic else value
-        return self._reply_to_write(write_bytes(self._for_writing(path), data, request))
+        return self._reply_to_write(await write_bytes(location, data, request))
 
     def _reply_to_write(self, info: Info) -> Any:
         return None
@@ -421,29 +452,42 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         starts, ends = (
             each if isinstance(each, Iterable) else [each] * len(paths) for each in (starts, ends)
         )
-        jobs: dict[tuple[str, int], list[tuple[int, Any, Any]]] = {}
-        for index, (path, start, end) in enumerate(zip(paths, starts, ends, strict=True)):
-            # The plain ranges of a file share one job, under the key -1, so that read_ranges can merge them.
-            # A range with a negative bound or with extra arguments gets a job of its own.
-            is_plain = not kwargs and (end is None or min(start or 0, end) >= 0)
-            jobs.setdefault((path, -1 if is_plain else index), []).append((index, start or 0, end))
-
-        def read(key: tuple[str, int]) -> list[bytes]:
-            if len(jobs[key]) == 1 or self._listings.has_given_size(self._location(key[0])):
-                return [self.cat_file(key[0], start=start, end=end, **kwargs) for _, start, end in jobs[key]]
-            filesystem, url, version_id = self._resolve_version(key[0], {})
-            return filesystem.read_ranges(
-                url,
-                [(a, None if b is None else max(0, b - a)) for _, a, b in jobs[key]],
-                version_id=version_id,
+        ranges = list(zip(paths, starts, ends, strict=True))
+        if kwargs:
+            results = self._each_on_a_worker(
+                lambda r: self.cat_file(r[0], start=r[1], end=r[2], **kwargs), ranges
             )
-
-        results: list[Any] = [None] * len(paths)
-        for job, outcome in zip(jobs.values(), _each(self._lane(paths), read, jobs), strict=True):
-            for at, (index, _, _) in enumerate(job):
-                results[index] = outcome if isinstance(outcome, Exception) else outcome[at]
+        else:
+            results = self._read_ranges(ranges)
         if on_error != "return":
             _raise_first(results)
+        return results
+
+    def _read_ranges(self, ranges: list[tuple[str, Any, Any]]) -> list[Any]:
+        results: list[Any] = [None] * len(ranges)
+        # The plain ranges of a file share one job, under the key -1, so that read_ranges can merge them. A
+        # range with a negative bound gets a job of its own.
+        jobs: dict[tuple[Location, int], list[int]] = {}
+        for index, (path, start, end) in enumerate(ranges):
+            try:
+                filesystem, url, version_id = self._resolve_version(path, {})
+                location = filesystem._engine.locate(url).at_version(version_id)
+            except (OSError, ValueError) as error:
+                results[index] = error
+                continue
+            is_plain = end is None or min(start or 0, end) >= 0
+            jobs.setdefault((location, -1 if is_plain else index), []).append(index)
+
+        async def read(job: tuple[Location, int]) -> list[bytes]:
+            location, wanted = job[0], [(ranges[index][1] or 0, ranges[index][2]) for index in jobs[job]]
+            if len(wanted) == 1 or self._listings.has_given_size(location):
+                return [await self._read_file(location, start, end) for start, end in wanted]
+            return await read_ranges(location, [(a, None if b is None else max(0, b - a)) for a, b in wanted])
+
+        outcomes = _each(lambda job: job[0].store.run(read, job), jobs)
+        for indexes, outcome in zip(jobs.values(), outcomes, strict=True):
+            for at, index in enumerate(indexes):
+                results[index] = outcome if isinstance(outcome, Exception) else outcome[at]
         return results
 
     def cat(self, path: Any, recursive: bool = False, on_error: str = "raise", **kwargs: Any) -> Any:
@@ -461,7 +505,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         return {name: data for name, data in pairs if on_error != "omit" or not isinstance(data, Exception)}
 
     def sizes(self, paths: Sequence[str]) -> list[Any]:
-        found = _each(self._lane(paths), self.size, paths)
+        found = self._each_on_a_worker(self.size, paths)
         _raise_first(found)
         return found
 
@@ -469,8 +513,11 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         files = path if isinstance(path, dict) else {path: value}
         if len(files) == 1:
             self.pipe_file(*next(iter(files.items())), **kwargs)
+        elif kwargs or self._intrans:
+            _raise_first(self._each_on_a_worker(lambda item: self.pipe_file(*item, **kwargs), files.items()))
         else:
-            _raise_first(_each(self._lane(path), lambda item: self.pipe_file(*item, **kwargs), files.items()))
+            jobs = [(self._location(name), data, self._write_request({})) for name, data in files.items()]
+            _raise_first(_each(lambda job: job[0].store.run(self._write_file, *job), jobs))
 
     # Copying, moving and deleting
 
@@ -637,21 +684,21 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         except ABSENT as error:
             if isinstance(error, MissingBucketError) or not self._ignores_missing_files:
                 raise
-            if location.store.names.is_protected(location.path):  # It is the bucket that is missing.
+            if wait(location.store.is_protected(location.path)):  # It is the bucket that is missing.
                 raise
 
     # Directories
 
     def mkdir(self, path: str, create_parents: bool = True, **kwargs: Any) -> None:
         store, inner, _ = self._location(path)
-        if store.is_flat and store.names.is_protected(inner):  # The path names a bucket.
+        if store.is_flat and wait(store.is_protected(inner)):  # The path names a bucket.
             self._write_request({})  # This raises if access is read-only.
             if refused := [
                 name for name, value in kwargs.items() if value and name not in ("exist_ok", "mode")
             ]:
                 raise LackingError(f"modfs cannot honour the argument {refused[0]!r} for a new bucket")
-            if not store.names.is_dir(inner):
-                store.names.mkdir(inner)
+            if not wait(store.is_dir(inner)):
+                wait(store.mkdir(inner))
         elif store.is_flat:
             # On a flat store a directory appears with its first file, so nothing is written. The deque is
             # copied because another thread may append to it during the search.
@@ -660,18 +707,18 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         else:
             if create_parents:
                 self._for_writing(path)
-            store.names.mkdir(inner)
+            wait(store.mkdir(inner))
 
     def makedirs(self, path: str, exist_ok: bool = False) -> None:
         store, inner, _ = self._location(path)
-        if store.is_flat and store.names.is_protected(inner):
+        if store.is_flat and wait(store.is_protected(inner)):
             if not exist_ok:
                 # makedirs never makes a bucket, so it has to raise if the bucket is missing.
-                store.names.stat(inner)
+                wait(store.stat(inner))
         elif not exist_ok:
             self.mkdir(path)
         elif not store.is_flat:
-            store.names.makedirs(inner)
+            wait(store.makedirs(inner))
 
     def rmdir(self, path: str) -> None:
         self._write_request({})  # This raises if access is read-only.
@@ -680,11 +727,11 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
                 self._empty_directories.remove(self._strip_protocol(path))
         store, inner, _ = self._location(path)
         try:
-            store.names.rmdir(inner)
+            wait(store.rmdir(inner))
         except FileNotFoundError:
             # On a flat store a directory disappears with its last file, so it may well be gone already. A
             # missing bucket is still an error.
-            if not store.is_flat or store.names.is_protected(inner):
+            if not store.is_flat or wait(store.is_protected(inner)):
                 raise
 
     # Metadata
@@ -701,7 +748,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         )
         try:
             listed = None if is_refresh else self._listings.get(location)
-            return location, listed or location.stat(fresh=is_refresh), listed is None
+            return location, listed or wait(location.stat(fresh=is_refresh)), listed is None
         except NotADirectoryError:
             raise os_error(errno.ENOENT, url) from None
 
@@ -716,7 +763,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
     def ukey(self, path: str) -> str:
         """Identifies a file's content. fsspec's caches rely on it, so it never comes from a listing."""
         filesystem, url, version_id = self._resolve_version(path, {})
-        info = filesystem._engine.locate(url, may_be_root=True).at_version(version_id).stat(fresh=True)
+        info = wait(filesystem._engine.locate(url, may_be_root=True).at_version(version_id).stat(fresh=True))
         return hashlib.sha256(repr((url, info.size, info.version or info.mtime)).encode()).hexdigest()
 
     def checksum(self, path: str, refresh: bool = False) -> int:
@@ -731,6 +778,12 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         except FileNotFoundError:
             return False
         return True
+
+    async def _exists(self, path: str, **kwargs: Any) -> bool:
+        if kwargs or self._options.get("version_aware"):
+            return await on_worker(self._gate(path), self.exists, path, **kwargs)
+        filesystem, url = self._resolve(path)
+        return await filesystem.aio.exists(url)
 
     def isfile(self, path: str) -> bool:
         filesystem, url, version_id = self._resolve_version(path, {})
@@ -811,9 +864,8 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
                 raise
             entries = []
         if detail and self._options.get("version_aware") and url.startswith("s3:"):
-            entries = list(
-                mapping.in_order(self._with_version, entries, TUNING.files_at_once, lane=self._lane(path))
-            )
+            entries = self._each_on_a_worker(self._with_version, entries)
+            _raise_first(entries)
         entries.sort(key=lambda entry: entry["name"])
         if detail is None:
             # fsspec returns details by default, whereas the libraries that are mimicked return names.
@@ -838,7 +890,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         try:
             with contextlib.nullcontext() if names_only else self._listings.recording(location):
                 entries = list(
-                    location.store.names.down_to(location.path, maxdepth, prefix, names_only=names_only)
+                    flatten(location.store.down_to(location.path, maxdepth, prefix, names_only=names_only))
                 )
             for name, info in entries:
                 if not info.is_dir:
@@ -849,14 +901,14 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
             if (
                 withdirs
                 and not prefix
-                and not (location.store.is_flat and location.store.names.is_protected(location.path))
+                and not (location.store.is_flat and wait(location.store.is_protected(location.path)))
             ):
                 found[path] = DIRECTORY
         except (NotADirectoryError, io.UnsupportedOperation):
             found = {path: filesystem.stat(url)} if filesystem.isfile(url) else {}
         except FileNotFoundError:
             # If the directory exists, something inside it went missing, and the listing is incomplete.
-            if location.store.names.is_dir(location.path):
+            if wait(location.store.is_dir(location.path)):
                 raise
         return found
 
@@ -968,8 +1020,14 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
 
     async def _walk(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> AsyncIterator[Any]:
         steps = self.walk(path, maxdepth, **kwargs)
-        while step := await on_pool(self._lane(path), next, steps, None):
+        while step := await on_worker(self._gate(path), next, steps, None):
             yield step
+
+
+async def _make_parents(location: Location) -> None:
+    """fsspec's writes make the missing folders, on a store that has real ones."""
+    if location.store.has("mkdir") and (parent := location.path.rstrip("/").rpartition("/")[0]):
+        await location.store.makedirs(parent)
 
 
 def _first(paths: Any) -> Any:
@@ -991,7 +1049,7 @@ def _pop_version(arguments: dict[str, Any]) -> dict[str, Any]:
 def _awaiting(name: str) -> Callable[..., Any]:
     async def method(self: ModfsFileSystem, *args: Any, **kwargs: Any) -> Any:
         remote = args[1:2] if name in ("put", "put_file") else args[:1]
-        return await on_pool(self._lane(remote[0] if remote else ""), getattr(self, name), *args, **kwargs)
+        return await on_worker(self._gate(remote[0] if remote else ""), getattr(self, name), *args, **kwargs)
 
     method.__name__ = f"_{name}"
     return method

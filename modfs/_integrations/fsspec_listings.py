@@ -19,6 +19,7 @@ from typing import Any
 from modfs._model.errors import changed
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
+from modfs._runtime.tasks import flatten
 from modfs._store import freshness
 from modfs._store.freshness import FileKey, Observation, TrustedVersions
 from modfs._store.store import Location
@@ -108,7 +109,7 @@ class Listings:
         if folder != self._long_folder and location.version_id is None:
             # An error can be ignored here, since the caller falls back on a stat, which will report it.
             with self.recording(location), contextlib.suppress(OSError):
-                list(itertools.islice(store.names.children(folder), TUNING.listing_batch))
+                list(itertools.islice(flatten(store.children(folder)), TUNING.listing_batch))
             if (info := self.peek(location)) is None:
                 self._long_folder = folder
         return info

@@ -20,6 +20,7 @@ from modfs._plan.names import Kind, Name, pattern_in
 from modfs._plan.place import Rule, deletion, names_a_folder, place, place_pairs, shell_rule
 from modfs._plan.select import Folders, Purpose, Wanted, select, select_each
 from modfs._plan.values import Plan, Step
+from modfs._runtime.tasks import wait
 from modfs._store.store import Locate
 
 Names = Name | list[Name]
@@ -146,6 +147,6 @@ def carry_out(
             if not (
                 missing_ok
                 and isinstance(failure, FileNotFoundError)
-                and not source.store.names.is_file(source.path)
+                and not wait(source.store.is_file(source.path))
             ):
                 raise failure from None

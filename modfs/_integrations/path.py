@@ -31,6 +31,7 @@ from modfs._model.urls import LOCAL_SCHEME, Url
 from modfs._plan.check import check
 from modfs._plan.execute import execute
 from modfs._plan.select import Folders
+from modfs._runtime.tasks import wait
 
 # URLs of these schemes are known to start with a bucket or a host, so the plugin need not be asked.
 _HOSTED = ("gs", "s3", "http", "https")
@@ -360,7 +361,7 @@ class Path:
 
     def is_symlink(self) -> bool:
         store, path, _ = self._fs._engine.locate(self)
-        return store.is_link(path)
+        return wait(store.is_link(path))
 
     def samefile(self, other: Url) -> bool:
         ours, theirs = self.resolve(strict=True), self._at(other).resolve(strict=True)
@@ -388,7 +389,7 @@ class Path:
 
     def is_dir(self) -> bool:
         store, path, _ = self._fs._engine.locate(self, may_be_root=True)
-        return store.names.is_dir(urls.as_directory(path) if store.is_flat else path)
+        return wait(store.is_dir(urls.as_directory(path) if store.is_flat else path))
 
     def iterdir(self) -> Iterator[Self]:
         return (self._at(info.url) for info in self._fs.scandir(self))

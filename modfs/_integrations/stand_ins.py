@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import errno
 import functools
-import gzip
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
@@ -122,16 +121,6 @@ class GCSFileSystem(StandIn):
         if name == "project" and (project := vars(self).get("_options", {}).get(name)):
             return project
         return super().__getattr__(name)
-
-    def cat_file(self, path: str, start: int | None = None, end: int | None = None, **kwargs: Any) -> bytes:
-        data = super().cat_file(path, start, end, **kwargs)
-        if not start and end is None and data.startswith(b"\x1f\x8b"):
-            # Only a handle tells the encoding of the very version that it reads. The bytes are cached by now.
-            filesystem, url, version_id = self._resolve_version(path, kwargs)
-            with filesystem.open(url, "rb", version_id=version_id) as file:
-                if file.info.content_encoding == "gzip":
-                    return gzip.decompress(file.read())
-        return data
 
     def _decoded(self, file: Any) -> Any:
         # A caller decompresses a file that is named as compressed, and it must be decompressed only once.

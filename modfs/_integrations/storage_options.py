@@ -10,6 +10,7 @@ them as they were given. Per-call arguments are translated for every scheme.
 
 from __future__ import annotations
 
+import collections
 import io
 import weakref
 from collections.abc import Mapping
@@ -20,9 +21,7 @@ from modfs._api.engine import Engine, cloud_variables
 from modfs._api.filesystem import FileSystem
 from modfs._model.ops import PROPERTIES, WriteRequest
 from modfs._model.settings import SCALAR_NAMES, for_call
-from modfs._runtime import pool
 from modfs._store.connection import check_options
-from modfs._store.expiring import ExpiringLRUCache
 
 
 class LackingError(ValueError):
@@ -81,8 +80,9 @@ _NESTED_ARGUMENTS = ("s3_additional_kwargs", "fixed_key_metadata", "properties")
 _OWN = ("s3_additional_kwargs", "version_aware", "access")
 
 # fsspec makes an instance for each thread. Those with equal options share a FileSystem, and so its caches.
-_made: ExpiringLRUCache[str, FileSystem] = ExpiringLRUCache(float("inf"), 16)
-_being_made: weakref.WeakValueDictionary[str, FileSystem] = weakref.WeakValueDictionary()
+_made: weakref.WeakValueDictionary[str, FileSystem] = weakref.WeakValueDictionary()
+# fsspec drops its instances often, so these references keep their FileSystems, with their caches.
+_recently_made = collections.deque[FileSystem](maxlen=16)
 
 
 def _flattened(given: Mapping[str, Any], nested: tuple[str, ...]) -> dict[str, Any]:
@@ -201,16 +201,11 @@ def configured(base: FileSystem, scheme: str, given: Mapping[str, Any]) -> FileS
             filesystem.register(plugin, replace=True)
         return filesystem
 
-    def make_and_keep() -> FileSystem:
-        # This avoids ``_made.get_or_compute``, which would wait on a lock that gevent may have replaced.
-        # Several threads may therefore each make a FileSystem, but all of them then use the first one.
-        first = _being_made.setdefault(key, make())
-        _made.put(key, first)
-        return first
-
     key = repr((engine.token, scheme, sorted(given.items()), environment))
-    # _peek only reads. A change to the cache runs on a pool thread, where no signal can interrupt it.
-    return _made._peek(key) or pool.call(make_and_keep)
+    if (found := _made.get(key)) is None:
+        # Several threads may each make a FileSystem, but all of them then use the first one.
+        _recently_made.append(found := _made.setdefault(key, make()))
+    return found
 
 
 def _arguments(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -45,7 +45,11 @@ class Checksum:
         if self._hash:
             self._hash.update(data)
             return
-        view, step = as_bytes_view(data), TUNING.request_bytes
+        step = TUNING.request_bytes
+        if type(data) is bytes and len(data) <= step:
+            self._value = _crc(self.kind).calc(data, self._value)
+            return
+        view = as_bytes_view(data)
         # anycrc holds the GIL, so we work in steps to let other threads run between them.
         for at in range(0, len(view), step):
             self._value = _crc(self.kind).calc(view[at : at + step], self._value)

@@ -5,10 +5,19 @@ from __future__ import annotations
 import abc
 import functools
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    Awaitable,
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from modfs._model.info import Info
 
@@ -117,8 +126,8 @@ class Received:
 class Download:
     """The whole file's ``info``, and the ``body`` that was asked for, from the same version.
 
-    A body is bytes or an iterable of pieces. The core is done with a piece before it takes the next,
-    and calls the iterable's ``close`` if it has one.
+    A body is bytes or an iterable of pieces, which may be async. The core is done with a piece before it
+    takes the next, and calls the iterable's ``close`` if it has one.
 
     ``whole`` says that the body is the entire file, whatever range was asked for. The core then keeps it
     for the handle's later reads. ``span`` is the (start, stop) that the store says it is sending, which may
@@ -126,7 +135,7 @@ class Download:
     """
 
     info: Info
-    body: Buffer | Iterable[Buffer]
+    body: Buffer | Iterable[Buffer] | AsyncIterable[Buffer]
     whole: bool = False
     span: tuple[int, int] | None = None
 
@@ -246,6 +255,19 @@ class Upload(abc.ABC):
         """Discards everything. It also follows a failed write or commit."""
 
 
+class AsyncUpload(abc.ABC):
+    """An Upload whose methods are awaited."""
+
+    @abc.abstractmethod
+    async def write(self, data: memoryview) -> object: ...
+
+    @abc.abstractmethod
+    async def commit(self) -> Info: ...
+
+    @abc.abstractmethod
+    async def abort(self) -> None: ...
+
+
 class BufferedUpload(Upload):
     """An Upload for a store that takes a file in one piece: ``put`` gets the bytes at commit."""
 
@@ -299,44 +321,47 @@ class Traits:
 
 
 Listing = Iterable[Info] | Page
+#: An op that is ``async def`` gives its result when it is awaited.
+Gives: TypeAlias = _Result | Awaitable[_Result]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ops:
     """A store's operations. An empty slot is derived from the others, or is unsupported.
 
-    A path is all that follows ``scheme://``. Ops are called from many threads at once.
+    A path is all that follows ``scheme://``. Blocking ops are called from many threads at once. Those that
+    are ``async def`` run on modfs's own event loop.
     """
 
     # These ops make a store readable.
-    stat: Callable[[str], Info] | None = None
-    read: Callable[[str, ReadRequest], Download] | None = None
+    stat: Callable[[str], Gives[Info]] | None = None
+    read: Callable[[str, ReadRequest], Gives[Download]] | None = None
     # These ops complete the basic set.
-    list: Callable[[str, ListRequest], Listing] | None = None
-    create: Callable[[str, WriteRequest], Upload] | None = None
+    list: Callable[[str, ListRequest], Gives[Listing]] | None = None
+    create: Callable[[str, WriteRequest], Gives[Upload | AsyncUpload]] | None = None
     delete: Callable[[str, DeleteRequest], object] | None = None
     # These ops are for a store with real directories.
     mkdir: Callable[[str], object] | None = None
     rmdir: Callable[[str], object] | None = None
     # These ops are for a store with buckets.
-    list_buckets: Callable[[], Iterable[Info]] | None = None
+    list_buckets: Callable[[], Gives[Iterable[Info]]] | None = None
     make_bucket: Callable[[str], object] | None = None
     remove_bucket: Callable[[str], object] | None = None
     # These ops are for a store with symbolic links.
-    is_link: Callable[[str], bool] | None = None
+    is_link: Callable[[str], Gives[bool]] | None = None
     real_path: Callable[[str], str] | None = None
     # These ops are optional fast paths.
     open: Callable[[str, str], tuple[io.FileIO, Info]] | None = None
     walk: Callable[[str], Iterator[tuple[str, Sequence[str], Sequence[str]]]] | None = None
-    list_recursive: Callable[[str, ListRequest], Listing] | None = None
+    list_recursive: Callable[[str, ListRequest], Gives[Listing]] | None = None
     copy: Callable[[str, str, CopyRequest], object] | None = None
     rename: Callable[[str, str, CopyRequest], object] | None = None
-    append: Callable[[str, AppendRequest], Upload] | None = None
-    delete_many: Callable[[Sequence[str]], Mapping[str, OSError]] | None = None
+    append: Callable[[str, AppendRequest], Gives[Upload | AsyncUpload]] | None = None
+    delete_many: Callable[[Sequence[str]], Gives[Mapping[str, OSError]]] | None = None
     # These two ops return all the versions of a file, newest first, and one version by its id.
-    versions: Callable[[str], Sequence[Info]] | None = None
-    stat_version: Callable[[str, str], Info] | None = None
-    sign: Callable[[str, SignRequest], str] | None = None
+    versions: Callable[[str], Gives[Sequence[Info]]] | None = None
+    stat_version: Callable[[str, str], Gives[Info]] | None = None
+    sign: Callable[[str, SignRequest], Gives[str]] | None = None
     # This op tells `modfs doctor` whose credentials a request for the path carries. It reveals no secret.
     caller: Callable[[str], str] | None = None
     # These ops manage the store's life cycle.
@@ -362,6 +387,15 @@ class Context(Protocol):
 
     def submit(self, task: Callable[[], _Result], /) -> Future[_Result]:
         """Runs a task on a worker thread."""
+
+    async def retry_async(self, attempt: Callable[[], Awaitable[_Result]], /) -> _Result:
+        """Is ``retry`` for an async op."""
+
+    async def submit_async(self, task: Callable[[], _Result], /) -> _Result:
+        """Runs blocking code for an async op, on a worker thread."""
+
+    async def share_async(self, key: Hashable, compute: Callable[[], Awaitable[_Result]], /) -> _Result:
+        """Lets the async ops that ask for one key at the same time share one ``compute()``."""
 
     def record_request(self, description: str, /) -> None:
         """Counts and logs one request. Without it, each call of an op counts as one."""
@@ -394,6 +428,7 @@ class Plugin:
 
 for _public in (
     AppendRequest,
+    AsyncUpload,
     BufferedUpload,
     CopyRequest,
     DeleteRequest,

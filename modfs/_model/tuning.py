@@ -14,23 +14,33 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 @dataclass(frozen=True)
 class Tuning:
-    # ---- The worker pool
+    # ---- Connections and threads
 
-    #: More requests than this to one server would only wait for our own CPU.
-    workers_per_lane: int = 128
-    #: With this many workers, one stuck server leaves enough for another to run at nearly full speed.
-    workers: int = 2 * workers_per_lane
-    #: Bulk jobs and prefetch leave this much of a lane to callers who are waiting.
-    urgent_share: float = 1 / 8
-    #: This much of the pool is kept for lanes that hold no worker.
-    reserved_share: float = 1 / 8
-    #: Under a limit on descriptors or on address space, the pool takes this much and leaves the rest.
-    descriptor_share: float = 1 / 2
+    #: At a cloud's latency, more requests than this to one server would only wait for our own CPU.
+    requests_per_server: int = 256
+    #: With this many connections, a few stuck servers leave enough for another to run at full speed.
+    connections: int = 4 * requests_per_server
+    #: More threads than this for one server would only fight for the GIL.
+    workers_per_server: int = 128
+    workers: int = 2 * workers_per_server
+    #: This many threads keep a disk busy.
+    chores_at_once: int = 8
+    #: Work that can do without a thread of its own leaves this much of the pool to work that cannot.
+    reserved_share: float = 1 / 4
+    #: Under a limit on descriptors or on address space, modfs takes about half and leaves the rest. A
+    #: transfer on a worker needs two descriptors besides its socket.
+    connection_descriptor_share: float = 3 / 8
+    worker_descriptor_share: float = 1 / 16
     address_space_share: float = 1 / 4
     #: An idle worker's thread ends after this long, which outlasts the pause between two training steps.
     worker_idle_seconds: float = 10.0
-    #: A waiting worker checks this often whether it has been cancelled.
-    poll_seconds: float = 0.1
+    #: While our threads are at work, garbage is looked for this often, which no program can outrun by much.
+    collection_seconds: float = 0.05
+    #: Collections take this much of the time, unless this many new objects have piled up.
+    collection_share: float = 1 / 50
+    uncollected_objects: int = 100_000
+    #: A copy of many files reports its bytes this often.
+    progress_seconds: float = 0.1
     #: An abort waits ``abort_seconds`` for the store to delete an upload's parts. A process that is exiting
     #: waits ``exit_seconds`` for the same thing.
     abort_seconds: float = 2.0
@@ -40,8 +50,12 @@ class Tuning:
 
     #: S3 closes an idle connection after about 5 seconds, and a request sent just then would fail.
     connection_idle_seconds: float = 4.0
-    #: Transfers are inspected this often, which adds little to a round trip when one has to be hedged.
-    monitor_seconds: float = 0.005
+    #: From this size on, a body costs more than the switch to a worker does.
+    large_body_bytes: int = MIB
+    #: An idle connection keeps a buffer of up to this size for its next reply.
+    idle_buffer_bytes: int = 128 * KIB
+    #: A late transfer is inspected this often, which adds little to a round trip when one has to be hedged.
+    watch_seconds: float = 0.005
     #: Larger buffers in libcurl measured no faster.
     socket_buffer_bytes: int = 256 * KIB
     #: A listing may have this many bytes and items. Azure's longest page, 5,000 blobs full of metadata, just
@@ -181,8 +195,8 @@ class Tuning:
     short_window_bytes: int = window_bytes // 3
     #: All windows together take this much of the cache, so that their bytes are read before they are evicted.
     window_share: float = 3 / 8
-    #: Prefetch takes at most half a lane, so that a reader's own request finds a free worker.
-    prefetches_in_flight: int = workers_per_lane // 2
+    #: Prefetch takes at most half of a server's threads, so that a reader's own request finds a free one.
+    prefetches_in_flight: int = workers_per_server // 2
     #: This many sequential streams are tracked in one file, such as one for each thread or column.
     streams_per_file: int = 16
     #: A reader counts as sequential after ``stream_proof_bytes``. It counts as scanning the file after
@@ -271,9 +285,10 @@ class Tuning:
     #: A file of several requests is parallel in itself, so only a few of those go at a time.
     large_file_bytes: int = request_bytes
     large_files_at_once: int = 4
-    #: A small file costs us this much CPU time. read_many keeps as many files in flight as the CPU can handle
-    #: during one round trip.
-    file_cpu_seconds: float = 0.0004
+    #: read_many keeps a request in flight for each ``file_seconds`` of latency, which is twice a small file's
+    #: CPU time. It uses more connections only if each will serve ``files_per_connection``.
+    file_seconds: float = 0.0004
+    files_per_connection: int = 10
     least_files_at_once: int = files_at_once // 2
     #: read_many holds up to this many results and bytes, so that the files after a slow one need not wait for
     #: it.

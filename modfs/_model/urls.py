@@ -7,7 +7,7 @@ import re
 
 Url = str | os.PathLike[str]
 
-LOCAL_SCHEME = "file"
+LOCAL_SCHEME, MEMORY_SCHEME = "file", "mem"
 MAX_URL_LENGTH = 32_768
 SCHEME = re.compile(r"[a-z][a-z0-9+._-]*", re.ASCII | re.IGNORECASE)
 

@@ -20,6 +20,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from modfs._model.errors import ABSENT
 from modfs._model.urls import LOCAL_SCHEME, as_directory, is_plain_relative, parent_of
+from modfs._runtime.tasks import flatten, wait
 from modfs._store.store import Location, Store
 
 _Value = TypeVar("_Value")
@@ -56,33 +57,33 @@ class Aliases:
     def place(self, location: Location) -> Place:
         """Returns the place of a name itself. If it is a link, it is not followed."""
         store, path = location.store, location.path
-        if store.driver.has("is_link"):
+        if store.has("is_link"):
             path = path.rstrip("/") or path
             folder = parent_of(path)
             if folder != path and path[len(folder) :] not in (".", ".."):
                 return _place(location, self._real_folder(store, folder) + path[len(folder) :])
-        return _place(location, store.real_path(path))
+        return _place(location, wait(store.real_path(path)))
 
     def _real_folder(self, store: Store, folder: str) -> str:
         if (real := self._real_folders.get((store, folder))) is None:
             # To resolve a whole path takes a step for each level, so a known parent is used if there is one.
             parent = parent_of(folder[:-1])
             above, name = self._real_folders.get((store, parent)), folder[len(parent) :]
-            is_plain = above is not None and is_plain_relative(name) and not store.is_link(folder)
-            real = f"{above}{name}" if is_plain else as_directory(store.real_path(folder or "."))
+            is_plain = above is not None and is_plain_relative(name) and not wait(store.is_link(folder))
+            real = f"{above}{name}" if is_plain else as_directory(wait(store.real_path(folder or ".")))
             self._real_folders[store, folder] = real
         return real
 
     def end(self, location: Location) -> Place:
         """Works like ``place``, but follows a link to its end."""
-        if location.store.is_link(location.path):
-            return _place(location, location.store.real_path(location.path))
+        if wait(location.store.is_link(location.path)):
+            return _place(location, wait(location.store.real_path(location.path)))
         return self.place(location)
 
     def chain(self, location: Location) -> Iterator[Place]:
         """Yields the place of a name and, if it is a link, every place that it leads through or to."""
         yield (step := self.place(location))
-        if not location.store.is_link(location.path):
+        if not wait(location.store.is_link(location.path)):
             return
         for _ in range(_MAX_LINKS):
             if location.store.connection.scheme != LOCAL_SCHEME or not os.path.islink(step.real):
@@ -111,7 +112,7 @@ class Aliases:
         if not (first.shares_store_with(second) or (is_same_scheme and self._destroys)):
             return False
         if (servers := (first.server, second.server)) not in self._one_store:
-            if (is_same := first.looks_like(second)) is None:
+            if (is_same := wait(first.looks_like(second))) is None:
                 return False
             self._one_store[servers] = is_same
         return self._one_store[servers]
@@ -130,8 +131,8 @@ def _store_equates(first: Location, second: Location) -> bool:
     """
     try:
         for location in (first, second):
-            if not location.store.is_link(location.path):
-                location.stat(fresh=True)
+            if not wait(location.store.is_link(location.path)):
+                wait(location.stat(fresh=True))
     except ABSENT:
         return False
     ours, theirs = (each.path.removesuffix("/").split("/") for each in (first, second))
@@ -144,7 +145,7 @@ def _store_equates(first: Location, second: Location) -> bool:
 
 def _is_listed(store: Store, folder: str, name: str) -> bool:
     with contextlib.suppress(*ABSENT):
-        entries = store.names.children(folder, name, names_only=True)
+        entries = flatten(store.children(folder, name, names_only=True))
         return any(each in (name, name + "/") for each, _ in entries)
     return False
 

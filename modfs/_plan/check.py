@@ -23,6 +23,7 @@ from modfs._model.urls import ancestors, as_directory, base_name, parent_of, red
 from modfs._plan.aliases import Aliases, Index, Place, folded
 from modfs._plan.target_folders import TargetFolders
 from modfs._plan.values import Copy, Form, Item, Plan
+from modfs._runtime.tasks import flatten, wait
 from modfs._store.store import Location
 
 
@@ -84,7 +85,7 @@ def _stores_can_do_it(plan: Plan) -> None:
             check_request(root._replace(path=as_directory(root.path) + "file"), options)
     leaving = [copy.source.root for copy in (*plan.renames, *plan.copies)] if plan.options.is_move else []
     for root in {*leaving, *plan.trees, *plan.emptied, *(item.root for item in plan.deletes)}:
-        root.store.driver.require("delete", root.path)
+        root.store.require("delete", root.path)
         if root.version_id:
             raise os_error(errno.ENOTSUP, root.url, "modfs cannot delete or move one version of a file")
 
@@ -97,7 +98,7 @@ def _removed_folders_may_go(plan: Plan) -> None:
             reason = "a directory cannot be removed by the name '.' or '..'"
             raise os_error(errno.EINVAL, store.prefix + path, reason)
     for folder in whole:
-        if folder.store.names.is_protected(folder.path):
+        if wait(folder.store.is_protected(folder.path)):
             reason = (
                 "modfs never empties a bucket or a root by its name; delete what is in it, and then use rmdir"
             )
@@ -154,7 +155,7 @@ def _moves_take_everything(plan: Plan) -> None:
             # A link moves as a link only within its store. Elsewhere it becomes the file that it leads to.
             if copy.source.info.is_dir:
                 raise os_error(errno.ENOTDIR, source.url, "it is a symbolic link to a directory")
-            if copy.source.size is None and source.store.is_link(source.path):
+            if copy.source.size is None and wait(source.store.is_link(source.path)):
                 raise os_error(errno.ENOENT, source.url, "the link leads nowhere")
 
 
@@ -165,16 +166,16 @@ def _moved_folders_replace_nothing(plan: Plan) -> None:
         if plan.merges or move.source.location not in whole or _is_respelling(move, plan):
             continue
         store, path, _ = target = move.target
-        if store.is_link(path):
+        if wait(store.is_link(path)):
             raise os_error(errno.ENOTDIR, target.url, "it is a symbolic link")
         with contextlib.suppress(FileNotFoundError):
-            is_dir = target.stat(fresh=True).is_dir
+            is_dir = wait(target.stat(fresh=True)).is_dir
             # A plugin's rename may ignore the request not to overwrite, so that is refused here too.
             if plan.options.exclusive and not plan.skips_existing:
                 raise os_error(errno.EEXIST, target.url)
             if not is_dir:
                 raise os_error(errno.ENOTDIR, target.url)
-            if next(store.names.children(path), None):
+            if next(flatten(store.children(path)), None):
                 raise os_error(errno.ENOTEMPTY, target.url)
 
 
@@ -183,14 +184,14 @@ def _named_targets_have_the_right_kind(plan: Plan) -> None:
     with contextlib.suppress(PermissionError):
         if plan.is_single and plan.copies:
             target = plan.copies[0].target
-            if target.store.is_flat and target.store.names.is_dir(target.path):
+            if target.store.is_flat and wait(target.store.is_dir(target.path)):
                 raise os_error(errno.EISDIR, target.url)
         for whole in plan.mirrored:
             target = whole.target
             if (
                 target.store.is_flat
-                and target.store.names.is_file(target.path)
-                and not has_directory_beside(target)
+                and wait(target.store.is_file(target.path))
+                and not wait(has_directory_beside(target))
             ):
                 raise os_error(errno.EEXIST, target.url, "a file has the directory's name")
 
@@ -277,7 +278,7 @@ def _no_source_is_harmed(plan: Plan, aliases: Aliases, targets: Index[Copy]) -> 
                     raise os_error(errno.EINVAL, copy.target.url, reason)
                 # A link on the way to a source may be replaced with a copy of that same source.
                 is_link_on_the_way = (
-                    step and not plan.options.is_move and source.store.is_link(copy.target.path)
+                    step and not plan.options.is_move and wait(source.store.is_link(copy.target.path))
                 )
                 if not (is_link_on_the_way and copy.name) and not _is_respelling(copy, plan):
                     raise os_error(errno.EINVAL, copy.target.url, f"{redact(source.url)!r} is this same file")
@@ -335,12 +336,12 @@ def _the_way_to_each_name_stays(plan: Plan, aliases: Aliases, targets: Index[Cop
     for store, way, _ in ways:
         if base_name(way) == "..":
             passed.append(aliases.place(Location(store, way.removesuffix("../") or ".")))
-        elif store.is_link(way):
+        elif wait(store.is_link(way)):
             passed += list(aliases.chain(Location(store, way.rstrip("/"))))[:-1]
     needed = Index[Place](aliases, lambda place: place)
     reason = "another name of the call leads through it, so it has to stay; write that name in another way"
     for place in passed:
-        if place.location.store.is_link(place.location.path) and targets.at(place):
+        if wait(place.location.store.is_link(place.location.path)) and targets.at(place):
             raise os_error(errno.EINVAL, place.location.url, reason)
         for each in (place, *place.above()):
             needed.add(each, each)
@@ -360,15 +361,15 @@ def _emptied_folders_will_be_empty(plan: Plan) -> set[Location]:
     going, spared = {as_directory(folder.url) for folder in plan.emptied}, set()
     going.update(item.location.url for item in plan.deletes)
     for folder in sorted(plan.emptied, key=lambda folder: folder.path, reverse=True):
-        names, start = folder.store.names, as_directory(folder.url)
+        store, start = folder.store, as_directory(folder.url)
         with contextlib.suppress(*ABSENT):
-            entries = names.everything_in(as_directory(folder.path), lambda _: False, is_deep=False)
+            entries = flatten(store.everything_in(as_directory(folder.path), lambda *_: False, is_deep=False))
             if all(
                 info is not MARKER_WITH_DATA and {start + name, start + name.removesuffix("/")} & going
                 for name, info in entries
             ):
                 continue
-            if not plan.spares_full_folders or names.is_protected(folder.path):
+            if not plan.spares_full_folders or wait(store.is_protected(folder.path)):
                 raise os_error(errno.ENOTEMPTY, folder.url)
             spared.add(folder)
             going.discard(start)

@@ -12,6 +12,8 @@ from modfs._model.checksums import Checksum, quickest
 from modfs._model.errors import FileChangedError
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
+from modfs._runtime import tasks, workers
+from modfs._runtime.tasks import wait
 from modfs._store.store import Location
 
 
@@ -22,39 +24,43 @@ class Side(NamedTuple):
     info: Info
 
 
-def have_same_bytes(source: Side, target: Side) -> bool:
+async def have_same_bytes(source: Side, target: Side) -> bool:
     """Compares two files whose sizes the caller has already found to be equal.
 
     A file that is damaged, or has changed since it was listed, counts as different.
     """
     try:
-        if (is_same := _by_checksums(source, target)) is not None:
+        if (is_same := await _by_checksums(source, target)) is not None:
             return is_same
-        return _digest(source, "sha256") == _digest(target, "sha256")
+        return await _digest(source, "sha256") == await _digest(target, "sha256")
     except (FileChangedError, MismatchError):
         return False
 
 
-def _digest(side: Side, kind: str) -> str:
+async def _digest(side: Side, kind: str) -> str:
+    return await workers.run(None, _read_digest, side, kind)
+
+
+def _read_digest(side: Side, kind: str) -> str:
     checksum = Checksum(kind)
     if side.location.store.is_native:
         with readers.open_file(side.location, "r", side.info.version)[0] as raw:
             while data := raw.read(TUNING.piece_bytes):
                 checksum.update(data)
     else:
-        with RemoteFile.open_to_stream(side.location, side.info.version) as file:
-            for piece in file.stream():
+        with wait(RemoteFile.open_to_stream(side.location, side.info.version)) as file:
+            for piece in tasks.iterate(file.stream()):
                 checksum.update(piece)
     return checksum.hexdigest()
 
 
-def _stored_checksums(side: Side, *, may_ask: bool) -> Mapping[str, str]:
+async def _stored_checksums(side: Side, *, may_ask: bool) -> Mapping[str, str]:
     if side.location.store.traits.unverified_checksums:
         return {}
-    return (with_checksums(side.location, side.info) if may_ask else side.info).checksums
+    return (await with_checksums(side.location, side.info) if may_ask else side.info).checksums
 
 
-def _by_checksums(*sides: Side) -> bool | None:
+async def _by_checksums(*sides: Side) -> bool | None:
     """Compares two files by their stored checksums, or returns None if only a download can tell.
 
     A file that is not remote is cheap to read, so it is hashed with an algorithm that the remote one has.
@@ -66,16 +72,16 @@ def _by_checksums(*sides: Side) -> bool | None:
     md5 = None
     # The first pass uses only the checksums in the listings, which costs no request.
     for may_ask in (False, True):
-        known = [_stored_checksums(side, may_ask=may_ask) for side in remote]
+        known = [await _stored_checksums(side, may_ask=may_ask) for side in remote]
         # With only one remote file, known[0] and known[-1] are the same, so any of its checksums will do.
         if kind := quickest(known[0].keys() & known[-1].keys()):
-            return known[0][kind] == (_digest(nearby[0], kind) if nearby else known[1][kind])
+            return known[0][kind] == (await _digest(nearby[0], kind) if nearby else known[1][kind])
         # A file's tag is its stored MD5, or else its version, such as an ETag. A tag that equals the other
         # file's MD5 proves that the files are equal. A tag that differs proves nothing.
         tags = [sums.get("md5", side.info.version or "") for sums, side in zip(known, remote, strict=True)]
         # An MD5 has 32 hex digits, so a tag of any other length cannot be one.
         if len(tags[0]) == 32 and (nearby or _may_compare_tags(remote, known)):
-            md5 = (md5 or _digest(nearby[0], "md5")) if nearby else tags[1]
+            md5 = (md5 or await _digest(nearby[0], "md5")) if nearby else tags[1]
             if md5 == tags[0]:
                 return True
     return None

@@ -13,6 +13,7 @@ from modfs._model.tuning import TUNING
 from modfs._model.urls import as_directory
 from modfs._plan.values import Form, Item
 from modfs._runtime import mapping
+from modfs._runtime.tasks import flatten, wait
 from modfs._store import deletes
 from modfs._store.store import Locate, Location, Store, with_own_options
 
@@ -23,26 +24,26 @@ _Listed = tuple[Location, Info | None]  # This is a file, with what was seen of 
 def remove(location: Location) -> None:
     """Deletes one file, which must exist."""
     store, path = location.store, location.path
-    store.names.check_file_name(path)
+    wait(store.check_file_name(path))
     try:
-        store.delete(path)
+        wait(deletes.delete(location))
     except FileNotFoundError as error:
-        raise store.names.explain_absence(path, error) from None
+        raise wait(store.explain_absence(path, error)) from None
 
 
 def delete_versions(locate: Locate, files: Sequence[tuple[Item, str | None]]) -> Failures:
     """Deletes each file unless it is no longer at its version."""
 
-    def delete(file: tuple[Item, str | None]) -> None:
-        store, path, _ = with_own_options(locate, file[0].location)
+    async def delete(file: tuple[Item, Location, str | None]) -> None:
+        _, location, version = file
         with contextlib.suppress(FileNotFoundError):
-            store.delete(path, None if store.is_link(path) else file[1])
+            await deletes.delete(location, None if await location.store.is_link(location.path) else version)
 
-    lane = files[0][0].root.channel.lane if files else None
-    outcomes = mapping.as_completed(delete, files, TUNING.files_at_once, lane=lane)
-    return {
-        item.location.url: done.error for (item, _), done in outcomes if isinstance(done.error, Exception)
-    }
+    located = ((item, with_own_options(locate, item.location), version) for item, version in files)
+    outcomes = mapping.as_completed(
+        lambda file: file[1].store.run(delete, file), located, TUNING.files_at_once
+    )
+    return {item.location.url: error for (item, _, _), error in outcomes if error}
 
 
 def delete_items(locate: Locate, items: Sequence[Item], failures: Failures) -> None:
@@ -58,7 +59,7 @@ def delete_tree(locate: Locate, tree: Location, failures: Failures) -> None:
     store, root, folders = tree.store, as_directory(tree.path), list[Location]()
 
     def files() -> Iterator[_Listed]:
-        for name, info in store.names.descendants(root, follow_links=False, names_only=True):
+        for name, info in flatten(store.descendants(root, follow_links=False, names_only=True)):
             if info.is_dir:
                 folders.append(Location(store, root + name))
             else:
@@ -76,13 +77,13 @@ def discard(locate: Locate, location: Location) -> None:
     if location.path.endswith("/"):
         delete_tree(locate, location, Failures())
     else:
-        deletes.delete_many(location.store, {location.path: None})
+        wait(deletes.delete_many(location.store, {location.path: None}))
 
 
 def remove_folders(folders: Iterable[Location], failures: Failures) -> None:
     """Removes folders that should be empty by now."""
     for store, path, _ in sorted(folders, key=_depth, reverse=True):
-        if not store.is_flat or store.names.is_protected(path):
+        if not store.is_flat or wait(store.is_protected(path)):
             _rmdir(store, path, failures)
         elif not failures:
             _sweep(store, as_directory(path), failures)
@@ -109,16 +110,15 @@ def _delete_files(locate: Locate, files: Iterable[_Listed], failures: Failures) 
         return
     store, paths = first
     limit = TUNING.uncached_at_once if _batch_size(store) > 1 else TUNING.files_at_once
-    lane = store.connection.channel(next(iter(paths))).lane
-    for (store, paths), done in mapping.as_completed(
-        lambda batch: deletes.delete_many(*batch), itertools.chain([first], waiting), limit, lane=lane
+    for (store, paths), outcome in mapping.as_completed(
+        lambda batch: deletes.delete_many(*batch), itertools.chain([first], waiting), limit
     ):
-        failed = dict.fromkeys(paths, done.error) if isinstance(done.error, Exception) else done.result()
+        failed = dict.fromkeys(paths, outcome) if isinstance(outcome, Exception) else outcome
         failures.update((store.prefix + path, error) for path, error in failed.items())
 
 
 def _batch_size(store: Store) -> int:
-    if store.driver.has("delete_many"):
+    if store.has("delete_many"):
         return TUNING.delete_batch
     # A remote delete is a request, so each gets a task of its own. Others are too quick to be worth one.
     return 1 if store.is_cached else 256
@@ -138,7 +138,7 @@ def _remove_listed_folders(locate: Locate, folders: list[Location], failures: Fa
 
 def _rmdir(store: Store, path: str, failures: Failures) -> None:
     try:
-        store.names.rmdir(path)
+        wait(store.rmdir(path))
     except FileNotFoundError:
         pass
     except OSError as error:
@@ -150,10 +150,10 @@ def _rmdir(store: Store, path: str, failures: Failures) -> None:
 def _sweep(store: Store, directory: str, failures: Failures) -> None:
     """Deletes a directory's marker, and the emptied directories that some flat stores keep with no marker."""
     with contextlib.suppress(*ABSENT, PermissionError):
-        for name in [name for name, info in store.names.children(directory) if info.is_dir]:
+        for name in [name for name, info in flatten(store.children(directory)) if info.is_dir]:
             _sweep(store, directory + name, failures)
     if directory:
         failures.update(
             (store.prefix + path, error)
-            for path, error in deletes.delete_many(store, {directory: None}).items()
+            for path, error in wait(deletes.delete_many(store, {directory: None})).items()
         )

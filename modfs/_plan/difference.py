@@ -27,7 +27,8 @@ from modfs._plan.place import add_contents
 from modfs._plan.select import Folders, Purpose, Wanted, deletable, listing, select
 from modfs._plan.sync_records import Records
 from modfs._plan.values import Copy, Form, Item, Plan, Spot, Step
-from modfs._runtime import mapping, pool
+from modfs._runtime import mapping
+from modfs._runtime.tasks import flatten, wait
 from modfs._store.store import Locate, Location, with_own_options
 
 
@@ -106,7 +107,7 @@ class _Difference:
         check(plan)
 
         offered = listing(self._source, follows_links=True, filter=filter)
-        is_there = target.store.names.is_dir(as_directory(target.path))
+        is_there = wait(target.store.is_dir(as_directory(target.path)))
         listed = listing(target, follows_links=False, filter=filter) if is_there else []
         filter.check([item.name for item in offered + (listed if delete else [])], self._source, target)
         wanted = {item.name for item in offered if item.form is not Form.SCRAP}
@@ -160,12 +161,12 @@ class _Difference:
                 self._stamp_early(source)
                 to_compare.append((copy, there, records.settled_stamp(there.location, there.info)))
 
-        def is_same(entry: tuple[Copy, Item, str | None]) -> bool:
-            items = (entry[0].source, entry[1])
-            return have_same_bytes(*(Side(with_own_options(plan.locate, i.location), i.info) for i in items))
+        def side(item: Item) -> Side:
+            return Side(with_own_options(plan.locate, item.location), item.info)
 
-        lane = pool.lane_of(self._source.url, self._target.url)
-        answers = mapping.in_order(is_same, to_compare, TUNING.requests_per_read, lane=lane)
+        pairs = ((side(copy.source), side(there)) for copy, there, _ in to_compare)
+        compared = mapping.batches(lambda pair: have_same_bytes(*pair), pairs, TUNING.requests_per_read)
+        answers = (task.result() for _, task in flatten(compared))
         for (copy, _, target_stamp), is_equal in zip(to_compare, answers, strict=True):
             if is_equal:
                 records.add(copy.name, self._stamp_of(copy.source), target_stamp)
@@ -206,7 +207,7 @@ class _Difference:
 
     def _behind_links(self, offered: list[Item], present: dict[str, Item]) -> list[str]:
         """Returns the names in the target that the source's links lead to or through, which must stay."""
-        if self._source.server != self._target.server or not self._source.store.driver.has("is_link"):
+        if self._source.server != self._target.server or not self._source.store.has("is_link"):
             return []
         root, found = self._aliases.end(self._target).real + "/", []
         for item in offered:
@@ -218,4 +219,4 @@ class _Difference:
 
 
 def _is_link(item: Item) -> bool:
-    return item.root.store.is_link(item.location.path)
+    return wait(item.root.store.is_link(item.location.path))

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
@@ -26,7 +25,10 @@ from modfs._plan.select import listing
 from modfs._plan.transfers import Job
 from modfs._plan.values import Copy, Form, Item, Plan, Spot, Step
 from modfs._runtime import mapping
+from modfs._runtime.tasks import wait
+from modfs._store.listing import collect
 from modfs._store.store import Location
+from modfs._store.upload import put_marker
 
 
 def execute(
@@ -127,18 +129,17 @@ class _Execution:
         for spot, is_missing in self._checked.target_folders.is_missing.items():
             if is_missing:
                 store, path, _ = self._staged(*spot).location
-                store.names.makedirs(path)
+                wait(store.makedirs(path))
         flat = [folder.target.as_directory() for folder in self._plan.folders if folder.root.store.is_flat]
-        lane = flat[0].channel.lane if flat else None
-        for folder, done in mapping.as_completed(_mark, flat, TUNING.files_at_once, lane=lane):
-            if isinstance(done.error, Exception):
-                self._failures[folder.url] = done.error
+        for folder, error in mapping.as_completed(_mark, flat, TUNING.files_at_once):
+            if error:
+                self._failures[folder.url] = error
 
     def _rename_folders(self) -> None:
         plan = self._plan
         for rename in plan.renames:
             source, target = rename.source.location, rename.target
-            if copying.rename(source, target, rename.source.info, exclusive=plan.options.exclusive):
+            if wait(copying.rename(source, target, rename.source.info, exclusive=plan.options.exclusive)):
                 self._report(Step("move", rename.source, target))
                 continue
             # Only now has the store declined, as between two mounts of one disk. The folder needs a plan of
@@ -231,7 +232,7 @@ class _Execution:
     def _unstage(self, spot: Spot) -> None:
         old, new = (Spot(spot.root, name.removesuffix("/")) for name in (self._temporary[spot], spot.name))
         form = Form.FOLDER if spot.name.endswith("/") else Form.FILE
-        move = Copy(Item.of(old.location, "", form, old.location.stat(fresh=True)), *new)
+        move = Copy(Item.of(old.location, "", form, wait(old.location.stat(fresh=True))), *new)
         plan = Plan(self._plan.locate, copying.MOVE, replaces_links=True)
         (plan.renames if form is Form.FOLDER else plan.copies).append(move)
         execute(check(plan))
@@ -243,11 +244,11 @@ def _temporary_name(spot: Spot) -> str:
     return as_directory(name) if spot.name.endswith("/") else name
 
 
-def _mark(folder: Location) -> None:
+async def _mark(folder: Location) -> None:
     """Writes a folder's marker on a flat store. One that is there is left alone, since it might hold data."""
     store, path, _ = folder
     with contextlib.suppress(PermissionError, FileNotFoundError):
-        if any(not name for name, _ in itertools.islice(store.driver.entries("list", path, limit=1), 1)):
+        if any(not name for name, _ in (await collect(store.pages("list", path, limit=1), 1))[:1]):
             return
     if path:
-        store.put_marker(path)
+        await put_marker(store, path)

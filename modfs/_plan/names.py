@@ -14,6 +14,7 @@ from modfs._bulk import glob
 from modfs._model import urls
 from modfs._model.errors import ABSENT, unsupported
 from modfs._model.urls import Url
+from modfs._runtime.tasks import wait
 from modfs._store.store import Locate, Location
 
 # rclone and scp write a remote as "name:path". The colon of a time, as in "run-12:30", is no such sign.
@@ -50,15 +51,15 @@ def parse(locate: Locate, url: Url, *, is_target: bool = False, version_id: str 
         )
     location = locate(text).at_version(version_id)
     # On a web server, which has no folders, a last slash is part of a file's address.
-    has_folders = is_target or location.store.driver.has("list")
+    has_folders = is_target or location.store.has("list")
     return Name(location, Kind.FOLDER if has_folders and text.endswith("/") else Kind.EITHER)
 
 
 def _exists(location: Location) -> bool:
     try:
-        location.stat(fresh=True)
+        wait(location.stat(fresh=True))
     except ABSENT:
-        return location.store.is_link(location.path)
+        return wait(location.store.is_link(location.path))
     return True
 
 
@@ -69,12 +70,12 @@ def pattern_in(name: Name) -> Location | None:
     names an existing folder.
     """
     store, path, version_id = location = name.location
-    if not glob.has_magic(path) or version_id or not store.driver.has("list") or _exists(location):
+    if not glob.has_magic(path) or version_id or not store.has("list") or _exists(location):
         return None
     if store.connection.scheme == "s3" and "?versionId=" in path:
         reason = "a name cannot hold a version here; where one can be chosen, use version_id or --version-id"
         raise unsupported(location.url, reason)
-    pattern = glob.as_pattern(path, lambda folder: store.names.is_dir(folder + "/"))
+    pattern = glob.as_pattern(path, lambda folder: wait(store.is_dir(folder + "/")))
     if pattern is None:
         return None
     # To a shell "[^a]" is anything but "a", while to Python it is "a" or "^", which is nearly the opposite.

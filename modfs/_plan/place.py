@@ -16,6 +16,7 @@ from modfs._plan.lookups import look_up
 from modfs._plan.names import Kind, Name
 from modfs._plan.select import contents_of, listing
 from modfs._plan.values import Copy, Form, Item, Plan, Source, Spot
+from modfs._runtime.tasks import wait
 from modfs._store.store import Locate, Location
 
 
@@ -40,7 +41,7 @@ class Rule(enum.Enum):
 def names_a_folder(target: Name) -> bool:
     """Says whether a target was written as a folder, or is one. A caller who may not look gets False."""
     with contextlib.suppress(PermissionError):
-        return target.kind is Kind.FOLDER or target.location.store.names.is_dir(target.location.path)
+        return target.kind is Kind.FOLDER or wait(target.location.store.is_dir(target.location.path))
     return False
 
 
@@ -160,11 +161,11 @@ def _place_source(plan: Plan, source: Source, spot: Spot, may_merge: bool) -> No
         return
     store, path, _ = spot.location
     plan.mirrored.append(whole := Copy(top, *spot))
-    merges = may_merge and store.names.is_dir(as_directory(path))
+    merges = may_merge and wait(store.is_dir(as_directory(path)))
     if not plan.options.is_move or source.contents is not None or merges:
         add_contents(plan, top, contents_of(source), spot)
         return
-    is_taken = plan.merges and store.names.is_dir(as_directory(path))
+    is_taken = plan.merges and wait(store.is_dir(as_directory(path)))
     if not is_taken and _may_be_renamed(top, spot.location, plan.options):
         plan.renames.append(whole)
     else:
@@ -191,7 +192,7 @@ def _may_be_renamed(folder: Item, target: Location, options: CopyOptions) -> boo
     own ``stat`` reports it.
     """
     store, path, _ = source = folder.location
-    if source.server != target.server or not store.driver.has("rename") or options.changes_attributes:
+    if source.server != target.server or not store.has("rename") or options.changes_attributes:
         return False
     if store.connection.scheme == LOCAL_SCHEME and _disk_of(path) != _disk_of(
         parent_of(target.path.rstrip("/"))
@@ -199,7 +200,7 @@ def _may_be_renamed(folder: Item, target: Location, options: CopyOptions) -> boo
         return False
     with contextlib.suppress(FileNotFoundError, PermissionError):
         return not store.is_flat or (
-            not store.names.is_protected(path) and store.driver.stat(path.removesuffix("/")).is_dir
+            not wait(store.is_protected(path)) and wait(store.stat_op(path.removesuffix("/"))).is_dir
         )
     return False
 
@@ -258,7 +259,7 @@ def _skip_existing(plan: Plan) -> None:
     if present and plan.is_single:
         raise os_error(errno.EEXIST, plan.copies[0].target.url)
     for whole in plan.mirrored:
-        if whole.root.store.names.is_dir(as_directory(whole.target.path)):
+        if wait(whole.root.store.is_dir(as_directory(whole.target.path))):
             start = as_directory(whole.name)
             present.update(start + item.name for item in listing(whole.target, follows_links=True))
     plan.skipped = [copy for copy in plan.copies if copy.name in present]

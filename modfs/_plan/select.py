@@ -20,6 +20,7 @@ from modfs._plan.filters import NO_FILTER, Filter
 from modfs._plan.lookups import Found, look_up
 from modfs._plan.names import Kind, Name, pattern_in, refuse_brackets_alone
 from modfs._plan.values import Form, Item, Source
+from modfs._runtime.tasks import flatten, wait
 from modfs._store.store import Locate, Location
 
 _STAGING_NAME = re.compile(r"\.modfs-[0-9a-f]{16}\.(part|tmp)")
@@ -95,14 +96,14 @@ def listing(
     store, root, _ = folder = folder.as_directory()
     items, links = list[Item](), set[str]()
 
-    def enters(name: str) -> bool:
-        if store.is_link(root + name):
+    def enters(name: str, is_link: bool) -> bool:
+        if is_link:
             links.add(name)
             if not follows_links:
                 return False
         return not filter.excludes(name) and (depth is None or name.count("/") < depth)
 
-    for name, info in store.names.everything_in(root, enters, is_deep=depth is None):
+    for name, info in flatten(store.everything_in(root, enters, is_deep=depth is None)):
         if info is MARKER_WITH_DATA:
             form = Form.DATA_IN_MARKER
         elif info.is_dir:
@@ -163,7 +164,7 @@ class _Selector:
 
     def add_named(self, name: Name, found: Found) -> None:
         store, path, _ = location = name.location
-        is_link = self._wanted.purpose is not Purpose.COPY and store.is_link(path)
+        is_link = self._wanted.purpose is not Purpose.COPY and wait(store.is_link(path))
         if is_link and name.kind is Kind.FOLDER:
             reason = "it is a symbolic link; to take the link itself, use remove or leave the slash off"
             raise os_error(errno.ENOTDIR, location.url, reason)
@@ -186,7 +187,7 @@ class _Selector:
             if matches:
                 refuse_brackets_alone(pattern, min(matches))
         if not matches:
-            store.names.check_bucket(pattern.path)
+            wait(store.check_bucket(pattern.path))
             raise _MissingError(os_error(errno.ENOENT, pattern.url, "nothing matches this pattern"))
         self._bases.add(Location(store, base.removeprefix(store.prefix) or "."))
         entered: set[str] = set()
@@ -198,7 +199,7 @@ class _Selector:
                 continue
             path = url.removeprefix(store.prefix)
             location = Location(store, as_directory(path) if info.is_dir and store.is_flat else path)
-            is_link = wanted.purpose is not Purpose.COPY and store.is_link(path)
+            is_link = wanted.purpose is not Purpose.COPY and wait(store.is_link(path))
             if is_link and not name:  # "link/**" matches the link itself, but it means what lies behind it.
                 continue
             if self._add(location, Found(info, url in twins), None, name, wanted.matched_folders, is_link):
@@ -285,12 +286,12 @@ class _Selector:
 def _not_behind_links(matches: dict[str, Info], pattern: Location, base: str) -> dict[str, Info]:
     """Drops the matches that a wildcard has reached through a link, since they lie in another folder."""
     store = pattern.store
-    if not store.driver.has("is_link"):
+    if not store.has("is_link"):
         return matches
     folders = {folder for url in matches for folder in (*ancestors(url), url) if len(folder) > len(base)}
     links = {
         folder
         for folder in folders
-        if folder.endswith("/") and store.is_link(folder.removeprefix(store.prefix))
+        if folder.endswith("/") and wait(store.is_link(folder.removeprefix(store.prefix)))
     }
     return {url: info for url, info in matches.items() if links.isdisjoint((*ancestors(url), url))}

@@ -23,6 +23,7 @@ from pathlib import Path
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME
+from modfs._runtime.tasks import wait
 from modfs._store.store import Location
 
 _RECORD_BYTES = 16
@@ -39,7 +40,9 @@ def _folder() -> Path:
 
 class Records:
     def __init__(self, source: Location, target: Location) -> None:
-        self._folders = [(each.store.identity, each.store.real_path(each.path)) for each in (source, target)]
+        self._folders = [
+            (each.store.identity, wait(each.store.real_path(each.path))) for each in (source, target)
+        ]
         self._path = _folder() / _digest(self._folders).hex()
         try:
             data = self._path.read_bytes()

@@ -13,6 +13,7 @@ import re
 from modfs._model.errors import ABSENT, os_error
 from modfs._model.urls import ancestors, as_directory, is_plain_relative, parent_of
 from modfs._plan.values import Copy, Plan, Spot
+from modfs._runtime.tasks import wait
 from modfs._store.store import Location
 
 
@@ -43,7 +44,7 @@ class TargetFolders:
         if root not in self._roots:
             self._roots.add(root)
             # Missing folders are made, and in "new/../x" that would make one that nobody has asked for.
-            if (dots := re.match(r"(.*/)?\.\.?(/|$)", root.path)) and not root.store.names.is_dir(dots[0]):
+            if (dots := re.match(r"(.*/)?\.\.?(/|$)", root.path)) and not wait(root.store.is_dir(dots[0])):
                 raise os_error(errno.ENOENT, root.url)
         if name and not is_plain_relative(name):
             is_way_out = ".." in name.split("/")
@@ -74,10 +75,10 @@ class TargetFolders:
     def _is_free(self, folder: Spot) -> bool:
         """Says whether a folder is yet to be made. Its parent exists."""
         store, path, _ = location = folder.location
-        is_link = store.is_link(path)
+        is_link = wait(store.is_link(path))
         if not (is_link and folder.name and self._plan.replaces_links):
             try:
-                if Location(store, path.rstrip("/") or path).stat(fresh=True).is_dir:
+                if wait(Location(store, path.rstrip("/") or path).stat(fresh=True)).is_dir:
                     if is_link and folder.name:
                         self._refuse_way_out(folder)
                     return False
@@ -92,7 +93,7 @@ class TargetFolders:
 
     def _admit_file(self, copy: Copy) -> None:
         store, path, _ = target = copy.target
-        if store.is_link(path):
+        if wait(store.is_link(path)):
             if copy.name and not self._plan.replaces_links:
                 self._refuse_way_out(Spot(copy.root, copy.name))
             if copy.name or self._plan.replaces_links:
@@ -105,7 +106,7 @@ class TargetFolders:
         is_dir = self._is_deleted(copy.root, copy.name + "/")
         if store.is_native:
             with contextlib.suppress(*ABSENT):
-                is_dir, size = (info := target.stat(fresh=True)).is_dir, info.size
+                is_dir, size = (info := wait(target.stat(fresh=True))).is_dir, info.size
                 if copy.name and size is None and not is_dir:
                     raise os_error(errno.EEXIST, target.url, "a pipe, a socket or a device has this name")
         if is_dir:
@@ -117,7 +118,9 @@ class TargetFolders:
         return bool(name) and Spot(root.as_directory(), name) in self._deleted
 
     def _refuse_way_out(self, link: Spot) -> None:
-        inside, end = (as_directory(each.store.real_path(each.path)) for each in (link.root, link.location))
+        inside, end = (
+            as_directory(wait(each.store.real_path(each.path))) for each in (link.root, link.location)
+        )
         if not end.startswith(inside):
             raise os_error(
                 errno.EINVAL, link.location.url, "it is a link that leads out of the target folder"

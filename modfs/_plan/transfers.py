@@ -1,7 +1,8 @@
-"""Runs a plan's copies, many at once, on the pool or on the caller's executor."""
+"""Runs a plan's copies, many at once, on the loop or on the caller's executor."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import os
@@ -20,7 +21,8 @@ from modfs._model.urls import absolute, ancestors, as_directory, parent_of
 from modfs._plan import copying
 from modfs._plan.copying import Copied
 from modfs._plan.values import Copy, Plan, Spot
-from modfs._runtime import mapping, pool
+from modfs._runtime import mapping, tasks
+from modfs._runtime.tasks import wait
 from modfs._store.store import Locate, Location, with_own_options
 
 Outcomes = Generator[tuple[Copy, Copied | Exception]]
@@ -36,6 +38,10 @@ class Job(NamedTuple):
     is_single: bool
 
 
+#: This is a job with its source and its target.
+_Located = tuple[Job, Location, Location]
+
+
 def run(
     locate: Locate,
     copies: list[Copy],
@@ -44,31 +50,57 @@ def run(
     progress: Progress,
     executor: Executor | None,
 ) -> Outcomes:
-    def transfer(copy: Copy) -> Copied:
-        return _run_job(locate, job_for(copy), options, progress)
-
     if executor is not None:
         yield from _run_on(executor, locate, copies, job_for, options, progress)
     elif len(copies) == 1:
         try:
-            outcome: Copied | Exception = transfer(copies[0])
+            outcome: Copied | Exception = wait(
+                _run_job(*_located(locate, job_for(copies[0])), options, progress)
+            )
         except (OSError, ValueError) as error:
             outcome = error
         yield copies[0], outcome
     elif copies:
-        ends = (copies[0].source.root, copies[0].root)
-        at_once = max(TUNING.uncached_at_once, *(end.store.concurrency for end in ends))
-        lane = pool.lane_of(*(end.url for end in ends))
+        at_once = max(
+            TUNING.uncached_at_once, copies[0].source.root.store.concurrency, copies[0].root.store.concurrency
+        )
         for is_large, limit in ((False, at_once), (True, TUNING.large_files_at_once)):
             chosen = (
                 copy for copy in copies if ((copy.source.size or 0) >= TUNING.large_file_bytes) == is_large
             )
-            for copy, done in mapping.as_completed(transfer, chosen, limit, lane=lane):
-                yield copy, done.error if isinstance(done.error, Exception) else done.result()
+            jobs = ((copy, _located(locate, job_for(copy))) for copy in chosen)
+            yield from _run_on_loop(jobs, limit, options, progress)
 
 
-def _run_job(locate: Locate, job: Job, options: CopyOptions, progress: Progress) -> Copied:
-    source, target = (with_own_options(locate, spot.location) for spot in (job.source, job.target))
+def _located(locate: Locate, job: Job) -> _Located:
+    return job, with_own_options(locate, job.source.location), with_own_options(locate, job.target.location)
+
+
+def _run_on_loop(
+    jobs: Iterator[tuple[Copy, _Located]], limit: int, options: CopyOptions, progress: Progress
+) -> Outcomes:
+    # The counts pass through here, so that the user's callback runs on this thread.
+    counts = collections.deque[int]()
+    counting = Progress(on_bytes=counts.append) if progress.on_bytes else SILENT
+
+    async def transfer(entry: tuple[Copy, _Located]) -> Copied:
+        job, source, target = entry[1]
+        if source.store.is_inline and target.store.is_inline:
+            return await target.store.run(_run_job, job, source, target, options, counting)
+        return await _run_job(job, source, target, options, counting)
+
+    for batch in tasks.iterate(
+        mapping.batches(transfer, jobs, limit, in_order=False, pulse=TUNING.progress_seconds)
+    ):
+        if counts:
+            progress.advance(sum(counts.popleft() for _ in range(len(counts))))
+        for (copy, _), task in batch:
+            yield copy, mapping.outcome(task)
+
+
+async def _run_job(
+    job: Job, source: Location, target: Location, options: CopyOptions, progress: Progress
+) -> Copied:
     # The call or the target's options may ask for a change, such as another KMS key, that a rename would
     # skip.
     if (
@@ -78,19 +110,25 @@ def _run_job(locate: Locate, job: Job, options: CopyOptions, progress: Progress)
     ):
         # If the file has changed since it was selected, the copy below takes its new version.
         with contextlib.suppress(FileChangedError):
-            is_link = source.store.is_link(source.path)
-            if copying.rename(source, target, Info() if is_link else job.info, exclusive=options.exclusive):
+            is_link = await source.store.is_link(source.path)
+            if await copying.rename(
+                source, target, Info() if is_link else job.info, exclusive=options.exclusive
+            ):
                 progress.advance(job.info.size or 0)
                 return Copied(job.info, was_renamed=True)
-    info = job.info if job.info.size is not None else copying.file_info(source)
+    info = job.info if job.info.size is not None else await copying.file_info(source)
 
-    def put(location: Location) -> Copied:
-        return copying.copy_file(source, location, info, options, progress)
+    async def put(location: Location) -> Copied:
+        return await copying.copy_file(source, location, info, options, progress)
 
-    copied = copying.replace_link(target, put) if job.replaces_link and not options.exclusive else put(target)
+    copied = (
+        await copying.replace_link(target, put)
+        if job.replaces_link and not options.exclusive
+        else await put(target)
+    )
     if options.is_move:
         # The store's reply would do for one file too, but a look at the copy then costs next to nothing.
-        copying.require_whole(source, target, copied._replace(target=None) if job.is_single else copied)
+        await copying.require_whole(source, target, copied._replace(target=None) if job.is_single else copied)
     return copied
 
 
@@ -99,7 +137,7 @@ def _run_elsewhere(
 ) -> Copied:
     """Runs in an executor's process, to which the roots of a job can travel only as URLs."""
     source, target = (Spot(locate(url), name) for url, name in ends)
-    return _run_job(locate, Job(source, target, *rest), options, SILENT)
+    return wait(_run_job(*_located(locate, Job(source, target, *rest)), options, SILENT))
 
 
 def _portable_url(location: Location) -> str:

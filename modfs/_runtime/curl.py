@@ -1,14 +1,11 @@
-"""One libcurl handle, called through ctypes. This module owns every pointer.
+"""One libcurl handle with its one connection, called through ctypes. This module owns every pointer.
 
 pycurl's own API calls back into Python for each piece of a body, and each such call has to wait for the GIL.
 Here we give libcurl no such callback. It then reads and writes C streams, and we open those streams on our
-own memory. So a whole transfer needs the GIL only once, to return.
+own memory. So a whole transfer needs no GIL.
 
-Python is called back only when a connection opens or closes. From those callbacks we know the socket, and
-another thread can end a transfer at once by shutting that socket down.
-
-A lock guards the streams and the sockets, so that no thread can use one while another closes it. Nothing here
-depends on the GIL for that.
+Python is called back only when a connection opens or closes. From those callbacks we know the socket, and the
+loop can end a transfer that runs on a worker by shutting that socket down.
 """
 
 from __future__ import annotations
@@ -34,6 +31,11 @@ from modfs._runtime.memory import address
 # pycurl does not export these constants. libcurl's ABI fixes their numbers.
 _ERRORBUFFER, _SSL_CTX_FUNCTION, _SSL_CTX_DATA = 10010, 20108, 10109
 _SOCKOPTDATA, _CLOSESOCKETDATA, _USED_PROXY, _BLOB_COPY = 10149, 10209, 0x200000 + 66, 1
+_PREREQFUNCTION, _PREREQDATA, _QUICK_EXIT = 20312, 10313, 322
+# libcurl silently repeats a request whose reused connection has died, so a write could happen twice. But it
+# first calls the PREREQFUNCTION, and goes on only if that returns 0. Ours is C's fgetc, on a stream that
+# holds one zero byte and is rewound for each request. A function in Python would have to wait for the GIL.
+_ONE_ZERO = b"\0"
 # This OpenSSL flag lets a chain end at any trusted certificate, even one that is not a root.
 _X509_PARTIAL_CHAIN = 0x80000
 
@@ -43,6 +45,16 @@ class Trust(NamedTuple):
 
     bundles: tuple[str, ...]
     folders: tuple[str, ...]
+
+
+class Prepared(NamedTuple):
+    method: str
+    url: str
+    lines: list[bytes]
+    body: Buffer
+    sink: memoryview | IO[bytes] | None  # The reply's body goes here, if this is set.
+    limit: int  # The transfer fails if that body has more bytes.
+    timeout: float  # It may go this many seconds without progress.
 
 
 class Outcome(NamedTuple):
@@ -99,7 +111,9 @@ def _before_connecting(handle_id: int, descriptor: int, purpose: int) -> int:
 
 @ctypes.CFUNCTYPE(c_int, c_void_p, c_int)  # type: ignore[untyped-decorator]
 def _close_socket(handle_id: int, descriptor: int) -> int:
-    return _open_handles[handle_id].close_socket(descriptor)
+    # libcurl may take a moment to end a TLS session, and the handle can be gone by then.
+    handle = _open_handles.get(handle_id)
+    return handle.close_socket(descriptor) if handle else int(libc.close(descriptor))
 
 
 class _Blob(ctypes.Structure):
@@ -112,7 +126,7 @@ class _GrowingStream:
     def __init__(self) -> None:
         self._start, self._size = ctypes.POINTER(ctypes.c_char)(), c_size_t()
         self.stream = c_void_p(libc.open_memstream(byref(self._start), byref(self._size)))
-        if not self.stream:
+        if not self.stream.value:
             raise MemoryError
 
     def take(self) -> bytes:
@@ -128,41 +142,51 @@ class _GrowingStream:
 
 
 class Handle:
-    """One connection, which one thread uses at a time. Any thread may call ``progress`` and ``abort``."""
+    """Only the loop uses a handle, except that a worker may run ``perform``."""
 
     def __init__(
         self, proxy: str, no_proxy: str, trust: Trust | None, certificate: tuple[bytes, bytes] | None
     ) -> None:
         store = None if trust is None else _certificates(trust, os.getpid())
+        # This keeps the loop from using a socket that a worker's callback is closing.
         self._lock = threads.new_lock()
-        self._streams: list[int] = []  # These belong to the current request.
         self._sockets: set[int] = set()  # There may be two while libcurl tries both IPv6 and IPv4.
         # libcurl requires an error buffer of CURL_ERROR_SIZE bytes, which is 256.
         self._message = ctypes.create_string_buffer(256)
+        self._number = (c_int64 * 1)()
         self._head, self._body = _GrowingStream(), _GrowingStream()
+        self._permit = c_void_p(libc.fmemopen(_ONE_ZERO, 1, b"r"))
+        # These belong to the current request.
+        self._streams: list[int] = []
+        self._lines, self._target = None, self._body.stream
+        # The options of the last request stay set, and most need no change for the next.
+        self._kind: tuple[str, bool, int] | None = None
         self.is_aborted = False
-        #: This is true if the request in progress has had to open a new connection.
-        self.has_connected = False
-        self._pointer = quick.curl_easy_init()
-        if not self._pointer:
+        # A connection that is kept in a "share" of its own stays with the handle, whoever drives it.
+        self.pointer, self._share = quick.curl_easy_init(), quick.curl_share_init()
+        if not (self.pointer and self._share and self._permit.value):
             raise MemoryError
         _open_handles[id(self)] = self
+        for kind in (curl.LOCK_DATA_CONNECT, curl.LOCK_DATA_SSL_SESSION):
+            quick.curl_share_setopt(self._share, curl.SH_SHARE, c_int(kind))
         options = {
+            curl.SHARE: c_void_p(self._share),
             curl.WRITEHEADER: self._head.stream,
             curl.NOSIGNAL: c_long(1),
+            _QUICK_EXIT: c_long(1),  # Without this, an abort would wait for a slow lookup of the name.
             curl.HTTP_VERSION: c_long(curl.CURL_HTTP_VERSION_1_1),
             curl.PROTOCOLS: c_long(curl.PROTO_HTTP | curl.PROTO_HTTPS),
             curl.PATH_AS_IS: c_long(1),
             curl.HTTP_CONTENT_DECODING: c_long(0),
-            curl.MAXCONNECTS: c_long(1),
             curl.TCP_KEEPALIVE: c_long(1),
             curl.BUFFERSIZE: c_long(TUNING.socket_buffer_bytes),
-            curl.UPLOAD_BUFFERSIZE: c_long(TUNING.socket_buffer_bytes),
             curl.USERAGENT: b"modfs",
             curl.PROXY: proxy.encode(),
             curl.NOPROXY: no_proxy.encode(),
             curl.SOCKOPTFUNCTION: _before_connecting,
             curl.CLOSESOCKETFUNCTION: _close_socket,
+            _PREREQFUNCTION: libc.fgetc,
+            _PREREQDATA: self._permit,
             _SOCKOPTDATA: c_void_p(id(self)),
             _CLOSESOCKETDATA: c_void_p(id(self)),
             _ERRORBUFFER: self._message,
@@ -183,114 +207,103 @@ class Handle:
 
     def _set(self, options: dict[int, Any]) -> None:
         for option, value in options.items():
-            if code := quick.curl_easy_setopt(self._pointer, option, value):
+            if code := quick.curl_easy_setopt(self.pointer, option, value):
                 raise ValueError(f"{curl.version} refuses its option {option}, with error {code}")
 
     def _get(self, what: int) -> int:
-        value = c_long()
-        quick.curl_easy_getinfo(self._pointer, what, byref(value))
-        return value.value
+        self._number[0] = 0  # Where a long has 32 bits, libcurl writes only the lower half.
+        quick.curl_easy_getinfo(self.pointer, what, self._number)
+        return self._number[0]
+
+    @property
+    def is_connected(self) -> bool:
+        return bool(self._sockets)
 
     def accept_socket(self, descriptor: int) -> bool:
-        """Refuses a new connection once the request has been sent.
-
-        If a reused connection dies before any reply, libcurl silently repeats the request on a new one. A
-        write could then happen twice.
-        """
         with self._lock:
             self._sockets.add(descriptor)
-            self.has_connected = True
-            return not self.is_aborted and not self._get(curl.REQUEST_SIZE)
+            return not self.is_aborted
 
     def close_socket(self, descriptor: int) -> int:
         with self._lock:
             self._sockets.discard(descriptor)
             return int(libc.close(descriptor))
 
-    def _adopt(self, stream: int | None) -> c_void_p:
+    def _as_sink(self, stream: int | None) -> c_void_p:
         if not stream:
             raise MemoryError
         self._streams.append(stream)
+        # A buffer would cost a copy, and a forked child would flush it at its exit.
+        libc.setvbuf(stream, None, UNBUFFERED, 0)
         return c_void_p(stream)
 
     def _stream_into(self, sink: memoryview | IO[bytes]) -> c_void_p:
         if isinstance(sink, memoryview):  # In mode "w", the stream would put a NUL in the last byte.
-            stream = self._adopt(libc.fmemopen(address(sink), len(sink), b"r+"))
-        else:
-            stream = self._adopt(libc.fdopen(os.dup(sink.fileno()), b"w"))
-        # A buffer would cost a copy, and a forked child would flush it at its exit.
-        libc.setvbuf(stream, None, UNBUFFERED, 0)
-        return stream
+            return self._as_sink(libc.fmemopen(address(sink), len(sink), b"r+"))
+        return self._as_sink(libc.fdopen(os.dup(sink.fileno()), b"w"))
 
-    def perform(
-        self,
-        method: str,
-        url: str,
-        lines: list[bytes],
-        body: Buffer,
-        sink: memoryview | IO[bytes] | None,
-        limit: int,
-        connect_seconds: float,
-    ) -> Outcome:
-        """Sends one request. The reply's body goes to the sink if there is one.
+    def prepare(self, request: Prepared) -> None:
+        """The caller must call ``finish``, even after an error, and keep the request alive until then."""
+        method, url, lines, body, sink, limit, timeout = request
+        self._target = self._body.stream if sink is None else self._stream_into(sink)
+        for line in lines:
+            self._lines = quick.curl_slist_append(self._lines, line)
+        libc.rewind(self._permit)
+        options = {
+            curl.URL: url.encode(),
+            curl.HTTPHEADER: c_void_p(self._lines),
+            curl.WRITEDATA: self._target,
+        }
+        has_body = method != "HEAD" and (method != "GET" or len(body) > 0)
+        if self._kind != (method, has_body, limit):
+            self._kind = (method, has_body, limit)
+            # HTTPGET clears the NOBODY or UPLOAD of the last request.
+            options |= {curl.HTTPGET: c_long(1), curl.CUSTOMREQUEST: method.encode()}
+            options[curl.MAXFILESIZE_LARGE] = c_int64(0 if method == "HEAD" else limit)
+            if has_body or method == "HEAD":
+                options[curl.UPLOAD if has_body else curl.NOBODY] = c_long(1)
+        if has_body:
+            options[curl.INFILESIZE_LARGE] = c_int64(len(body))
+            options[curl.UPLOAD_BUFFERSIZE] = c_long(min(len(body), TUNING.socket_buffer_bytes))
+            source = body or _ONE_ZERO  # fmemopen may refuse a size of 0.
+            start = source if isinstance(source, bytes) else _start_of(memoryview(source))
+            if not (stream := libc.fmemopen(start, len(source), b"r")):
+                raise MemoryError
+            self._streams.append(stream)
+            options[curl.READDATA] = c_void_p(stream)
+        # While a worker resolves a name, ``abort`` has no socket to shut down. So libcurl needs a timeout of
+        # its own, which is a second longer than ours.
+        if not self._sockets:
+            options[curl.CONNECTTIMEOUT_MS] = c_long(int(timeout * 1000) + 1000)
+        self._set(options)
 
-        The transfer fails if that body is longer than ``limit`` bytes.
-        """
-        source, headers = memoryview(body), None
-        try:
-            target = self._body.stream if sink is None else self._stream_into(sink)
-            for line in lines:
-                headers = quick.curl_slist_append(headers, line)
-            options: dict[int, Any] = {
-                # The handle is reused, and this option clears the NOBODY or UPLOAD of its last request.
-                curl.HTTPGET: c_long(1),
-                curl.URL: url.encode(),
-                curl.CUSTOMREQUEST: method.encode(),
-                curl.HTTPHEADER: c_void_p(headers),
-                curl.WRITEDATA: target,
-                curl.MAXFILESIZE_LARGE: c_int64(0 if method == "HEAD" else limit),
-            }
-            # While a name is being resolved, ``abort`` has no socket to shut down. So libcurl needs a timeout
-            # of its own, which is a second longer than ours.
-            if not self._sockets:
-                options[curl.CONNECTTIMEOUT_MS] = c_long(int(connect_seconds * 1000) + 1000)
-            if method == "HEAD":
-                options[curl.NOBODY] = c_long(1)
-            elif source or method != "GET":
-                options |= {curl.UPLOAD: c_long(1), curl.INFILESIZE_LARGE: c_int64(len(source))}
-                memory = source or memoryview(b"\0")  # fmemopen may refuse a size of 0.
-                options[curl.READDATA] = self._adopt(libc.fmemopen(_start_of(memory), len(memory), b"r"))
-            self._set(options)
-            code = blocking.curl_easy_perform(self._pointer)
-            size = libc.ftell(target)
-        finally:
-            with self._lock:
-                while self._streams:
-                    libc.fclose(self._streams.pop())
-            quick.curl_slist_free_all(headers)
-            self.has_connected = False
+    def perform(self) -> int:
+        """Runs the whole transfer on this thread, and returns libcurl's code."""
+        return int(blocking.curl_easy_perform(self.pointer))
+
+    def finish(self, code: int) -> Outcome:
+        size = libc.ftell(self._target)
+        received = self._body.take() if self._target is self._body.stream else b""
+        while self._streams:
+            libc.fclose(self._streams.pop())
+        quick.curl_slist_free_all(self._lines)
+        self._lines = None
+        if len(received) > TUNING.idle_buffer_bytes:
+            self._body.close()
+            self._body = _GrowingStream()
+        self._target = self._body.stream
         if self.is_aborted:  # To libcurl, a shutdown looks like the proper end of a body that has no length.
             code = code or curl.E_PARTIAL_FILE
-        received = self._body.take() if sink is None else b""
-        if len(received) > TUNING.head_bytes:  # An idle connection should not hold so much memory.
-            with self._lock:
-                spent, self._body = self._body, _GrowingStream()
-            spent.close()
-        sent_at, answered_at, status = c_int64(), c_int64(), c_long()
-        quick.curl_easy_getinfo(self._pointer, curl.PRETRANSFER_TIME_T, byref(sent_at))
-        quick.curl_easy_getinfo(self._pointer, curl.STARTTRANSFER_TIME_T, byref(answered_at))
-        quick.curl_easy_getinfo(self._pointer, curl.RESPONSE_CODE, byref(status))
-        waited = (answered_at.value - sent_at.value) / 1e6
+        waited = (self._get(curl.STARTTRANSFER_TIME_T) - self._get(curl.PRETRANSFER_TIME_T)) / 1e6
         head = _final_head(self._head.take())
-        return Outcome(code, status.value, _fields(head), head, received, size, waited)
+        return Outcome(code, self._get(curl.RESPONSE_CODE), _fields(head), head, received, size, waited)
 
     def progress(self) -> int:
         """Counts the bytes of body that have been sent or received.
 
         This is safe while libcurl is using the streams, because the C library locks each stream.
         """
-        with self._lock:
-            return sum(map(libc.ftell, self._streams)) + int(libc.ftell(self._body.stream))
+        return sum(map(libc.ftell, self._streams)) + int(libc.ftell(self._body.stream))
 
     def unsent(self) -> int:
         """Counts the bytes that the kernel holds for the server, which has yet to acknowledge them."""
@@ -314,8 +327,10 @@ class Handle:
         )
 
     def close(self) -> None:
-        blocking.curl_easy_cleanup(self._pointer)
+        quick.curl_easy_cleanup(self.pointer)
+        quick.curl_share_cleanup(self._share)
         del _open_handles[id(self)]
+        libc.fclose(self._permit)
         self._head.close()
         self._body.close()
 
@@ -327,13 +342,13 @@ def _final_head(heads: bytes) -> bytes:
 
 
 def _fields(head: bytes) -> dict[str, str]:
-    fields: dict[str, str] = {}
-    for line in head.decode("latin-1").split("\n")[1:]:
-        name, _, value = line.partition(":")
-        name, value = name.lower(), value.strip()
-        earlier = fields.setdefault(name, value)
-        if earlier != value:
-            fields[name] = f"{earlier},{value}"
+    lines = [line.partition(":") for line in head.decode("latin-1").split("\n")[1:]]
+    fields = {name.lower(): value.strip() for name, _, value in lines}
+    if len(fields) < len(lines):
+        fields = {}
+        for name, _, value in lines:
+            if (earlier := fields.setdefault(name.lower(), value.strip())) != value.strip():
+                fields[name.lower()] = f"{earlier},{value.strip()}"
     return fields
 
 

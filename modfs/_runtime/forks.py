@@ -1,13 +1,15 @@
-"""Lets objects rebuild their locks, threads and connections in a forked child."""
+"""Lets objects start afresh in a forked child, and keeps a fork from coming at a bad moment."""
 
 from __future__ import annotations
 
-import logging  # noqa: F401
+import contextlib
+import functools
 import os
 import weakref
 from typing import Protocol
 
-from modfs._imports import wait_for_imports
+from modfs._imports import PATIENCE_SECONDS, wait_for_imports
+from modfs._runtime import threads
 
 
 class ForkAware(Protocol):
@@ -25,14 +27,32 @@ def watch(target: ForkAware) -> None:
     _watched.add(target)
 
 
-def _in_child() -> None:
+def start_afresh() -> None:
     global generation
     generation += 1
+    turn._at_fork_reinit()  # type: ignore[attr-defined]
     for target in list(_watched):
         target._after_fork()
 
 
-# Before a fork, the hook that was registered last runs first. The logging module's hook takes a lock that
-# most imports need, so we must wait for imports before it runs. That is why logging is imported above, and
-# why wait_for_imports is registered again here.
-os.register_at_fork(before=wait_for_imports, after_in_child=_in_child)
+#: The loop holds this except while it sleeps, so that a child inherits no half-made change.
+turn = threads.ReentrantLock()
+
+
+def _release_turn() -> None:
+    # It is not held if the wait ran out, or if this module was imported while the fork was under way.
+    with contextlib.suppress(RuntimeError):
+        turn.release()
+
+
+import logging  # noqa: E402, F401
+
+# Before a fork, the hook that was registered last runs first. The logging module's hook takes a lock that a
+# turn or an import may need, which is why logging is imported just before, and wait_for_imports registered
+# again.
+os.register_at_fork(
+    before=functools.partial(turn.acquire, timeout=PATIENCE_SECONDS),
+    after_in_parent=_release_turn,
+    after_in_child=start_afresh,
+)
+os.register_at_fork(before=wait_for_imports)

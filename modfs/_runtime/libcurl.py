@@ -12,7 +12,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
-from ctypes import c_char_p, c_int, c_long, c_size_t, c_uint64, c_void_p
+from ctypes import c_char_p, c_int, c_long, c_short, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any
 
 from modfs._model.errors import PluginError
@@ -20,6 +20,14 @@ from modfs._model.errors import PluginError
 # libcurl 8.7 is the first version that can limit a body of unknown length and report whether it used a proxy.
 _LEAST_LIBCURL = 0x080700
 _INIT_NO_ATEXIT, _OPENSSL_VERSION_STRING = 0x80000, 6
+
+
+class WaitFd(ctypes.Structure):
+    _fields_ = (("fd", c_int), ("events", c_short), ("revents", c_short))
+
+
+class _Message(ctypes.Structure):
+    _fields_ = (("kind", c_int), ("handle", c_void_p), ("code", c_int))
 
 
 def _refusal(reason: str) -> PluginError:
@@ -121,10 +129,25 @@ _declare(
     curl_easy_init=(c_void_p,),
     curl_easy_setopt=(c_int, c_void_p, c_int),
     curl_easy_getinfo=(c_int, c_void_p, c_int),
+    curl_easy_cleanup=(None, c_void_p),
+    curl_share_init=(c_void_p,),
+    curl_share_setopt=(c_int, c_void_p, c_int),
+    curl_share_cleanup=(c_int, c_void_p),
+    curl_multi_init=(c_void_p,),
+    curl_multi_add_handle=(c_int, c_void_p, c_void_p),
+    curl_multi_remove_handle=(c_int, c_void_p, c_void_p),
+    curl_multi_perform=(c_int, c_void_p, c_void_p),
+    curl_multi_info_read=(ctypes.POINTER(_Message), c_void_p, c_void_p),
+    curl_multi_wakeup=(c_int, c_void_p),
     curl_slist_append=(c_void_p, c_void_p, c_char_p),
     curl_slist_free_all=(None, c_void_p),
 )
-_declare(blocking, curl_easy_perform=(c_int, c_void_p), curl_easy_cleanup=(None, c_void_p))
+_declare(
+    blocking,
+    curl_easy_perform=(c_int, c_void_p),
+    curl_multi_perform=(c_int, c_void_p, c_void_p),
+    curl_multi_poll=(c_int, c_void_p, c_void_p, c_uint, c_int, c_void_p),
+)
 
 openssl = _openssl_of_libcurl(quick, libc)
 _declare(

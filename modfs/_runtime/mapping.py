@@ -1,108 +1,112 @@
-"""Runs one function over many items on the pool. Closing either generator cancels what is left."""
+"""Runs one coroutine function over many items, a bounded number at a time.
+
+The items are drawn, and the results are taken, wherever the consumer runs. So a user's iterator or callback
+stays on the user's thread.
+"""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
-from modfs._runtime import forks, pool
-from modfs._runtime.pool import Lane, Priority, Task
-from modfs._runtime.threads import Signal
+from modfs._runtime import forks, tasks
+from modfs._runtime.gates import Priority
+from modfs._runtime.tasks import Signal, Task
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_BATCH = 32
 
 
-def in_order(
-    function: Callable[[_Item], _Result],
+async def batches(
+    function: Callable[[_Item], Awaitable[_Result]],
     items: Iterable[_Item],
     limit: int | Callable[[], tuple[int, int]],
-    priority: Priority = Priority.BULK,
     *,
-    lane: Lane | Callable[[_Item], Lane] | None = None,
-) -> Generator[_Result]:
-    """Yields each result in turn, and works on up to ``limit`` items ahead of its consumer.
+    in_order: bool = True,
+    priority: Priority = Priority.BULK,
+    pulse: float | None = None,
+) -> AsyncGenerator[list[tuple[_Item, Task[_Result]]]]:
+    """Yields the items that are done, each with its task. Closing the generator cancels what is left.
 
     ``limit`` may be a function that gives two limits: how many items may be unfinished, and how many may be
-    ahead in all. If the second is larger, quick items can overtake a slow one.
+    ahead of the consumer in all. If the second is larger, quick items can overtake a slow one.
+    With a ``pulse``, a batch comes after that many seconds even if it is empty.
     """
-    remaining, generation = iter(items), forks.generation
-    ahead: collections.deque[tuple[_Item, Task[_Result]]] = collections.deque()
+    remaining, generation, progress = iter(items), forks.generation, Signal()
+    ahead: dict[Task[_Result], _Item] = {}
     unfinished: set[Task[_Result]] = set()
-    progress = Signal()
+    ended: collections.deque[Task[_Result]] = collections.deque()
+    finished: list[Task[_Result]] = []
+
+    def end(task: Task[_Result]) -> None:
+        ended.append(task)
+        progress.send()
 
     def start(item: _Item) -> None:
-        task = Task(function, item)
-        ahead.append((item, task))
+        ahead[task := Task(function, item)] = item
         unfinished.add(task)
-        task.when_done(progress.send)
-        # Callbacks run in reverse order, so the set is up to date by the time the consumer wakes.
-        task.when_done(functools.partial(unfinished.discard, task))
-        pool.start(task, priority, lane(item) if callable(lane) else lane)
+        task.when_done(functools.partial(end, task))
+        task.start(priority)
 
     try:
         while True:
             if generation != forks.generation:  # The process has forked, so the unfinished tasks are lost.
-                generation, inherited = forks.generation, list(ahead)
-                ahead.clear()
-                unfinished.clear()
-                for item, task in inherited:
-                    if task.done:
-                        ahead.append((item, task))
-                    else:
-                        start(item)
-            if not ahead:  # All the tasks are done, although their callbacks may still be to come.
-                unfinished.clear()
+                generation, remaining = forks.generation, itertools.chain(list(ahead.values()), remaining)
+                for held in (ahead, unfinished, ended, finished):
+                    held.clear()
+            for _ in range(len(ended)):
+                unfinished.remove(task := ended.popleft())
+                if not in_order:
+                    finished.append(task)
             at_once, most = (limit, limit) if isinstance(limit, int) else limit()
-            room = min(at_once - len(unfinished), most - len(ahead))
-            for item in itertools.islice(remaining, max(0, room)):
+            for item in itertools.islice(
+                remaining, max(0, min(at_once - len(unfinished), most - len(ahead)))
+            ):
                 start(item)
             if not ahead:
                 return
-            # The consumer waits for the oldest task if no item can overtake it, or if the consumer is a
-            # worker, which may have to run that task itself. Otherwise it wakes when any task ends, to start
-            # another.
-            if ahead[0][1].done or pool.current() or at_once >= most:
-                ahead[0][1].wait()
-                yield ahead.popleft()[1].result()
+            # A batch is short, so that new items are started while a slow consumer works through the results.
+            if in_order:
+                first = itertools.islice(ahead, _BATCH)
+                done = list(itertools.takewhile(lambda task: task not in unfinished, first))
             else:
-                progress.wait()
+                done, finished = finished[:_BATCH], finished[_BATCH:]
+            if done or not await progress.wait(pulse):
+                yield [(ahead.pop(task), task) for task in done]
     finally:
-        for _, task in ahead:
+        for task in ahead:
             task.cancel()
+
+
+async def gather(
+    function: Callable[[_Item], Awaitable[_Result]],
+    items: Iterable[_Item],
+    limit: int,
+    priority: Priority = Priority.BULK,
+) -> list[_Result]:
+    """Returns the results in order, or raises the first error. Work that cannot overlap stays here."""
+    items, results = list(items), list[_Result]()
+    if limit == 1 or len(items) < 2:
+        return [await function(item) for item in items]
+    steps = batches(function, items, lambda: (limit, len(items)), priority=priority)
+    async with contextlib.aclosing(steps):
+        async for batch in steps:
+            results += [task.result() for _, task in batch]
+    return results
 
 
 def as_completed(
-    function: Callable[[_Item], _Result], items: Iterable[_Item], limit: int, *, lane: Lane | None = None
-) -> Generator[tuple[_Item, Task[_Result]]]:
-    """Yields each item with its finished task, and keeps at most ``limit`` tasks unfinished."""
-    remaining, progress = iter(items), Signal()
-    running: dict[Task[_Result], _Item] = {}
-    finished: collections.deque[Task[_Result]] = collections.deque()
-    try:
-        while True:
-            for item in itertools.islice(remaining, limit - len(running)):
-                task = Task(function, item)
-                running[task] = item
-                task.when_done(progress.send)
-                # Callbacks run in reverse order, so the task is listed by the time the consumer wakes.
-                task.when_done(functools.partial(finished.append, task))
-                pool.start(task, Priority.BULK, lane)
-            if not running:
-                return
-            # A worker that waited for queued tasks could deadlock a full pool, so it runs one itself. If all
-            # have begun, the call of ``run`` does nothing.
-            if pool.current() and not finished:
-                next((task for task in running if not task.has_begun), task).run()
-            while not finished:
-                progress.wait()
-            task = finished.popleft()
-            if isinstance(task.error, pool.Cancelled):
-                raise task.error
-            yield running.pop(task), task
-    finally:
-        for task in running:
-            task.cancel()
+    function: Callable[[_Item], Awaitable[_Result]], items: Iterable[_Item], limit: int
+) -> Iterator[tuple[_Item, _Result | Exception]]:
+    """Yields each item with its result or its error, for a consumer that blocks."""
+    for item, task in tasks.flatten(batches(function, items, limit, in_order=False)):
+        yield item, outcome(task)
+
+
+def outcome(task: Task[_Result]) -> _Result | Exception:
+    return task.error if isinstance(task.error, Exception) else task.result()

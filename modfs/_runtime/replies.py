@@ -1,4 +1,4 @@
-"""An HTTP reply, and what its status means."""
+"""An HTTP request, its reply, and what the reply's status means."""
 
 from __future__ import annotations
 
@@ -8,17 +8,42 @@ import functools
 import json
 import re
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
-from typing import Any
+from typing import IO, Any
 from xml.etree import ElementTree
 
 from modfs._model.errors import BusyError, FileChangedError, RefusedError, TransientError, malformed
+from modfs._model.ops import Buffer, DirectRead, as_bytes_view
 from modfs._model.tuning import TUNING
 
 # A datetime cannot hold the year 10000. A day is taken off so that the limit holds in any time zone.
 _YEAR_10000 = 253_402_300_800 - 86_400
+
+
+@dataclass(slots=True)
+class Request:
+    """An HTTP request. To change one, use ``dataclasses.replace``.
+
+    ``timeout`` is how many seconds the request may go without progress.
+    """
+
+    method: str
+    url: str
+    headers: Mapping[str, str] = field(default_factory=dict)
+    body: Buffer = b""
+    timeout: float | None = None
+    _read: DirectRead | None = None
+    _file: IO[bytes] | None = None
+
+    def __post_init__(self) -> None:
+        if type(self.body) is not bytes:
+            self.body = as_bytes_view(self.body)
+
+    def to(self, url: str, headers: Mapping[str, str]) -> Request:
+        """Returns this request with another URL and other headers. It is quicker than ``replace``."""
+        return Request(self.method, url, headers, self.body, self.timeout, self._read, self._file)
 
 
 @dataclass(slots=True)

@@ -1,30 +1,26 @@
 """Sends one HTTP request over the process's connections. It never retries, and follows no redirect.
 
-Only workers send requests, so there are never more connections than workers. A worker that is inside libcurl
-can do nothing else. So a *monitor* thread inspects every transfer every few milliseconds. It aborts those
-that have stalled or been cancelled, and passes the others to their task's supervisor, which may hedge them.
+The loop drives a small transfer itself, so a request that waits holds no thread. A large one goes to a
+worker, where libcurl moves it without the GIL and on another core. Either way, a timer on the loop ends a
+transfer that makes no progress.
 """
 
 from __future__ import annotations
 
-import contextlib
+import asyncio
 import errno
-import math
 import os
 import sys
 import time
 from collections.abc import Callable
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from modfs._model.errors import UnreachableError, malformed
-from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, pool, threads
-from modfs._runtime.curl import Diagnosis, Handle, Outcome
+from modfs._runtime import forks, gates, loop, watching, workers
+from modfs._runtime.curl import Diagnosis, Handle, Outcome, Prepared
 from modfs._runtime.libcurl import constants as curl
 from modfs._runtime.routes import Route
-from modfs._runtime.tasks import this_thread
-from modfs._runtime.throttle import Throttle
 
 _E_SOCKS, _E_TOO_LARGE = 97, 100  # pycurl has no names for these.
 _UNREACHABLE = (curl.E_COULDNT_CONNECT, curl.E_COULDNT_RESOLVE_HOST, curl.E_COULDNT_RESOLVE_PROXY, _E_SOCKS)
@@ -37,58 +33,58 @@ class TooLongError(OSError):
     """The body is longer than the caller allowed."""
 
 
-class Limits(NamedTuple):
-    size: int  # A reply's body may have at most this many bytes.
-    timeout: float  # A transfer may go this many seconds without progress.
+class _Transfer(watching.Transfer):
+    __slots__ = ("_handle", "_loop", "_timeout", "_timer", "_unsent", "_watch")
 
+    def __init__(self, handle: Handle, timeout: float, throttle: gates.Throttle) -> None:
+        super().__init__(throttle, is_connecting=not handle.is_connected)
+        self._handle, self._timeout, self._unsent = handle, timeout, 0
+        self._loop, self._watch = loop.get(), watching.current.get()
+        self._timer = self._loop.call_later(self._next_look(0), self._look)
 
-class Transfer:
-    """A request in flight, as the monitor and a supervisor see it."""
+    def _next_look(self, age: float) -> float:
+        if self._watch is None:
+            return self._timeout / 4
+        return min(self._timeout / 4, max(self._watch.after - age, TUNING.watch_seconds, age / 8))
 
-    __slots__ = (
-        "_task",
-        "_throttle",
-        "_timeout",
-        "_unsent",
-        "began",
-        "error",
-        "handle",
-        "inspect_from",
-        "moved_at",
-        "progress",
-    )
-
-    def __init__(self, handle: Handle, timeout: float, throttle: Throttle) -> None:
-        self.handle, self._timeout, self._throttle, self._task = handle, timeout, throttle, this_thread.task
-        self.began = self.moved_at = time.monotonic()
-        self.inspect_from = self.began + min(timeout, self._task.supervise_after if self._task else 0)
-        #: This counts the bytes of body that have been sent or received.
-        self.progress = self._unsent = 0
-        #: If we have aborted the transfer, this is the reason.
-        self.error: BaseException | None = None
-
-    @property
-    def is_throttled(self) -> bool:
-        return self._throttle.limit != math.inf
-
-    def abort(self, error: BaseException) -> None:
-        """Ends the transfer. Only the monitor's thread may call this, and supervisors run on that thread."""
-        self.error = error
-        self.handle.abort()
-
-    def inspect(self, now: float) -> None:
-        progress, task = self.handle.progress(), self._task
+    def _look(self) -> None:
+        now, progress = time.monotonic(), self._handle.progress()
         if progress > self.progress:
             self.progress, self.moved_at = progress, now
         # libcurl hands a body to the kernel long before a slow link has carried it.
-        elif now - self.moved_at > self._timeout / 4 and (unsent := self.handle.unsent()) != self._unsent:
+        elif now - self.moved_at > self._timeout / 4 and (unsent := self._handle.unsent()) != self._unsent:
             self._unsent, self.moved_at = unsent, now
-        if task is not None and task.is_cancelled:
-            self.abort(pool.Cancelled())
-        elif now - self.moved_at > self._timeout:
+        self._timer = self._loop.call_later(self._next_look(now - self.began), self._look)
+        if now - self.moved_at >= self._timeout:
             self.abort(TimeoutError(errno.ETIMEDOUT, f"the server made no progress for {self._timeout:g} s"))
-        elif task is not None and (supervisor := task.supervisor):
-            supervisor(self, now)
+        elif self._watch:
+            self._watch.inspect(self, now)
+
+    def abort(self, error: OSError) -> None:
+        if not self.is_over:
+            self.error, self.is_over = error, True
+            self._timer.cancel()
+            self._handle.abort()
+            self._loop.selector.multi.end(self._handle.pointer, curl.E_PARTIAL_FILE)
+
+    async def run(self, request: Prepared) -> int:
+        handle, multi, sink = self._handle, self._loop.selector.multi, request.sink
+        size = (
+            len(request.body)
+            if sink is None
+            else len(sink)
+            if isinstance(sink, memoryview)
+            else request.limit
+        )
+        try:
+            handle.prepare(request)
+            if size >= TUNING.large_body_bytes and workers.has_room():
+                return await workers.run(None, handle.perform, stop=handle.abort)
+            return await multi.start(handle.pointer, is_connected=not self.is_connecting)
+        finally:
+            self.is_over = True
+            self._timer.cancel()
+            multi.end(handle.pointer, curl.E_PARTIAL_FILE)
 
 
 class _Idle(NamedTuple):
@@ -98,7 +94,7 @@ class _Idle(NamedTuple):
 
 
 class _Connections:
-    """The process's busy and idle connections. The monitor thread runs for as long as there are any."""
+    """The process's idle connections."""
 
     def __init__(self) -> None:
         self._after_fork()
@@ -106,66 +102,32 @@ class _Connections:
 
     def _after_fork(self) -> None:
         """Forgets the parent's handles. Closing one would end the parent's TLS session."""
-        self._lock = threads.new_lock()
         self._idle: list[_Idle] = []  # The one that has been idle for longest comes first.
-        self._busy: set[Transfer] = set()
-        self._is_monitored = False
+        self._timer: asyncio.TimerHandle | None = None
 
-    def take(self, route: Route, timeout: float, throttle: Throttle) -> Transfer:
-        surplus = None
-        with self._lock:
-            # The connection that was used last is the least likely to have been closed by the server.
-            at = len(self._idle) - 1
-            while at >= 0 and self._idle[at].route != route:
-                at -= 1
-            if at >= 0:
-                handle = self._idle.pop(at).handle
-            else:
-                handle = Handle(route.proxy, route.no_proxy, route.trust, route.certificate)
-                if self._idle and len(self._idle) + len(self._busy) >= pool.size():
-                    surplus = self._idle.pop(0).handle
-            transfer = Transfer(handle, timeout, throttle)
-            self._busy.add(transfer)
-            if not self._is_monitored:
-                with contextlib.suppress(RuntimeError):  # The interpreter is exiting.
-                    threads.start_thread(self._monitor, ())
-                    self._is_monitored = True
-        if surplus:
-            surplus.close()
-        return transfer
+    def take(self, route: Route) -> Handle:
+        # The connection that was used last is the least likely to have been closed by the server.
+        for at in range(len(self._idle) - 1, -1, -1):
+            if self._idle[at].route == route:
+                return self._idle.pop(at).handle
+        if self._idle and len(self._idle) + gates.connections.used > gates.connections.size:
+            self._idle.pop(0).handle.close()
+        return Handle(route.proxy, route.no_proxy, route.trust, route.certificate)
 
-    def give_back(self, route: Route, transfer: Transfer, *, has_succeeded: bool) -> None:
-        with self._lock:
-            self._busy.remove(transfer)
-            if has_succeeded and not transfer.handle.is_aborted:
-                self._idle.append(_Idle(route, transfer.handle, time.monotonic()))
-                return
-        transfer.handle.close()
+    def give_back(self, route: Route, handle: Handle) -> None:
+        self._idle.append(_Idle(route, handle, time.monotonic()))
+        self._timer = self._timer or loop.get().call_later(TUNING.connection_idle_seconds, self._expire)
 
     def close_idle(self, is_due: Callable[[_Idle], bool]) -> None:
-        with self._lock:
-            due = set(filter(is_due, self._idle))
-            self._idle = [idle for idle in self._idle if idle not in due]
-        for idle in due:
+        for idle in filter(is_due, self._idle):
             idle.handle.close()
+        self._idle = [idle for idle in self._idle if not is_due(idle)]
 
-    def _monitor(self) -> None:
-        while True:
-            with self._lock:
-                now = time.monotonic()
-                # While we hold the lock, no handle that we might abort can pass on to another request.
-                for transfer in self._busy:
-                    if now >= transfer.inspect_from and transfer.error is None:
-                        transfer.inspect(now)
-                if not self._busy and not self._idle:
-                    self._is_monitored = False
-                    return
-                is_active = bool(self._busy) or now - self._idle[-1].since < 1
-                oldest_allowed = now - TUNING.connection_idle_seconds
-                has_stale = bool(self._idle) and self._idle[0].since < oldest_allowed
-            if has_stale:
-                self.close_idle(lambda idle: idle.since < oldest_allowed)  # noqa: B023
-            threads.sleep(TUNING.monitor_seconds if is_active else TUNING.poll_seconds)
+    def _expire(self) -> None:
+        oldest_allowed, self._timer = time.monotonic() - TUNING.connection_idle_seconds, None
+        self.close_idle(lambda idle: idle.since <= oldest_allowed)
+        if self._idle:
+            self._timer = loop.get().call_later(self._idle[0].since - oldest_allowed, self._expire)
 
 
 _connections = _Connections()
@@ -175,39 +137,35 @@ def close_idle(routes: set[Route]) -> None:
     _connections.close_idle(lambda idle: idle.route in routes)
 
 
-def send(
-    route: Route,
-    throttle: Throttle,
-    method: str,
-    url: str,
-    lines: list[bytes],
-    body: Buffer,
-    sink: memoryview | IO[bytes] | None,
-    limits: Limits,
-) -> tuple[Outcome, OSError | None]:
-    """Returns whatever has arrived and, if that is incomplete, the reason."""
-    pool.check_cancelled()
+async def send(route: Route, request: Prepared) -> tuple[Outcome, OSError | None]:
+    """Runs on the loop. Returns whatever has arrived and, if that is incomplete, the reason."""
     # libcurl raises none of the socket module's audit events, so whoever audits connections gets this one.
     sys.audit("modfs.request", route.origin.host, route.proxy, route.no_proxy)
-    task, transfer, outcome = this_thread.task, None, None
-    assert task is not None
+    throttle, code = gates.server.get().requests, curl.E_PARTIAL_FILE
+    if not throttle.try_to_enter():
+        queued_at = gates.clock()
+        await throttle.enter()
+        watching.note_queued(max(0.0, throttle.served_at - queued_at))
     try:
-        task.queued += throttle.enter(task, task.priority)
-        transfer = _connections.take(route, limits.timeout, throttle)
-        outcome = transfer.handle.perform(method, url, lines, body, sink, limits.size, limits.timeout)
-        if not outcome.code:
-            return outcome, None
-        if transfer.error is None:
-            return outcome, _failure(route, outcome, transfer.handle.diagnosis())
-        if not isinstance(transfer.error, OSError):
-            raise transfer.error
-        if isinstance(transfer.error, TimeoutError):  # The idle connections on this route may be dead too.
-            close_idle({route})
-        return outcome, transfer.error
+        handle = _connections.take(route)
+        try:
+            code = await (transfer := _Transfer(handle, request.timeout, throttle)).run(request)
+        finally:
+            outcome = handle.finish(code)
+            diagnosis = handle.diagnosis() if outcome.code else None
+            if diagnosis:
+                handle.close()
+            else:
+                _connections.give_back(route, handle)
+        if outcome.status:
+            throttle.note(outcome.status)
     finally:
-        if transfer is not None:
-            _connections.give_back(route, transfer, has_succeeded=outcome is not None and not outcome.code)
-        throttle.leave(task, outcome.status if outcome else 0)
+        throttle.leave()
+    if diagnosis is None:
+        return outcome, None
+    if isinstance(transfer.error, TimeoutError):  # The idle connections on this route may be dead too.
+        close_idle({route})
+    return outcome, transfer.error or _failure(route, outcome, diagnosis)
 
 
 def _failure(route: Route, outcome: Outcome, diagnosis: Diagnosis) -> OSError:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import logging
-from _thread import LockType
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from modfs._blocks.prefetch_queue import PrefetchQueue
 from modfs._blocks.ram import RamTier
+from modfs._imports import Importing
 from modfs._model.errors import PluginError
 from modfs._model.ops import PROPERTIES, Ops, Plugin, Traits
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
-from modfs._runtime import forks, pool, threads
+from modfs._runtime import forks, gates, tasks, threads, workers
 from modfs._runtime.counters import Counters
-from modfs._store.channel import Channel
+from modfs._runtime.link import Link
+from modfs._runtime.sharing import Flights
+from modfs._store import freshness
 from modfs._store.derived_errors import with_derived_errors
-from modfs._store.freshness import SharedChecks
-from modfs._store.retry import Attempts
+from modfs._store.hedging import HedgeBudget
+from modfs._store.retry import retry
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
@@ -112,8 +115,17 @@ def check_options(plugin: Plugin, options: Mapping[str, Any], *, is_from_file: b
         raise ValueError(f"unknown option {unknown[0]!r} for {plugin.scheme}://, which takes {takes}")
 
 
+class Channel(gates.Server):
+    """The gates, measurements and queues of one bucket or host, so that a slow one delays no other."""
+
+    def __init__(self, ram: RamTier) -> None:
+        super().__init__()
+        self.link, self.hedge_budget = Link(), HedgeBudget()
+        self.prefetches = PrefetchQueue(ram, self.link)
+
+
 class Connection:
-    """Connects on first use. It is also the Context that the plugin is given."""
+    """It is also the Context that the plugin is given."""
 
     def __init__(
         self, plugin: Plugin, options: Mapping[str, Any], timeout: float, counters: Counters, ram: RamTier
@@ -123,33 +135,26 @@ class Connection:
         #: This is cleared once the store has failed a suffix request, which asks for the end of a file whose
         #: size we do not know.
         self.serves_suffixes = True
-        self.checks = SharedChecks()
+        #: Concurrent callers share these: the checks of a file's version, and the downloads of its start.
+        self.flights = Flights(lambda: freshness.clock())
         self.channels: dict[str, Channel] = {}
-        self._ram = ram
-        self._plugin, self.options = plugin, options
-        self._ops = check_ops(self.scheme, plugin.ops) if isinstance(plugin.ops, Ops) else None
-        self._lock = threads.new_lock()
-        #: Each download of a file's start has a lock here while it is in flight, so that other readers can
-        #: wait for it.
-        self.first_downloads: dict[Hashable, LockType] = {}
+        self._ram, self._plugin, self.options = ram, plugin, options
+        #: This is None before the first use, after ``close``, and in a child that has to connect again.
+        self.ops: Ops | None = None
+        self._lock, self._helpers = threads.ReentrantLock(), gates.Gate(gates.threads, TUNING.upload_parts)
         forks.watch(self)
 
-    @property
-    def ops(self) -> Ops:
-        return self._ops or pool.call(self._connect)
-
-    def channel(self, path: str) -> Channel:
-        traits = (self._ops or self.ops).traits
-        root = path.partition("/")[0] if traits.buckets or traits.hosts else ""
+    def channel(self, root: str) -> Channel:
         if (channel := self.channels.get(root)) is None:
             if len(self.channels) >= TUNING.channels:  # A crawler may visit any number of hosts.
                 self.channels = {}
-            channel = self.channels.setdefault(root, Channel(f"{self.scheme}://{root}", self._ram))
+            channel = self.channels.setdefault(root, Channel(self._ram))
         return channel
 
-    def _connect(self) -> Ops:
-        with self._lock:
-            if self._ops is None:
+    def connect(self) -> Ops:
+        """Returns the ops. It may import an SDK, so it must not run on the loop."""
+        with self._lock, Importing():
+            if self.ops is None:
                 source = self._plugin.ops
                 try:
                     ops = source if isinstance(source, Ops) else source(self, **self.options)
@@ -157,34 +162,40 @@ class Connection:
                     raise
                 except Exception as error:
                     raise PluginError(f"the {self.scheme!r} plugin failed to start: {error!r}") from error
-                self._ops = check_ops(self.scheme, ops)
-            return self._ops
+                self.ops = check_ops(self.scheme, ops)
+            return self.ops
 
     def _after_fork(self) -> None:
-        self._lock, self.first_downloads = threads.new_lock(), {}
-        if self._ops and self._ops.after_fork:
-            self._ops.after_fork()
-        elif self._ops and not isinstance(self._plugin.ops, Ops):
-            _inherited.append(self._ops)
-            self._ops = None
+        self._lock = threads.ReentrantLock()
+        if self.ops and self.ops.after_fork:
+            self.ops.after_fork()
+        elif self.ops and not isinstance(self._plugin.ops, Ops):
+            _inherited.append(self.ops)
+            self.ops = None
 
     def close(self) -> None:
-        ops, self._ops = self._ops, None
+        ops, self.ops = self.ops, None
         if ops and ops.close:
-            # A plugin with ``open`` serves local files, whose ops run on the caller's thread.
-            if ops.open:
-                ops.close()
-            else:
-                pool.call(ops.close)
-
-    def attempts(self) -> Attempts:
-        return Attempts(self)
+            tasks.wait(workers.invoke(None, ops.close))
 
     def retry(self, attempt: Callable[[], _Result], /) -> _Result:
-        return self.attempts().run(attempt)
+        return tasks.wait(self.retry_async(lambda: tasks.as_coroutine(attempt)))
+
+    async def retry_async(self, attempt: Callable[[], Awaitable[_Result]], /) -> _Result:
+        return await retry(self, attempt)
 
     def submit(self, task: Callable[[], _Result], /) -> Future[_Result]:
-        return pool.submit_future(task)
+        return workers.submit(task)
+
+    async def submit_async(self, task: Callable[[], _Result], /) -> _Result:
+        def run() -> _Result:
+            with Importing():  # The usual task fetches credentials, and so imports parts of an SDK.
+                return task()
+
+        return await workers.run(self._helpers, run)
+
+    async def share_async(self, key: Hashable, compute: Callable[[], Awaitable[_Result]], /) -> _Result:
+        return await self.flights.share(("plugin", key), compute)
 
     def record_request(self, description: str, /, *, is_estimate: bool = False) -> None:
         """Counts one request, and logs it at the DEBUG level.

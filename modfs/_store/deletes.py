@@ -7,18 +7,15 @@ before the request is sent again. So a delete first learns which file it means. 
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from modfs._model.errors import ABSENT, FileChangedError, TransientError, UnknownOutcomeError, label
 from modfs._model.info import Info
 from modfs._model.ops import DeleteRequest
 from modfs._model.tuning import TUNING
+from modfs._runtime import mapping
 from modfs._store.commits import CONFLICTS, settle
-
-if TYPE_CHECKING:
-    from modfs._store.store import Store
+from modfs._store.store import Location, Store
 
 #: This maps each path to what a listing or a lookup has shown of it, if anything.
 Listed = Mapping[str, Info | None]
@@ -27,10 +24,10 @@ _MISSING = Info()
 _MTIME_SLACK_SECONDS = 2
 
 
-def _is_still_there(store: Store, path: str, seen: Info, listed_mtime: float | None = None) -> bool:
+async def _is_still_there(store: Store, path: str, seen: Info, listed_mtime: float | None = None) -> bool:
     """Asks the store itself. It compares more than versions, as S3 gives every empty lock file the same."""
     try:
-        found = store.driver.stat(path)
+        found = await store.stat_op(path)
     except ABSENT:
         return False
     except PermissionError:  # A caller who may delete but not read has no means to tell files apart.
@@ -41,26 +38,30 @@ def _is_still_there(store: Store, path: str, seen: Info, listed_mtime: float | N
     return all(getattr(seen, mark) in (None, getattr(found, mark)) for mark in marks)
 
 
-def delete(store: Store, path: str, if_version: str | None, listed: Info | None = None) -> None:
+async def delete(location: Location, if_version: str | None = None, listed: Info | None = None) -> None:
     """Deletes the file. Raises FileChangedError if ``if_version`` is given and the file is at another.
 
     ``listed`` saves a look at the file.
     """
+    await location.store.run(_delete, location.store, location.path, if_version, listed)
+
+
+async def _delete(store: Store, path: str, if_version: str | None, listed: Info | None) -> None:
     with store.changing(path):
         if if_version:
-            _send(store, path, DeleteRequest(if_version=if_version), None)
+            await _send(store, path, DeleteRequest(if_version=if_version), None)
             return
         for _ in range(TUNING.restarts):
-            seen = _marks(listed) if listed and listed.version else _current(store, path)
+            seen = _marks(listed) if listed and listed.version else await _current(store, path)
             if seen is None or seen is _MISSING:
                 break
-            pin = seen.version if store.traits.conditional_write and not store.driver.has("is_link") else None
+            pin = seen.version if store.traits.conditional_write and not store.has("is_link") else None
             # No try is in doubt at a conflict, so it only means that the file was replaced after we looked.
             with contextlib.suppress(FileChangedError):
-                _send(store, path, DeleteRequest(if_version=pin, was_seen=True), seen)
+                await _send(store, path, DeleteRequest(if_version=pin, was_seen=True), seen)
                 return
             listed = None
-        _send(store, path, DeleteRequest(), seen if seen is _MISSING else None)
+        await _send(store, path, DeleteRequest(), seen if seen is _MISSING else None)
 
 
 def _marks(listed: Info | None) -> Info:
@@ -68,13 +69,13 @@ def _marks(listed: Info | None) -> Info:
     return Info(version=listed.version, write_id=listed.write_id) if listed else Info()
 
 
-def _current(store: Store, path: str) -> Info | None:
+async def _current(store: Store, path: str) -> Info | None:
     """Returns the file that a delete is about to take, or None if there is no need or no way to know it."""
-    # A local delete has no reply to lose, and the marker of a directory is nobody's file.
-    if store.is_native or path.endswith("/"):
+    # A delete in this process has no reply to lose, and the marker of a directory is nobody's file.
+    if store.is_inline or path.endswith("/"):
         return None
     try:
-        info = store.driver.stat(path)
+        info = await store.stat_op(path)
     except FileNotFoundError:
         # The op still gets its say, as this may be a link that leads nowhere, or a file that we may not read.
         return _MISSING
@@ -83,18 +84,18 @@ def _current(store: Store, path: str) -> Info | None:
     return None if info.is_dir else info
 
 
-def _send(store: Store, path: str, request: DeleteRequest, seen: Info | None) -> None:
-    def send() -> bool:
-        store.driver.once("delete", path, path, request)
+async def _send(store: Store, path: str, request: DeleteRequest, seen: Info | None) -> None:
+    async def send() -> bool:
+        await store.once("delete", path, path, request)
         return True
 
-    def is_done() -> bool | None:
+    async def is_done() -> bool | None:
         if seen is _MISSING:  # A file that is there now is another writer's.
-            return _is_still_there(store, path, seen) or None
-        return True if seen and not _is_still_there(store, path, seen) else None
+            return await _is_still_there(store, path, seen) or None
+        return True if seen and not await _is_still_there(store, path, seen) else None
 
     try:
-        settle(store.connection.retry, send, () if seen is _MISSING else CONFLICTS, is_done)
+        await settle(store.connection, send, () if seen is _MISSING else CONFLICTS, is_done)
     except UnknownOutcomeError as error:
         # If the file is gone, it does not matter who has deleted it. But a caller who gave a version has to
         # learn that another may have taken its place.
@@ -102,15 +103,19 @@ def _send(store: Store, path: str, request: DeleteRequest, seen: Info | None) ->
             raise label(error, store.prefix + path) from error.__cause__
 
 
-def delete_many(store: Store, files: Listed) -> dict[str, Exception]:
+async def delete_many(store: Store, files: Listed) -> dict[str, Exception]:
     """Returns the errors by path. A file that is already gone does not count as an error."""
+    return await store.run(_delete_many, store, files)
+
+
+async def _delete_many(store: Store, files: Listed) -> dict[str, Exception]:
     failures: dict[str, Exception] = {}
-    if len(files) > 1 and store.driver.has("delete_many"):
+    if len(files) > 1 and store.has("delete_many"):
         # The paths that are left are deleted singly below, so that each gets its own retries and error.
-        files = {path: files[path] for path in _delete_at_once(store, files)}
+        files = {path: files[path] for path in await _delete_at_once(store, files)}
     for path, listed in files.items():
         try:
-            store.driver.run(path, delete, store, path, None, listed)
+            await _delete(store, path, None, listed)
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -118,31 +123,31 @@ def delete_many(store: Store, files: Listed) -> dict[str, Exception]:
     return failures
 
 
-def _delete_at_once(store: Store, files: Listed) -> list[str]:
+async def _delete_at_once(store: Store, files: Listed) -> list[str]:
     """Calls the op ``delete_many``, and returns the paths that it has left."""
-    driver, pending = store.driver, list(files)
+    pending = list(files)
 
-    def send() -> list[str]:
-        refused = driver.once("delete_many", pending[0], pending)
-        errors = driver.expect("delete_many", pending[0], refused, Mapping)  # type: ignore[type-abstract]
+    async def send() -> list[str]:
+        refused = await store.once("delete_many", pending[0], pending)
+        errors = store.expect("delete_many", pending[0], refused, Mapping)  # type: ignore[type-abstract]
         in_doubt = [path for path, error in errors.items() if isinstance(error, TransientError)]
         left = [path for path, error in errors.items() if not isinstance(error, (*ABSENT, TransientError))]
-        return left + _still_there(store, files, in_doubt)
+        return left + await _still_there(store, files, in_doubt)
 
-    def landed() -> list[str] | None:
-        pending[:] = _still_there(store, files, pending)
+    async def landed() -> list[str] | None:
+        pending[:] = await _still_there(store, files, pending)
         return None if pending else []
 
     with store.changing(*files):
-        return settle(store.connection.retry, send, (), landed)
+        return await settle(store.connection, send, (), landed)
 
 
-def _still_there(store: Store, files: Listed, paths: list[str]) -> list[str]:
-    def look(path: str) -> bool:
+async def _still_there(store: Store, files: Listed, paths: list[str]) -> list[str]:
+    async def look(path: str) -> bool:
         listed = files[path]
-        return path.endswith("/") or _is_still_there(
+        return path.endswith("/") or await _is_still_there(
             store, path, _marks(listed), listed.mtime if listed else None
         )
 
-    looks = [store.connection.submit(functools.partial(look, path)) for path in paths]
-    return [path for path, found in zip(paths, looks, strict=True) if found.result()]
+    looks = await mapping.gather(look, paths, store.concurrency)
+    return [path for path, found in zip(paths, looks, strict=True) if found]

@@ -5,16 +5,23 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import errno
+import functools
+import inspect
 import os
 from typing import Any
 
 from modfs._model.errors import RefusedError
 from modfs._model.info import Info
 from modfs._model.ops import CopyRequest, Download, ListRequest, Ops, Page, ReadRequest
+from modfs._runtime import tasks
 
 
 def _error(code: int) -> OSError:
     return OSError(code, os.strerror(code))
+
+
+def _blocking(op: Any, /, *args: Any) -> Any:
+    return tasks.wait(tasks.call(op, *args))
 
 
 class _Checked:
@@ -25,7 +32,12 @@ class _Checked:
     """
 
     def __init__(self, ops: Ops) -> None:
-        self._ops: Any = ops
+        # These checks block, so they call an async op as any blocking code would.
+        awaited = {name: op for name, op in vars(ops).items() if inspect.iscoroutinefunction(op)}
+        self._ops: Any = dataclasses.replace(
+            ops,
+            **{name: functools.partial(_blocking, op) for name, op in awaited.items()},  # type: ignore[arg-type]
+        )
 
     def _find(self, path: str) -> Info | None:
         """Returns None for a missing path, but raises NotADirectoryError if one of its parents is a file."""

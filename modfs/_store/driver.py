@@ -6,17 +6,19 @@ import errno
 import functools
 import itertools
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from modfs._model.errors import PluginError, label, os_error, unsupported
 from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, Info
 from modfs._model.ops import ListRequest, Page
 from modfs._model.tuning import TUNING
-from modfs._model.urls import redact
-from modfs._runtime import pool
+from modfs._model.urls import MEMORY_SCHEME, redact
+from modfs._runtime import gates, loop, tasks, workers
+from modfs._runtime.tasks import Coro
 from modfs._store import freshness
-from modfs._store.connection import Connection
+from modfs._store.connection import Channel, Connection
+from modfs._store.retry import retry
 
 _Result = TypeVar("_Result")
 
@@ -24,12 +26,23 @@ _Result = TypeVar("_Result")
 # the marker of the listed directory itself has the name "".
 Entry = tuple[str, Info]
 
+#: A listing comes in batches, which saves a switch of threads for each entry. ``tasks.flatten`` undoes that.
+Listing = AsyncIterator[list[Entry]]
+
 _MISSING_OP_MESSAGES = {
     "list": "cannot list directories",
     "create": "is read-only",
     "delete": "cannot delete",
 }
 _MISSING_OP_MESSAGES |= {"versions": "offers no old versions", "sign": "has no signed URLs"}
+
+
+class Entries(list[Entry]):
+    """One page of a listing op."""
+
+    def __init__(self, entries: Iterable[Entry], *, has_more: bool) -> None:
+        super().__init__(entries)
+        self.has_more = has_more
 
 
 class ListedPage(NamedTuple):
@@ -45,23 +58,37 @@ class ListedPage(NamedTuple):
 
 
 class Driver:
-    def __init__(
-        self, connection: Connection, prefix: str, on_page: Callable[[ListedPage], None], wants_details: bool
-    ) -> None:
-        """``on_page`` is called on a worker. With ``wants_details``, no listing asks for names only."""
-        self.connection, self.prefix = connection, prefix
-        self._on_page, self._wants_details = on_page, wants_details
-        #: A native store hands out the operating system's own files, which need no worker and no cache.
-        self.is_native = connection.ops.open is not None
+    """``prefix`` turns a path back into a URL. It is the scheme with ``://``, or empty for a plain path."""
 
-    def run(self, path: str, function: Callable[..., _Result], /, *args: Any) -> _Result:
-        """Runs ``function`` on a worker in the path's lane. Work on local files stays on this thread."""
-        if self.is_native or pool.current():
+    #: If this is set, no listing asks for names only.
+    _wants_details = False
+
+    def __init__(self, connection: Connection, prefix: str) -> None:
+        #: This table says what the store can do. A forked child may have to call the ops of a newer one.
+        self.ops = ops = connection.connect()
+        self.connection, self.prefix = connection, prefix
+        self.traits, self.counters = ops.traits, connection.counters
+        #: A native store hands out the operating system's own files.
+        self.is_native = ops.open is not None
+        #: The ops of an inline store wait for no network, and are safe beside a signal handler. So they run
+        #: on the caller's thread.
+        self.is_inline = self.is_native or (connection.scheme == MEMORY_SCHEME and not ops.traits.cacheable)
+        self.reads_on_loop = workers.is_async(ops.read)
+        self._has_roots = ops.traits.buckets or ops.traits.hosts
+
+    def channel(self, path: str) -> Channel:
+        return self.connection.channel(path.partition("/")[0] if self._has_roots else "")
+
+    def run(self, function: Callable[..., Coro[_Result]], /, *args: Any) -> Coro[_Result]:
+        """Runs work that uses this store where that belongs: off the loop if it is inline, or else on it."""
+        if loop.is_here() != self.is_inline:
             return function(*args)
-        return pool.call(function, *args, lane=self.connection.channel(path).lane)
+        if self.is_inline:
+            return workers.off_loop(self.channel("").threads, function, *args)
+        return tasks.call(function, *args)
 
     def has(self, op: str) -> bool:
-        return getattr(self.connection.ops, op) is not None
+        return getattr(self.ops, op) is not None
 
     def require(self, op: str, path: str) -> None:
         if not self.has(op):
@@ -72,38 +99,47 @@ class Driver:
         url = redact(self.prefix + path)
         return PluginError(f"the {op!r} op of the {self.connection.scheme!r} plugin {text}, for {url!r}")
 
-    def guarded(self, op: str, path: str, action: Callable[..., _Result], /, *args: Any) -> _Result:
-        """Runs a plugin's code, adds the URL to an OSError, and turns unexpected errors into PluginError.
+    def blame(self, op: str, path: str, error: Exception) -> NoReturn:
+        """Raises a plugin's error, with the URL on an OSError, and any surprise as a PluginError.
 
-        A ValueError passes unchanged, because that is how a plugin refuses a name or an option.
+        A ValueError passes unchanged, because that is how a plugin refuses a name or an option. So does what
+        may have come from a signal handler.
         """
-        try:
-            return action(*args)
-        except OSError as error:
-            # On a caller's thread, a TimeoutError with no errno may come from a signal handler.
-            if pool.current() or not isinstance(error, TimeoutError) or error.errno:
+        if isinstance(error, OSError):
+            if error.errno or not isinstance(error, TimeoutError) or not tasks.is_callers_thread():
                 label(error, self.prefix + path)
-            raise
-        except (ValueError, PluginError, MemoryError):
-            raise
-        except Exception as error:
-            # On a caller's thread the error may come from a signal handler, and not from the plugin.
-            if pool.current() is None:
-                raise
+        elif not isinstance(error, ValueError | PluginError | MemoryError) and not tasks.is_callers_thread():
             raise self.fault(op, path, f"raised {error!r}") from error
+        try:
+            raise error
+        finally:
+            del error  # The traceback would otherwise form a cycle, which keeps the frames' buffers alive.
 
-    def once(self, op: str, path: str, /, *args: Any) -> Any:
+    async def guarded(self, op: str, path: str, action: Callable[..., Any], /, *args: Any) -> Any:
+        """Runs a plugin's code, whether that blocks or is async."""
+        try:
+            if self.is_inline and tasks.is_callers_thread():
+                return action(*args)
+            gates.server.set(channel := self.channel(path))
+            if workers.is_async(action) and loop.is_here():
+                return await action(*args)
+            return await workers.invoke(channel.threads, action, *args)
+        except Exception as error:
+            self.blame(op, path, error)
+
+    async def once(self, op: str, path: str, /, *args: Any) -> Any:
         """Calls an op with ``args``, without retries. ``path`` is the path that an error will name."""
-        action = getattr(self.connection.ops, op)
+        connection = self.connection
+        action = getattr(connection.ops or await workers.run(None, connection.connect), op)
         if action is None:
             self.require(op, path)
         began = time.monotonic()
         try:
-            result = self.guarded(op, path, action, *args)
-            self.connection.has_answered = True
+            result = await self.guarded(op, path, action, *args)
+            connection.has_answered = True
             return result
         finally:
-            spent, counters = (time.monotonic() - began) * 1000, self.connection.counters
+            spent, counters = (time.monotonic() - began) * 1000, self.counters
             if op == "read":
                 counters.download_ms += spent
             elif op == "stat":
@@ -111,16 +147,16 @@ class Driver:
             elif op.startswith("list"):
                 counters.listing_ms += spent
             # An upload is counted when it is committed, and not when it is created.
-            if not self.connection.records_requests and op not in ("create", "append"):
+            if self.traits.cacheable and not connection.records_requests and op not in ("create", "append"):
                 self.count(op, path, f" {spent:.0f} ms")
 
     def count(self, op: str, path: str, duration: str = "") -> None:
-        if not self.connection.records_requests and self.connection.ops.traits.cacheable:
+        if not self.connection.records_requests and self.traits.cacheable:
             self.connection.record_request(f"{op} {self.prefix}{path}{duration}", is_estimate=True)
 
-    def call(self, op: str, path: str, /, *args: Any) -> Any:
+    def call(self, op: str, path: str, /, *args: Any) -> Coro[Any]:
         """Calls ``op(path, *args)``, and retries it after transient errors."""
-        return self.run(path, self.connection.retry, lambda: self.once(op, path, path, *args))
+        return self.run(retry, self.connection, self.once, op, path, path, *args)
 
     def wrong_type(self, op: str, path: str, value: object, kind: type) -> PluginError:
         return self.fault(op, path, f"returned {type(value).__name__} in place of {kind.__name__}")
@@ -139,80 +175,76 @@ class Driver:
             raise self.fault(op, path, f"gave the version {info.version!r}, which is no str")
         return info
 
-    def stat(self, path: str, version_id: str | None = None) -> Info:
-        if version_id is not None:
-            return self.checked_info("stat_version", path, self.call("stat_version", path, version_id))
-        return self.checked_info("stat", path, self.call("stat", path))
+    async def stat_op(self, path: str, version_id: str | None = None, *, retries: bool = True) -> Info:
+        """Asks the plugin itself, past all caches. On a flat store it knows only files."""
+        op, args = ("stat", ()) if version_id is None else ("stat_version", (version_id,))
+        info = await (self.call(op, path, *args) if retries else self.once(op, path, path, *args))
+        return self.checked_info(op, path, info)
 
-    def buckets(self) -> list[Entry]:
-        def ask() -> list[Info]:
-            return self.guarded("list_buckets", "", list, self.once("list_buckets", ""))
+    async def buckets(self) -> list[Entry]:
+        async def ask() -> list[Info]:
+            found = await self.once("list_buckets", "")
+            return await self.guarded("list_buckets", "", list, found)  # type: ignore[no-any-return]
 
         infos = [
-            self.checked_info("list_buckets", "", info) for info in self.run("", self.connection.retry, ask)
+            self.checked_info("list_buckets", "", i) for i in await self.run(retry, self.connection, ask)
         ]
-        return sorted(
-            ((info.name + "/", Info(is_dir=True, mtime=info.mtime)) for info in infos), key=lambda e: e[0]
-        )
+        return sorted(((i.name + "/", Info(is_dir=True, mtime=i.mtime)) for i in infos), key=lambda e: e[0])
 
-    def entries(
+    async def pages(
         self, op: str, directory: str, prefix: str = "", limit: int | None = None, names_only: bool = False
-    ) -> Iterator[Entry]:
-        for entries, _ in self.pages(op, directory, prefix, limit, names_only):
-            yield from entries
-
-    def pages(
-        self, op: str, directory: str, prefix: str = "", limit: int | None = None, names_only: bool = False
-    ) -> Iterator[tuple[Iterable[Entry], bool]]:
-        """Yields what a listing op gives, page after page, and whether more follow."""
+    ) -> AsyncIterator[Entries]:
+        """Yields what a listing op gives, page after page. A page may be empty."""
         names_only = names_only and not self._wants_details
-        token: str | None = None
-        seen: set[str] = set()
+        cursor: str | Iterator[Info] | None = None
+        tokens: set[object] = set()
         began = freshness.clock()
         while True:
-            request = ListRequest(prefix=prefix, limit=limit, names_only=names_only, token=token)
-            ask = functools.partial(self._page, op, directory, request, began)
-            infos, token = self.run(directory, self.connection.retry, ask)
-            yield _as_entries(infos, prefix), bool(token)
-            if not token:
-                return
-            if token in seen:
-                raise os_error(errno.EPROTO, self.prefix + directory, "the store repeated a page token")
-            seen.add(token)
-
-    def _page(
-        self, op: str, directory: str, request: ListRequest, began: float
-    ) -> tuple[Iterable[Info], str | None]:
-        """Returns the Infos of one call of the op, and the token for the next."""
-        asked_at = freshness.clock()
-        listing = self.once(op, directory, directory, request)
-
-        def accept(infos: Iterable[Info], is_last: bool) -> list[Info]:
-            checked = [self.checked_info(op, directory, info) for info in infos]
-            is_complete = is_last and not request.prefix and request.limit is None
-            is_recursive = op == "list_recursive"
-            self._on_page(
-                ListedPage(directory, checked, asked_at, is_recursive, began if is_complete else None)
+            request = ListRequest(
+                prefix=prefix,
+                limit=limit,
+                names_only=names_only,
+                token=cursor if type(cursor) is str else None,
             )
-            return checked
+            if isinstance(cursor, Iterator):  # A generator that has failed cannot be tried again.
+                infos, cursor = await self.run(self._page, op, directory, request, began, cursor)
+            else:
+                ask = functools.partial(self._page, op, directory, request, began, None)
+                infos, cursor = await self.run(retry, self.connection, ask)
+            yield Entries(_as_entries(infos, prefix), has_more=cursor is not None)
+            if cursor is None:
+                return
+            if isinstance(cursor, str) and cursor in tokens:
+                raise os_error(errno.EPROTO, self.prefix + directory, "the store repeated a page token")
+            tokens.add(cursor)
 
+    async def _page(
+        self, op: str, directory: str, request: ListRequest, began: float, rest: Iterator[Info] | None
+    ) -> tuple[Sequence[Info], str | Iterator[Info] | None]:
+        """Returns one page, and how to go on: with a token, or with the rest of the op's iterator."""
+        # An iterator may hold what its op learnt at the very start.
+        asked_at = began if rest else freshness.clock()
+        listing = rest or await self.once(op, directory, directory, request)
         if isinstance(listing, Page):
-            return accept(listing.entries, not listing.next_token), listing.next_token
-        infos = self.guarded(op, directory, iter, listing)
-        size = request.limit or TUNING.listing_batch
+            infos, cursor = listing.entries, listing.next_token or None
+        else:
+            size = request.limit or TUNING.listing_batch
+            infos, cursor = await self.guarded(op, directory, _take, listing, size)
+        infos = [self.checked_info(op, directory, info) for info in infos]
+        is_complete = cursor is None and not request.prefix and request.limit is None
+        self._note_listing(
+            ListedPage(directory, infos, asked_at, op == "list_recursive", began if is_complete else None)
+        )
+        return infos, cursor
 
-        def take() -> list[Info]:
-            batch: list[Info] = self.guarded(op, directory, list, itertools.islice(infos, size))
-            return accept(batch, len(batch) < size)
+    def _note_listing(self, page: ListedPage) -> None:
+        """Tells the caches of a page, in a store that has any."""
 
-        def resumed(batch: list[Info]) -> Iterator[Info]:
-            yield from batch
-            while len(batch) == size:
-                yield from (batch := self.run(directory, take))
 
-        # A generator does its work only when it is iterated, so the first batch is taken here, where a
-        # failure is still retried.
-        return resumed(take()), None
+def _take(listing: Iterable[Info], size: int) -> tuple[list[Info], Iterator[Info] | None]:
+    rest = iter(listing)
+    batch = list(itertools.islice(rest, size))
+    return batch, rest if len(batch) == size else None
 
 
 def _as_entries(infos: Iterable[Info], prefix: str) -> Iterator[Entry]:

@@ -1,4 +1,4 @@
-"""The one function that downloads a file's bytes. It also asks a cached store for a file's current version.
+"""The one function that downloads a file's bytes.
 
 A plugin's ``read`` op makes a single try. ``fetch`` turns that into a request which is retried, resumes
 where a body was cut, stays on one version of the file and brings exactly the bytes that were asked for.
@@ -13,22 +13,20 @@ import dataclasses
 import errno
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Awaitable
 from dataclasses import dataclass
-from typing import IO, TYPE_CHECKING
+from typing import IO, Any
 
 from modfs._model.errors import FileChangedError, RefusedError, changed, os_error
 from modfs._model.info import Info
 from modfs._model.ops import Buffer, DirectRead, Download, Received
 from modfs._model.tuning import TUNING
-from modfs._runtime import memory, pool
+from modfs._runtime import memory, tasks, workers
 from modfs._store import freshness
-from modfs._store.freshness import Detail, Observation
+from modfs._store.freshness import Detail
 from modfs._store.hedging import OvertakenError, Race
-from modfs._store.retry import Attempts
-
-if TYPE_CHECKING:
-    from modfs._store.store import Location
+from modfs._store.retry import Attempts, Restarts, is_transient
+from modfs._store.store import Location
 
 
 @dataclass(slots=True)
@@ -69,49 +67,16 @@ def same_version(old: Info, new: Info) -> bool:
 
 def fetch(
     location: Location, start: int, length: int, into: memoryview | None = None, known: Info | None = None
-) -> Fetched:
-    """Fetches ``length`` bytes at ``start``, or fewer at the end of the file. It must run on a worker.
+) -> tasks.Coro[Fetched]:
+    """Fetches ``length`` bytes at ``start``, or fewer at the end of the file.
 
-    - With a ``length`` of 0 it is a check: it learns the file's Info and transfers none of its bytes.
     - A negative ``start`` asks for the last ``length`` bytes. If the store cannot do that, the result has
       only the first byte, and tells the size.
     - With ``known``, the bytes must be of that version, and they go ``into`` the memory given. If the file
       has changed, it raises FileChangedError. After any error, that memory holds nothing to trust.
     - Without it, the bytes are of whichever version is there, and come back in the result.
     """
-    store = location.store
-    asked_at = freshness.clock()
-    try:
-        if length == 0:
-            fetched = Fetched(_check(location), Detail.FULL)
-        else:
-            fetched = _Download(location, start, length, into, known).run()
-    except (FileNotFoundError, FileChangedError):
-        store.observe(location, Observation(None, asked_at, Detail.FULL))
-        raise
-    if store.version_caches:
-        is_reusable = fetched.spool is None and not fetched.info.is_dir
-        store.observe(location, Observation(fetched.info if is_reusable else None, asked_at, fetched.detail))
-    return fetched
-
-
-def _check(location: Location) -> Info:
-    store, channel = location.store, location.channel
-    op, arguments = "stat", [location.path]
-    if location.version_id is not None:
-        op, arguments = "stat_version", [location.path, location.version_id]
-
-    # A Race passes ``skip`` to its hedge. A stat has no body, so it ignores the value.
-    def ask(skip: int = 0) -> Info:
-        began = time.monotonic()
-        info = store.driver.checked_info(op, location.path, store.driver.once(op, location.path, *arguments))
-        channel.link.replied(time.monotonic() - began)
-        return info
-
-    def attempt() -> Info:
-        return Race(channel.link, channel.hedge_budget, store.counters, 0, ask).run(ask, lambda info: info)
-
-    return store.connection.retry(attempt)
+    return location.store.run(_Download(location, start, length, into, known).run)
 
 
 class _Download:
@@ -148,12 +113,23 @@ class _Download:
         # This is created at the first failure, because most transfers never fail.
         self.attempts: Attempts | None = None
 
-    def run(self) -> Fetched:
-        restarts = 0
-        while restarts < TUNING.restarts:
+    async def run(self) -> Fetched:
+        location, store, asked_at = self.location, self.location.store, freshness.clock()
+        try:
+            fetched = await self._until_whole()
+        except (FileNotFoundError, FileChangedError):
+            store.observe(location, None, asked_at)
+            raise
+        if store.version_caches:
+            store.observe(location, fetched.info if fetched.spool is None else None, asked_at, fetched.detail)
+        return fetched
+
+    async def _until_whole(self) -> Fetched:
+        store, restarts = self.location.store, None
+        while True:
             done_before = self.done
             try:
-                if (fetched := self._hedged_try()) is not None:
+                if fetched := await (self._try() if store.is_inline else self._hedged_try()):
                     return fetched
             except _NoSuffixError:
                 self.suffix = 0
@@ -163,20 +139,26 @@ class _Download:
                 # The file changed before an interrupted body could be resumed. The caller has seen none of
                 # the old bytes, so the download can start again.
                 self.info, self.into, self.done = None, None, 0
-                restarts += 1
+                (restarts := restarts or Restarts(self.location.url)).note()
             except OSError as error:
-                self.attempts = self.attempts or self.location.store.connection.attempts()
+                if not is_transient(error):
+                    raise
+                self.attempts = self.attempts or Attempts(store.connection)
                 if self.done > done_before:
                     self.attempts.progressed()
-                self.attempts.pause_or_raise(error)
-            pool.check_cancelled()
-        raise changed(self.location.url, "the file keeps changing while it is read")
+                await self.attempts.pause_or_raise(error)
 
-    def _hedged_try(self) -> Fetched | None:
+    def _placed_try(self) -> Awaitable[Fetched | None]:
+        """A blocking op's body may block too, so the whole try goes to one worker."""
+        if self.location.store.reads_on_loop:
+            return self._try()
+        return workers.off_loop(self.channel.threads, self._try)
+
+    def _hedged_try(self) -> Awaitable[Fetched | None]:
         channel, done_before, known = self.channel, self.done, self.info
         end = None if self.into is None else len(self.into)
 
-        def hedge(skip: int) -> Fetched | None:
+        async def hedge(skip: int) -> Fetched | None:
             if end is None:  # No version is known yet, so the hedge starts afresh and may find another one.
                 start, length = (-self.suffix, self.suffix) if self.suffix else (self.start, self.length)
                 hedge_download = _Download(self.location, start, length, None, None)
@@ -184,7 +166,7 @@ class _Download:
                 offset = min(done_before + skip, end - 1)
                 private = memory.allocate(end - offset)
                 hedge_download = _Download(self.location, self.start + offset, len(private), private, known)
-            if (fetched := hedge_download._try()) is None:
+            if (fetched := await hedge_download._placed_try()) is None:
                 raise OSError(errno.EIO, "the hedge has brought only a part")
             return fetched if end is None else dataclasses.replace(fetched, data=private)  # type: ignore[arg-type]
 
@@ -206,9 +188,9 @@ class _Download:
         # are far shorter. So the race is given 0, which means an unknown size.
         size = 0 if end is None else end - done_before
         race = Race(channel.link, channel.hedge_budget, self.location.store.counters, size, hedge)
-        return race.run(self._try, adopt_hedge)
+        return race.run(self._placed_try(), adopt_hedge)
 
-    def _try(self) -> Fetched | None:
+    async def _try(self) -> Fetched | None:
         """Makes one request for what is missing. Returns None if the store sent only a part of that."""
         connection = self.location.store.connection
         link = self.channel.link
@@ -235,12 +217,12 @@ class _Download:
         )
         size, waited = 0, 0.0
         try:
-            download = self._ask(request)
+            download = await self._ask(request)
             body = download.body
             waited = body.waited if type(body) is Received else time.monotonic() - began
             link.replied(waited)
             try:
-                fetched = (
+                fetched = await (
                     self._handle_first_reply(download)
                     if self.info is None
                     else self._handle_known_version(download)
@@ -248,6 +230,8 @@ class _Download:
             finally:
                 if hasattr(body, "close"):
                     body.close()
+                elif isinstance(body, AsyncGenerator):
+                    await tasks.call(body.aclose)
             size = len(fetched.data) if fetched and rest is None else self.done - done_before
             return fetched
         finally:
@@ -256,10 +240,10 @@ class _Download:
                 busy = link.count_transfers(-1 if is_bulk else 0, now) - busy_before
                 link.received(size, now - began - waited, busy / max(now - began, 1e-6))
 
-    def _ask(self, request: DirectRead) -> Download:
+    async def _ask(self, request: DirectRead) -> Download:
         store, path = self.location.store, self.location.path
         try:
-            download = store.driver.once("read", path, path, request)
+            download = await store.once("read", path, path, request)
         except OSError as error:
             if not self.suffix or isinstance(error, FileNotFoundError | OvertakenError):
                 raise
@@ -267,11 +251,11 @@ class _Download:
                 store.connection.serves_suffixes = False
             raise _NoSuffixError from None
         if not isinstance(download, Download):
-            raise store.driver.wrong_type("read", path, download, Download)
-        store.driver.checked_info("read", path, download.info)
+            raise store.wrong_type("read", path, download, Download)
+        store.checked_info("read", path, download.info)
         return download
 
-    def _handle_first_reply(self, download: Download) -> Fetched | None:
+    async def _handle_first_reply(self, download: Download) -> Fetched | None:
         """Handles the reply that tells which version is there."""
         store, info, body = self.location.store, download.info, download.body
         size = info.size or 0
@@ -291,12 +275,12 @@ class _Download:
         if info.is_dir:
             raise os_error(errno.EISDIR, self.location.url)
         if download.whole:
-            return self._spool(download)
+            return await self._spool(download)
         if info.size is None:
-            raise store.driver.fault("read", self.location.path, "gave a range with no size for the file")
+            raise store.fault("read", self.location.path, "gave a range with no size for the file")
         self.info, self.into = info, memoryview(bytearray(stop - start))
         try:
-            return self._handle_known_version(download)
+            return await self._handle_known_version(download)
         except OSError:
             # A download can resume only if a version or a modification time can show that the next reply is
             # of the same file. Otherwise it starts again.
@@ -304,7 +288,7 @@ class _Download:
                 self.info, self.into, self.done = None, None, 0
             raise
 
-    def _handle_known_version(self, download: Download) -> Fetched | None:
+    async def _handle_known_version(self, download: Download) -> Fetched | None:
         """Handles a reply that has to be of the version in ``self.info``."""
         assert self.info is not None and self.into is not None
         start, stop, span = self.start + self.done, self.start + len(self.into), download.span
@@ -314,10 +298,10 @@ class _Download:
             raise changed(self.location.url, "the file changed while it was being read; open it again")
         if span is not None and not span[0] == start < span[1] <= stop:
             fault = f"gave the span {span} when asked for {(start, stop)}"
-            raise self.location.store.driver.fault("read", self.location.path, fault)
+            raise self.location.store.fault("read", self.location.path, fault)
         is_in_place = type(download.body) is Received and type(download.body.data) is memoryview
         done = self.done
-        for piece in self._pieces(download, (span[1] if span else stop) - start):
+        async for piece in self._pieces(download, (span[1] if span else stop) - start):
             if not is_in_place:
                 self.into[done : done + len(piece)] = piece
             done += len(piece)
@@ -330,35 +314,44 @@ class _Download:
             return None
         return Fetched(download.info, Detail.HEADERS, self.start, b"" if self.is_pinned else bytes(self.into))
 
-    def _pieces(self, download: Download, expected: int | None) -> Iterator[Buffer]:
+    async def _pieces(self, download: Download, expected: int | None) -> AsyncIterator[Buffer]:
         """Yields the pieces of a body, and raises PluginError unless they add up to ``expected`` bytes."""
-        store, path, body = self.location.store, self.location.path, download.body
-        driver, size = store.driver, 0
-        pieces = driver.guarded("read", path, iter, [body] if isinstance(body, Buffer) else body)
-        # The iterator serves as its own end marker, since no plugin would yield it as a piece.
-        while (piece := driver.guarded("read", path, next, pieces, pieces)) is not pieces:
+        store, path, body, size = self.location.store, self.location.path, download.body, 0
+        is_async = isinstance(body, AsyncIterable)
+        try:
+            pieces: Any = aiter(body) if is_async else iter([body] if isinstance(body, Buffer) else body)  # type: ignore[arg-type]
+        except Exception as error:
+            store.blame("read", path, error)
+        while True:
+            try:
+                # The iterator serves as its own end marker, since no plugin would yield it as a piece.
+                piece = await tasks.call(anext, pieces, pieces) if is_async else next(pieces, pieces)
+            except Exception as error:
+                store.blame("read", path, error)
+            if piece is pieces:
+                break
             if not isinstance(piece, Buffer):
-                raise driver.fault("read", path, f"gave {type(piece).__name__} in place of bytes")
+                raise store.fault("read", path, f"gave {type(piece).__name__} in place of bytes")
             size += len(piece)
             if expected is not None and size > expected:
-                raise driver.fault("read", path, f"gave more than the {expected} bytes that were due")
+                raise store.fault("read", path, f"gave more than the {expected} bytes that were due")
             store.counters.bytes_fetched += len(piece)
             yield piece
-            pool.check_cancelled()
+            workers.check_cancelled()
         if expected is not None and size != expected:
-            raise driver.fault("read", path, f"gave {size} bytes where {expected} were due")
+            raise store.fault("read", path, f"gave {size} bytes where {expected} were due")
 
-    def _spool(self, download: Download) -> Fetched:
+    async def _spool(self, download: Download) -> Fetched:
         reason = f"the store serves no ranges, and the file is over {TUNING.spool_bytes} bytes"
         too_large = os_error(errno.EFBIG, self.location.url, reason)
         if (download.info.size or 0) > TUNING.spool_bytes:
             raise too_large
         with contextlib.ExitStack() as on_failure:
             spool = on_failure.enter_context(tempfile.SpooledTemporaryFile(TUNING.piece_bytes))
-            for piece in self._pieces(download, download.info.size):
+            async for piece in self._pieces(download, download.info.size):
                 if spool.tell() + len(piece) > TUNING.spool_bytes:
                     raise too_large
-                spool.write(piece)
+                await workers.run(workers.chores, spool.write, piece)
             spool.flush()
             on_failure.pop_all()
         return Fetched(dataclasses.replace(download.info, size=spool.tell()), Detail.HEADERS, spool=spool)

@@ -5,8 +5,8 @@ sent. It may answer a call only if that request was sent after the call began. S
 that was complete when the call began. If the user has allowed a ``metadata_ttl``, the request may have been
 sent up to that many seconds earlier.
 
-With the default TTL of 0, only requests that are sent during a call qualify, and ``SharedChecks`` lets
-concurrent callers share those. With a longer TTL, ``TrustedVersions`` keeps observations for later calls.
+With the default TTL of 0, only requests that are sent during a call qualify, and concurrent callers
+share those. With a longer TTL, ``TrustedVersions`` keeps observations for later calls.
 """
 
 from __future__ import annotations
@@ -14,13 +14,11 @@ from __future__ import annotations
 import enum
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from modfs._model.errors import duplicate
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, threads
 from modfs._store.expiring import ExpiringLRUCache
 
 # On Linux and macOS this clock goes on counting in a forked child, so inherited times stay valid.
@@ -62,51 +60,6 @@ def from_listing(info: Info, asked_at: float) -> Observation:
     return Observation(info if is_usable else None, asked_at, detail)
 
 
-class _Gate:
-    """The state that the concurrent checks of one file share.
-
-    The callers hold the only strong references to it, so it is freed when the last of them returns.
-    """
-
-    def __init__(self) -> None:
-        self.lock = threads.new_lock()
-        self.asked_at = float("-inf")
-        self.outcome: Info | Exception | None = None
-
-
-class SharedChecks:
-    """Sends one check (a ``stat`` request) of a file at a time.
-
-    Callers who arrive while a check is in flight cannot use its reply, since it was sent before they began.
-    They share the next one.
-    """
-
-    def __init__(self) -> None:
-        self._after_fork()
-        forks.watch(self)
-
-    def _after_fork(self) -> None:
-        self._lock = threads.new_lock()
-        self._gates: weakref.WeakValueDictionary[FileKey, _Gate] = weakref.WeakValueDictionary()
-
-    def check(self, key: FileKey, began: float, ask: Callable[[], Info]) -> Info:
-        """Runs on a worker. Returns the outcome of an ``ask`` that started after ``began``."""
-        with self._lock:
-            gate = self._gates.setdefault(key, _Gate())
-        with gate.lock:
-            if gate.outcome is None or gate.asked_at <= began:
-                # If this caller is cancelled, the outcome stays None and the next in line asks again.
-                gate.asked_at, gate.outcome = clock(), None
-                try:
-                    gate.outcome = ask()
-                except Exception as error:
-                    gate.outcome = duplicate(error)
-                    raise
-            if isinstance(gate.outcome, Exception):
-                raise duplicate(gate.outcome)
-            return gate.outcome
-
-
 # This holds all the TrustedVersions of this process, by the identity of their store.
 _by_store: dict[Hashable, list[weakref.ref[TrustedVersions]]] = {}
 
@@ -117,7 +70,7 @@ def caches_of(identity: Hashable) -> list[weakref.ref[TrustedVersions]]:
 
 
 class TrustedVersions:
-    """Keeps observations for ``ttl`` seconds. ``get`` takes no lock, and the rest must run on a worker."""
+    """Keeps observations for ``ttl`` seconds. ``get`` takes no lock, and the rest must run on the loop."""
 
     def __init__(self, identity: Hashable, ttl: float) -> None:
         self._ttl = ttl
@@ -131,13 +84,8 @@ class TrustedVersions:
         self._has_cutoffs = False
         #: While a connection is in this list, its listings count as this cache's own observations.
         self.listers: list[object] = []
-        self._after_fork()
-        forks.watch(self)
         peers = caches_of(identity)
         peers.append(weakref.ref(self, peers.remove))
-
-    def _after_fork(self) -> None:
-        self._lock = threads.new_lock()
 
     def get(self, key: FileKey) -> Observation | None:
         """Returns the observation of an existing file, or None if there is none that is still valid."""
@@ -170,25 +118,23 @@ class TrustedVersions:
         A change (an ``info`` of None) is always recorded, so that the reply to an earlier request, which may
         still be in flight, is not trusted when it arrives.
         """
-        with self._lock:
-            for key, new in observations:
-                entry = self._files._peek(key)
-                if entry is None:
-                    if is_own or new.info is None:
-                        self._files.put(key, (new.asked_at, new))
-                    continue
-                trusted_from, old = entry
-                # An observation that is not our own must not bring back a file that is marked as missing or
-                # changed.
-                if old.asked_at <= new.asked_at and (is_own or old.info or not new.info):
-                    self._files.put(key, (new.asked_at if is_own else trusted_from, _combined(old, new)))
+        for key, new in observations:
+            entry = self._files._peek(key)
+            if entry is None:
+                if is_own or new.info is None:
+                    self._files.put(key, (new.asked_at, new))
+                continue
+            trusted_from, old = entry
+            # An observation that is not our own must not bring back a file that is marked as missing or
+            # changed.
+            if old.asked_at <= new.asked_at and (is_own or old.info or not new.info):
+                self._files.put(key, (new.asked_at if is_own else trusted_from, _combined(old, new)))
 
     def void(self, directory: str, before: float, *, all_levels: bool) -> None:
         """Invalidates the observations in a directory that were requested before the time ``before``."""
-        with self._lock:
-            if before > (self._cutoffs._peek((directory, all_levels)) or float("-inf")):
-                self._cutoffs.put((directory, all_levels), before)
-                self._has_cutoffs = True
+        if before > (self._cutoffs._peek((directory, all_levels)) or float("-inf")):
+            self._cutoffs.put((directory, all_levels), before)
+            self._has_cutoffs = True
 
 
 def _combined(old: Observation, new: Observation) -> Observation:

@@ -3,9 +3,8 @@
 A batch waits for its slowest request, and object stores have a long tail. But the same request is seldom
 late twice, so a second request, the *hedge*, usually wins.
 
-The first request runs on the reader's worker, and receives straight into the reader's memory. Every few
-milliseconds, the transport's monitor shows that request to a ``Race``. When a hedge is due, the race starts
-it on another worker. A hedge receives into memory of its own. If it wins, the race aborts the first request,
+The first request receives straight into the reader's memory. When it is late, a ``Race`` starts the hedge as
+a second task, which receives into memory of its own. If the hedge wins, the race aborts the first request,
 and the hedge's bytes are copied into place only after that request has returned. So the losing request can
 never overwrite bytes that a reader can see.
 
@@ -16,17 +15,16 @@ what happens when the whole server or our own process is slow, it allows far few
 from __future__ import annotations
 
 import errno
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Generic, TypeVar
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
 
 from modfs._model.tuning import TUNING
-from modfs._runtime import pool
+from modfs._runtime import watching
 from modfs._runtime.counters import Counters
 from modfs._runtime.link import Link
 from modfs._runtime.tasks import Task
-
-if TYPE_CHECKING:
-    from modfs._runtime.transport import Transfer
+from modfs._runtime.watching import Transfer
 
 _Result = TypeVar("_Result")
 _MOST_HEDGES = 2  # The first hedge may be late too.
@@ -39,7 +37,7 @@ class OvertakenError(OSError):
 
 
 class HedgeBudget:
-    """Each request earns a fraction of a hedge. It takes no lock, since a lost update does little harm."""
+    """Each request earns a fraction of a hedge."""
 
     def __init__(self) -> None:
         self._credit = TUNING.hedge_burst / 2
@@ -64,43 +62,55 @@ class HedgeBudget:
 
 
 class Race(Generic[_Result]):
-    """Supervises one request, and hedges it if it is late. ``size`` is that of its body, or 0 if unknown.
+    """Watches one request, and hedges it if it is late. ``size`` is that of its body, or 0 if unknown.
 
     ``hedge(skip)`` makes the same request again. It may leave out the first ``skip`` bytes, which the first
     request has received.
     """
 
-    __slots__ = ("_budget", "_counters", "_hedge", "_hedged_at", "_hedges", "_link", "_size")
+    __slots__ = (
+        "_budget",
+        "_counters",
+        "_hedge",
+        "_hedged_at",
+        "_hedges",
+        "_late",
+        "_link",
+        "_size",
+        "after",
+    )
 
     def __init__(
-        self, link: Link, budget: HedgeBudget, counters: Counters, size: int, hedge: Callable[[int], _Result]
-    ) -> None:
+        self, link: Link, budget: HedgeBudget, counters: Counters, size: int,
+        hedge: Callable[[int], Awaitable[_Result]],
+    ) -> None:  # fmt: skip
         self._link, self._budget, self._counters = link, budget, counters
         self._size, self._hedge = size, hedge
         self._hedges: list[Task[_Result]] = []
         self._hedged_at = 0.0
+        self._late: Transfer | None = None
+        self.after = link.late_after or TUNING.first_latency_seconds
 
-    def run(self, first: Callable[[], _Result], take: Callable[[_Result], _Result]) -> _Result:
-        """Returns the result of ``first()``, or passes that of a winning hedge through ``take``."""
-        task = pool.current()
-        if task is None:
-            return first()
+    async def run(self, first: Awaitable[_Result], take: Callable[[_Result], _Result]) -> _Result:
+        """Runs on the loop. Returns the result of ``first``, or passes a winning hedge's through ``take``."""
         self._budget.earn()
-        task.supervisor = self._supervise
-        task.supervise_after = min(self._link.late_after or TUNING.poll_seconds, TUNING.poll_seconds)
-        winner = None
+        outer, winner = watching.current.set(self), None
         try:
-            return first()
+            return await first
         except OSError:
             if (winner := self._winner()) is None:
                 raise
             self._counters.hedges_won += 1
             return take(winner.value)
         finally:
-            task.supervisor = None
+            watching.current.reset(outer)
             for hedge in self._hedges:
                 self._budget.record(has_won=hedge is winner)
                 hedge.cancel()
+            self._late, self._hedges = (
+                None,
+                [],
+            )  # They refer to the race, and a cycle would keep its buffer alive.
 
     def _winner(self) -> Task[_Result] | None:
         for hedge in self._hedges:
@@ -108,20 +118,29 @@ class Race(Generic[_Result]):
                 return hedge
         return None
 
-    def _supervise(self, transfer: Transfer, now: float) -> None:
-        """Runs on the monitor's thread, and only while the first request is in flight."""
-        if self._hedges and self._winner():
-            # The time that the aborted request has waited is recorded as a latency sample. Otherwise the
-            # percentiles would leave out all late replies.
-            if not transfer.progress:
-                self._link.replied(now - transfer.began)
-            transfer.abort(OvertakenError(errno.ECANCELED, "a second request was quicker"))
-        elif len(self._hedges) < _MOST_HEDGES and not transfer.is_throttled:
+    def inspect(self, transfer: Transfer, now: float) -> None:
+        self._late = transfer
+        if self._winner():
+            self._abort_if_overtaken()
+        elif len(self._hedges) < _MOST_HEDGES and not transfer.throttle.is_narrowed:
             lateness = self._lateness(transfer, now)
             if lateness > 1 and self._budget.spend(is_very_late=lateness > 2 or bool(self._hedges)):
                 self._counters.hedges += 1
                 self._hedged_at = now
-                self._hedges.append(pool.post(self._hedge, transfer.progress))
+                self._hedges.append(task := Task(self._run_hedge, transfer.progress).start())
+                task.when_done(self._abort_if_overtaken)
+
+    async def _run_hedge(self, skip: int) -> _Result:
+        watching.current.set(None)
+        return await self._hedge(skip)
+
+    def _abort_if_overtaken(self) -> None:
+        if (late := self._late) and not late.is_over and self._winner():
+            # The time that the aborted request has waited is recorded as a latency sample. Otherwise the
+            # percentiles would leave out all late replies.
+            if not late.progress:
+                self._link.replied(time.monotonic() - late.began)
+            late.abort(OvertakenError(errno.ECANCELED, "a second request was quicker"))
 
     def _lateness(self, transfer: Transfer, now: float) -> float:
         """Returns the request's age as a multiple of the age that we allow it. Above 1, a hedge is due."""
@@ -136,6 +155,6 @@ class Race(Generic[_Result]):
             return (now - self._hedged_at) / (2 * time_for_rest)
         # A hedge of a large range costs more, and has to make up for more, so we wait longer for one.
         allowed = link.late_after + (TUNING.slow_body_factor * received + self._size / 2) / rate
-        if transfer.handle.has_connected:
+        if transfer.is_connecting:
             allowed += (_CONNECTING_ROUND_TRIPS - 1) * link.late_after
         return age / allowed

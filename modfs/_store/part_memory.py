@@ -2,7 +2,7 @@
 
 An upload holds memory in two ways, and each has half of the budget.
 
-- Parts that are *in flight* will free their memory by themselves, so a writer waits until there is room.
+- Parts that are *in flight* will free their memory by themselves, so a writer waits at its server's gate.
 - A part that is still being *filled* frees nothing until its program writes more. To wait for that could
   take for ever, as when one thread has 500 files open. So if there is no room, it goes to a temporary file.
 """
@@ -12,12 +12,10 @@ from __future__ import annotations
 import collections
 import os
 import tempfile
-from collections.abc import Callable, Collection
-from typing import IO, Any
+from typing import IO
 
 from modfs._model.tuning import TUNING
-from modfs._runtime import forks, memory, pool, threads
-from modfs._runtime.tasks import Task
+from modfs._runtime import forks, memory, threads
 
 
 class _Budget:
@@ -27,9 +25,8 @@ class _Budget:
 
     def _after_fork(self) -> None:
         """A child cannot go on with its parent's uploads, so it starts with nothing."""
-        self.lock, self.admission = threads.new_lock(), threads.new_lock()
+        self.lock = threads.new_lock()
         self.filling_bytes = 0
-        self.in_flight: dict[Task[Any], int] = {}
         # All the parts that are on disk share one file, so that they need only one descriptor.
         self.file: IO[bytes] | None = None
         self._end = self._slots_in_use = 0
@@ -102,6 +99,10 @@ class PartBuffer:
             written = os.pwrite(_budget.file.fileno(), data, self._slot + start)
             start, data = start + written, data[written:]
 
+    @property
+    def is_on_disk(self) -> bool:
+        return self._slot is not None
+
     def contents(self) -> memoryview:
         if self._slot is None:
             return memoryview(self._memory)[: self.filled]
@@ -119,37 +120,3 @@ class PartBuffer:
         else:
             _budget.free_slot(self._slot, self.capacity)
         self._memory, self._slot, self.filled = bytearray(), None, 0
-
-
-def start_when_there_is_room(size: int, prepare: Callable[[], Task[str]]) -> Task[str]:
-    """Waits until a part of that size may be in flight, and then starts the task that ``prepare`` makes.
-
-    A writer waits only for parts that go to its own server. Otherwise a server that does not answer could
-    hold up the uploads to all the others.
-    """
-    writer = pool.current()
-    lane = writer and writer.lane
-    while True:
-        with _budget.admission:
-            in_flight = _budget.in_flight.copy()
-            same_lane = [part for part in in_flight if part.lane is lane and not part.done]
-            if not same_lane or sum(in_flight.values()) + size <= TUNING.all_uploads_bytes // 2:
-                task = prepare()
-                _budget.in_flight[task] = size
-                break
-        wait_for_one(same_lane)
-    task.when_done(lambda: _budget.in_flight.pop(task, None))
-    return pool.start(task, pool.Priority.BULK)
-
-
-def wait_for_one(parts: Collection[Task[Any]]) -> None:
-    """Returns when one of the parts is done. It sends one itself if the pool has no worker for it."""
-    done = threads.Signal()
-    for part in parts:
-        part.when_done(done.send)
-    while not done.wait(TUNING.poll_seconds):
-        pool.check_cancelled()
-        for part in parts:
-            if not part.has_begun:
-                part.run()
-                break

@@ -15,21 +15,17 @@ import errno
 import functools
 import statistics
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from modfs._model.checksums import Checksum
 from modfs._model.errors import TransientError
 from modfs._model.info import Info
-from modfs._model.ops import Context, Upload, WriteRequest, as_bytes_view
+from modfs._model.ops import AsyncUpload, Context, Upload, WriteRequest, as_bytes_view
 from modfs._model.tuning import GIB, MIB, TUNING
-from modfs._runtime import pool
-from modfs._runtime.pool import Task
-from modfs._store import part_memory
+from modfs._runtime import gates, tasks, watching, workers
+from modfs._runtime.tasks import Signal, Task
 from modfs._store.part_memory import PartBuffer
-
-if TYPE_CHECKING:
-    from modfs._runtime.transport import Transfer
 
 MAX_PARTS, _MAX_PART_SIZE = 10_000, 5 * GIB
 
@@ -39,42 +35,47 @@ def size_of_part(first_size: int, number: int) -> int:
     return min(_MAX_PART_SIZE, first_size << (number - 1) // TUNING.parts_per_doubling)
 
 
-class _LateParts:
-    """Times the parts of one upload, and aborts the request of one that is late."""
+class _Pace:
+    """The times of an upload's recent parts, and how many more parts may be aborted for being late."""
 
     def __init__(self) -> None:
-        self._seconds: collections.deque[float] = collections.deque(maxlen=TUNING.upload_parts)
-        self._credit = 2.0  # This is how many more parts may be aborted.
-
-    def send(self, put: Callable[[], str], size: int, *, is_full: bool) -> str:
-        task, began = pool.current(), time.monotonic()
-        assert task is not None
-
-        def supervise(transfer: Transfer, now: float) -> None:
-            if len(self._seconds) < TUNING.hedge_samples or self._credit < 1 or transfer.is_throttled:
-                return
-            usual, age = statistics.median(self._seconds.copy()), now - transfer.began
-            # A part whose last bytes have just gone out is likely to be answered before a new try could be.
-            is_nearly_done = transfer.progress >= size and now - transfer.moved_at < usual
-            if age > TUNING.late_part_factor * usual + TUNING.least_lateness_seconds and not is_nearly_done:
-                self._credit -= 1
-                # A part is aborted only once. If its second try is slow too, the network is the cause.
-                task.supervisor = None
-                transfer.abort(TransientError(errno.ETIMEDOUT, "the part was far slower than the others"))
-
-        task.supervisor = supervise
-        receipt = put()
-        if is_full:
-            self._seconds.append(time.monotonic() - began)
-        # Each finished part earns a fraction of an abort, which bounds the share of parts sent twice.
-        self._credit = min(self._credit + TUNING.hedge_share, TUNING.upload_parts / 4)
-        return receipt
+        self.seconds: collections.deque[float] = collections.deque(maxlen=TUNING.upload_parts)
+        self.credit = 2.0
 
 
-class PartUpload(Upload):
-    """Cuts the stream into parts, and sends them in parallel. A subclass speaks to the store."""
+class _LateWatch:
+    """Aborts the request of a part that is late, but only once. A second slow try is the network's fault."""
 
-    __module__ = "modfs.plugin.http"
+    after = TUNING.least_lateness_seconds
+
+    def __init__(self, pace: _Pace, size: int) -> None:
+        self._pace, self._size, self._has_aborted = pace, size, False
+
+    def inspect(self, transfer: watching.Transfer, now: float) -> None:
+        pace = self._pace
+        if len(pace.seconds) < TUNING.hedge_samples or pace.credit < 1 or transfer.throttle.is_narrowed:
+            return
+        usual = statistics.median(pace.seconds)
+        is_late = now - transfer.began > TUNING.late_part_factor * usual + TUNING.least_lateness_seconds
+        # A part whose last bytes have just gone out is likely to be answered before a new try could be.
+        is_nearly_done = transfer.progress >= self._size and now - transfer.moved_at < usual
+        if is_late and not is_nearly_done and not self._has_aborted:
+            pace.credit, self._has_aborted = pace.credit - 1, True
+            transfer.abort(TransientError(errno.ETIMEDOUT, "the part was far slower than the others"))
+
+
+async def _contents(buffer: PartBuffer) -> memoryview:
+    return await workers.run(workers.chores, buffer.contents) if buffer.is_on_disk else buffer.contents()
+
+
+class _Parts:
+    """The logic of both kinds of upload. The methods that a plugin writes may block or be async."""
+
+    put_whole: Any
+    begin: Any
+    put_part: Any
+    finish: Any
+    cancel: Any
 
     def __init__(
         self, context: Context, part_size: int, request: WriteRequest, *, may_grow: bool = True
@@ -98,7 +99,16 @@ class PartUpload(Upload):
         self._part_crcs: dict[int, Checksum] = {}
         self._parts: list[Task[str]] = []
         self._unfinished: list[Task[str]] = []
-        self._late_parts = _LateParts()
+
+    # Most uploads have one part, and need none of these.
+
+    @functools.cached_property
+    def _pace(self) -> _Pace:
+        return _Pace()
+
+    @functools.cached_property
+    def _part_threads(self) -> gates.Gate:
+        return gates.Gate(gates.threads)
 
     @property
     def crc32c(self) -> Checksum:
@@ -112,6 +122,119 @@ class PartUpload(Upload):
     def part_crc32c(self, number: int) -> Checksum:
         """Returns the checksum of the data that ``put_part`` is given for that number."""
         return self._part_crcs[number]
+
+    async def _write_parts(self, data: memoryview) -> None:
+        data = as_bytes_view(data)
+        self.size += len(data)
+        while data:
+            buffer = self._buffer
+            if buffer.filled == buffer.capacity:  # Only now is it clear that the full part is not the last.
+                await tasks.call(self._send_buffer, False)
+                continue
+            room = buffer.capacity - buffer.filled
+            piece, data = data[:room], data[room:]
+            await workers.crunch(
+                buffer.capacity if buffer.is_on_disk else len(piece), self._add_to_buffer, piece
+            )
+
+    def _add_to_buffer(self, piece: memoryview) -> None:
+        self._buffer.add(piece)
+        self._buffer_crc.update(piece)
+
+    async def _send_buffer(self, is_last: bool) -> None:
+        buffer, offset, size, number = self._buffer, self._offset, self._buffer.filled, len(self._parts) + 1
+
+        async def send() -> str:
+            data = await _contents(buffer)
+            buffer.free()
+            put = functools.partial(
+                workers.invoke, self._part_threads, self.put_part, number, offset, data, is_last
+            )
+            return await (self._timed_part(put, size, is_last) if self.is_parallel else put())
+
+        # The task cannot run before this coroutine next suspends, so it finds the state below in place.
+        (await self._start_part(size, send)).when_done(buffer.free)
+        self._part_crcs[number] = self._buffer_crc
+        self._sent_crc.extend(self._buffer_crc, size)
+        self._offset, self._buffer_crc = offset + size, Checksum("crc32c")
+        self._buffered_parts += 1
+        next_size = (
+            size_of_part(self.part_size, self._buffered_parts + 1) if self._may_grow else self.part_size
+        )
+        self._buffer = PartBuffer(next_size, is_likely_full=True)
+
+    async def _timed_part(self, put: Callable[[], Awaitable[str]], size: int, is_last: bool) -> str:
+        pace, began = self._pace, time.monotonic()
+        watching.current.set(_LateWatch(pace, size))
+        receipt = await self.context.retry_async(put)
+        if not is_last:
+            pace.seconds.append(time.monotonic() - began)
+        # Each finished part earns a fraction of an abort, which bounds the share of parts sent twice.
+        pace.credit = min(pace.credit + TUNING.hedge_share, TUNING.upload_parts / 4)
+        return receipt
+
+    async def _add_part(self, put: Callable[[int], Any]) -> None:
+        await self._start_part(
+            0, functools.partial(workers.invoke, self._part_threads, put, len(self._parts) + 1)
+        )
+
+    async def _start_part(self, size: int, send: Callable[[], Awaitable[str]]) -> Task[str]:
+        if not self._has_begun:
+            await workers.invoke(None, self.begin)
+            self._has_begun = True
+        if len(self._parts) >= MAX_PARTS and self.is_parallel:
+            raise OSError(errno.EFBIG, f"the file needs over {MAX_PARTS} parts; raise the part_size option")
+        at_once = min(TUNING.upload_parts, TUNING.upload_bytes // self._buffer.capacity)
+        await self._wait_for_parts(max(0, at_once - 1) if self.is_parallel else 0)
+        await (room := gates.server.get().parts).enter(size)
+        (task := Task(send).start(gates.Priority.BULK)).when_done(functools.partial(room.leave, size))
+        self._parts.append(task)
+        self._unfinished.append(task)
+        return task
+
+    async def _wait_for_parts(self, most: int = 0) -> None:
+        while True:
+            for task in [task for task in self._unfinished if task.done]:
+                task.result()
+                self._unfinished.remove(task)
+            if len(self._unfinished) <= most:
+                return
+            progress = Signal()
+            for task in self._unfinished:
+                task.when_done(progress.send)
+            await progress.wait()
+
+    async def _commit_parts(self) -> Info:
+        if not self._has_begun:
+            info: Info = await workers.invoke(None, self.put_whole, await _contents(self._buffer))
+            self._buffer.free()
+            return info
+        if self._buffer.filled:
+            await tasks.call(self._send_buffer, True)
+        await tasks.call(self._wait_for_parts)
+        return await workers.invoke(None, self.finish, [task.result() for task in self._parts])  # type: ignore[no-any-return]
+
+    async def _abort_parts(self) -> None:
+        self._buffer.free()
+        unfinished = [task for task in self._unfinished if not task.done]
+        for task in unfinished:
+            task.cancel()
+        if self._has_begun:
+            await self._cancel_quietly()
+        if unfinished:  # A part that was in flight can arrive after the cancel, and would then be kept.
+            for task in unfinished:
+                await task.wait()
+            await self._cancel_quietly()
+
+    async def _cancel_quietly(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            await self.context.retry_async(lambda: workers.invoke(None, self.cancel))
+
+
+class PartUpload(_Parts, Upload):
+    """Cuts the stream into parts, and sends them in parallel. A subclass speaks to the store."""
+
+    __module__ = "modfs.plugin.http"
 
     @abc.abstractmethod
     def put_whole(self, data: memoryview) -> Info:
@@ -131,92 +254,41 @@ class PartUpload(Upload):
     def cancel(self) -> None:
         """Deletes the parts of an upload that has begun. The core retries it."""
 
-    def write(self, data: memoryview) -> None:
-        data = as_bytes_view(data)
-        self.size += len(data)
-        while data:
-            buffer = self._buffer
-            if buffer.filled == buffer.capacity:  # Only now is it clear that the full part is not the last.
-                self._send_buffer(is_last=False)
-                continue
-            room = buffer.capacity - buffer.filled
-            piece, data = data[:room], data[room:]
-            buffer.add(piece)
-            self._buffer_crc.update(piece)
-
-    def _send_buffer(self, *, is_last: bool) -> None:
-        buffer, offset, size, number = self._buffer, self._offset, self._buffer.filled, len(self._parts) + 1
-
-        def prepare() -> Task[str]:
-            """Runs once there is room, since it may have to read the part back from disk."""
-            data, crc = buffer.contents(), self._buffer_crc
-            buffer.free()
-            self._part_crcs[number] = crc
-            self._sent_crc.extend(crc, size)
-            self._offset, self._buffer_crc = offset + size, Checksum("crc32c")
-            self._buffered_parts += 1
-            next_size = (
-                size_of_part(self.part_size, self._buffered_parts + 1) if self._may_grow else self.part_size
-            )
-            self._buffer = PartBuffer(next_size, is_likely_full=True)
-            return Task(self._send_part, number, offset, data, is_last, is_shared=True)
-
-        self._start_part(size, prepare)
-
-    def _send_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
-        put = functools.partial(self.put_part, number, offset, data, is_last)
-        if not self.is_parallel:
-            return put()
-        return self._late_parts.send(lambda: self.context.retry(put), len(data), is_full=not is_last)
-
     def add_part(self, put: Callable[[int], str]) -> None:
         """Runs ``put(number)`` in the background, once there is room."""
-        self._start_part(0, lambda: Task(put, len(self._parts) + 1, is_shared=True))
-
-    def _start_part(self, size: int, prepare: Callable[[], Task[str]]) -> None:
-        if not self._has_begun:
-            self.begin()
-            self._has_begun = True
-        if len(self._parts) >= MAX_PARTS and self.is_parallel:
-            raise OSError(errno.EFBIG, f"the file needs over {MAX_PARTS} parts; raise the part_size option")
-        at_once = min(TUNING.upload_parts, TUNING.upload_bytes // self._buffer.capacity)
-        self.wait_for_parts(max(0, at_once - 1) if self.is_parallel else 0)
-        task = part_memory.start_when_there_is_room(size, prepare)
-        self._parts.append(task)
-        self._unfinished.append(task)
+        tasks.wait(tasks.call(self._add_part, put))
 
     def wait_for_parts(self, most: int = 0) -> None:
         """Waits until at most ``most`` parts are unfinished, and raises the error of any that has failed."""
-        while True:
-            for task in [task for task in self._unfinished if task.done]:
-                task.result()
-                self._unfinished.remove(task)
-            if len(self._unfinished) <= most:
-                return
-            part_memory.wait_for_one(self._unfinished)
+        tasks.wait(tasks.call(self._wait_for_parts, most))
+
+    def write(self, data: memoryview) -> None:
+        tasks.wait(self._write_parts(data))
 
     def commit(self) -> Info:
-        if not self._has_begun:
-            info = self.put_whole(self._buffer.contents())
-            self._buffer.free()
-            return info
-        if self._buffer.filled:
-            self._send_buffer(is_last=True)
-        self.wait_for_parts()
-        return self.finish([task.result() for task in self._parts])
+        return tasks.wait(self._commit_parts())
 
     def abort(self) -> None:
-        self._buffer.free()
-        unfinished = [task for task in self._unfinished if not task.done]
-        for task in unfinished:
-            task.cancel()
-        if self._has_begun:
-            self._cancel_quietly()
-        if unfinished:  # A part that was in flight can arrive after the cancel, and would then be kept.
-            for task in unfinished:
-                task.wait()
-            self._cancel_quietly()
+        tasks.wait(self._abort_parts())
 
-    def _cancel_quietly(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self.context.retry(self.cancel)
+
+class AsyncPartUpload(_Parts, AsyncUpload):
+    """Is ``PartUpload`` for an async op. It has the same methods, as coroutines."""
+
+    __module__ = "modfs.plugin.http"
+
+    @abc.abstractmethod
+    async def put_whole(self, data: memoryview) -> Info: ...
+
+    async def begin(self) -> None: ...
+
+    @abc.abstractmethod
+    async def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str: ...
+
+    @abc.abstractmethod
+    async def finish(self, receipts: list[str]) -> Info: ...
+
+    async def cancel(self) -> None: ...
+
+    add_part, wait_for_parts = _Parts._add_part, _Parts._wait_for_parts
+    write, commit, abort = _Parts._write_parts, _Parts._commit_parts, _Parts._abort_parts

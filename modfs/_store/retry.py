@@ -11,13 +11,14 @@ import errno
 import logging
 import random
 import time
-from collections.abc import Callable
-from typing import Protocol, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeVar
 
-from modfs._model.errors import RetriesSpentError, TransientError, UnreachableError, describe
+from modfs._model.errors import RetriesSpentError, TransientError, UnreachableError, changed, describe
 from modfs._model.tuning import TUNING
-from modfs._runtime import pool, threads
+from modfs._runtime import watching
 from modfs._runtime.counters import Counters
+from modfs._runtime.tasks import is_callers_thread, sleep
 
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
@@ -25,19 +26,6 @@ _log = logging.getLogger("modfs")
 _jitter = random.SystemRandom()
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
 clock = time.monotonic
-
-
-def sleep(seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0:
-        pool.check_cancelled()
-        pause = threads.sleep if pool.current() else time.sleep
-        pause(min(left, TUNING.poll_seconds))
-
-
-def _queued() -> float:
-    """Returns how long this task has waited in modfs's own queue, while a busy server was serving others."""
-    return task.queued if (task := pool.current()) else 0.0
 
 
 class Peer(Protocol):
@@ -49,7 +37,7 @@ class Peer(Protocol):
 def is_transient(error: BaseException) -> bool:
     # Work on local files runs on the caller's thread, where a TimeoutError may come from a signal handler and
     # so must not be retried.
-    kinds = (TransientError, ConnectionError, TimeoutError) if pool.current() else TransientError
+    kinds = TransientError if is_callers_thread() else (TransientError, ConnectionError, TimeoutError)
     return isinstance(error, kinds) and not isinstance(error.__cause__, RetriesSpentError)
 
 
@@ -60,14 +48,15 @@ class Attempts:
         self._peer = peer
         self._failing_since = self._paused = self._queued = 0.0
         self.failures = self._doublings = 0
+        self._queue_time = watching.QueueTime()
 
     def progressed(self) -> None:
         self.failures = 0
 
-    def pause_or_raise(self, error: OSError) -> None:
-        if not is_transient(error):
-            raise error
-        queued = _queued()
+    async def pause_or_raise(self, error: OSError) -> None:
+        """Pauses after a transient error, or gives up."""
+        watching.queue_time.set(self._queue_time)
+        queued = self._queue_time.seconds
         if not self.failures:
             self._failing_since, self._paused = clock() - queued, 0.0
             self._doublings = 0
@@ -93,12 +82,28 @@ class Attempts:
         self._peer.counters.retries += 1
         _log.debug("retrying in %.2f s: %s", pause, error)
         self._paused += pause
-        sleep(pause)
+        await sleep(pause)
 
-    def run(self, attempt: Callable[[], _Result]) -> _Result:
-        while True:
-            pool.check_cancelled()
-            try:
-                return attempt()
-            except OSError as error:
-                self.pause_or_raise(error)
+
+async def retry(peer: Peer, attempt: Callable[..., Awaitable[_Result]], /, *args: Any) -> _Result:
+    attempts = None  # Most requests never fail, so this is made only at the first failure.
+    while True:
+        try:
+            return await attempt(*args)
+        except OSError as error:
+            if not is_transient(error):
+                raise
+            attempts = attempts or Attempts(peer)
+            await attempts.pause_or_raise(error)
+
+
+class Restarts:
+    """Counts how often a call has had to start again because its file changed."""
+
+    def __init__(self, url: str, action: str = "read") -> None:
+        self._url, self._action, self.count = url, action, 0
+
+    def note(self) -> None:
+        self.count += 1
+        if self.count >= TUNING.restarts:
+            raise changed(self._url, f"the file keeps changing while it is {self._action}")

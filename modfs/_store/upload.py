@@ -1,13 +1,15 @@
-"""A plugin's Upload as the core uses it: on a worker, one call at a time, and with its errors labelled."""
+"""A plugin's Upload as the core uses it: one call at a time, and with its errors labelled."""
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import dataclasses
 import errno
 import functools
+import io
 import logging
-from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any
 
 from modfs._model.errors import (
     ExistsAfterLostReplyError,
@@ -17,119 +19,130 @@ from modfs._model.errors import (
     os_error,
 )
 from modfs._model.info import Info
-from modfs._model.ops import Buffer, Upload, WriteRequest
+from modfs._model.ops import AsyncUpload, Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
-from modfs._runtime import pool, threads
+from modfs._runtime.tasks import Task
 from modfs._store import freshness
 from modfs._store.commits import settle
 from modfs._store.fetch import fetch
-from modfs._store.freshness import Detail, Observation
+from modfs._store.store import Location, Store
 
-if TYPE_CHECKING:
-    from modfs._store.store import Location
-
-_Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
 # These are the aborts in progress. The process waits for them when it exits.
-aborts: set[pool.Task[None]] = set()
+aborts: set[Task[None]] = set()
+
+
+async def start_upload(location: Location, op: str, request: WriteRequest) -> CheckedUpload:
+    store, path = location.store, location.path
+    if store.properties:
+        request = dataclasses.replace(request, properties=store.properties_for(None, request.properties))
+    if not isinstance(upload := await store.call(op, path, request), Upload | AsyncUpload):
+        raise store.wrong_type(op, path, upload, Upload)
+    return CheckedUpload(
+        location, upload, (getattr(request, "base", None) or Info()).size if op == "append" else 0
+    )
+
+
+async def put(location: Location, request: WriteRequest, data: Buffer) -> Info:
+    """Publishes a file whose bytes are at hand, or nothing."""
+
+    async def write() -> Info:
+        async with await start_upload(location, "create", request) as upload:
+            if data:
+                await upload.write(data)
+            return await upload.commit()
+
+    return await location.store.run(write)
+
+
+async def put_marker(store: Store, directory: str) -> None:
+    await put(Location(store, directory), WriteRequest(), b"")
 
 
 class CheckedUpload:
-    def __init__(self, location: Location, op: str, request: WriteRequest) -> None:
-        driver, path = location.store.driver, location.path
-        self._location, self._driver, self._path = location, driver, path
-        self._base_size = (getattr(request, "base", None) or Info()).size if op == "append" else 0
+    def __init__(self, location: Location, upload: Upload | AsyncUpload, base_size: int | None) -> None:
+        self._location, self._upload, self._base_size = location, upload, base_size
+        self._store, self._path = location.store, location.path
         self._written, self._first_bytes = 0, b""
-        self._upload = driver.expect(op, path, driver.call(op, path, request), Upload)  # type: ignore[type-abstract]
-        self.file, self.in_place = self._upload.file, self._upload.in_place
-        # A worker goes on with a step after its caller is interrupted, and an abort must wait for that step.
-        self._step_lock = threads.new_reentrant_lock()
-        self._is_busy = False
+        self.file: io.FileIO | None = getattr(upload, "file", None)
+        self.in_place: bool = getattr(upload, "in_place", False)
+        # A step takes a moment to unwind after its caller has been interrupted, and an abort must wait for
+        # it.
+        self._turn = asyncio.Lock()
 
-    def write(self, data: Buffer) -> None:
-        """Writes data whose memory the caller will not reuse.
+    async def __aenter__(self) -> CheckedUpload:
+        return self
 
-        A worker may go on reading that memory after the caller has been interrupted.
-        """
-        self._location.run(self._write, memoryview(data))
+    async def __aexit__(self, kind: object, *details: object) -> None:
+        if kind not in (None, GeneratorExit):  # GeneratorExit comes only as the interpreter shuts down.
+            await self.abort()
 
-    def _write(self, data: memoryview) -> None:
-        self._run_step(self._upload.write, data)
+    async def write(self, data: Buffer) -> None:
+        """Writes data whose memory the caller will not reuse, since it may be read after an interruption."""
+        await self._store.run(self._step, self._upload.write, view := memoryview(data))
         if not self._written:
-            self._first_bytes = bytes(data[: TUNING.entry_bytes])
-        self._written += len(data)
-        if not self._driver.is_native:
-            self._location.store.counters.bytes_written += len(data)
+            self._first_bytes = bytes(view[: TUNING.entry_bytes])
+        self._written += len(view)
+        if not self._store.is_native:
+            self._store.counters.bytes_written += len(view)
 
-    def _run_step(self, step: Callable[..., _Result], *args: object) -> _Result:
-        with self._step_lock:
-            pool.check_cancelled()
-            self._is_busy = True
-            try:
-                return self._driver.guarded("create", self._path, step, *args)
-            finally:
-                self._is_busy = False
+    async def _step(self, step: Any, *args: object) -> Any:
+        if self._store.is_inline:
+            return await self._store.guarded("create", self._path, step, *args)
+        async with self._turn:
+            return await self._store.guarded("create", self._path, step, *args)
 
-    def commit(self) -> Info:
-        return self._location.run(self._commit)
+    async def commit(self) -> Info:
+        return await self._store.run(self._commit)
 
-    def _commit(self) -> Info:
-        driver, path = self._driver, self._path
-        commit = functools.partial(self._run_step, self._upload.commit)
+    async def _commit(self) -> Info:
+        store, path, url = self._store, self._path, self._location.url
+        commit = functools.partial(self._step, self._upload.commit)
         try:
-            info = settle(driver.connection.retry, commit, (FileExistsError, FileChangedError))
+            info = await settle(store.connection, commit, (FileExistsError, FileChangedError))
         except UnknownOutcomeError as error:
-            url = driver.prefix + path
-            if isinstance(error.__cause__, FileExistsError) and self._is_another_writers_file():
+            if isinstance(error.__cause__, FileExistsError) and await self._is_another_writers_file():
                 raise ExistsAfterLostReplyError(errno.EEXIST, "File exists", url) from None
             raise label(error, url) from error.__cause__
-        except pool.Cancelled:
+        except asyncio.CancelledError:
             # The commit may still reach the store within one timeout. So we record the change as happening
             # when that timeout ends. The caches then trust no reply to a request that was sent earlier.
-            until = freshness.clock() + driver.connection.timeout
-            self._location.store.observe(self._location, Observation(None, until, Detail.FULL))
+            store.observe(self._location, None, freshness.clock() + store.connection.timeout)
             raise
         finally:
             # Even a commit that failed may have taken effect.
-            self._location.store.forget(path)
-        driver.count("commit", path)
-        size = driver.checked_info("create", path, info).size
-        if (
-            self.file is None
-            and self._base_size is not None
-            and size not in (None, self._base_size + self._written)
-        ):
-            reason = f"the store has {size} bytes where {self._base_size + self._written} were written"
-            raise os_error(errno.EIO, driver.prefix + path, reason)
+            store.forget(path)
+        store.count("commit", path)
+        info = store.checked_info("create", path, info)
+        expected = None if self.file or self._base_size is None else self._base_size + self._written
+        if None not in (info.size, expected) and info.size != expected:
+            raise os_error(errno.EIO, url, f"the store has {info.size} bytes where {expected} were written")
         return info
 
-    def _is_another_writers_file(self) -> bool:
+    async def _is_another_writers_file(self) -> bool:
         """Says whether the stored file differs from ours in its size or its first bytes."""
         with contextlib.suppress(OSError):
-            found = fetch(self._location, 0, max(1, len(self._first_bytes)))
+            found = await fetch(self._location, 0, max(1, len(self._first_bytes)))
             return (found.info.size, found.data) != (self._written, self._first_bytes)
         return False
 
-    def abort(self, *, wait: bool = True) -> None:
+    async def abort(self, *, waits: bool = True) -> None:
         """Starts the clean-up, which goes on in the background.
 
         It waits for that only briefly, and not at all if an interrupted step is still running.
         """
-        if self._driver.is_native:
-            self._abort()
+        if self._store.is_inline:
+            await self._store.run(self._abort)
             return
-        task = pool.post(self._abort)
-        aborts.add(task)
+        waits = waits and not self._turn.locked()
+        aborts.add(task := Task(self._abort))
         task.when_done(functools.partial(aborts.discard, task))
-        if wait and not self._is_busy:
-            task.wait(TUNING.abort_seconds)
+        await task.start().wait(TUNING.abort_seconds if waits else 0)
 
-    def _abort(self) -> None:
+    async def _abort(self) -> None:
         try:
-            with self._step_lock:
-                self._upload.abort()
+            await self._step(self._upload.abort)
         # A failed clean-up is only logged, so that it does not hide the error that caused the abort.
         except Exception as error:
-            url = redact(self._driver.prefix + self._path)
-            _log.warning("could not clean up the aborted write of %s: %s", url, error)
+            _log.warning("could not clean up the aborted write of %s: %s", redact(self._location.url), error)

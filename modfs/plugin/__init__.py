@@ -5,6 +5,7 @@ from modfs._model.info import Info
 from modfs._model.ops import (
     API_VERSION,
     AppendRequest,
+    AsyncUpload,
     BufferedUpload,
     Context,
     CopyRequest,
@@ -22,7 +23,7 @@ from modfs._model.ops import (
 )
 
 __all__ = [
-    "API_VERSION", "AppendRequest", "BufferedUpload", "Context", "CopyRequest", "DeleteRequest", "Download",
-    "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Plugin", "PluginError",
-    "ReadRequest", "SignRequest", "Traits", "TransientError", "Upload", "WriteRequest",
+    "API_VERSION", "AppendRequest", "AsyncUpload", "BufferedUpload", "Context", "CopyRequest",
+    "DeleteRequest", "Download", "FileChangedError", "Info", "ListRequest", "Ops", "Page", "Plugin",
+    "PluginError", "ReadRequest", "SignRequest", "Traits", "TransientError", "Upload", "WriteRequest",
 ]  # fmt: skip

@@ -11,7 +11,7 @@ import re
 from collections.abc import Mapping, Sequence
 from xml.sax.saxutils import escape
 
-from modfs.plugin import FileChangedError, WriteRequest
+from modfs.plugin import Context, FileChangedError, WriteRequest
 from modfs.plugin.http import Checksum, Response, malformed
 
 MIB = 1 << 20
@@ -41,6 +41,13 @@ def check_part_size(part_size: object) -> int:
 
 def checksum_header(kind: str, data: bytes | memoryview) -> str:
     return to_base64(Checksum(kind, data).hexdigest())
+
+
+async def md5_header(context: Context, data: bytes | memoryview) -> str:
+    """A long MD5 would hold up the loop, so it goes to a worker."""
+    if len(data) <= MIB // 4:
+        return checksum_header("md5", data)
+    return await context.submit_async(lambda: checksum_header("md5", data))
 
 
 def to_base64(digits: str) -> str:

@@ -11,7 +11,6 @@ from __future__ import annotations
 
 import base64
 import contextlib
-import dataclasses
 import email.message
 import errno
 import functools
@@ -26,7 +25,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from modfs.plugin import Context, Download, Info, Ops, Plugin, ReadRequest, Traits
-from modfs.plugin.http import Client, Request, Response, malformed, split_url
+from modfs.plugin.http import AsyncClient, Request, Response, malformed, split_url
 
 _MAX_REDIRECTS, _MAX_REMEMBERED = 20, 1024
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -151,7 +150,7 @@ def _netrc_logins() -> dict[str, str]:
     }
 
 
-class _Web(Client):
+class _Web(AsyncClient):
     def __init__(
         self, scheme: str, context: Context, headers: Mapping[str, str], logins: Mapping[str, str]
     ) -> None:
@@ -161,7 +160,7 @@ class _Web(Client):
         # origin, and the cookies that they set.
         self._targets: dict[tuple[str, str | None], tuple[str, bool, _Cookies]] = {}
 
-    def _get(self, request: Request, url: str, same_origin: bool, cookies: _Cookies) -> Response:
+    async def _get(self, request: Request, url: str, same_origin: bool, cookies: _Cookies) -> Response:
         private = self._headers if same_origin else {}
         if same_origin and "@" in request.url and (parts := urlsplit(request.url)).username is not None:
             private = {
@@ -175,12 +174,12 @@ class _Web(Client):
         cookies.add_to(url, headers)
         if pin := request.headers.get("If-Match"):
             headers["If-Match"] = pin.partition(_FOUND_AT)[0]
-        response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
+        response = await super().exchange(request.to(url, headers))
         if url != request.url and (etag := response.headers.get("etag")):
             response.headers["etag"] = _version_at(url, etag, pin)
         return response
 
-    def exchange(self, request: Request) -> Response:
+    async def exchange(self, request: Request) -> Response:
         """Sends a request and follows its redirects.
 
         A request that is pinned to a version goes straight to the URL where that version was found. If that
@@ -188,7 +187,7 @@ class _Web(Client):
         """
         if (pin := request.headers.get("If-Match")) and (target := self._targets.get((request.url, pin))):
             with contextlib.suppress(OSError):
-                if (response := self._get(request, *target)).status < 300:
+                if (response := await self._get(request, *target)).status < 300:
                     return response
             self._targets.pop((request.url, pin), None)
         url = request.url
@@ -197,7 +196,7 @@ class _Web(Client):
         same_origin = True
         is_redirected = False
         for _ in range(_MAX_REDIRECTS + 1):
-            response = self._get(request, url, same_origin, cookies)
+            response = await self._get(request, url, same_origin, cookies)
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 if is_redirected and response.status < 300:
                     if len(self._targets) >= _MAX_REMEMBERED:
@@ -216,12 +215,12 @@ class _Web(Client):
             same_origin = same_origin and origin == first_origin
         raise OSError(errno.ELOOP, f"the server redirected more than {_MAX_REDIRECTS} times")
 
-    def download(self, path: str, request: ReadRequest) -> Download:
+    async def download(self, path: str, request: ReadRequest) -> Download:
         pin = {"If-Match": request.version} if request.version and request.version.startswith('"') else {}
-        return self.read(_sendable(f"{self._scheme}://{path}"), request, _describe, pin)
+        return await self.read(_sendable(f"{self._scheme}://{path}"), request, _describe, pin)
 
-    def stat(self, path: str) -> Info:
-        return self.download(path, ReadRequest(start=0, length=1, timeout=self.context.timeout)).info
+    async def stat(self, path: str) -> Info:
+        return (await self.download(path, ReadRequest(start=0, length=1, timeout=self.context.timeout))).info
 
 
 def _connect(

@@ -5,12 +5,16 @@ that a listing can bisect them. Replaced and deleted versions stay readable, up 
 total size.
 
 A file is stored as one (Info, bytes) pair that is replaced whole, so reading it needs no lock.
+
+The ops run on the caller's thread, where a signal handler can raise or come back in between any two steps. So
+a key is listed before its file is stored and until after that is gone, and a listing skips keys with no file.
 """
 
 from __future__ import annotations
 
 import _thread
 import bisect
+import collections
 import contextlib
 import dataclasses
 import errno
@@ -76,7 +80,7 @@ class _Store:
         self._files: dict[str, tuple[Info, bytes]] = {}
         self._keys: list[str] = []
         # Old versions are kept in the order in which they were replaced, so the oldest is evicted first.
-        self._old: dict[tuple[str, str | None], tuple[Info, bytes]] = {}
+        self._old = collections.OrderedDict[tuple[str, str | None], tuple[Info, bytes]]()
         self._old_bytes = 0
 
     def _get(self, key: str, version: str | None = None, version_id: str | None = None) -> tuple[Info, bytes]:
@@ -93,15 +97,19 @@ class _Store:
         if (file := self._files.get(key)) and len(file[1]) <= _OLD_BYTES:
             self._old[key, file[0].version_id] = file
             self._old_bytes += len(file[1])
-        while self._old_bytes > _OLD_BYTES or len(self._old) > _OLD_VERSIONS:
-            self._old_bytes -= len(self._old.pop(next(iter(self._old)))[1])
+        while self._old and (self._old_bytes > _OLD_BYTES or len(self._old) > _OLD_VERSIONS):
+            self._old_bytes -= len(self._old.popitem(last=False)[1][1])
+
+    def _is_listed(self, key: str) -> bool:
+        at = bisect.bisect_left(self._keys, key)
+        return self._keys[at : at + 1] == [key]
 
     def stat(self, key: str, version_id: str | None = None) -> Info:
         return self._get(key, None, version_id)[0]
 
     def versions(self, key: str) -> list[Info]:
         with _lock:
-            old = [info for (other, _), (info, _) in reversed(self._old.items()) if other == key]
+            old = [info for (other, _), (info, _) in reversed(self._old.copy().items()) if other == key]
             return [self._files[key][0], *old] if key in self._files else old
 
     def read(self, key: str, request: ReadRequest) -> Download:
@@ -118,12 +126,14 @@ class _Store:
                     return Page(entries=entries, next_token=key)
                 name = key[len(directory) :]
                 folder, slash, _ = name.partition("/")
-                if slash and not recursive:
+                if (file := self._files.get(key)) is None:
+                    at += 1
+                elif slash and not recursive:
                     entries.append(Info(name=folder, is_dir=True))
                     # The character "0" sorts right after "/", so this skips every key inside the folder.
                     at = bisect.bisect_left(keys, f"{directory}{folder}0")
                 else:
-                    entries.append(Info(**{**vars(self._files[key][0]), "name": name}))
+                    entries.append(Info(**{**vars(file[0]), "name": name}))
                     at += 1
         return Page(entries=entries)
 
@@ -146,7 +156,7 @@ class _Store:
                 raise FileChangedError(
                     errno.ESTALE, f"the file is no longer at version {request.if_version!r}"
                 )
-            if not old:
+            if not old and not self._is_listed(key):
                 bisect.insort(self._keys, key)
             self._retire(key)
             self._files[key] = (info, data)
@@ -159,7 +169,11 @@ class _Store:
         with _lock:
             self._get(key, request.if_version)
             self._retire(key)
-            del self._files[key], self._keys[bisect.bisect_left(self._keys, key)]
+            self._files.pop(key, None)
+            if self._is_listed(key):
+                unlisted = self._keys.pop(bisect.bisect_left(self._keys, key))
+                if unlisted in self._files:  # A signal handler has changed the keys under us.
+                    bisect.insort(self._keys, unlisted)
 
     def copy(self, source: str, target: str, request: CopyRequest) -> Info:
         info, data = self._get(source, request.source.version, request.version_id)

@@ -9,6 +9,7 @@ import pytest
 
 from modfs._blocks.disk import DiskTier
 from modfs._runtime.counters import Counters
+from modfs._runtime.tasks import as_coroutine, wait
 from support import KIB
 
 FILE_BYTES = 256 * KIB
@@ -27,9 +28,11 @@ def cache(tmp_path, monkeypatch):
         """Returns the share that had to be fetched. Each file comes in two pieces, as under a handle."""
         fetched = []
         for name in names:
-            entry = tier.entry(("s", "e", name), "1", FILE_BYTES, lambda _, into: fetched.append(len(into)))
+            entry = tier.entry(
+                ("s", "e", name), "1", FILE_BYTES, lambda _, into: as_coroutine(fetched.append, len(into))
+            )
             for start, stop in ((0, 64 * KIB), (64 * KIB, FILE_BYTES)):
-                entry.fill(start, memoryview(bytearray(stop - start)))
+                wait(entry.fill(start, memoryview(bytearray(stop - start))))
                 now = next(ticks)
                 utime(tier.folder.segment_path(entry._segments.name, 0), ns=(now, now))
         return sum(fetched) / FILE_BYTES / len(names)

@@ -16,8 +16,7 @@ import pytest
 
 import modfs
 from conftest import one_of
-from modfs._blocks.ram import Extent
-from modfs._files.open_version import _slices
+from modfs._blocks.ram import Extent, slices
 from modfs.plugin import BufferedUpload, Download, Info, Ops, Plugin, Traits, TransientError
 from modfs_conformance._servers import faults
 from modfs_plugins.s3 import changes
@@ -362,7 +361,7 @@ def test_a_rename_refuses_a_marker_that_holds_data(gs):
 def test_extents_that_overlap_give_each_byte_once():
     extents = [Extent(None, 0, 4, False), Extent(None, 0, 8, False)]
     extents[0].data, extents[1].data = memoryview(b"0123"), memoryview(b"01234567")
-    assert b"".join(_slices(extents, 1, 7)[0]) == b"123456"
+    assert b"".join(slices(extents, 1, 7)[0]) == b"123456"
 
 
 def test_another_bucket_keeps_its_own_key_and_class(s3):

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 from modfs_conformance._servers.base import Reply, Request
 from modfs_conformance._servers.web import Relay
 from modfs_plugins.s3.account import Account
+from support import on_loop, plugin_context
 
 CONDITIONS = ("if-match", "if-none-match")
 
@@ -38,7 +39,7 @@ class Compatible(Relay):
     def __init__(self, port):
         super().__init__(port)
         keys = (os.environ["AWS_ACCESS_KEY_ID"], os.environ["AWS_SECRET_ACCESS_KEY"], None)
-        self.account = Account(self.url, None, None, keys, False, None)
+        self.account = Account(plugin_context(), self.url, None, None, keys, False, None)
 
     def handle(self, request):
         changed = self.quirks(request)
@@ -46,7 +47,7 @@ class Compatible(Relay):
 
     def forward(self, request):
         headers = without(request, "host", "authorization", "x-amz-date", "x-amz-content-sha256").headers
-        self.account.sign(request.method, self.url + request.target, headers, "us-east-1")
+        on_loop(self.account.sign, request.method, self.url + request.target, headers, "us-east-1")
         headers["host"] = self.url.removeprefix("http://")
         reply = super().handle(dataclasses.replace(request, headers=headers))
         reply.headers.pop("Server", None)

@@ -14,7 +14,7 @@ import urllib.request
 from pathlib import Path
 
 import modfs
-from modfs._runtime import pool
+from modfs._runtime import loop, tasks
 from modfs_conformance._harness import KIB, MIB, noise, race
 
 __all__ = ["KIB", "MIB", "noise", "race"]
@@ -112,12 +112,20 @@ def settle(fs):
     """Waits for read-ahead to come to rest."""
     engine = fs._engine
     queues = [each.prefetches for store in engine.stores() for each in store.connection.channels.values()]
-    eventually(lambda: all(queue.is_idle for queue in queues) and not engine.ram.in_flight)
+    eventually(lambda: tasks.do(lambda: all(queue.is_idle for queue in queues) and not engine.ram.in_flight))
 
 
 def rest():
-    """Waits until the pool has nothing left to do."""
-    eventually(lambda: len(pool._pool.standby) == pool._pool.size and not any(pool._pool.queues))
+    """Waits until the loop has nothing left to do."""
+    eventually(lambda: tasks.do(lambda: len(loop.get().tasks)) == 1)
+
+
+def on_loop(function, *args):
+    return tasks.wait(tasks.call(function, *args))
+
+
+def plugin_context():
+    return modfs.FileSystem()._engine.locate("mem://any").store.connection
 
 
 def free_port():

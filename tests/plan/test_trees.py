@@ -10,6 +10,7 @@ import pytest
 import modfs
 from conftest import gcs_store
 from modfs._plan import copying
+from modfs._runtime.tasks import flatten
 from modfs_conformance._servers import faults
 from modfs_plugins.s3 import changes
 from support import MIB, is_download, is_listing, noise
@@ -86,8 +87,8 @@ def test_a_failed_move_deletes_nothing(writable, tmp_path, monkeypatch):
 
 
 def test_a_move_spares_what_changed_or_appeared_after_the_copy(cloud, tmp_path, monkeypatch):
-    def then_change(*args, real=copying.copy_file, **options):
-        copied = real(*args, **options)
+    async def then_change(*args, real=copying.copy_file, **options):
+        copied = await real(*args, **options)
         cloud.put("s/a", b"newer")
         cloud.put("s/late", b"late")
         return copied
@@ -231,7 +232,7 @@ def test_a_tree_that_is_listed_by_folder_has_each_key_once(gs, tune, seed):
     }
     for key in (*keys, "a/", "hollow/"):
         gs.put(f"t/{key}", b"")
-    found = [name for name, _ in gs.fs._engine.locate(gs.url("t")).store.names.descendants("bucket/t")]
+    found = [name for name, _ in flatten(gs.fs._engine.locate(gs.url("t")).store.descendants("bucket/t"))]
     assert sorted(found) == sorted([*keys, "a/", "hollow/"])
     assert sum(request.query.get("prefix", "").count("/") > 1 for request in gs.server.log) >= len(parts)
 

@@ -315,7 +315,7 @@ def test_tokens(tmp_path, monkeypatch):
 def test_which_identity_is_chosen(options, caller):
     from modfs_plugins.azure.account import Accounts
 
-    account = Accounts(options, {}).find("box@other.dfs.core.windows.net/f").account
+    account = Accounts(None, options, {}).find("box@other.dfs.core.windows.net/f").account
     assert (account.url, account.caller) == ("https://other.blob.core.windows.net", caller)
 
 
@@ -417,7 +417,7 @@ def test_a_sas_token_goes_to_no_other_account(monkeypatch):
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "mine")
     monkeypatch.setenv("AZURE_STORAGE_SAS_TOKEN", "sig=secret")
     with pytest.raises(ValueError, match="for the account 'mine'"):
-        Accounts({}, {}).find("box@other.dfs.core.windows.net/f")
+        Accounts(None, {}, {}).find("box@other.dfs.core.windows.net/f")
 
 
 def test_what_a_copy_cannot_carry_is_warned_of(az):

@@ -213,8 +213,7 @@ def test_an_append_dropped_in_a_cycle_is_kept(tmp_path, mode, data):
     cycle.append(cycle)
     cycle[0].write(data)
     del cycle
-    with modfs.configure()._engine.ram._lock:  # a collection can start anywhere
-        gc.collect()
+    gc.collect()
     assert (tmp_path / "f").read_text() == "text"
 
 

@@ -1,9 +1,9 @@
 """Credentials that expire during a job."""
 
+import asyncio
 import datetime
 import multiprocessing
 import re
-import threading
 import types
 from urllib.parse import parse_qsl
 
@@ -16,7 +16,7 @@ import modfs
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.base import LoopbackServer, Reply
 from modfs_plugins import _renewal
-from support import race
+from support import on_loop, plugin_context
 
 
 @pytest.fixture
@@ -113,7 +113,11 @@ def test_a_throttled_source_is_asked_again(job, monkeypatch):
     busy = HttpResponseError("slow down")
     busy.status_code = 429
     job.source.error = busy if job.scheme == "az" else ConnectionResetError()
-    monkeypatch.setattr("modfs._store.retry.sleep", lambda _: setattr(job.source, "error", None))
+
+    async def recover(_):
+        job.source.error = None
+
+    monkeypatch.setattr("modfs._store.retry.sleep", recover)
     assert job.key_used() == "key1"
 
 
@@ -137,34 +141,14 @@ def test_a_stray_401_does_not_end_the_login(job):
 
 @pytest.mark.parametrize("error", [None, PermissionError("no")])
 def test_one_fetch_serves_all_who_wait(now, error):
-    source, arrived = Source(now), threading.Semaphore(0)
+    source = Source(now)
     source.error = error
+    renewing = _renewal.Renewing(plugin_context(), source)
 
-    class Lock:
-        """Says when a caller has begun to wait."""
+    async def all_at_once():
+        return await asyncio.gather(*(renewing.get() for _ in range(8)), return_exceptions=True)
 
-        def __init__(self):
-            self.lock = threading.Lock()
-            self.release = self.lock.release
-
-        def acquire(self):
-            arrived.release()
-            return self.lock.acquire()
-
-    def fetch():
-        assert all(arrived.acquire(timeout=10) for _ in range(8))
-        return source()
-
-    renewing = _renewal.Renewing(fetch)
-    renewing._lock = Lock()
-
-    def get(_):
-        try:
-            return renewing.get()
-        except PermissionError as raised:
-            return raised
-
-    assert (race(8, get), source.calls) == ([error or "key0"] * 8, 1)
+    assert (list(map(repr, on_loop(all_at_once))), source.calls) == ([repr(error or "key0")] * 8, 1)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from conftest import s3_store
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.base import LoopbackServer, Reply
 from modfs_plugins.s3.account import Account
-from support import MIB, is_commit, is_part, noise, race
+from support import MIB, is_commit, is_part, noise, on_loop, plugin_context, race
 
 
 def error(status, code, extra="", **headers):
@@ -57,9 +57,10 @@ def test_the_signature_is_botocores():
         "https://b.s3.example:8443/a%20b/~c%2B?partNumber=1&uploadId=x%2Fy",
         {"X-Amz-Meta-A": " b  c "},
     )
-    Account("http://127.0.0.1:1", None, None, ("id", "secret", "token"), False, None).sign(
-        "PUT", url, headers, "r"
+    account = Account(
+        plugin_context(), "http://127.0.0.1:1", None, None, ("id", "secret", "token"), False, None
     )
+    on_loop(account.sign, "PUT", url, headers, "r")
     ours = headers.pop("Authorization")
     request = botocore.awsrequest.AWSRequest("PUT", url, headers)
     request.context["timestamp"] = headers["x-amz-date"]
@@ -77,9 +78,12 @@ def test_minio_refuses_a_wrong_secret(minio):
 
 def test_addresses_come_from_botocore(monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")  # and no request is made
-    account = Account(None, "eu-west-1", None, None, True, None)
-    assert account.address("name").url.startswith("https://name.s3.")
-    assert account.address("with.dots", "ap-south-1").url == "https://s3.ap-south-1.amazonaws.com/with.dots/"
+    account = Account(plugin_context(), None, "eu-west-1", None, None, True, None)
+    assert on_loop(account.address, "name").url.startswith("https://name.s3.")
+    assert (
+        on_loop(account.address, "with.dots", "ap-south-1").url
+        == "https://s3.ap-south-1.amazonaws.com/with.dots/"
+    )
 
 
 def test_profiles_endpoints_and_anonymous_access(s3, tmp_path, monkeypatch):

@@ -2,13 +2,13 @@
 
 import asyncio
 import socket
+import sys
 import threading
 
 import pytest
 
 import modfs
-from modfs._runtime import pool, throttle, transport
-from modfs._runtime.curl import Handle
+from modfs._runtime import gates, watching
 from modfs._store import retry
 from modfs.plugin import Info, Ops, Plugin, TransientError
 from modfs_conformance._servers import faults
@@ -16,29 +16,29 @@ from modfs_conformance._servers.base import Reply
 from support import MIB, eventually
 
 
-async def test_a_silent_server_with_many_buckets_leaves_workers_for_others(http):
-    gate, lanes = threading.Event(), [pool.lane_named(f"s3://silent-{number}") for number in range(12)]
-    try:
-        for lane in lanes:
-            for _ in range(130):
-                pool.start(pool.Task(gate.wait), lane=lane)
-            eventually(lambda lane=lane: len(lane.admitted) + len(lane.waiting[0]) == 130)
-        assert await asyncio.wait_for(http.fs.aio.read_bytes(http.seeded("f", b"fine")), 30) == b"fine"
-    finally:
-        gate.set()
+async def test_a_silent_server_with_many_buckets_delays_no_other_call(http):
+    with socket.create_server(("127.0.0.1", 0), backlog=2048) as silent:
+        endpoint = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        fs = modfs.FileSystem(timeout=600, options={"s3": {"endpoint": endpoint}})
+        urls = [f"s3://silent-{bucket}/{number}" for bucket in range(12) for number in range(130)]
+        stuck = [
+            asyncio.ensure_future(read(url)) for url in urls for read in (fs.aio.read_bytes, fs.aio.read_text)
+        ]
+        await asyncio.to_thread(eventually, lambda: gates.connections.used > 900 and gates.threads.used > 200)
+        for read in (http.fs.aio.read_bytes, http.fs.aio.read_text):
+            assert len(await asyncio.wait_for(read(http.seeded("f", b"fine")), 30)) == 4
+        for task in stuck:
+            task.cancel()
+        await asyncio.wait(stuck)
+        await asyncio.to_thread(eventually, lambda: (gates.connections.used, gates.threads.used) == (0, 0))
 
 
-def test_a_refusal_throttles_only_its_own_bucket(gs, pauses, monkeypatch):
-    limits, enter = [], throttle.Throttle.enter
-    url = gs.seeded("f", b"data")
+def test_a_refusal_throttles_only_its_own_bucket(gs, pauses):
     gs.server.inject(faults.status(429), faults.status(404), when=lambda request: "/b/hot/" in request.path)
     with pytest.raises(FileNotFoundError):
         gs.fs.write_bytes("gs://hot/status", b"ok")
-    monkeypatch.setattr(
-        throttle.Throttle, "enter", lambda self, *args: (limits.append(self.limit), enter(self, *args))[1]
-    )
-    gs.fs.read_bytes(url)
-    assert limits == [float("inf")]
+    throttles = [gs.fs._engine.locate(url).channel.requests for url in ("gs://hot/status", gs.url("f"))]
+    assert [each.is_narrowed for each in throttles] == [True, False]
 
 
 @pytest.mark.parametrize("is_queued", [True, False])
@@ -48,7 +48,7 @@ def test_time_in_our_own_queue_does_not_count_against_the_timeout(pauses, monkey
 
     def stat(path):
         now[0] += 100
-        pool.current().queued += 100 * is_queued
+        watching.note_queued(100 * is_queued)
         if next(failures, None) is not None:
             raise TransientError("busy")
         return Info(size=1)
@@ -62,23 +62,25 @@ def test_time_in_our_own_queue_does_not_count_against_the_timeout(pauses, monkey
             fs.stat("busy://f")
 
 
-def test_bytes_that_leave_the_kernels_buffer_are_progress():
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's count of unsent bytes")
+def test_an_upload_that_a_slow_link_takes_steadily_does_not_time_out():
+    """libcurl hands the whole body to the kernel at once, so its own progress says nothing."""
+
+    def receive(listener):
+        with listener.accept()[0] as link:
+            received = b""
+            while len(received.partition(b"\r\n\r\n")[2]) < 200_000 and (piece := link.recv(4000)):
+                received += piece
+                threading.Event().wait(0.05)
+            link.sendall(b'HTTP/1.1 200 OK\r\nETag: "1"\r\nContent-Length: 0\r\n\r\n')
+
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        with socket.create_connection(listener.getsockname()) as ours, listener.accept()[0] as theirs:
-            handle = Handle("", "", None, None)
-            handle._sockets.add(ours.fileno())
-            sent = ours.send(bytes(MIB), socket.MSG_DONTWAIT)
-            transfer = transport.Transfer(handle, 10, throttle.Throttle())
-            transfer.inspect(transfer.began + 8)
-            theirs.recv(sent, socket.MSG_WAITALL)
-            eventually(lambda: handle.unsent() == 0)
-            transfer.inspect(transfer.began + 16)
-            transfer.inspect(transfer.began + 24)
-            assert transfer.error is None
-            transfer.inspect(transfer.began + 32)
-            assert isinstance(transfer.error, TimeoutError)
-            handle.close()
+        threading.Thread(target=receive, args=(listener,), daemon=True).start()
+        fs = modfs.FileSystem(
+            timeout=1, options={"s3": {"endpoint": f"http://127.0.0.1:{listener.getsockname()[1]}"}}
+        )
+        assert (fs.write_bytes("s3://box/a", bytes(200_000)).size, fs.stats()["retries"]) == (200_000, 0)
 
 
 def test_an_upload_that_fails_while_it_begins_is_not_left_open(s3):

@@ -14,7 +14,7 @@ import pytest
 import trustme
 
 import modfs
-from modfs._runtime import transport
+from modfs._runtime import gates
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
 from support import MIB, ROOT, eventually, noise, race, raw_server, read_head, run_python, starts_at
@@ -83,21 +83,22 @@ def test_a_large_read_fetches_its_ranges_at_once(gs):
     assert gs.fetched == 60 * MIB
 
 
-def test_no_python_runs_during_a_transfer(gs_tls):
+def test_no_python_runs_during_a_large_transfer(gs_tls):
     code = """
         import modfs, sys
-        from modfs._runtime import pool
-        from modfs._store.fetch import fetch
+        from modfs._runtime import curl
 
-        def calls(length):
-            events, location = [], modfs.configure()._engine.locate(sys.argv[1])
-            sys.setprofile(lambda *event: events.append(event[1]))
-            fetch(location, 0, length)
-            sys.setprofile(None)
-            return events.count("call")
+        def perform(handle, real=curl.Handle.perform):
+            sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+            try:
+                return real(handle)
+            finally:
+                sys.setprofile(None)
 
-        counts = [pool.call(calls, length) for length in (1, 200_000, 3_000_000)]
-        print(abs(counts[2] - counts[1]) < 10)
+        calls, curl.Handle.perform = [], perform
+        with modfs.configure(prefetch=False).open(sys.argv[1], "rb") as file:
+            file.read_at(1 << 20, 1 << 20)
+        print(calls == ["perform"])
     """
     assert run_python(code, gs_tls.seeded("f", DATA), env=gs_tls.environment) == "True\n"
 
@@ -134,7 +135,7 @@ def test_a_request_that_nobody_wants_any_more_is_ended(gs):
     results = gs.fs.read_many(urls)
     assert (next(results), entered.wait(30)) == (DATA, True)
     del results
-    eventually(lambda: not transport._connections._busy)
+    eventually(lambda: not gates.connections.used)
     assert gs.fs.stats()["retries"] == 0
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import modfs
-from modfs._runtime import pool
+from modfs._runtime import gates
 from modfs._store import part_memory
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
@@ -35,8 +35,7 @@ async def test_a_silent_server_delays_only_its_own_calls(silent, http, tmp_path,
         "threads": lambda url: asyncio.wrap_future(threads.submit(fs.read_bytes, url)),
     }[door]
     stuck = [asyncio.ensure_future(read(f"{silent.url}/{number}")) for number in range(300)]
-    lane = pool.lane_of(silent.url)
-    await asyncio.to_thread(eventually, lambda: len(lane.admitted) + len(lane.waiting[0]) == 300)
+    await asyncio.to_thread(eventually, lambda: len(silent.log) >= 256)
     for url in (http.seeded("f", b"fine"), "mem://fine", str(tmp_path / "f")):
         if not url.startswith("http"):
             await fs.aio.write_bytes(url, b"fine")
@@ -68,13 +67,14 @@ async def test_many_awaited_tree_copies_with_an_executor(tmp_path):
     assert len(list(tmp_path.glob("out*/file"))) == 300
 
 
-def test_writers_share_one_budget_and_one_thread_can_fill_them_all(gs, tune):
+def test_writers_share_one_budget_and_one_thread_can_fill_them_all(gs, tune, monkeypatch):
     tune(all_uploads_bytes=24 * MIB)
+    monkeypatch.setattr(gates.upload_memory, "size", 12 * MIB)
     fs, budget, peaks = gs.filesystem({"part_size": 5 * MIB}), part_memory._budget, []
     before = budget.filling_bytes
 
     def note(request, handle):
-        peaks.append(budget.filling_bytes - before + sum(budget.in_flight.copy().values()))
+        peaks.append(budget.filling_bytes - before + gates.upload_memory.used)
         return handle(request)
 
     gs.server.inject(note, when=is_part, times=10**6)
@@ -91,11 +91,11 @@ def test_writers_share_one_budget_and_one_thread_can_fill_them_all(gs, tune):
     assert max(peaks) <= 24 * MIB
 
 
-def test_uploads_to_a_silent_bucket_do_not_use_up_the_budget_of_others(gs, s3, tune):
-    tune(all_uploads_bytes=32 * MIB)
+def test_uploads_to_a_silent_bucket_do_not_use_up_the_budget_of_others(gs, s3, monkeypatch):
+    monkeypatch.setattr(gates.upload_memory, "size", 16 * MIB)
     gs.server.inject(lambda r, handle: (gs.server.stopping.wait(120), handle(r))[1], when=is_part, times=9)
     stuck = gs.filesystem(timeout=120).open(gs.url("f"), "wb")
-    stuck.write(noise(17 * MIB))
+    stuck.write(noise(9 * MIB))
     assert s3.fs.write_bytes(s3.url("f"), noise(17 * MIB)).size == 17 * MIB
     stuck.abort()
 
@@ -187,22 +187,3 @@ def test_under_gevent_many_greenlets_can_use_the_bridge():
         print(len(modfs.listdir("memory:///d")))
     """
     assert run_python(code) == "1200\n"
-
-
-def test_under_gevent_workers_and_greenlets_can_import_one_module_at_once(tmp_path):
-    for number in range(60):
-        (tmp_path / f"slow{number}.py").write_text("sum(n for n in range(200_000))")
-    code = """
-        from gevent.monkey import patch_all
-        patch_all()
-        import gevent, sys
-        from modfs._runtime import pool
-        sys.path.insert(0, sys.argv[1])
-        sys.setswitchinterval(1e-5)
-        for name in (f"slow{number}" for number in range(60)):
-            importers = [gevent.spawn(pool.call, __import__, name) for _ in range(12)]
-            importers.append(gevent.spawn(__import__, name))
-            assert {each.get(timeout=20).__name__ for each in importers} == {name}
-        print("done")
-    """
-    assert run_python(code, tmp_path) == "done\n"

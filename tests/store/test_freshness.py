@@ -8,6 +8,7 @@ import pytest
 
 import modfs
 from modfs._store import freshness
+from modfs._store.store import Store
 from modfs.plugin import Download, Info, Ops, Plugin, Traits
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.base import Reply
@@ -99,8 +100,8 @@ def test_stat_and_exists_see_a_change_and_a_delete(gs):
 def test_those_who_arrive_during_a_check_share_the_next_one(gs, monkeypatch, call):
     url, fs, answered, go_on = gs.seeded("f", b"old"), gs.fs, threading.Event(), threading.Event()
     fs.read_bytes(url)
-    arrived, check = [], freshness.SharedChecks.check
-    monkeypatch.setattr(freshness.SharedChecks, "check", lambda *args: (arrived.append(1), check(*args))[1])
+    arrived, check = [], Store.check
+    monkeypatch.setattr(Store, "check", lambda *args: (arrived.append(1), check(*args))[1])
     gs.server.inject(lambda request, handle: (handle(request), answered.set(), go_on.wait(30))[0])
     gs.server.log.clear()
 

@@ -1,14 +1,15 @@
 """Late replies, slow bodies and busy servers. A fault here holds a reply back until the test is over."""
 
+import asyncio
 import dataclasses
 import math
 import threading
 
 import pytest
 
-from modfs._runtime import throttle, transport
+from modfs._runtime import gates
+from modfs._runtime.gates import Priority
 from modfs._runtime.link import Link
-from modfs._runtime.pool import Priority
 from modfs._store.hedging import HedgeBudget
 from modfs_conformance._servers import faults
 from support import KIB, MIB, eventually, is_download, is_part, noise, starts_at
@@ -93,7 +94,7 @@ def test_a_loser_never_writes_where_a_reader_can_see(http, loser):
         http.server.inject(first, hedge)
         assert file.read_at(MIB, MIB) == DATA[MIB : 2 * MIB]
         read_returned.set()
-        eventually(lambda: not transport._connections._busy)
+        eventually(lambda: not gates.connections.used)
         assert file.read_at(MIB, MIB) == DATA[MIB : 2 * MIB]
     assert counts(fs) == [1, loser == "first", 0]
 
@@ -147,40 +148,42 @@ def test_one_outlier_does_not_move_what_counts_as_late(tune):
 
 def test_a_limit_falls_to_what_was_accepted_and_then_recovers(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(throttle, "clock", lambda: now[0])
-    gate = throttle.Throttle()
-    for request in range(75):
-        gate.enter(request, Priority.URGENT)
-    for request in range(65):
-        gate.leave(request, 503)
+    monkeypatch.setattr(gates, "clock", lambda: now[0])
+    monkeypatch.setattr(gates, "connections", gates.Pool(1000))
+    gate = gates.Throttle()
+
+    def answer(count, status):
+        for _ in range(count):
+            gate.note(status)
+            gate.leave()
+
+    assert all(gate.try_to_enter() for _ in range(75))
+    answer(65, 503)
     assert gate.limit == 10
-    for request in range(65, 75):
-        gate.leave(request, 200)
+    answer(10, 200)
     assert 10 < gate.limit < 11
     now[0] = 2.0
-    for request in range(250):
-        gate.enter(request, Priority.URGENT)
-        gate.leave(request, 200)
-    assert gate.limit == math.inf
+    for _ in range(500):
+        assert gate.try_to_enter()
+        answer(1, 200)
+    assert not gate.is_narrowed
 
 
-def test_prefetch_gives_way_first(monkeypatch):
-    monkeypatch.setattr(throttle, "clock", lambda: 0.0)
-    gate = throttle.Throttle()
-    for _ in range(40):
-        gate.leave("refused", 429)
-    for name in ("a", "b"):
-        gate.enter(name, Priority.URGENT)
-    for count, priority in enumerate((Priority.PREFETCH, Priority.URGENT), 1):
-        threading.Thread(target=gate.enter, args=(priority, priority), daemon=True).start()
-        eventually(lambda count=count: len(gate._waiting) == count)
-    for leaving, expected in (
-        ("a", {"b", Priority.URGENT}),
-        ("b", {Priority.URGENT}),
-        (Priority.URGENT, {Priority.PREFETCH}),
-    ):
-        gate.leave(leaving, 0)
-        assert gate.in_flight == expected
+async def test_callers_go_before_bulk_jobs_and_prefetch_leaves_them_room():
+    gate, admitted = gates.Gate(gates.Pool(100), 2), []
+
+    async def enter(priority):
+        gates.priority.set(priority)
+        await gate.enter()
+        admitted.append(priority)
+
+    assert gate.try_to_enter(2)
+    waiters = [asyncio.create_task(enter(priority)) for priority in reversed(Priority)]
+    for count in (0, 1, 2, 2, 3):
+        await asyncio.sleep(0)  # This lets the waiters run.
+        assert admitted == list(Priority)[:count]
+        gate.leave()
+    await asyncio.gather(*waiters)
 
 
 def test_a_batch_slows_down_for_a_store_that_takes_only_a_few_requests_at_once(http, pauses):

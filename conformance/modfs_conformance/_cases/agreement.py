@@ -101,17 +101,17 @@ class _Folder:
 
 def _descriptions(scene: Scene, name: str, file: _File) -> Iterator[tuple[str, modfs.Info]]:
     """Yields what each op other than stat and the listings says about a file, and checks the bytes read."""
-    driver, path, size = scene.store.driver, scene.path(name), len(file.data)
+    path, size = scene.path(name), len(file.data)
     for start, length in ((0, size + 1), (size // 2, 1)):
-        download = driver.call("read", path, ReadRequest(start=start, length=length))
+        download = scene.call("read", path, ReadRequest(start=start, length=length))
         expected = file.data if download.whole else file.data[start : start + length]
         same(body_of(download), expected, f"the bytes of {name} from {start}")
         yield f"a read from {start}", download.info
     if scene.ops.versions:
-        newest = next(iter(driver.call("versions", path)))
+        newest = next(iter(scene.call("versions", path)))
         yield "the first of its versions", newest
-        if scene.ops.stat_version and (version_id := driver.call("stat", path).version_id):
-            yield "stat_version", driver.call("stat_version", path, version_id)
+        if scene.ops.stat_version and (version_id := scene.call("stat", path).version_id):
+            yield "stat_version", scene.call("stat_version", path, version_id)
 
 
 def _listings(scene: Scene) -> dict[str, dict[str, modfs.Info]]:
@@ -122,7 +122,7 @@ def _listings(scene: Scene) -> dict[str, dict[str, modfs.Info]]:
             found[op] = {
                 folder + name: info
                 for folder in folders
-                for name, info in scene.store.driver.entries(op, scene.path(folder))
+                for name, info in scene.entries(op, scene.path(folder))
                 if name and not info.is_dir
             }
     return found
@@ -153,20 +153,20 @@ def _check_file(name: str, file: _File, stat: modfs.Info, others: Mapping[str, m
 
 def _check(folder: _Folder, scene: Scene) -> dict[str, modfs.Info]:
     """Asks every op about every name, through the scene's connection. Returns what stat has said."""
-    driver, listings, stats = scene.store.driver, _listings(scene), {}
+    listings, stats = _listings(scene), {}
     for op, listed in listings.items():
         same(sorted(listed), sorted(folder.files), f"the files from {op}")
     for name in _NAMES:
         if (file := folder.files.get(name)) is None:
             with raises(FileNotFoundError, f"stat of {name}"):
-                driver.call("stat", scene.path(name))
+                scene.call("stat", scene.path(name))
             with raises(FileNotFoundError, f"a read of {name}"):
-                body_of(driver.call("read", scene.path(name), ReadRequest(start=0, length=1)))
+                body_of(scene.call("read", scene.path(name), ReadRequest(start=0, length=1)))
             continue
         others = dict(_descriptions(scene, name, file)) | {op: found[name] for op, found in listings.items()}
         if name in folder.reported:
             others["its commit"] = folder.reported[name]
-        stats[name] = driver.call("stat", scene.path(name))
+        stats[name] = scene.call("stat", scene.path(name))
         _check_file(name, file, stats[name], others)
     return stats
 
@@ -270,7 +270,7 @@ def _deletes(folder: _Folder) -> _Steps:
 
 def _aborts(folder: _Folder) -> _Steps:
     for name in ("a", "new"):
-        upload = folder.scene.store.start_upload("create", folder.scene.path(name), WriteRequest())
+        upload = folder.scene.start_upload("create", folder.scene.path(name), WriteRequest())
         upload.write(noise(300_000, 9))
         if folder.scene.ops.open is None:  # A local upload is staged in a file beside its target.
             yield f"a write to {name} that is not committed", ""

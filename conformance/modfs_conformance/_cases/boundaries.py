@@ -19,9 +19,7 @@ def _check_ranges(scene: Scene, name: str, data: bytes, edges: tuple[int, ...]) 
     """Reads up to, across and from each edge, with the op itself, as the core would round to its blocks."""
     for edge in edges:
         for start, length in ((edge - 3, 3), (edge - 1, 2), (edge, 1), (edge + 1, 70_000)):
-            download = scene.store.driver.call(
-                "read", scene.path(name), ReadRequest(start=start, length=length)
-            )
+            download = scene.call("read", scene.path(name), ReadRequest(start=start, length=length))
             if download.whole:
                 same(body_of(download), data, name)
                 return
@@ -33,7 +31,7 @@ def ranges(scene: Scene) -> None:
     """A range is exact even if it starts at, ends at or crosses the edge of a chunk or a part."""
     scene.put("f", data := noise(8 * MIB + 100))
     _check_ranges(scene, "f", data, (*_SMALL_UNITS, *_LARGE_UNITS, len(data)))
-    download = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=1, length=8 * MIB + 7))
+    download = scene.call("read", scene.path("f"), ReadRequest(start=1, length=8 * MIB + 7))
     if not (download.whole or download.span):
         same(body_of(download), data[1 : 8 * MIB + 8], "a range of f that spans many chunks")
 
@@ -43,7 +41,7 @@ def far_offsets(scene: Scene) -> None:
     """An offset may need over 32 bits. Past the end of the file it gives no bytes, and never wraps around."""
     scene.put("f", noise(100))
     for start in (2**31, 2**31 + 5, 2**32, 2**32 + 5, 2**40 + 5):
-        download = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=start, length=10))
+        download = scene.call("read", scene.path("f"), ReadRequest(start=start, length=10))
         same(body_of(download), noise(100) if download.whole else b"", f"the bytes of f at {start}")
 
 
@@ -81,7 +79,7 @@ def runs_of_zeros(scene: Scene) -> None:
 def uneven_writes(scene: Scene) -> None:
     """An Upload takes writes of any size, empty ones too, whether or not they add up to a chunk or a part."""
     sizes = (0, 1, 64 * KIB - 1, 0, 64 * KIB, MIB - 128 * KIB, 3, 11 * MIB, 0, 5)
-    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.start_upload("create", scene.path("f"), WriteRequest())
     for index, size in enumerate(sizes):
         upload.write(noise(size, index))
     upload.commit()
@@ -109,7 +107,7 @@ def append(scene: Scene, sizes: tuple[int, int]) -> None:
         base = scene.info("f")
         try:
             request = AppendRequest(base=base, if_version=base.version)
-            upload = scene.store.start_upload("append", scene.path("f"), request)
+            upload = scene.start_upload("append", scene.path("f"), request)
         except io.UnsupportedOperation:
             raise SkipError("the plugin declines the op") from None
         upload.write(more)
@@ -120,7 +118,7 @@ def append(scene: Scene, sizes: tuple[int, int]) -> None:
 
 
 def _names(scene: Scene, op: str, folder: str, prefix: str = "", limit: int | None = None) -> list[str]:
-    entries = scene.store.driver.entries(op, scene.path(folder), prefix, limit)
+    entries = scene.entries(op, scene.path(folder), prefix, limit)
     return sorted(name for name, info in entries if name and not info.is_dir)
 
 
@@ -137,7 +135,7 @@ def pages_end_at_odd_names(scene: Scene, op: str) -> None:
 
 def _change_while_listing(scene: Scene, op: str, early: list[str], kept: list[str]) -> None:
     """Deletes the first names once a listing has begun, which shifts every entry that is counted by place."""
-    entries = scene.store.driver.entries(op, scene.path("d/"))
+    entries = scene.entries(op, scene.path("d/"))
     first = next(entries)
     scene.delete_many(*(f"d/{name}" for name in early))
     wanted = set(kept)

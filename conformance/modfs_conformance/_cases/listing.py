@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from modfs._runtime.tasks import flatten
 from modfs_conformance._harness import case, holds, raises, same
 from modfs_conformance._scene import Scene
 
@@ -50,7 +51,7 @@ def entries_agree_with_stat(scene: Scene) -> None:
         [("a", False), ("empty", False), ("s", True)],
         "the entries",
     )
-    deep = [(scene.url(name), info) for name, info in scene.store.names.descendants(scene.path(""))]
+    deep = [(scene.url(name), info) for name, info in flatten(scene.store.descendants(scene.path("")))]
     for url, info in [*((info.url, info) for info in entries), *deep]:
         found = scene.fs.stat(url)
         if not info.is_dir:
@@ -122,7 +123,7 @@ def file_and_directory_of_one_name(scene: Scene) -> None:
     """If a and a/b both exist, a is the file and a/ the directory, and a listing gives them in that order."""
     scene.build("a/b=2 a=1")
     same((scene.fs.isfile(scene.url("a")), scene.fs.isdir(scene.url("a/"))), (True, True), "a and a/")
-    listed = [name for name, _ in scene.store.names.children(scene.path(""))]
+    listed = [name for name, _ in flatten(scene.store.children(scene.path("")))]
     same(listed, ["a", "a/"], "the order of the listing, which must be sorted by name")
     entries = list(scene.fs.scandir(scene.root))
     same(sorted(scene.relative([info.url for info in entries])), ["a", "a/"], "the URLs that scandir gives")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from modfs._runtime.tasks import flatten
 from modfs_conformance._harness import SkipError, case, same
 from modfs_conformance._scene import Scene
 
@@ -100,7 +101,7 @@ def directory(scene: Scene, names: tuple[str, str]) -> None:
         _put_odd(scene, f"{name}/{index}", b"")
     same([scene.fs.listdir(scene.url(name)) for name in names], [["0"], ["1"]], "the two listings")
     same(scene.fs.listdir(scene.root), sorted(names), "their parent's listing")
-    below = [name for name, _ in scene.store.names.descendants(scene.path(names[0]))]
+    below = [name for name, _ in flatten(scene.store.descendants(scene.path(names[0])))]
     same(below, ["0"], "all that is under the first")
 
 

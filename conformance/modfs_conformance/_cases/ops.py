@@ -31,7 +31,7 @@ def read(scene: Scene, wanted: tuple[int, int]) -> None:
     """The read op gives exactly the range and the whole file's size, or the whole file marked as whole."""
     data, (start, length) = noise(100), wanted
     scene.put("f", data)
-    download = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=start, length=length))
+    download = scene.call("read", scene.path("f"), ReadRequest(start=start, length=length))
     same(
         body_of(download), data if download.whole else data[start : start + length], f"the body for {wanted}"
     )
@@ -48,7 +48,7 @@ def read_at_an_old_version(scene: Scene) -> None:
     old = scene.fs.stat(scene.put("f", b"old")).version
     scene.put("f", b"new")
     try:
-        opened = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=0, length=3, version=old))
+        opened = scene.call("read", scene.path("f"), ReadRequest(start=0, length=3, version=old))
     except (modfs.FileChangedError, FileNotFoundError):
         return
     found = body_of(opened)
@@ -62,7 +62,7 @@ _LISTINGS = {"list": "list", "list_recursive": "list_recursive"}
 
 def _listed(scene: Scene, op: str, **hints: Any) -> list[str]:
     scene.require(op)
-    names = [name for name, _ in scene.store.driver.entries(op, scene.path("d/"), **hints) if name]
+    names = [name for name, _ in scene.entries(op, scene.path("d/"), **hints) if name]
     if op == "list":  # This op may return deeper keys too, so only the first segments are compared.
         return sorted({name.partition("/")[0] for name in names})
     return sorted(name for name in names if not name.endswith("/"))
@@ -93,7 +93,7 @@ def list_while_deleting(scene: Scene, op: str) -> None:
     """A listing goes on from where it was, even if the names that it has given are deleted."""
     scene.require(op)
     scene.build("d/a d/b d/c d/d d/e")
-    for name, _ in scene.store.driver.entries(op, scene.path("d/"), limit=2):
+    for name, _ in scene.entries(op, scene.path("d/"), limit=2):
         if name:
             scene.fs.remove(scene.url(f"d/{name}"))
     same([name for name in scene.tree() if name != "d/"], [], "the names that were never listed")
@@ -102,7 +102,7 @@ def list_while_deleting(scene: Scene, op: str) -> None:
 @case("create")
 def abort_after_a_write(scene: Scene) -> None:
     """An Upload that is aborted publishes nothing."""
-    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.start_upload("create", scene.path("f"), WriteRequest())
     upload.write(memoryview(b"data"))
     upload.abort()
     same(scene.fs.exists(scene.url("f")), False, "exists")
@@ -114,7 +114,7 @@ def delete_of_a_missing_file(scene: Scene) -> None:
     scene.fs.remove(scene.put("f"))
     for name in "fg":
         with raises(FileNotFoundError, f"the delete of {name}"):
-            scene.store.driver.call("delete", scene.path(name), DeleteRequest())
+            scene.call("delete", scene.path(name), DeleteRequest())
 
 
 @case("create", "delete", "list", "flat")
@@ -123,7 +123,7 @@ def delete_of_a_marker(scene: Scene) -> None:
     scene.build("d/ d/x e/ e/x f")
     # A hierarchical store keeps a directory that is not empty.
     with contextlib.suppress(OSError):
-        scene.store.driver.call("delete", scene.path("d/"), DeleteRequest())
+        scene.call("delete", scene.path("d/"), DeleteRequest())
     scene.delete_many("e/", "f")
     same(scene.tree(), ["d/", "d/x", "e/", "e/x"], "what is left")
 
@@ -134,7 +134,7 @@ def delete_at_an_old_version(scene: Scene) -> None:
     old = scene.fs.stat(scene.put("f", b"old")).version
     scene.put("f", b"new")
     with raises(modfs.FileChangedError, "delete"):
-        scene.store.driver.call("delete", scene.path("f"), DeleteRequest(if_version=old))
+        scene.call("delete", scene.path("f"), DeleteRequest(if_version=old))
     same(scene.content("f"), b"new", "the file")
 
 
@@ -153,7 +153,7 @@ def copy_at_an_old_version(scene: Scene, how: tuple[str, int]) -> None:
     old = scene.fs.stat(scene.put("f", noise(size)))
     scene.put("f", noise(size, 1))
     with raises((modfs.FileChangedError, FileNotFoundError, io.UnsupportedOperation), op):
-        scene.store.driver.call(op, scene.path("f"), scene.path("g"), CopyRequest(source=old))
+        scene.call(op, scene.path("f"), scene.path("g"), CopyRequest(source=old))
     same(scene.content("f"), noise(size, 1), "the source f")
     same(scene.fs.exists(scene.url("g")), False, "whether the target g exists")
 
@@ -166,7 +166,7 @@ def exclusive_copy(scene: Scene, how: tuple[str, int]) -> None:
     request = CopyRequest(source=scene.fs.stat(scene.put("f", noise(size))), exclusive=True)
     scene.put("g", b"kept")
     with raises((FileExistsError, io.UnsupportedOperation), op):
-        scene.store.driver.call(op, scene.path("f"), scene.path("g"), request)
+        scene.call(op, scene.path("f"), scene.path("g"), request)
     same((scene.info("f").size, scene.content("g")), (size, b"kept"), "the size of f, and g")
 
 
@@ -174,7 +174,7 @@ def exclusive_copy(scene: Scene, how: tuple[str, int]) -> None:
 def body_outlives_its_version(scene: Scene) -> None:
     """If a file is replaced while a long body is streamed, the body stays of one version, or it fails."""
     scene.put("f", old := noise(17 * MIB))
-    download = scene.store.driver.call("read", scene.path("f"), ReadRequest(start=0, length=len(old)))
+    download = scene.call("read", scene.path("f"), ReadRequest(start=0, length=len(old)))
     if isinstance(download.body, bytes | bytearray | memoryview):
         same(bytes(download.body), old, "the body of f")
         return
@@ -190,7 +190,7 @@ def body_outlives_its_version(scene: Scene) -> None:
 @case("create", each={"low": 3, "high": 300_000})
 def size_is_a_hint(scene: Scene, hint: int) -> None:
     """An Upload stores what is written, even if the size in its request was wrong."""
-    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest(size=hint))
+    upload = scene.start_upload("create", scene.path("f"), WriteRequest(size=hint))
     upload.write(noise(100_000))
     upload.commit()
     same(scene.content("f"), noise(100_000), "the file")
@@ -202,7 +202,7 @@ def bodies_stay_as_they_are(scene: Scene) -> None:
     for index in range(2):
         scene.put(str(index), noise(1000, index))
     request = ReadRequest(start=0, length=1000)
-    downloads = [scene.store.driver.call("read", scene.path(name), request) for name in "01"]
+    downloads = [scene.call("read", scene.path(name), request) for name in "01"]
     same(list(map(body_of, downloads)), [noise(1000, 0), noise(1000, 1)], "the two bodies")
 
 
@@ -220,7 +220,7 @@ def content_encoding(scene: Scene) -> None:
     import gzip
 
     packed = gzip.compress(noise(200_000).hex().encode())
-    upload = scene.store.start_upload("create", scene.path("f.gz"), WriteRequest(content_encoding="gzip"))
+    upload = scene.start_upload("create", scene.path("f.gz"), WriteRequest(content_encoding="gzip"))
     upload.write(memoryview(packed))
     upload.commit()
     url = scene.url("f.gz")

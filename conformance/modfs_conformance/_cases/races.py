@@ -5,20 +5,28 @@ happens by chance. So the op runs under ``sys.settrace``, which counts the lines
 and the standard library. At a chosen line, the trace function starts the rival on another thread and waits
 for it. ``_explore`` repeats this on fresh files, at lines that are spread evenly over the op.
 
+An async op cannot be paused at a line, since the rival needs the same loop. It is paused at each of its
+waits.
+
 The wait has a timeout, because a correct op may hold a lock that the rival needs.
 """
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import inspect
 import io
 import sys
 import threading
 import time
-from collections.abc import Callable
+import types
+from collections.abc import Callable, Coroutine, Generator
 from types import FrameType
 from typing import Any, NamedTuple
 
 import modfs
+from modfs._runtime import tasks, workers
 from modfs.plugin import AppendRequest, CopyRequest, DeleteRequest, ReadRequest, WriteRequest
 from modfs_conformance._harness import MIB, SkipError, body_of, case, holds, same
 from modfs_conformance._scene import Scene
@@ -48,6 +56,26 @@ def _outcome(action: Callable[[], object]) -> object:
         return error
 
 
+_step = contextvars.ContextVar[Callable[[], object]]("step", default=int)
+
+
+@types.coroutine
+def _stepwise(coroutine: Coroutine[Any, Any, Any]) -> Generator[Any, None, Any]:
+    while True:
+        try:
+            future = coroutine.send(None)
+        except StopIteration as end:
+            return end.value
+        with contextlib.suppress(Exception):  # The coroutine finds the error in the future by itself.
+            yield future
+        yield from workers.run(None, _step.get()).__await__()
+
+
+def _finished(result: Any) -> Any:
+    """Returns the result of a plugin's call, which may be async."""
+    return tasks.wait(tasks.call(_stepwise, result)) if inspect.iscoroutine(result) else result
+
+
 def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int, float]:
     """Runs one race. Returns how many plugin lines the op ran, and how long the rival ran after the op.
 
@@ -58,24 +86,29 @@ def _run(scene: Scene, race: _Race, pause_at: int, patience: float) -> tuple[int
     theirs: list[object] = []
     rival = threading.Thread(target=lambda: theirs.append(_outcome(race.rival)), daemon=True)
 
-    def trace(frame: FrameType, event: str, _: object) -> Any:
+    def step() -> None:
         nonlocal lines
-        if frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_PLUGIN:
-            return None
-        if event == "line" and (lines := lines + 1) == pause_at:
+        if (lines := lines + 1) == pause_at:
             rival.start()
             rival.join(patience)  # This times out if the rival waits for a lock that the op holds.
+
+    def trace(frame: FrameType, event: str, _: object) -> Any:
+        if frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_PLUGIN:
+            return None
+        if event == "line":
+            step()
         return trace
 
     def traced() -> object:
         before = sys.gettrace()
+        _step.set(step)
         sys.settrace(trace)
         try:
-            return scene.store.connection.retry(race.op)
+            return scene.store.connection.retry(lambda: _finished(race.op()))
         finally:
             sys.settrace(before)
 
-    ours = _outcome(lambda: scene.store.driver.run("", traced))
+    ours = _outcome(lambda: tasks.wait(tasks.call(workers.run, None, traced)))
     began = time.monotonic()
     if rival.ident is None:
         rival.start()
@@ -109,14 +142,14 @@ def _pause_at_each_line(scene: Scene, set_up: Callable[[str], _Race]) -> None:
 
 
 def _commit(scene: Scene, name: str, request: WriteRequest, op: str = "create") -> Callable[[], object]:
-    upload = scene.store.driver.call(op, scene.path(name), request)
-    scene.store.driver.run("", upload.write, memoryview(b"ours"))
+    upload = scene.call(op, scene.path(name), request)
+    _finished(upload.write(memoryview(b"ours")))
 
     def commit() -> object:
         try:
-            return upload.commit()
+            return _finished(upload.commit())
         except _CONFLICTS:
-            upload.abort()
+            _finished(upload.abort())
             raise
 
     return commit
@@ -253,7 +286,7 @@ def reading(scene: Scene, size: int) -> None:
         assert op
 
         def read() -> tuple[modfs.Info, bytes]:
-            download = op(scene.path(name), ReadRequest(start=0, length=size + 100))
+            download = _finished(op(scene.path(name), ReadRequest(start=0, length=size + 100)))
             return download.info, body_of(download)
 
         def judge(ours: Any, theirs: object) -> None:

@@ -39,7 +39,7 @@ def large_file(scene: Scene) -> None:
 @case("create", once=True)
 def many_writes(scene: Scene) -> None:
     """An Upload keeps the order of over a thousand writes."""
-    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.start_upload("create", scene.path("f"), WriteRequest())
     pieces = [b"%d," % index for index in range(1100)]
     for piece in pieces:
         upload.write(piece)
@@ -133,12 +133,14 @@ def aborts_keep_no_memory(scene: Scene) -> None:
     tracemalloc.start(12)
     try:
         for _ in range(8):
-            upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
+            upload = scene.start_upload("create", scene.path("f"), WriteRequest())
             upload.write(bytearray(MIB))
             upload.abort()
         gc.collect()
-        written = tracemalloc.Filter(True, "*/modfs/_store/upload.py", all_frames=True)
-        kept = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([written]).traces)
+        # A plugin's code is called from one of these files, depending on where it runs.
+        callers = ("*/modfs/_store/driver.py", "*/modfs/_runtime/workers.py")
+        written = [tracemalloc.Filter(True, caller, all_frames=True) for caller in callers]
+        kept = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(written).traces)
     finally:
         tracemalloc.stop()
     holds(kept < 6 * MIB, "the 8 MiB of eight aborted uploads to be freed", f"{kept} bytes in use")

@@ -43,7 +43,7 @@ def overlapping_uploads(scene: Scene, is_elsewhere: bool) -> None:
     with _rival(scene, is_elsewhere) as first, _rival(scene, is_elsewhere) as second:
         for names in ("ff", "gh"):
             uploads = [
-                side.store.start_upload("create", scene.path(name), WriteRequest())
+                side.start_upload("create", scene.path(name), WriteRequest())
                 for side, name in zip((first, second), names, strict=True)
             ]
             for at in range(0, len(contents[0]), _PIECE):
@@ -61,7 +61,7 @@ def overlapping_uploads(scene: Scene, is_elsewhere: bool) -> None:
 def upload_outlives_other_changes(scene: Scene) -> None:
     """An open upload is not harmed by a delete of its name, or by a connection that opens and closes."""
     scene.put("f", b"old")
-    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.start_upload("create", scene.path("f"), WriteRequest())
     upload.write(noise(LARGE))
     scene.fs.remove(scene.url("f"))
     with scene.elsewhere():
@@ -88,13 +88,13 @@ def conditions_across_connections(scene: Scene) -> None:
         same(scene.fs.exists(url), False, "whether f exists at first")
         first = other.fs.write_bytes(url, b"theirs")
         with raises(FileExistsError, "mode x, after another connection has made f"):
-            scene.store.start_upload("create", scene.path("f"), WriteRequest(exclusive=True)).commit()
+            scene.start_upload("create", scene.path("f"), WriteRequest(exclusive=True)).commit()
         ours = scene.fs.write_bytes(url, b"ours", if_version=first.version or "")
         other.fs.write_bytes(url, b"theirs again")
         with raises(modfs.FileChangedError, "if_version, after another connection has replaced f"):
             scene.fs.write_bytes(url, b"stale", if_version=ours.version or "")
         other.fs.remove(url)
-        scene.store.start_upload("create", scene.path("f"), WriteRequest(exclusive=True)).commit()
+        scene.start_upload("create", scene.path("f"), WriteRequest(exclusive=True)).commit()
 
 
 def _work_alone(scene: Scene, who: str) -> None:
@@ -102,8 +102,8 @@ def _work_alone(scene: Scene, who: str) -> None:
     for index in range(25):
         data = noise(ord(who) * 100 + index, ord(who))
         scene.fs.write_bytes(scene.url(who), data)
-        same(scene.store.driver.call("stat", scene.path(who)).size, len(data), f"the size of {who}")
-        download = scene.store.driver.call("read", scene.path(who), ReadRequest(start=0, length=len(data)))
+        same(scene.call("stat", scene.path(who)).size, len(data), f"the size of {who}")
+        download = scene.call("read", scene.path(who), ReadRequest(start=0, length=len(data)))
         same(body_of(download), data, f"the bytes of {who}")
 
 
@@ -111,8 +111,14 @@ def _work_alone(scene: Scene, who: str) -> None:
 def fork_shares_no_session(scene: Scene) -> None:
     """A forked child and its parent can use one FileSystem at once, and neither gets the other's replies."""
     same(scene.fs.read_bytes(scene.put("f", b"data")), b"data", "f, before the fork")
-    with scene.forked(functools.partial(_work_alone, scene, "c")):
-        _work_alone(scene, "p")
+    together = multiprocessing.get_context("fork").Barrier(2, timeout=max(10, scene.store.connection.timeout))
+
+    def work(name: str) -> None:
+        together.wait()
+        _work_alone(scene, name)
+
+    with scene.forked(functools.partial(work, "c")):
+        work("p")
     same(scene.content("p"), noise(ord("p") * 100 + 24, ord("p")), "p, after the child has ended")
 
 
@@ -126,7 +132,7 @@ def fork_shares_no_ids(scene: Scene, names: str) -> None:
         """Both sides write all their parts. The child then commits, and the parent after it."""
         theirs: modfs.Info | None = None
         try:
-            started = scene.store.start_upload("create", scene.path(names[side]), WriteRequest())
+            started = scene.start_upload("create", scene.path(names[side]), WriteRequest())
             for turn in range(4):
                 if turn == side:
                     started.write(contents[side])

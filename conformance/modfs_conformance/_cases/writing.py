@@ -45,7 +45,7 @@ def pieces(scene: Scene, sizes: tuple[int, ...]) -> None:
 def buffer_is_not_kept(scene: Scene) -> None:
     """The core may reuse its buffer as soon as an Upload's write returns."""
     buffer = bytearray(b"a" * 200_000)
-    upload = scene.store.start_upload("create", scene.path("f"), WriteRequest())
+    upload = scene.start_upload("create", scene.path("f"), WriteRequest())
     upload.write(buffer)
     buffer[:] = b"b" * 200_000
     upload.write(buffer)

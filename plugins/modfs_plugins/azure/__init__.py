@@ -55,7 +55,7 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
         raise ValueError(f"unknown option {unknown[0]!r} for az://, which takes {known}")
     if not isinstance(part_size, int) or not 0 < part_size <= _MAX_PART_SIZE:
         raise ValueError(f"part_size must be a number of bytes up to 4000 MiB, not {part_size!r}")
-    accounts = Accounts(options, for_default)
+    accounts = Accounts(context, options, for_default)
     api = Api(context, accounts)
     blobs = Blobs(api, ignore_md5)
     changes = Changes(api, blobs, part_size)
@@ -78,7 +78,8 @@ def connect(context: Context, *, part_size: int = 8 << 20, ignore_md5: bool = Fa
         caller=lambda path: accounts.find(path).account.caller,
         real_path=accounts.real_path,
         close=api.close,
-        after_fork=accounts.after_fork,
+        # The hook has no work to do, but having one lets a forked child keep its tokens.
+        after_fork=lambda: None,
         traits=_TRAITS,
         store_id=accounts.store_id,
         identity="azure",  # One identity covers all accounts, because real_path includes the account.

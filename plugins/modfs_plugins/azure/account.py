@@ -16,7 +16,7 @@ from azure.core.credentials import AzureNamedKeyCredential, AzureSasCredential
 from azure.core.exceptions import AzureError, ServiceRequestError, ServiceResponseError
 from azure.storage.blob import BlobServiceClient
 
-from modfs.plugin import TransientError
+from modfs.plugin import Context, TransientError
 from modfs.plugin.http import split_url
 from modfs_plugins._renewal import Renewing
 from modfs_plugins.azure import hosts
@@ -46,24 +46,23 @@ _SCOPE = "https://storage.azure.com/.default"
 class Tokens:
     """Keeps the token of an azure-identity credential fresh."""
 
-    def __init__(self, credential: Any) -> None:
+    def __init__(self, context: Context, credential: Any) -> None:
         self._credential = credential
-        self._token = Renewing(self._fetch)
+        self._token = Renewing(context, self._fetch)
         # These are the tenant that has given us a token, and the one that the latest 401 has named.
         self._tenant: str | None = None
         self._challenger: str | None = None
         self.name = f"a {type(credential).__name__}"
-        self.after_fork = self._token.after_fork
 
-    def get(self) -> str:
-        return self._token.get()
+    async def get(self) -> str:
+        return await self._token.get()
 
-    def follow(self, challenge: str, refused: str) -> bool:
+    async def follow(self, challenge: str, refused: str) -> bool:
         """Gets a token from the account's tenant, which a 401 names. Says whether a retry could work."""
         if not (match := re.search(r'authorization_uri="?https://[^/\s]+/([\w.-]+)', challenge)):
             return False
         self._challenger = match[1]
-        self._token.get(rejected=refused.removeprefix("Bearer "))
+        await self._token.get(rejected=refused.removeprefix("Bearer "))
         return True
 
     def _fetch(self) -> tuple[str, float]:
@@ -125,9 +124,11 @@ class Account(NamedTuple):
     def with_sas(self, url: str) -> str:
         return f"{url}{'&' if '?' in url else '?'}{self.sas}" if self.sas else url
 
-    def authorization(self, method: str, url: str, headers: Mapping[str, str], length: int) -> str | None:
+    async def authorization(
+        self, method: str, url: str, headers: Mapping[str, str], length: int
+    ) -> str | None:
         if not self.key:
-            return f"Bearer {self.tokens.get()}" if self.tokens else None
+            return f"Bearer {await self.tokens.get()}" if self.tokens else None
         fields = {name.lower(): value for name, value in headers.items()} | {
             "content-length": str(length or "")
         }
@@ -142,7 +143,8 @@ class Account(NamedTuple):
             f"/{self.name}{path}",
             *(f"{name}:{value}" for name, value in sorted(parse_qsl(query))),
         ]
-        digest = hmac.digest(base64.b64decode(self.key), "\n".join(lines).encode(), "sha256")
+        # hmac.digest would release the GIL, which a busy thread takes 5 ms to hand back.
+        digest = hmac.new(base64.b64decode(self.key), "\n".join(lines).encode(), "sha256").digest()
         return f"SharedKey {self.name}:{base64.b64encode(digest).decode()}"
 
 
@@ -153,7 +155,7 @@ class Blob(NamedTuple):
 
 
 class Accounts:
-    def __init__(self, options: Mapping[str, Any], for_default: Mapping[str, Any]) -> None:
+    def __init__(self, context: Context, options: Mapping[str, Any], for_default: Mapping[str, Any]) -> None:
         variables = {name: os.environ.get(f"AZURE_STORAGE_{name.upper()}") for name in _WITH_VARIABLES}
         placed = {name for name in ("endpoint", "account_host") if options.get(name)}
         own = hosts.endpoint_in({"connection_string": options.get("connection_string")})
@@ -182,7 +184,7 @@ class Accounts:
         # account_name sets it. With a SAS token, AZURE_STORAGE_ACCOUNT_NAME sets it too, because the token
         # would otherwise be sent unchanged to whichever account a URL names.
         self._named = (self._given if "sas_token" in self._given else options).get("account_name")
-        self._for_default = for_default
+        self._context, self._for_default = context, for_default
         self._by_host: dict[str, Account] = {}
         has_default = {"connection_string", "account_name", "endpoint"} & self._given.keys()
         # Without a default account, each path names its own.
@@ -197,11 +199,6 @@ class Accounts:
                 f"Azure would alter or refuse {name!r}: up to 1024 characters, no '\\', no '.' ending a part"
             )
         return Blob(self._account(host), container, name)
-
-    def after_fork(self) -> None:
-        for account in self._by_host.values():
-            if account.tokens:
-                account.tokens.after_fork()
 
     def default(self) -> Account:
         return self._account("")
@@ -232,7 +229,7 @@ class Accounts:
                 )
             secret = self._secret(name, hosts.CLOUDS[cloud])
             if hasattr(secret, "get_token"):
-                secret, tokens = None, Tokens(secret)
+                secret, tokens = None, Tokens(self._context, secret)
             client = BlobServiceClient(url or f"https://{name}.blob.{cloud}", secret)
         name = (
             getattr(client.credential, "account_name", None)

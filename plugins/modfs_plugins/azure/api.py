@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import errno
 from email.utils import formatdate
 from urllib.parse import quote, urlencode
 
 from modfs.plugin import Context, FileChangedError
-from modfs.plugin.http import BusyError, Client, Request, Response
+from modfs.plugin.http import AsyncClient, BusyError, Request, Response
 from modfs_plugins.azure.account import Account, Accounts, Blob
 
 _VERSION = "2021-12-02"
@@ -24,7 +23,7 @@ class NameRefusedError(OSError):
     """The service refused a blob's name, as a hierarchical account does if the name ends in a slash."""
 
 
-class Api(Client):
+class Api(AsyncClient):
     def __init__(self, context: Context, accounts: Accounts) -> None:
         super().__init__(context)
         self.find = accounts.find
@@ -39,27 +38,32 @@ class Api(Client):
         return f"{blob.account.url}/{path}?{given}" if given else f"{blob.account.url}/{path}"
 
     def _account(self, request: Request) -> Account:
-        # The copy is needed because another thread may add an account during the search.
-        return next(account for url, account in self._accounts.copy().items() if request.url.startswith(url))
+        return next(account for url, account in self._accounts.items() if request.url.startswith(url))
 
-    def exchange(self, request: Request) -> Response:
+    async def exchange(self, request: Request) -> Response:
         # Azure would answer a suffix range with the whole blob, so the request is never sent, and gets a
         # made-up 400.
         if request.headers.get("Range", "").startswith("bytes=-"):
             return Response(400, {}, b"")
         account = self._account(request)
-        response, authorization = self._send_as(account, request)
+        response, authorization = await self._send_as(account, request)
         challenge = response.headers.get("www-authenticate", "")
-        if response.status == 401 and account.tokens and account.tokens.follow(challenge, authorization):
-            return self._send_as(account, request)[0]
+        if (
+            response.status == 401
+            and account.tokens
+            and await account.tokens.follow(challenge, authorization)
+        ):
+            return (await self._send_as(account, request))[0]
         return response
 
-    def _send_as(self, account: Account, request: Request) -> tuple[Response, str]:
+    async def _send_as(self, account: Account, request: Request) -> tuple[Response, str]:
         headers = {**request.headers, "x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True)}
-        if authorization := account.authorization(request.method, request.url, headers, len(request.body)):
+        if authorization := await account.authorization(
+            request.method, request.url, headers, len(request.body)
+        ):
             headers["Authorization"] = authorization
-        signed = dataclasses.replace(request, url=account.with_sas(request.url), headers=headers)
-        return super().exchange(signed), authorization or ""
+        signed = request.to(account.with_sas(request.url), headers)
+        return await super().exchange(signed), authorization or ""
 
     def error(self, request: Request, response: Response) -> OSError:
         code, message, account = response.headers.get("x-ms-error-code", ""), "", self._account(request)

@@ -87,33 +87,33 @@ class Blobs:
     def _as_trusted(self, info: Info) -> Info:
         return dataclasses.replace(info, checksums={}) if self._ignore_md5 else info
 
-    def head(self, path: str) -> Response:
+    async def head(self, path: str) -> Response:
         if not (blob := self._api.find(path)).name:
             raise FileNotFoundError
-        return self._api.send(Request("HEAD", self._api.url(blob)))
+        return await self._api.send(Request("HEAD", self._api.url(blob)))
 
-    def stat(self, path: str) -> Info:
-        response = self.head(path)
+    async def stat(self, path: str) -> Info:
+        response = await self.head(path)
         return self._described(response, response.length)
 
-    def is_folder(self, directory: str) -> bool:
+    async def is_folder(self, directory: str) -> bool:
         with contextlib.suppress(FileNotFoundError, PermissionError):
-            return self.stat(directory.removesuffix("/")).is_dir
+            return (await self.stat(directory.removesuffix("/"))).is_dir
         return False
 
-    def read(self, path: str, request: ReadRequest) -> Download:
+    async def read(self, path: str, request: ReadRequest) -> Download:
         pin = {"If-Match": f'"{request.version}"'} if request.version else {}
-        return self._api.read(self._api.url(self._api.find(path)), request, self._described, pin)
+        return await self._api.read(self._api.url(self._api.find(path)), request, self._described, pin)
 
-    def tags(self, path: str, head: Response) -> dict[str, str]:
+    async def tags(self, path: str, head: Response) -> dict[str, str]:
         """Returns the blob's tags as the header that sets them on a write."""
         if head.headers.get("x-ms-tag-count", "0") == "0":
             return {}
-        root = self._api.send(Request("GET", self._api.url(self._api.find(path), comp="tags"))).xml()
+        root = (await self._api.send(Request("GET", self._api.url(self._api.find(path), comp="tags")))).xml()
         pairs = [(tag.findtext("Key", ""), tag.findtext("Value", "")) for tag in root.iter("Tag")]
         return {"x-ms-tags": urlencode(pairs, quote_via=quote)}
 
-    def list(self, delimiter: str | None, directory: str, request: ListRequest) -> Page:
+    async def list(self, delimiter: str | None, directory: str, request: ListRequest) -> Page:
         folder = self._api.find(directory)
         url = self._api.url(
             folder._replace(name=""),
@@ -125,7 +125,7 @@ class Blobs:
             maxresults=request.limit,
             marker=request.token,
         )
-        if (root := self._api.send(Request("GET", url)).xml()).tag != "EnumerationResults":
+        if (root := (await self._api.send(Request("GET", url))).xml()).tag != "EnumerationResults":
             raise malformed("something other than a listing")
         with expecting("listing"):
             entries = sorted(
@@ -133,7 +133,7 @@ class Blobs:
                 key=lambda info: info.name,
             )
         token = root.findtext("NextMarker") or None
-        if not (entries or token or request.token or request.prefix) and self.is_folder(directory):
+        if not (entries or token or request.token or request.prefix) and await self.is_folder(directory):
             # The directory exists but is empty. An entry with no name stands for its marker.
             entries = [Info(name="", size=0)]
         return Page(entries=entries, next_token=token)

@@ -19,27 +19,27 @@ class Changes:
     def __init__(self, api: Api, blobs: Blobs, part_size: int) -> None:
         self._api, self._blobs, self._part_size = api, blobs, part_size
 
-    def _old(self, path: str) -> tuple[dict[str, str], Response]:
+    async def _old(self, path: str) -> tuple[dict[str, str], Response]:
         """Returns the tags and the headers of a blob that is to be appended to."""
         try:
-            head = self._blobs.head(path)
+            head = await self._blobs.head(path)
         except FileNotFoundError:
             raise FileChangedError(errno.ESTALE, "the file no longer exists") from None
         if (kind := head.headers.get("x-ms-blob-type", "BlockBlob")) != "BlockBlob":
             raise io.UnsupportedOperation(f"modfs appends only to block blobs, and this one's type is {kind}")
-        return self._blobs.tags(path, head), head
+        return await self._blobs.tags(path, head), head
 
-    def create(self, path: str, request: WriteRequest) -> BlobUpload:
+    async def create(self, path: str, request: WriteRequest) -> BlobUpload:
         """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
-        tags, head = self._old(path) if isinstance(request, AppendRequest) else ({}, None)
+        tags, head = await self._old(path) if isinstance(request, AppendRequest) else ({}, None)
         return BlobUpload(self._api, self._blobs, path, request, self._part_size, tags, head)
 
-    def append(self, path: str, request: AppendRequest) -> BlobUpload:
+    async def append(self, path: str, request: AppendRequest) -> BlobUpload:
         if (size := (request.base and request.base.size) or 0) < self._part_size:
             raise io.UnsupportedOperation("a small blob is written again, and so keeps an MD5")
-        tags, head = self._old(path)
+        tags, head = await self._old(path)
         url = self._api.url(self._api.find(path), comp="blocklist", blocklisttype="committed")
-        root = self._api.send(Request("GET", url)).xml()
+        root = (await self._api.send(Request("GET", url))).xml()
         with expecting("list of blocks"):
             names = [block.findtext("Name", "") for block in root.iter("Block")]
             lengths = {len(base64.b64decode(name, validate=True)) for name in names}
@@ -47,20 +47,20 @@ class Changes:
             raise io.UnsupportedOperation("the blob has no blocks that ours could follow")
         return BlobUpload(self._api, self._blobs, path, request, self._part_size, tags, head, (size, names))
 
-    def delete(self, path: str, request: DeleteRequest) -> None:
+    async def delete(self, path: str, request: DeleteRequest) -> None:
         headers = {"x-ms-delete-snapshots": "include"}
         headers |= {"If-Match": f'"{request.if_version}"'} if request.if_version else {}
         if not (blob := self._api.find(path)).name:
             raise FileNotFoundError
-        if not path.endswith("/") and not request.if_version and self._blobs.is_folder(path):
+        if not path.endswith("/") and not request.if_version and await self._blobs.is_folder(path):
             raise IsADirectoryError
         try:
-            self._api.send(Request("DELETE", self._api.url(blob), headers))
+            await self._api.send(Request("DELETE", self._api.url(blob), headers))
         except (FileNotFoundError, NameRefusedError):
             if not path.endswith("/"):
                 raise
             # The directory may instead be stored as a blob whose name has no trailing slash. The request that
             # deletes such a blob must not have the header about snapshots.
-            if not self._blobs.is_folder(path):
+            if not await self._blobs.is_folder(path):
                 raise FileNotFoundError from None
-            self._api.send(Request("DELETE", self._api.url(self._api.find(path[:-1]))))
+            await self._api.send(Request("DELETE", self._api.url(self._api.find(path[:-1]))))

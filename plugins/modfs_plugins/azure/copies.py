@@ -30,11 +30,11 @@ class Copies:
     def __init__(self, api: Api, blobs: Blobs, part_size: int) -> None:
         self._api, self._blobs, self._part_size = api, blobs, part_size
 
-    def copy(self, source: str, target: str, request: CopyRequest) -> Info:
+    async def copy(self, source: str, target: str, request: CopyRequest) -> Info:
         origin, blob = self._api.find(source), self._api.find(target)
         if origin.account.url != blob.account.url:
             raise io.UnsupportedOperation("the blobs are in different accounts")
-        head = self._blobs.head(source)
+        head = await self._blobs.head(source)
         info = describe(head, head.length)
         if info.version != request.source.version:
             raise FileChangedError
@@ -48,7 +48,7 @@ class Copies:
             properties=properties,
             size=info.size,
         )
-        kept = self._blobs.tags(source, head)
+        kept = await self._blobs.tags(source, head)
         changes_headers = any(
             properties[name] != headers.get(name) for name in properties.keys() - _PLACEMENT
         )
@@ -57,15 +57,15 @@ class Copies:
             # A firewall, or a server that lacks the synchronous copy, refuses it before anything has changed.
             # The blob is then copied in blocks.
             with contextlib.suppress(RefusedError):
-                return self._copy_at_once(source, target, head, same, kept)
-        return self._copy_in_blocks(source, target, head, same, kept)
+                return await self._copy_at_once(source, target, head, same, kept)
+        return await self._copy_in_blocks(source, target, head, same, kept)
 
-    def _copy_at_once(
+    async def _copy_at_once(
         self, source: str, target: str, head: Response, request: WriteRequest, tags: dict[str, str]
     ) -> Info:
         api, info = self._api, describe(head, head.length)
         headers = with_original_case(attribute_headers(request), head) | tags | {"x-ms-requires-sync": "true"}
-        headers |= source_headers(api, api.find(source), info.version)
+        headers |= await source_headers(api, api.find(source), info.version)
         call = Request("PUT", api.url(api.find(target)), headers, timeout=_COPY_SECONDS)
 
         def described(reply: Response) -> Info:
@@ -74,15 +74,15 @@ class Copies:
             return Info(size=info.size, version=reply.headers.get("etag", "").strip('"') or None)
 
         try:
-            return publish(api, self._blobs, target, call, request, described)
+            return await publish(api, self._blobs, target, call, request, described)
         except FileExistsError:
             # Azure gives the same error whether the condition on the source or on the target failed. A stat
             # of the source shows which it was.
-            if self._blobs.stat(source).version != info.version:
+            if (await self._blobs.stat(source)).version != info.version:
                 raise FileChangedError from None
             raise
 
-    def _copy_in_blocks(
+    async def _copy_in_blocks(
         self, source: str, target: str, head: Response, request: WriteRequest, kept: dict[str, str]
     ) -> Info:
         api, info = self._api, describe(head, head.length)
@@ -93,44 +93,46 @@ class Copies:
         # This is cleared if the service cannot read the source, and we then relay the blocks ourselves.
         can_fetch = True
 
-        def copy_block(span: range, number: int) -> str:
+        async def copy_block(span: range, number: int) -> str:
             nonlocal can_fetch
             if can_fetch:
-                origin = source_headers(api, api.find(source), info.version)
+                origin = await source_headers(api, api.find(source), info.version)
                 try:
-                    return upload.stage(number, origin | {"x-ms-source-range": f"bytes={span[0]}-{span[-1]}"})
+                    return await upload.stage(
+                        number, origin | {"x-ms-source-range": f"bytes={span[0]}-{span[-1]}"}
+                    )
                 except RefusedError:
                     can_fetch = False
-            data = api.context.retry(lambda: self._download(source, info, span))
-            return upload.put_part(number, span.start, data, span.stop == size)
+            data = await api.context.retry_async(lambda: self._download(source, info, span))
+            return await upload.put_part(number, span.start, data, span.stop == size)
 
         try:
             for start in range(0, size, upload.part_size):
-                upload.add_part(
+                await upload.add_part(
                     functools.partial(copy_block, range(start, min(size, start + upload.part_size)))
                 )
             upload.copied_bytes = size
-            return upload.commit()
+            return await upload.commit()
         except BaseException:
-            upload.abort()
+            await upload.abort()
             raise
 
-    def _download(self, path: str, info: Info, span: range) -> memoryview:
+    async def _download(self, path: str, info: Info, span: range) -> memoryview:
         timeout = self._api.context.timeout
         request = ReadRequest(start=span.start, length=len(span), version=info.version, timeout=timeout)
-        download = self._blobs.read(path, request)
+        download = await self._blobs.read(path, request)
         data = b"".join(download.body)  # type: ignore[arg-type]
         if download.info.version != info.version or len(data) != len(span):
             raise FileChangedError
         return memoryview(data)
 
-    def rename(self, source: str, target: str, request: CopyRequest) -> None:
+    async def rename(self, source: str, target: str, request: CopyRequest) -> None:
         """In a hierarchical account, renames a file or a directory in one step, with its owner and ACL."""
         api = self._api
         origin, blob = api.find(source.removesuffix("/")), api.find(target.removesuffix("/"))
         if origin.account.url != blob.account.url or not blob.account.lake_url or not blob.name:
             raise io.UnsupportedOperation("the service cannot rename this")
-        if "x-ms-resource-type" not in self._blobs.head(source.removesuffix("/")).headers:
+        if "x-ms-resource-type" not in (await self._blobs.head(source.removesuffix("/"))).headers:
             raise io.UnsupportedOperation("the account is not hierarchical")
         headers = {"x-ms-rename-source": origin.account.with_sas(quote(f"/{origin.container}/{origin.name}"))}
         if request.exclusive or request.source.is_dir:
@@ -138,9 +140,9 @@ class Copies:
         if not request.source.is_dir:
             headers["x-ms-source-if-match"] = f'"{request.source.version}"'
         url = blob.account.lake_url + api.url(blob, mode="legacy").removeprefix(blob.account.url)
-        self._make_parent(blob)
+        await self._make_parent(blob)
         try:
-            api.send(Request("PUT", url, headers))
+            await api.send(Request("PUT", url, headers))
         except PermissionError as error:
             # A copy and a delete through the blob host would lose the owner and the ACL.
             advice = (
@@ -152,17 +154,17 @@ class Copies:
             if request.exclusive:
                 raise
             # The core has checked that the target directory is empty. The DELETE fails if it no longer is.
-            api.send(Request("DELETE", api.url(blob)))
-            api.send(Request("PUT", url, headers))
+            await api.send(Request("DELETE", api.url(blob)))
+            await api.send(Request("PUT", url, headers))
 
-    def _make_parent(self, blob: Blob) -> None:
+    async def _make_parent(self, blob: Blob) -> None:
         """Unlike a write, a rename needs its target's directory to be there."""
         if parent := blob.name.rpartition("/")[0]:
             url = self._api.url(blob._replace(name=parent))
-            if self._api.send(Request("HEAD", url), accept=(404,)).status == 404:
+            if (await self._api.send(Request("HEAD", url), accept=(404,))).status == 404:
                 headers = {
                     "x-ms-blob-type": "BlockBlob",
                     "x-ms-meta-hdi_isfolder": "true",
                     "If-None-Match": "*",
                 }
-                self._api.send(Request("PUT", url, headers), accept=(409, 412))
+                await self._api.send(Request("PUT", url, headers), accept=(409, 412))

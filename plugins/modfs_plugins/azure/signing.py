@@ -16,11 +16,11 @@ _CLOCK_SLACK = timedelta(minutes=15)
 _KEY_FIELDS = ("Oid", "Tid", "Start", "Expiry", "Service", "Version")
 
 
-def _delegation_key(api: Api, blob: Blob, expiry: datetime) -> UserDelegationKey:
+async def _delegation_key(api: Api, blob: Blob, expiry: datetime) -> UserDelegationKey:
     start, end = (f"{time:%Y-%m-%dT%H:%M:%SZ}" for time in (datetime.now(UTC) - _CLOCK_SLACK, expiry))
     url = api.url(blob._replace(container="", name=""), restype="service", comp="userdelegationkey")
     body = f"<KeyInfo><Start>{start}</Start><Expiry>{end}</Expiry></KeyInfo>".encode()
-    root = api.send(Request("POST", url, {"Content-Type": "application/xml"}, body)).xml()
+    root = (await api.send(Request("POST", url, {"Content-Type": "application/xml"}, body))).xml()
     key = UserDelegationKey()
     key.value = root.findtext("Value")
     for field in _KEY_FIELDS:
@@ -28,7 +28,7 @@ def _delegation_key(api: Api, blob: Blob, expiry: datetime) -> UserDelegationKey
     return key
 
 
-def sign(api: Api, path: str, request: SignRequest) -> str:
+async def sign(api: Api, path: str, request: SignRequest) -> str:
     blob = api.find(path)
     account = blob.account
     if not (account.key or account.tokens):
@@ -40,14 +40,14 @@ def sign(api: Api, path: str, request: SignRequest) -> str:
         blob.container,
         blob.name,
         account_key=account.key,
-        user_delegation_key=None if account.key else _delegation_key(api, blob, expiry),
+        user_delegation_key=None if account.key else await _delegation_key(api, blob, expiry),
         permission="r" if request.method == "GET" else "cw",
         expiry=expiry,
     )
     return f"{api.url(blob)}?{token}"
 
 
-def source_headers(api: Api, blob: Blob, version: str | None) -> dict[str, str]:
+async def source_headers(api: Api, blob: Blob, version: str | None) -> dict[str, str]:
     """Names the source of a copy. The service reads it as a client would, and so needs credentials."""
     account, headers = blob.account, {"x-ms-source-if-match": f'"{version}"'}
     url = account.with_sas(api.url(blob))
@@ -58,5 +58,5 @@ def source_headers(api: Api, blob: Blob, version: str | None) -> dict[str, str]:
         )
         url = f"{url}?{token}"
     elif account.tokens:
-        headers["x-ms-copy-source-authorization"] = f"Bearer {account.tokens.get()}"
+        headers["x-ms-copy-source-authorization"] = f"Bearer {await account.tokens.get()}"
     return headers | {"x-ms-copy-source": url}

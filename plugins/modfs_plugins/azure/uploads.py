@@ -17,7 +17,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from modfs.plugin import FileChangedError, Info, WriteRequest
-from modfs.plugin.http import Checksum, Commit, PartUpload, Request, Response, expecting
+from modfs.plugin.http import AsyncCommit, AsyncPartUpload, Checksum, Request, Response, expecting
 from modfs_plugins.azure.api import Api, BlockIdError, NameRefusedError
 from modfs_plugins.azure.blobs import FOLDER, META, WRITE_ID, Blobs, describe
 
@@ -25,6 +25,7 @@ from modfs_plugins.azure.blobs import FOLDER, META, WRITE_ID, Blobs, describe
 _BLOCK_ID_BYTES = 32
 # An id needs two bytes for the block's number, and enough random bytes to tell two uploads apart.
 LEAST_BLOCK_ID_BYTES = 6
+_QUICK_MD5_BYTES = 1 << 18  # A longer MD5 would hold up the loop.
 _STORED = "x-ms-blob-"
 _HEADERS = {"storage_class": "x-ms-access-tier", "encryption": "x-ms-encryption-scope"}
 
@@ -59,7 +60,7 @@ def with_original_case(headers: Mapping[str, str], old: Response | None) -> dict
     }
 
 
-def publish(
+async def publish(
     api: Api,
     blobs: Blobs,
     path: str,
@@ -68,7 +69,7 @@ def publish(
     described: Callable[[Response], Info],
 ) -> Info:
     """Sends the request that makes a blob appear, under the write's conditions."""
-    commit = Commit(api.context, request, lambda: blobs.stat(path), marks_all=True)
+    commit = AsyncCommit(api.context, request, lambda: blobs.stat(path), marks_all=True)
     headers = {**call.headers, META + WRITE_ID: str(commit.write_id)}
     if request.exclusive:
         headers["If-None-Match"] = "*"
@@ -77,18 +78,18 @@ def publish(
             raise FileChangedError(f"the file is not at version {request.if_version!r}")
         headers["If-Match"] = f'"{request.if_version}"'
 
-    def send() -> Info:
+    async def send() -> Info:
         try:
-            return described(api.send(dataclasses.replace(call, headers=headers)))
+            return described(await api.send(dataclasses.replace(call, headers=headers)))
         except FileNotFoundError as error:
             if request.if_version is None or "container" in (error.strerror or ""):
                 raise
             raise FileChangedError from error
 
-    return commit.publish(send)
+    return await commit.publish(send)
 
 
-class BlobUpload(PartUpload):
+class BlobUpload(AsyncPartUpload):
     """Uploads one block blob.
 
     ``kept`` holds extra headers for the blob. ``old`` is the HEAD reply of the blob that is being copied or
@@ -113,13 +114,20 @@ class BlobUpload(PartUpload):
         # Our block ids start with these bytes, so that no other writer's block is mistaken for ours.
         self._random = os.urandom(64)
 
-    def write(self, data: memoryview) -> None:
-        self._md5.update(data)
-        super().write(data)
+    async def write(self, data: memoryview) -> None:
+        await self._hash(self._md5, data)
+        await super().write(data)
 
-    def _publish(self, url: str, more: Mapping[str, str], body: bytes | memoryview) -> Info:
+    async def _hash(self, md5: Checksum, data: memoryview) -> Checksum:
+        if len(data) <= _QUICK_MD5_BYTES:
+            md5.update(data)
+        else:
+            await self.context.submit_async(lambda: md5.update(data))
+        return md5
+
+    async def _publish(self, url: str, more: Mapping[str, str], body: bytes | memoryview) -> Info:
         call = Request("PUT", url, {**self._headers, **more}, body)
-        return publish(self._api, self._blobs, self._path, call, self._request, self._described)
+        return await publish(self._api, self._blobs, self._path, call, self._request, self._described)
 
     def _described(self, reply: Response) -> Info:
         stored = {name.lower().removeprefix(_STORED): value for name, value in self._headers.items()}
@@ -129,52 +137,56 @@ class BlobUpload(PartUpload):
             info if self.copied_bytes else dataclasses.replace(info, checksums={"md5": self._md5.hexdigest()})
         )
 
-    def put_whole(self, data: memoryview) -> Info:
+    async def put_whole(self, data: memoryview) -> Info:
         if self._base_blocks:
-            return self.finish([self.put_part(1, 0, data, True)] if data else [])
+            return await self.finish([await self.put_part(1, 0, data, True)] if data else [])
         headers = {"x-ms-blob-type": "BlockBlob", "Content-MD5": _in_base64(self._md5)}
         try:
-            return self._publish(self._api.url(self._blob), headers, data)
+            return await self._publish(self._api.url(self._blob), headers, data)
         except NameRefusedError:
             if not self._path.endswith("/"):
                 raise
         # In a hierarchical account a directory's name has no trailing slash. The write is exclusive so that
         # it cannot replace a file of that name.
-        if not self._blobs.is_folder(self._path):
+        if not await self._blobs.is_folder(self._path):
             self._path = self._path[:-1]
             self._request = dataclasses.replace(self._request, exclusive=True)
             try:
-                self._publish(self._api.url(self._api.find(self._path)), headers, data)
+                await self._publish(self._api.url(self._api.find(self._path)), headers, data)
             except FileExistsError:
-                if not self._blobs.is_folder(self._path):  # Another caller may just have made the directory.
+                if not await self._blobs.is_folder(
+                    self._path
+                ):  # Another caller may just have made the directory.
                     raise
         return Info(size=0)
 
-    def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
-        return self.stage(number, {"Content-MD5": _in_base64(Checksum("md5", data))}, data)
+    async def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
+        return await self.stage(
+            number, {"Content-MD5": _in_base64(await self._hash(Checksum("md5"), data))}, data
+        )
 
-    def stage(self, number: int, headers: Mapping[str, str], data: bytes | memoryview = b"") -> str:
+    async def stage(self, number: int, headers: Mapping[str, str], data: bytes | memoryview = b"") -> str:
         scope = {key: value for key, value in self._headers.items() if key == _HEADERS["encryption"]}
 
-        def put() -> str:
+        async def put() -> str:
             name = base64.b64encode(self._random[: self._id_bytes - 2] + number.to_bytes(2)).decode()
             url = self._api.url(self._blob, comp="block", blockid=name)
-            self._api.send(Request("PUT", url, {**scope, **headers}, data))
+            await self._api.send(Request("PUT", url, {**scope, **headers}, data))
             return f"<Latest>{name}</Latest>"
 
         try:
-            return self.context.retry(put)
+            return await self.context.retry_async(put)
         except BlockIdError:
-            self._id_bytes = self.context.retry(self._length_of_other_ids)
-            return self.context.retry(put)
+            self._id_bytes = await self.context.retry_async(self._length_of_other_ids)
+            return await self.context.retry_async(put)
 
-    def _length_of_other_ids(self) -> int:
+    async def _length_of_other_ids(self) -> int:
         """Returns the id length of the blocks that another client's interrupted upload has left.
 
         Azure keeps such blocks for a week, and refuses ids of any other length in the meantime.
         """
         url = self._api.url(self._blob, comp="blocklist", blocklisttype="all")
-        root = self._api.send(Request("GET", url)).xml()
+        root = (await self._api.send(Request("GET", url))).xml()
         name = root.findtext("UncommittedBlocks/Block/Name") or root.findtext("CommittedBlocks/Block/Name")
         with expecting("list of blocks"):
             length = len(base64.b64decode(name or ""))
@@ -185,8 +197,8 @@ class BlobUpload(PartUpload):
             raise OSError(errno.EBUSY, reason)
         return length
 
-    def finish(self, receipts: list[str]) -> Info:
+    async def finish(self, receipts: list[str]) -> Info:
         blocks = "".join([*(f"<Committed>{name}</Committed>" for name in self._base_blocks), *receipts])
         headers = {} if self.copied_bytes else {"x-ms-blob-content-md5": _in_base64(self._md5)}
         body = f'<?xml version="1.0" encoding="utf-8"?><BlockList>{blocks}</BlockList>'.encode()
-        return self._publish(self._api.url(self._blob, comp="blocklist"), headers, body)
+        return await self._publish(self._api.url(self._blob, comp="blocklist"), headers, body)

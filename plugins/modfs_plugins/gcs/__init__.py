@@ -61,7 +61,7 @@ def connect(
     identity = Identity(context, credentials, key_file, anonymous, service)
     api = Api(context, service, identity, user_project)
     objects = Objects(api)
-    changes = Changes(api, objects, check_part_size(part_size), drop_unreadable)
+    changes = Changes(api, identity, objects, check_part_size(part_size), drop_unreadable)
     buckets = Buckets(api, identity, project, location)
     return Ops(
         stat=objects.stat,

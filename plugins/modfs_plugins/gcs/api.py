@@ -12,8 +12,8 @@ from urllib.parse import quote, urlencode
 
 from modfs.plugin import Context, SignRequest
 from modfs.plugin.http import (
+    AsyncClient,
     BusyError,
-    Client,
     Request,
     Response,
     expecting,
@@ -57,7 +57,7 @@ def _message(body: bytes) -> str:
         return "" if "<" in text else text
 
 
-class Api(Client):
+class Api(AsyncClient):
     def __init__(
         self, context: Context, service: Service, identity: Identity, user_project: str | None
     ) -> None:
@@ -77,7 +77,7 @@ class Api(Client):
         given = {name: value for name, value in query.items() if value is not None}
         return f"{self.endpoint}{path}?{urlencode(given, quote_via=quote)}" if given else self.endpoint + path
 
-    def exchange(self, request: Request) -> Response:
+    async def exchange(self, request: Request) -> Response:
         url = request.url
         if self.user_project and "userProject=" not in url:
             url += f"{'&' if '?' in url else '?'}userProject={quote(self.user_project, safe='')}"
@@ -85,14 +85,12 @@ class Api(Client):
         # The token goes only to the endpoint's own origin. An upload session's URL comes from the server and
         # may point elsewhere, but it needs no token.
         same_origin = url.startswith(self._home) or split_url(url)[0] == self._origin
-        if not (auth_headers := self._identity.headers() if same_origin else {}):
-            return super().exchange(request)
-        response = super().exchange(dataclasses.replace(request, headers={**request.headers, **auth_headers}))
+        if not (auth_headers := await self._identity.headers() if same_origin else {}):
+            return await super().exchange(request)
+        response = await super().exchange(request.to(url, {**request.headers, **auth_headers}))
         if response.status == 401:
-            auth_headers = self._identity.headers(rejected=auth_headers)
-            response = super().exchange(
-                dataclasses.replace(request, headers={**request.headers, **auth_headers})
-            )
+            auth_headers = await self._identity.headers(rejected=auth_headers)
+            response = await super().exchange(request.to(url, {**request.headers, **auth_headers}))
         if response.status >= 300 and (token := auth_headers.get("authorization", "").partition(" ")[2]):
             # An error reply may echo the token, which must not end up in an error message.
             response.body = response.body.replace(token.encode(), b"***")

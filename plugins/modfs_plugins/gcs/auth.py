@@ -74,16 +74,16 @@ class Identity:
         self._is_resolved = anonymous
         self._credentials = None
         self.name = "an anonymous caller"
-        self._transport = Client(context, certificate=service.certificate)
+        #: Google's libraries block, so they get a blocking client, and run on workers.
+        self.transport = Client(context, certificate=service.certificate)
         self._direct = Client(context, use_proxy=False)  # A proxy cannot reach the metadata server.
-        self._headers, self._has_been_used = Renewing(self._fetch_headers), False
+        self._headers, self._has_been_used = Renewing(context, self._fetch_headers), False
         self.after_fork()
 
     def after_fork(self) -> None:
         # The lock comes from _thread, because gevent replaces threading's locks with ones that can deadlock
         # between modfs's workers.
         self._lock = _thread.RLock()
-        self._headers.after_fork()
 
     def credentials(self) -> Any:
         """Returns the credentials, or None for an anonymous caller."""
@@ -103,9 +103,9 @@ class Identity:
             return reply.data.decode() if reply.status == 200 else None
         return getattr(credentials, "project_id", None) or getattr(credentials, "quota_project_id", None)
 
-    def headers(self, rejected: dict[str, str] | None = None) -> dict[str, str]:
+    async def headers(self, rejected: dict[str, str] | None = None) -> dict[str, str]:
         """Returns the headers that authorise a request. ``rejected`` are those that have just got a 401."""
-        return self._headers.get(rejected)
+        return await self._headers.get(rejected)
 
     def _fetch_headers(self) -> tuple[dict[str, str], float]:
         headers: dict[str, str] = {}
@@ -210,7 +210,7 @@ class Identity:
         """Serves as google-auth's transport. It raises if the server is busy, so that the core retries."""
         headers = dict(headers or {})
         transport = (
-            self._direct if any(name.lower() == "metadata-flavor" for name in headers) else self._transport
+            self._direct if any(name.lower() == "metadata-flavor" for name in headers) else self.transport
         )
         response = transport.exchange(
             Request(method, url, headers, body.encode() if isinstance(body, str) else body or b"")

@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import errno
 import functools
 import io
-import itertools
 import json
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
 from modfs.plugin import (
     AppendRequest,
+    AsyncUpload,
     CopyRequest,
     DeleteRequest,
     FileChangedError,
     Info,
-    Upload,
     WriteRequest,
 )
 from modfs.plugin.http import (
-    Commit,
+    AsyncCommit,
     RefusedError,
     Request,
     Response,
     expecting,
-    publish_once,
+    publish_once_async,
 )
 from modfs_plugins._objects import SLOW_CALL_SECONDS, temporary_beside
 from modfs_plugins.gcs.api import Api, document, object_path, split_path
+from modfs_plugins.gcs.auth import Identity
 from modfs_plugins.gcs.objects import Objects, checked
 from modfs_plugins.gcs.uploads import (
     JSON,
@@ -46,17 +47,19 @@ _log = logging.getLogger("modfs")
 
 
 class Changes:
-    def __init__(self, api: Api, objects: Objects, part_size: int, drop_unreadable: bool) -> None:
-        self._drop_unreadable = drop_unreadable
-        self.api, self.objects, self._part_size = api, objects, part_size
+    def __init__(
+        self, api: Api, identity: Identity, objects: Objects, part_size: int, drop_unreadable: bool
+    ) -> None:
+        self._identity, self._drop_unreadable = identity, drop_unreadable
+        self.api, self.objects, self.part_size = api, objects, part_size
         self._is_hierarchical: dict[str, bool] = {}
 
-    def create(self, path: str, request: WriteRequest) -> GcsUpload:
+    async def create(self, path: str, request: WriteRequest) -> GcsUpload:
         """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
-        acl = self.acl(path, request.properties) if isinstance(request, AppendRequest) else None
-        return GcsUpload(self.api, self.objects, path, request, self._part_size, acl)
+        acl = await self.acl(path, request.properties) if isinstance(request, AppendRequest) else None
+        return GcsUpload(self.api, self.objects, path, request, self.part_size, acl)
 
-    def acl(self, path: str, properties: Mapping[str, str] | None) -> dict[str, Any]:
+    async def acl(self, path: str, properties: Mapping[str, str] | None) -> dict[str, Any]:
         """Returns the ACL of the object at ``path``, as a field for a new object's resource.
 
         The result is empty if ``properties`` sets an ACL of its own.
@@ -64,11 +67,11 @@ class Changes:
         if "acl" in (properties or {}):
             return {}
         try:
-            reply = self.api.send(Request("GET", self.api.url(f"/storage/v1{object_path(path)}/acl")))
+            reply = await self.api.send(Request("GET", self.api.url(f"/storage/v1{object_path(path)}/acl")))
         except (RefusedError, FileNotFoundError):  # A bucket with uniform access has no ACLs.
             return {}
         except PermissionError:
-            if self._drop_unreadable or self._has_uniform_access(split_path(path)[0]):
+            if self._drop_unreadable or await self._has_uniform_access(split_path(path)[0]):
                 return {}
             advice = (
                 "allow storage.objects.getIamPolicy, or set the option drop_unreadable if objects have none"
@@ -79,44 +82,48 @@ class Changes:
             entries = [{"entity": e["entity"], "role": e["role"]} for e in document(reply).get("items", ())]
         return {"acl": entries} if entries else {}
 
-    def _about_bucket(self, bucket: str) -> dict[str, Any]:
+    async def _about_bucket(self, bucket: str) -> dict[str, Any]:
         """Returns the bucket's resource, or nothing if the caller may not read it."""
         with contextlib.suppress(PermissionError):
-            return document(self.api.send(Request("GET", self.api.url(f"/storage/v1/b/{bucket}"))))
+            return document(await self.api.send(Request("GET", self.api.url(f"/storage/v1/b/{bucket}"))))
         return {}
 
-    def _has_uniform_access(self, bucket: str) -> bool:
+    async def _has_uniform_access(self, bucket: str) -> bool:
         with contextlib.suppress(KeyError):
-            return bool(self._about_bucket(bucket)["iamConfiguration"]["uniformBucketLevelAccess"]["enabled"])
+            return bool(
+                (await self._about_bucket(bucket))["iamConfiguration"]["uniformBucketLevelAccess"]["enabled"]
+            )
         return False
 
-    def append(self, path: str, request: AppendRequest) -> Upload:
-        if request.base and not self._can_match_class(path, request.base.properties.get("storage_class")):
+    async def append(self, path: str, request: AppendRequest) -> AsyncUpload:
+        if request.base and not await self._can_match_class(
+            path, request.base.properties.get("storage_class")
+        ):
             raise io.UnsupportedOperation("the new bytes cannot get the object's storage class")
-        return _Append(self, path, request)
+        return _Append(self, path, request, await self.acl(path, request.properties))
 
-    def _can_match_class(self, path: str, storage_class: str | None) -> bool:
+    async def _can_match_class(self, path: str, storage_class: str | None) -> bool:
         """Says whether a new object is known to get the class that it asks for, which compose depends on.
 
         Under Autoclass every new object is Standard.
         """
         if storage_class in (None, "STANDARD"):
             return True
-        about = self._about_bucket(split_path(path)[0])
+        about = await self._about_bucket(split_path(path)[0])
         return bool(about) and not about.get("autoclass", {}).get("enabled")
 
-    def delete(self, path: str, request: DeleteRequest) -> None:
+    async def delete(self, path: str, request: DeleteRequest) -> None:
         url = self.api.url("/storage/v1" + object_path(path), ifGenerationMatch=request.if_version)
         try:
-            self.api.send(Request("DELETE", url))
+            await self.api.send(Request("DELETE", url))
         except FileNotFoundError:
-            if not (path.endswith("/") and self._delete_folders(path)):
+            if not (path.endswith("/") and await self._delete_folders(path)):
                 raise
         else:
             if path.endswith("/"):
-                self._delete_folders(path)
+                await self._delete_folders(path)
 
-    def _delete_folders(self, directory: str) -> bool:
+    async def _delete_folders(self, directory: str) -> bool:
         """Deletes the empty folders at and under a directory, and returns whether it found any folders.
 
         In a hierarchical bucket, folders outlive their objects. GCS refuses to delete a folder that still
@@ -129,61 +136,72 @@ class Changes:
         if bucket not in self._is_hierarchical:
             try:
                 layout = document(
-                    self.api.send(Request("GET", self.api.url(f"{base}/storageLayout", prefix=prefix)))
+                    await self.api.send(Request("GET", self.api.url(f"{base}/storageLayout", prefix=prefix)))
                 )
             except (RefusedError, FileNotFoundError, PermissionError):
                 layout = {}
             self._is_hierarchical[bucket] = bool((layout.get("hierarchicalNamespace") or {}).get("enabled"))
         while self._is_hierarchical[bucket]:
             page = document(
-                self.api.send(Request("GET", self.api.url(f"{base}/folders", prefix=prefix, pageToken=token)))
+                await self.api.send(
+                    Request("GET", self.api.url(f"{base}/folders", prefix=prefix, pageToken=token))
+                )
             )
             with expecting("list of folders"):
                 names += [item["name"] for item in page.get("items", ()) if item["name"].startswith(prefix)]
             if not (token := page.get("nextPageToken")):
                 break
         for name in sorted(names, reverse=True):
-            self.api.send(
+            await self.api.send(
                 Request("DELETE", self.api.url(f"{base}/folders/{quote(name, safe='')}")), accept=(404, 409)
             )
         return bool(names)
 
-    def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
-        from modfs_plugins.gcs import batch  # This import is deferred because it is slow.
+    async def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
+        authorization, starts = await self._identity.headers(), range(0, len(paths), _BATCH)
 
-        context = self.api.context
-        calls = (
-            functools.partial(batch.delete, self.api, paths[at : at + _BATCH])
-            for at in range(0, len(paths), _BATCH)
-        )
-        futures = [context.submit(call) for call in calls]
-        statuses = zip(paths, itertools.chain(*[future.result() for future in futures]), strict=True)
-        return {path: Response(status, {}, b"").error() for path, status in statuses if status >= 300}
+        def delete_batch(at: int) -> list[int]:
+            from modfs_plugins.gcs import batch  # This import is deferred because it is slow.
 
-    @contextlib.contextmanager
-    def _blaming_the_right_end(self, source: str, request: CopyRequest) -> Iterator[None]:
+            return batch.delete(self.api, self._identity.transport, authorization, paths[at : at + _BATCH])
+
+        calls = map(self.api.context.submit_async, [functools.partial(delete_batch, at) for at in starts])
+        # Each batch is waited for even if another has failed, so that none is in flight during a retry.
+        outcomes, statuses = await asyncio.gather(*calls, return_exceptions=True), list[int]()
+        for outcome in outcomes:
+            if isinstance(outcome, BaseException):
+                raise outcome
+            statuses += outcome
+        return {
+            path: Response(status, {}, b"").error()
+            for path, status in zip(paths, statuses, strict=True)
+            if status >= 300
+        }
+
+    @contextlib.asynccontextmanager
+    async def _blaming_the_right_end(self, source: str, request: CopyRequest) -> AsyncIterator[None]:
         """Tells which condition of a copy or a move has failed, as GCS gives the same error for both."""
         try:
             yield
         except (FileChangedError, FileExistsError):
             # A copy of an old version has no condition on its source.
             if request.exclusive and (
-                request.version_id or self.objects.stat(source).version == request.source.version
+                request.version_id or (await self.objects.stat(source)).version == request.source.version
             ):
                 raise FileExistsError from None
             raise FileChangedError from None
 
-    def copy(self, source: str, target: str, request: CopyRequest) -> Info:
+    async def copy(self, source: str, target: str, request: CopyRequest) -> Info:
         info, properties = request.source, request.properties or {}
         token = None
-        acl = self.acl(source, properties) if request.is_move else {}
+        acl = await self.acl(source, properties) if request.is_move else {}
         # A rewrite with no body keeps the source's fields, except its storage class and KMS key. A rewrite
         # with a body keeps none of them, so the body repeats them all.
         same = WriteRequest(
             content_type=info.content_type, content_encoding=info.content_encoding,
             metadata=info.metadata, properties=properties, exclusive=request.exclusive,
         )  # fmt: skip
-        commit = Commit(self.api.context, same, lambda: self.objects.stat(target))
+        commit = AsyncCommit(self.api.context, same, lambda: self.objects.stat(target))
         resource = resource_for(same, commit) | acl
         body = json.dumps(resource).encode()
         query = {
@@ -192,7 +210,7 @@ class Changes:
             **parameters(properties, ("destinationKmsKeyName", "destinationPredefinedAcl")),
         }
 
-        def rewrite() -> Info:
+        async def rewrite() -> Info:
             nonlocal token
             while True:
                 url = self.api.url(
@@ -200,16 +218,16 @@ class Changes:
                     **query,
                     rewriteToken=token,
                 )
-                reply = document(self.api.send(Request("POST", url, JSON, body, SLOW_CALL_SECONDS)))
+                reply = document(await self.api.send(Request("POST", url, JSON, body, SLOW_CALL_SECONDS)))
                 with expecting("reply to a rewrite"):
                     if reply["done"]:
                         return checked(reply["resource"])
                     token = reply["rewriteToken"]
 
-        with self._blaming_the_right_end(source, request):
-            return commit.publish(rewrite)
+        async with self._blaming_the_right_end(source, request):
+            return await commit.publish(rewrite)
 
-    def rename(self, source: str, target: str, request: CopyRequest) -> None:
+    async def rename(self, source: str, target: str, request: CopyRequest) -> None:
         bucket, name = split_path(target)
         if split_path(source)[0] != bucket:
             raise io.UnsupportedOperation("moveTo works inside one bucket")
@@ -219,50 +237,54 @@ class Changes:
             ifGenerationMatch=0 if request.exclusive else None,
         )
 
-        def landed() -> Info | None:
+        async def landed() -> Info | None:
             """A move takes no write id. It has landed if the source is gone and the target has its bytes."""
             with contextlib.suppress(FileNotFoundError):
-                if self.objects.stat(source).version == request.source.version:
+                if (await self.objects.stat(source)).version == request.source.version:
                     return None
-            found, moved = self.objects.stat(target), request.source
+            found, moved = await self.objects.stat(target), request.source
             has_its_bytes = moved.checksums and (found.size, found.checksums) == (moved.size, moved.checksums)
             return found if has_its_bytes else None
 
-        def move() -> Info:
-            return checked(document(self.api.send(Request("POST", url))))
+        async def move() -> Info:
+            return checked(document(await self.api.send(Request("POST", url))))
 
         try:
-            with self._blaming_the_right_end(source, request):
-                publish_once(self.api.context, move, landed, WriteRequest(if_version=request.source.version))
+            async with self._blaming_the_right_end(source, request):
+                await publish_once_async(
+                    self.api.context, move, landed, WriteRequest(if_version=request.source.version)
+                )
         except (RefusedError, FileNotFoundError, PermissionError) as error:
             # Not every bucket or emulator supports moveTo. The core then copies instead, which reports the
             # real error if there is one.
             raise io.UnsupportedOperation("moveTo was refused") from error
 
 
-class _Append(Upload):
+class _Append(AsyncUpload):
     """Uploads the new bytes as a temporary object in the same folder, and has the server compose the two."""
 
-    def __init__(self, changes: Changes, path: str, request: AppendRequest) -> None:
+    def __init__(self, changes: Changes, path: str, request: AppendRequest, acl: dict[str, Any]) -> None:
         self._changes, self._path, self._request = changes, path, request
         self._tail_path = temporary_beside(path)
         # Compose needs its sources to share a storage class, and the new bytes need the same encryption as
         # the old.
         kept = {**(request.properties or {}), **(request.base.properties if request.base else {})}
         alike: dict[str, str] = {name: kept[name] for name in ("storage_class", "kms_key") if name in kept}
-        self._acl = changes.acl(path, request.properties)
-        self._tail = changes.create(self._tail_path, WriteRequest(properties=alike))
+        self._acl = acl
+        self._tail = GcsUpload(
+            changes.api, changes.objects, self._tail_path, WriteRequest(properties=alike), changes.part_size
+        )
 
-    def write(self, data: memoryview) -> None:
-        self._tail.write(data)
+    async def write(self, data: memoryview) -> None:
+        await self._tail.write(data)
 
-    def commit(self) -> Info:
+    async def commit(self) -> Info:
         api, objects = self._changes.api, self._changes.objects
-        commit = Commit(api.context, self._request, lambda: objects.stat(self._path))
+        commit = AsyncCommit(api.context, self._request, lambda: objects.stat(self._path))
         resource = resource_for(self._request, commit) | self._acl
         generation = generation_condition(self._request)
 
-        def compose() -> Info:
+        async def compose() -> Info:
             sources = [{"name": split_path(path)[1]} for path in (self._path, self._tail_path)]
             query = parameters(self._request.properties, ("kmsKeyName", "destinationPredefinedAcl"))
             url = api.url(
@@ -270,23 +292,25 @@ class _Append(Upload):
             )
             body = json.dumps({"sourceObjects": sources, "destination": resource}).encode()
             try:
-                return checked(document(api.send(Request("POST", url, JSON, body, SLOW_CALL_SECONDS))))
+                return checked(document(await api.send(Request("POST", url, JSON, body, SLOW_CALL_SECONDS))))
             except FileNotFoundError:
                 raise FileChangedError from None
 
         try:
-            self._tail.commit()
-            return commit.publish(compose)
+            await self._tail.commit()
+            return await commit.publish(compose)
         finally:
-            self._delete_tail()
+            await self._delete_tail()
 
-    def _delete_tail(self) -> None:
+    async def _delete_tail(self) -> None:
         try:
-            self._changes.api.context.retry(lambda: self._changes.delete(self._tail_path, DeleteRequest()))
+            await self._changes.api.context.retry_async(
+                lambda: self._changes.delete(self._tail_path, DeleteRequest())
+            )
         except FileNotFoundError:
             pass
         except OSError as error:  # A failed cleanup must not change the outcome of the append.
             _log.warning("could not delete the temporary object gs://%s: %s", self._tail_path, error)
 
-    def abort(self) -> None:
-        self._tail.abort()
+    async def abort(self) -> None:
+        await self._tail.abort()

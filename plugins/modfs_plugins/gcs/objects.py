@@ -103,14 +103,14 @@ class Objects:
     def __init__(self, api: Api) -> None:
         self._api = api
 
-    def resource(self, path: str, version_id: str | None = None) -> dict[str, Any]:
+    async def resource(self, path: str, version_id: str | None = None) -> dict[str, Any]:
         url = self._api.url("/storage/v1" + object_path(path), generation=_generation(version_id))
-        return document(self._api.send(Request("GET", url)))
+        return document(await self._api.send(Request("GET", url)))
 
-    def stat(self, path: str, version_id: str | None = None) -> Info:
-        return checked(self.resource(path, version_id))
+    async def stat(self, path: str, version_id: str | None = None) -> Info:
+        return checked(await self.resource(path, version_id))
 
-    def versions(self, path: str) -> list[Info]:
+    async def versions(self, path: str) -> list[Info]:
         bucket, name = split_path(path)
         found, token = [], None
         while True:
@@ -118,41 +118,41 @@ class Objects:
             # prefix.
             query = {"prefix": name, "endOffset": name + "\x01", "versions": "true", "pageToken": token}
             page = document(
-                self._api.send(Request("GET", self._api.url(f"/storage/v1/b/{bucket}/o", **query)))
+                await self._api.send(Request("GET", self._api.url(f"/storage/v1/b/{bucket}/o", **query)))
             )
             with expecting("list of versions"):
                 found += [describe(item) for item in page.get("items", ()) if item["name"] == name]
             if not (token := page.get("nextPageToken")):
                 return sorted(found, key=lambda info: int(info.version or 0), reverse=True)
 
-    def read(self, path: str, request: ReadRequest) -> Download:
+    async def read(self, path: str, request: ReadRequest) -> Download:
         url = f"{self._api.endpoint}/download/storage/v1{object_path(path)}?alt=media"
         if request.version is not None:
             url += f"&ifGenerationMatch={int(request.version)}"
         if request.version_id is not None:
             url += f"&generation={_generation(request.version_id)}"
         # Unless we accept gzip, GCS decompresses an object that is stored gzipped, and ignores the range.
-        download = self._api.read(url, request, _from_headers, {"Accept-Encoding": "gzip"})
+        download = await self._api.read(url, request, _from_headers, {"Accept-Encoding": "gzip"})
         if download.info.version is not None:
             return download
         # Some emulators send no generation with the body, so a stat supplies it. A read that named no version
         # is then repeated at that generation, which puts it between two stats. If both give the same
         # generation, the body belongs to that generation.
-        info = self.stat(path, request.version_id)
+        info = await self.stat(path, request.version_id)
         if request.version is None:
-            return self.read(path, dataclasses.replace(request, version=info.version))
+            return await self.read(path, dataclasses.replace(request, version=info.version))
         if download.info.size != info.size and info.content_encoding == "gzip":
             inflated = dataclasses.replace(info, size=None, content_encoding="identity", checksums={})
             return Download(info=inflated, body=download.body, whole=True)
         return dataclasses.replace(download, info=info)
 
-    def list_level(self, directory: str, request: ListRequest) -> Page:
-        return self._list(directory, request, "/")
+    async def list_level(self, directory: str, request: ListRequest) -> Page:
+        return await self._list(directory, request, "/")
 
-    def list_all(self, directory: str, request: ListRequest) -> Page:
-        return self._list(directory, request, None)
+    async def list_all(self, directory: str, request: ListRequest) -> Page:
+        return await self._list(directory, request, None)
 
-    def _list(self, directory: str, request: ListRequest, delimiter: str | None) -> Page:
+    async def _list(self, directory: str, request: ListRequest, delimiter: str | None) -> Page:
         bucket, _, prefix = directory.partition("/")
         url = self._api.url(
             f"/storage/v1/b/{split_path(bucket)[0]}/o",
@@ -163,7 +163,7 @@ class Objects:
             fields=_BRIEF_FIELDS if request.names_only else _LIST_FIELDS,
         )
         try:
-            page = document(self._api.send(Request("GET", url)))
+            page = document(await self._api.send(Request("GET", url)))
         except FileNotFoundError:
             raise FileNotFoundError(errno.ENOENT, "No such bucket") from None
         cut = len(prefix)

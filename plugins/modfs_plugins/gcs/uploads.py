@@ -21,8 +21,8 @@ from urllib.parse import quote
 
 from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
 from modfs.plugin.http import (
-    Commit,
-    PartUpload,
+    AsyncCommit,
+    AsyncPartUpload,
     RefusedError,
     Request,
     Response,
@@ -64,7 +64,7 @@ def parameters(
     return {name: value for name, value in zip(names, (given.get("kms_key"), acl), strict=True) if value}
 
 
-def resource_for(request: WriteRequest, commit: Commit) -> dict[str, Any]:
+def resource_for(request: WriteRequest, commit: AsyncCommit) -> dict[str, Any]:
     fields = {
         "contentType": request.content_type or "application/octet-stream",
         "contentEncoding": request.content_encoding,
@@ -91,7 +91,7 @@ def _uploaded(response: Response) -> Info:
     return checked(document(response))
 
 
-class GcsUpload(PartUpload):
+class GcsUpload(AsyncPartUpload):
     def __init__(
         self,
         api: Api,
@@ -106,7 +106,7 @@ class GcsUpload(PartUpload):
         self._bucket, self._name = split_path(path)
         if self._name.startswith(".well-known/acme-challenge/"):
             raise ValueError("GCS forbids names under .well-known/acme-challenge/")
-        self._commit = Commit(api.context, request, lambda: objects.stat(path))
+        self._commit = AsyncCommit(api.context, request, lambda: objects.stat(path))
         self._resource = {"name": self._name, **resource_for(request, self._commit), **(acl or {})}
         self._condition = generation_condition(request)
         self._session = ""
@@ -122,7 +122,7 @@ class GcsUpload(PartUpload):
             path, uploadType=kind, ifGenerationMatch=self._condition, **parameters(self._request.properties)
         )
 
-    def put_whole(self, data: memoryview) -> Info:
+    async def put_whole(self, data: memoryview) -> Info:
         boundary = os.urandom(16).hex()
         resource = json.dumps({**self._resource, "crc32c": self._checksum})
         before = (
@@ -132,14 +132,20 @@ class GcsUpload(PartUpload):
         headers = {"Content-Type": f'multipart/related; boundary="{boundary}"'}
         body = b"".join((before.encode(), data, f"\r\n--{boundary}--".encode()))
         call = Request("POST", self._upload_url("multipart"), headers, body)
-        return self._commit.publish(lambda: _uploaded(self._api.send(call)))
 
-    def begin(self) -> None:
+        async def send() -> Info:
+            return _uploaded(await self._api.send(call))
+
+        return await self._commit.publish(send)
+
+    async def begin(self) -> None:
         # Parallel parts take no precondition, and carry metadata only in headers.
-        self.is_parallel = self._condition is None and self._fits_in_headers() and self._begin_parallel()
+        self.is_parallel = (
+            self._condition is None and self._fits_in_headers() and await self._begin_parallel()
+        )
         if not self.is_parallel:
             with self._as_conflict():
-                self._session = self.context.retry(self._begin_session)
+                self._session = await self.context.retry_async(self._begin_session)
 
     @contextlib.contextmanager
     def _as_conflict(self) -> Iterator[None]:
@@ -154,7 +160,7 @@ class GcsUpload(PartUpload):
             for key, value in self._resource.get("metadata", {}).items()
         )
 
-    def _begin_parallel(self) -> bool:
+    async def _begin_parallel(self) -> bool:
         url = self._api.url(f"/{self._bucket}/{quote(self._name, safe='')}")
         headers = {f"x-goog-meta-{key}": value for key, value in self._resource.get("metadata", {}).items()}
         headers["Content-Type"] = self._resource["contentType"]
@@ -165,60 +171,64 @@ class GcsUpload(PartUpload):
         if self._request.content_encoding:
             headers["Content-Encoding"] = self._request.content_encoding
         try:
-            response = self.context.retry(lambda: self._api.send(Request("POST", url + "?uploads", headers)))
+            response = await self.context.retry_async(
+                lambda: self._api.send(Request("POST", url + "?uploads", headers))
+            )
         except (RefusedError, FileNotFoundError, PermissionError):
             return False
         upload_id = response.xml().findtext("UploadId") if b"<UploadId>" in response.body else None
         self._session = f"{url}?uploadId={quote(upload_id or '', safe='')}"
         return bool(upload_id)
 
-    def _begin_session(self) -> str:
-        response = self._api.send(
+    async def _begin_session(self) -> str:
+        response = await self._api.send(
             Request("POST", self._upload_url("resumable"), JSON, json.dumps(self._resource).encode())
         )
         if "location" not in response.headers:
             raise malformed("no URL for the upload session")
         return response.headers["location"]
 
-    def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
+    async def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
         if not self.is_parallel:
-            self._put_chunk(offset, data, is_last)
+            await self._put_chunk(offset, data, is_last)
             return ""
         crc = self.part_crc32c(number).hexdigest()
         request = Request(
             "PUT", f"{self._session}&partNumber={number}", {"X-Goog-Hash": f"crc32c={to_base64(crc)}"}, data
         )
 
-        def put() -> str:
-            if hashes(response := self._api.send(request)).get("crc32c", crc) != crc:
+        async def put() -> str:
+            if hashes(response := await self._api.send(request)).get("crc32c", crc) != crc:
                 raise TransientError(errno.EIO, "the store received other bytes than were sent")
             return element("ETag", etag_of(response))
 
-        return self.context.retry(put)
+        return await self.context.retry_async(put)
 
-    def _put_chunk(self, offset: int, data: memoryview, is_last: bool) -> None:
+    async def _put_chunk(self, offset: int, data: memoryview, is_last: bool) -> None:
         stop = offset + len(data)
         total = str(stop) if is_last else "*"
         checksum = {"X-Goog-Hash": f"crc32c={self._checksum}"} if is_last else {}
         # This is how many bytes of the whole upload the server has stored, or None if that is unknown.
         kept: int | None = offset
 
-        def put(content_range: str, body: memoryview) -> int:
+        async def put(content_range: str, body: memoryview) -> int:
             headers = {"Content-Range": f"bytes {content_range}/{total}", **checksum}
             return self._progress(
-                self._api.send(Request("PUT", self._session, headers, body), accept=(308,)), offset, stop
+                await self._api.send(Request("PUT", self._session, headers, body), accept=(308,)),
+                offset,
+                stop,
             )
 
-        def advance() -> None:
+        async def advance() -> None:
             nonlocal kept
             start = kept
             # If this attempt fails, only the server knows how much it kept, so the next one has to ask.
             kept = None
             if start is None:
                 # An empty PUT with the range "*" asks the session how many bytes it has stored.
-                start = put("*", data[:0])
+                start = await put("*", data[:0])
             if self._result is None and (start < stop or is_last):
-                kept = put(f"{start}-{stop - 1}" if start < stop else "*", data[start - offset :])
+                kept = await put(f"{start}-{stop - 1}" if start < stop else "*", data[start - offset :])
                 if kept == start and self._result is None:
                     raise TransientError(errno.EIO, "the server kept none of a chunk")
             else:
@@ -226,7 +236,7 @@ class GcsUpload(PartUpload):
 
         with self._as_conflict():
             while self._result is None and (kept != stop or is_last):
-                self.context.retry(advance)
+                await self.context.retry_async(advance)
 
     def _progress(self, response: Response, offset: int, stop: int) -> int:
         if response.status != 308:
@@ -240,19 +250,21 @@ class GcsUpload(PartUpload):
             raise malformed(f"the upload offset {kept}, outside the chunk from {offset} to {stop}")
         return kept
 
-    def finish(self, receipts: list[str]) -> Info:
+    async def finish(self, receipts: list[str]) -> Info:
         if self._result is not None:
             return self._result
 
-        def send() -> Info:
+        async def send() -> Info:
             headers = {"Content-Type": "application/xml"}
             request = Request("POST", self._session, headers, completion_xml(receipts), SLOW_CALL_SECONDS)
-            response = self._api.send(request)
+            response = await self._api.send(request)
             if response.xml().tag == "Error":
                 raise TransientError(errno.EIO, "the server failed while it joined the parts")
             if hashes(response).get("crc32c", self.crc32c.hexdigest()) != self.crc32c.hexdigest():
                 raise OSError(errno.EBADMSG, "the store has joined the parts into other bytes than were sent")
-            generation = response.headers.get("x-goog-generation") or self._objects.stat(self._path).version
+            generation = (
+                response.headers.get("x-goog-generation") or (await self._objects.stat(self._path)).version
+            )
             return Info(
                 size=self.size,
                 checksums={"crc32c": self.crc32c.hexdigest()},
@@ -264,10 +276,10 @@ class GcsUpload(PartUpload):
                 metadata=self._resource.get("metadata", {}),
             )
 
-        return self._commit.publish(
+        return await self._commit.publish(
             send, lambda found: found.checksums.get("crc32c") == self.crc32c.hexdigest()
         )
 
-    def cancel(self) -> None:
+    async def cancel(self) -> None:
         if self._result is None:
-            self._api.send(Request("DELETE", self._session), accept=(499, 501))
+            await self._api.send(Request("DELETE", self._session), accept=(499, 501))

@@ -74,7 +74,7 @@ def connect(
     if not (credentials is None or callable(credentials)):
         raise ValueError("the credentials option of s3:// takes a function that returns the keys")
     keys = (access_key_id, secret_access_key, session_token) if access_key_id and secret_access_key else None
-    account = Account(endpoint, region, profile, credentials or keys, anonymous, addressing_style)
+    account = Account(context, endpoint, region, profile, credentials or keys, anonymous, addressing_style)
     api = Api(context, account, requester_pays, ca_bundle or account.ca_bundle)
     objects = Objects(api, forbidden_is_missing)
     changes = Changes(

@@ -22,6 +22,7 @@ import botocore.exceptions
 import botocore.loaders
 import botocore.session
 
+from modfs.plugin import Context
 from modfs.plugin.http import (
     split_url,
 )
@@ -39,6 +40,18 @@ def _signing_key(secret: str, scope: str) -> hmac.HMAC:
     for part in scope.split("/"):
         key = hmac.digest(key, part.encode(), "sha256")
     return hmac.new(key, digestmod="sha256")
+
+
+@functools.lru_cache(maxsize=1)
+def _stamp_at(moment: int) -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(moment))
+
+
+@functools.lru_cache(maxsize=64)
+def _in_signing_order(*names: str) -> tuple[list[tuple[str, str]], str]:
+    """Returns each header's name in lower case and as it was given, and the list for SignedHeaders."""
+    pairs = sorted((name.lower(), name) for name in names)
+    return pairs, ";".join(lower for lower, _ in pairs)
 
 
 class _Resolved(Exception):
@@ -69,6 +82,7 @@ class Address(NamedTuple):
 class Account:
     def __init__(
         self,
+        context: Context,
         endpoint: str | None,
         region: str | None,
         profile: str | None,
@@ -78,9 +92,9 @@ class Account:
     ) -> None:
         """``source`` is the keys, or a function that returns them, or None for botocore's chain."""
         self._endpoint, self._profile, self._source, self._anonymous = endpoint, profile, source, anonymous
-        self._given_region = region
+        self._context, self._given_region = context, region
         style = {"addressing_style": addressing_style} if addressing_style else None
-        self._keys = Renewing(self._fetch)
+        self._keys = Renewing(context, self._fetch)
         self._method = "the options" if source else "the default chain"
         self._addresses: dict[str, Address] = {}
         self._clients: dict[str, Any] = {}
@@ -108,7 +122,6 @@ class Account:
         self._lock = _thread.RLock()
         # One of the parent's threads may have been using a client at the time of the fork.
         self._clients = {}
-        self._keys.after_fork()
 
     def _client(self, region: str, session: Any = None) -> Any:
         if region not in self._clients:
@@ -119,7 +132,7 @@ class Account:
             self._clients[region].meta.events.register("before-call.s3", _stop_with_the_url)
         return self._clients[region]
 
-    def address(self, bucket: str, region: str | None = None) -> Address:
+    async def address(self, bucket: str, region: str | None = None) -> Address:
         """Returns the bucket's URL and region.
 
         ``bucket`` is percent-encoded. The caller passes ``region`` when S3 has reported the bucket's region.
@@ -131,17 +144,22 @@ class Account:
             return Address(self.endpoint.rstrip("/") + "/", region or self.region)
         name = unquote(bucket)
         region = region or (name.split(":")[3] if name.startswith("arn:") else self.region)
+        known = self._addresses[bucket] = await self._context.share_async(
+            (self, name, region), lambda: self._context.submit_async(lambda: self._resolve(name, region))
+        )
+        return known
+
+    def _resolve(self, name: str, region: str) -> Address:
         with self._lock:
             try:
                 # This call sends nothing. The hook _stop_with_the_url raises once botocore has built the URL,
                 # and removing the dummy key from that URL leaves the bucket's address.
                 self._client(region).get_object(Bucket=name, Key="k")
             except _Resolved as resolved:
-                known = self._addresses[bucket] = Address(resolved.args[0].removesuffix("k"), region)
+                return Address(resolved.args[0].removesuffix("k"), region)
             except botocore.exceptions.BotoCoreError as error:
                 raise ValueError(f"malformed URL: {name!r} is not an S3 bucket name ({error})") from error
-        assert known is not None
-        return known
+        raise AssertionError("botocore has sent a request")
 
     @property
     def has_given_region(self) -> bool:
@@ -164,34 +182,34 @@ class Account:
         fetched, self._method = credentials.from_chain(session)
         return fetched
 
-    def renew(self, headers: Mapping[str, str]) -> bool:
+    async def renew(self, headers: Mapping[str, str]) -> bool:
         """Replaces the keys that signed these headers, which S3 calls expired. Says whether it got others."""
         if self._anonymous:
             return False
-        keys = self._keys.get()
+        keys = await self._keys.get()
         was_used = keys.token == headers.get(
             "x-amz-security-token"
         ) and f"={keys.access_key}/" in headers.get("Authorization", "")
-        return not was_used or self._keys.get(rejected=keys) != keys
+        return not was_used or await self._keys.get(rejected=keys) != keys
 
-    def presign(self, method: str, url: str, region: str, expires: int) -> str:
+    async def presign(self, method: str, url: str, region: str, expires: int) -> str:
         if self._anonymous:
             raise PermissionError(errno.EACCES, "an anonymous caller cannot sign; give keys or a profile")
         request = botocore.awsrequest.AWSRequest(method, url)
-        _QueryAuth(self._keys.get(), region, expires, self._stamp()).add_auth(request)
+        _QueryAuth(await self._keys.get(), region, expires, self._stamp()).add_auth(request)
         return str(request.url)
 
     def _stamp(self) -> str:
-        return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(time.time() + self.clock_offset))
+        return _stamp_at(int(time.time() + self.clock_offset))
 
-    def sign(self, method: str, url: str, headers: dict[str, str], region: str) -> None:
+    async def sign(self, method: str, url: str, headers: dict[str, str], region: str) -> None:
         """Adds a Signature Version 4. The URL is in canonical form already, with its query sorted.
 
         botocore's add_auth would cost ten times as much, and it logs the session token.
         """
         if self._anonymous:
             return
-        keys, stamp = self._keys.get(), self._stamp()
+        keys, stamp = await self._keys.get(), self._stamp()
         headers["x-amz-date"] = stamp
         # The body is not hashed here, because a signed checksum header protects an object's bytes.
         headers["x-amz-content-sha256"] = "UNSIGNED-PAYLOAD"
@@ -199,11 +217,9 @@ class Account:
             headers["x-amz-security-token"] = keys.token
         origin, target = split_url(url)
         path, _, query = target.partition("?")
-        signed = sorted(
-            [("host", origin.authority), *((name.lower(), value) for name, value in headers.items())]
-        )
-        names = ";".join([name for name, _ in signed])
-        lines = "".join([f"{name}:{' '.join(value.split())}\n" for name, value in signed])
+        fields = {"host": origin.authority, **headers}
+        signed, names = _in_signing_order(*fields)
+        lines = "".join([f"{lower}:{' '.join(fields[name].split())}\n" for lower, name in signed])
         canonical = f"{method}\n{path}\n{query}\n{lines}\n{names}\nUNSIGNED-PAYLOAD"
         scope = f"{stamp[:8]}/{region}/s3/aws4_request"
         signature = _signing_key(keys.secret_key, scope).copy()

@@ -19,8 +19,8 @@ from xml.etree.ElementTree import Element
 
 from modfs.plugin import Context, SignRequest, TransientError
 from modfs.plugin.http import (
+    AsyncClient,
     BusyError,
-    Client,
     Request,
     Response,
     expecting,
@@ -87,7 +87,8 @@ def target(path: str, query: Mapping[str, object] | None = None) -> str:
     ``Api`` replaces the bucket with its address when it sends the request.
     """
     bucket, key = split_path(path)
-    text = f"{quote(bucket, safe='')}/{key if is_url_safe(key) else quote(key)}"
+    is_plain = is_url_safe(path)
+    text = f"{bucket}/{key}" if is_plain else f"{quote(bucket, safe='')}/{quote(key)}"
     if not query:
         return text
     pairs = sorted((name, quote(str(value), safe="")) for name, value in query.items() if value is not None)
@@ -102,7 +103,7 @@ def _error_document(response: Response) -> Element:
     return Element("Error")
 
 
-class Api(Client):
+class Api(AsyncClient):
     def __init__(
         self, context: Context, account: Account, requester_pays: bool, ca_bundle: str | None
     ) -> None:
@@ -128,7 +129,7 @@ class Api(Client):
         # This records, for each HTTP method, whether the store wants quotes around the ETag in If-Match.
         self._wants_quotes: dict[str, bool] = {}
 
-    def exchange(self, request: Request) -> Response:
+    async def exchange(self, request: Request) -> Response:
         """Sends a request, and learns whether the store wants the ETag in If-Match to be quoted.
 
         Some stores, such as Ceph, never match a quoted ETag on a write. So after a 412, a HEAD checks whether
@@ -136,25 +137,25 @@ class Api(Client):
         """
         method, etag = request.method, request.headers.get("If-Match")
         if etag is None or self.is_aws or method == "GET" or self._wants_quotes.get(method):
-            return self._routed(request)
+            return await self._routed(request)
         bare = dataclasses.replace(request, headers={**request.headers, "If-Match": etag.strip('"')})
         if method in self._wants_quotes:
-            return self._routed(bare)
-        if (response := self._routed(request)).status < 300:
+            return await self._routed(bare)
+        if (response := await self._routed(request)).status < 300:
             self._wants_quotes[method] = True
         elif response.status == 412:
-            head = self._routed(Request("HEAD", request.url.partition("?")[0]))
+            head = await self._routed(Request("HEAD", request.url.partition("?")[0]))
             if (
                 head.headers.get("etag", "").strip('"') == etag.strip('"')
-                and (response := self._routed(bare)).status < 300
+                and (response := await self._routed(bare)).status < 300
             ):
                 self._wants_quotes[method] = False
         return response
 
-    def _routed(self, request: Request) -> Response:
+    async def _routed(self, request: Request) -> Response:
         """Sends a request to the bucket's address, and retries once for each error that it can correct."""
         bucket, _, tail = request.url.partition("/")
-        address = self._account.address(bucket)
+        address = await self._account.address(bucket)
         corrected: set[str] = set()
         url = address.url + tail
         is_signed = True
@@ -163,8 +164,8 @@ class Api(Client):
             if "mode" in corrected or not self._shows_checksums:
                 headers.pop(CHECKSUM_MODE, None)
             if is_signed:
-                self._account.sign(request.method, url, headers, address.region)
-            response = super().exchange(dataclasses.replace(request, url=url, headers=headers))
+                await self._account.sign(request.method, url, headers, address.region)
+            response = await super().exchange(request.to(url, headers))
             if response.status < 300 or response.status in (404, 412, 416):
                 self._located_buckets.add(bucket)
                 self.has_been_accepted = True
@@ -177,16 +178,16 @@ class Api(Client):
             is_wrong_region = code == "IllegalLocationConstraintException" or response.status == 301
             # If the error does not name the right region, the reply to a HEAD of the bucket does.
             if is_wrong_region and tail and region == address.region:
-                asked = super().exchange(Request("HEAD", address.url))
+                asked = await super().exchange(Request("HEAD", address.url))
                 region = asked.headers.get("x-amz-bucket-region", region)
             if "region" not in corrected and region != address.region and _REGION.fullmatch(region):
                 corrected.add("region")
-                address = self._account.address(bucket, region)
+                address = await self._account.address(bucket, region)
                 url = address.url + tail
             elif "host" not in corrected and response.status == 307 and "location" in response.headers:
                 corrected.add("host")
                 url, is_signed = self._redirected(url, response.headers["location"])
-            elif "token" not in corrected and code in _EXPIRED and self._account.renew(headers):
+            elif "token" not in corrected and code in _EXPIRED and await self._account.renew(headers):
                 corrected.add("token")
             elif "clock" not in corrected and code == "RequestTimeTooSkewed" and self._set_clock(response):
                 corrected.add("clock")
@@ -216,17 +217,19 @@ class Api(Client):
                 return True
         return False
 
-    def sign(self, path: str, request: SignRequest) -> str:
+    async def sign(self, path: str, request: SignRequest) -> str:
         bucket, _, tail = target(path, self._common_headers).partition("/")
         # S3 would refuse a URL that is signed for the wrong region, so the region is found first.
         if self.is_aws and bucket not in self._located_buckets:
-            self._routed(Request("HEAD", f"{bucket}/"))
+            await self._routed(Request("HEAD", f"{bucket}/"))
             self._located_buckets.add(bucket)
-        address = self._account.address(bucket)
-        return self._account.presign(request.method, address.url + tail, address.region, request.expires)
+        address = await self._account.address(bucket)
+        return await self._account.presign(
+            request.method, address.url + tail, address.region, request.expires
+        )
 
-    def document(self, request: Request, response: Response | None = None) -> Element:
-        root = (response := response or self.send(request)).xml()
+    async def document(self, request: Request, response: Response | None = None) -> Element:
+        root = (response := response or await self.send(request)).xml()
         if root.tag == "Error":  # A slow call sends its 200 early, and reports a later failure in the body.
             statuses = {"PreconditionFailed": 412, "AccessDenied": 403, "NoSuchUpload": 404, "NoSuchKey": 404}
             response.status = statuses.get(root.findtext("Code") or "", 500)

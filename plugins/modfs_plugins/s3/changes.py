@@ -10,7 +10,7 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import NamedTuple
 from xml.sax.saxutils import escape
 
@@ -57,13 +57,13 @@ class _Source(NamedTuple):
     version_id: str | None
 
 
-@contextlib.contextmanager
-def _aborting(upload: S3Upload) -> Iterator[None]:
+@contextlib.asynccontextmanager
+async def _aborting(upload: S3Upload) -> AsyncIterator[None]:
     try:
         yield
     except BaseException:
         try:
-            upload.abort()
+            await upload.abort()
         except OSError as error:  # A failed clean-up must not hide the error that caused it.
             _log.warning("could not delete the parts of an aborted copy: %s", error)
         raise
@@ -78,13 +78,13 @@ class Changes:
         # Each of these is cleared once the store has answered 501.
         self._copies_parts = self._pins_deletes = True
 
-    def _kept_by_append(self, path: str, request: WriteRequest) -> dict[str, str]:
+    async def _kept_by_append(self, path: str, request: WriteRequest) -> dict[str, str]:
         try:
-            head = self._objects.head(path)
+            head = await self._objects.head(path)
         except FileNotFoundError:
             raise conflict(request) from None
-        acl = {} if "acl" in (request.properties or {}) else self._inherited.acl(path)
-        return self._inherited.headers_and_tags(path, None, head) | acl
+        acl = {} if "acl" in (request.properties or {}) else await self._inherited.acl(path)
+        return await self._inherited.headers_and_tags(path, None, head) | acl
 
     def _upload(
         self,
@@ -98,12 +98,12 @@ class Changes:
             self._api, self._objects, self._conditions, path, request, part_size, kept, has_copies=has_copies
         )
 
-    def create(self, path: str, request: WriteRequest) -> S3Upload:
+    async def create(self, path: str, request: WriteRequest) -> S3Upload:
         """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
-        kept = self._kept_by_append(path, request) if isinstance(request, AppendRequest) else None
+        kept = await self._kept_by_append(path, request) if isinstance(request, AppendRequest) else None
         return self._upload(path, request, self._part_size, kept)
 
-    def append(self, path: str, request: AppendRequest) -> S3Upload:
+    async def append(self, path: str, request: AppendRequest) -> S3Upload:
         """Appends by copying the old object's whole parts on the server.
 
         Some stores require parts of equal size, so the old bytes that do not fill a part are downloaded and
@@ -114,11 +114,16 @@ class Changes:
         # The two negations make the division round up, to a whole number of MiB.
         part_size = max(self._part_size, -(-size // _MAX_COPIED_PARTS // MIB) * MIB)
         source = _Source(path, base, None)
-        return self._starting_with(
-            source, size - size % part_size, path, request, part_size, self._kept_by_append(path, request)
+        return await self._starting_with(
+            source,
+            size - size % part_size,
+            path,
+            request,
+            part_size,
+            await self._kept_by_append(path, request),
         )
 
-    def _starting_with(
+    async def _starting_with(
         self,
         source: _Source,
         copied: int,
@@ -130,25 +135,25 @@ class Changes:
         """Returns an upload with the source's bytes. The server copies the first ``copied`` if it can."""
         size = source.info.size or 0
         upload = self._upload(path, request, part_size, kept, has_copies=True)
-        can_copy = copied > 0 and self._copies_parts and upload.is_multipart
-        if not (can_copy and self._copied(upload, source, copied)):
+        can_copy = copied > 0 and self._copies_parts and await upload.is_multipart()
+        if not (can_copy and await self._copied(upload, source, copied)):
             upload = self._upload(path, dataclasses.replace(request, size=size), self._part_size, kept)
             copied = 0
-        with _aborting(upload):
+        async with _aborting(upload):
             while copied < size:
-                data = self._api.context.retry(functools.partial(self._download, source, copied))
-                upload.write(memoryview(data))
+                data = await self._api.context.retry_async(functools.partial(self._download, source, copied))
+                await upload.write(memoryview(data))
                 copied += len(data)
         return upload
 
-    def _copied(self, upload: S3Upload, source: _Source, stop: int) -> bool:
+    async def _copied(self, upload: S3Upload, source: _Source, stop: int) -> bool:
         """Copies the source's first bytes on the server. Aborts the upload and returns False if it cannot."""
         try:
-            with _aborting(upload):
-                upload.copy_from(copy_source_headers(*source), source.info.size or 0, stop)
+            async with _aborting(upload):
+                await upload.copy_from(copy_source_headers(*source), source.info.size or 0, stop)
                 # R2 has no condition on the source of a part, so the parts might be of different versions.
                 if not self._api.is_aws:
-                    found = self._api.context.retry(
+                    found = await self._api.context.retry_async(
                         lambda: self._objects.stat(source.path, source.version_id)
                     )
                     if found.version != source.info.version:
@@ -160,7 +165,7 @@ class Changes:
             return False
         return True
 
-    def _download(self, source: _Source, start: int) -> bytes:
+    async def _download(self, source: _Source, start: int) -> bytes:
         version, length = source.info.version, min(_RELAYED_BYTES, (source.info.size or 0) - start)
         wanted = ReadRequest(
             start=start,
@@ -169,14 +174,14 @@ class Changes:
             version_id=source.version_id,
             timeout=self._api.context.timeout,
         )
-        download = self._objects.read(source.path, wanted)
+        download = await self._objects.read(source.path, wanted)
         if download.info.version != version or not download.span or isinstance(download.body, bytes):
             raise FileChangedError
         return b"".join(download.body)  # type: ignore[arg-type]
 
-    def copy(self, source: str, destination: str, request: CopyRequest) -> Info:
+    async def copy(self, source: str, destination: str, request: CopyRequest) -> Info:
         info, properties = request.source, dict(request.properties or {})
-        acl = self._inherited.acl(source) if request.is_move and "acl" not in properties else {}
+        acl = await self._inherited.acl(source) if request.is_move and "acl" not in properties else {}
         # A plain copy is a single request. Compatible stores ignore a condition on it, so an exclusive copy
         # is never plain.
         is_plain = not request.exclusive and (info.size or 0) <= 4 * COPY_PART_SIZE
@@ -189,9 +194,11 @@ class Changes:
             headers = (
                 copy_source_headers(source, info, request.version_id) | property_headers(placement) | acl
             )
-            root = self._api.document(Request("PUT", target(destination), headers, timeout=SLOW_CALL_SECONDS))
+            root = await self._api.document(
+                Request("PUT", target(destination), headers, timeout=SLOW_CALL_SECONDS)
+            )
             return Info(size=info.size, version=root.findtext("ETag", "").strip('"') or None)
-        head = self._objects.head(source, request.version_id)
+        head = await self._objects.head(source, request.version_id)
         if (info := describe(head, head.length)).version != request.source.version:
             raise FileChangedError
         size = info.size or 0
@@ -203,24 +210,26 @@ class Changes:
             properties=properties_in(head.headers, CONTENT_HEADERS) | properties,
             size=size,
         )
-        kept = self._inherited.headers_and_tags(source, request.version_id, head) | acl
-        upload = self._starting_with(
+        kept = await self._inherited.headers_and_tags(source, request.version_id, head) | acl
+        upload = await self._starting_with(
             _Source(source, info, request.version_id), size, destination, same, COPY_PART_SIZE, kept
         )
-        with _aborting(upload):
-            return upload.commit()
+        async with _aborting(upload):
+            return await upload.commit()
 
-    def delete(self, path: str, request: DeleteRequest) -> None:
+    async def delete(self, path: str, request: DeleteRequest) -> None:
         # A HEAD comes first, because S3 reports success for deleting a missing key, and some stores ignore
         # If-Match on a DELETE. A caller who may delete but not read goes on without this check.
         if not request.was_seen:
             with contextlib.suppress(PermissionError):
-                head = self._api.send(Request("HEAD", target(path)))
+                head = await self._api.send(Request("HEAD", target(path)))
                 if request.if_version not in (None, head.headers.get("etag", "").strip('"')):
                     raise FileChangedError(errno.ESTALE, "the file has changed, so it was not deleted")
         if request.if_version is not None and self._pins_deletes:
             try:
-                self._api.send(Request("DELETE", target(path), {"If-Match": quoted(request.if_version)}))
+                await self._api.send(
+                    Request("DELETE", target(path), {"If-Match": quoted(request.if_version)})
+                )
                 return
             except RefusedError as error:
                 if error.status not in (400, 501):
@@ -231,9 +240,9 @@ class Changes:
             except PermissionError:
                 if not request.was_seen:
                     raise
-        self._api.send(Request("DELETE", target(path)))
+        await self._api.send(Request("DELETE", target(path)))
 
-    def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
+    async def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
         """Returns the paths that may not have been deleted. The core retries each of them on its own."""
         left = {
             path: OSError(errno.EIO, "not fit for XML")
@@ -247,7 +256,9 @@ class Changes:
             body = f"<Delete><Quiet>true</Quiet>{objects}</Delete>".encode()
             headers = {"Content-MD5": checksum_header("md5", body), "Content-Type": "application/xml"}
             try:
-                root = self._api.document(Request("POST", target(bucket, {"delete": ""}), headers, body))
+                root = await self._api.document(
+                    Request("POST", target(bucket, {"delete": ""}), headers, body)
+                )
                 failed = [error.findtext("Key", "") for error in root.iterfind("Error")]
             except (RefusedError, PermissionError):
                 failed = keys

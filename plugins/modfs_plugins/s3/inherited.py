@@ -34,11 +34,11 @@ class Inherited:
         self._api, self._drop_unreadable = api, drop_unreadable
         self._buckets_without_acls = ExpiringLRUCache[str, bool](_OWNERSHIP_SECONDS, 1000)
 
-    def _subresource(self, path: str, **query: object) -> Element | None:
+    async def _subresource(self, path: str, **query: object) -> Element | None:
         """Fetches a subresource, such as the ACL. Returns None if it is missing or the store lacks it."""
         request = Request("GET", target(path, query))
-        response = self._api.exchange(request)
-        if "acl" in query and self._always_crashes(path, request, response):
+        response = await self._api.exchange(request)
+        if "acl" in query and await self._always_crashes(path, request, response):
             return None
         # MinIO has no ACLs, but says so only to a caller who may read the bucket's policy.
         if "acl" in query and response.status == 403 and _is_minio(response):
@@ -46,13 +46,13 @@ class Inherited:
         try:
             if response.status >= 300:
                 raise self._api.error(request, response)
-            return self._api.document(request, response)
+            return await self._api.document(request, response)
         except (TransientError, PermissionError):
             raise
         except OSError:
             return None
 
-    def _always_crashes(self, path: str, request: Request, response: Response) -> bool:
+    async def _always_crashes(self, path: str, request: Request, response: Response) -> bool:
         """Says whether the store serves the object, and yet crashes on this one request every time.
 
         It then has nothing to show, and would otherwise be retried until the timeout. S3 describes each of
@@ -61,8 +61,8 @@ class Inherited:
         for _ in range(_CRASHES):
             if self._api.is_aws or response.status != 500 or b"<Error" in response.body:
                 return False
-            self._api.send(Request("HEAD", target(path)))
-            response = self._api.exchange(request)
+            await self._api.send(Request("HEAD", target(path)))
+            response = await self._api.exchange(request)
         return response.status == 500
 
     def _refused(self, what: str, permission: str) -> dict[str, str]:
@@ -73,13 +73,13 @@ class Inherited:
             errno.EACCES, f"the object's {what} cannot be read, and would be lost; {advice}"
         )
 
-    def headers_and_tags(self, path: str, version_id: str | None, head: Response) -> dict[str, str]:
+    async def headers_and_tags(self, path: str, version_id: str | None, head: Response) -> dict[str, str]:
         kept = {"expires": as_utf8(head.headers["expires"])} if "expires" in head.headers else {}
         # S3 counts an object's tags only for a caller who may read them, but MinIO does so for everyone.
         if _is_minio(head) and "x-amz-tagging-count" not in head.headers:
             return kept
         try:
-            root = self._subresource(path, tagging="", versionId=version_id)
+            root = await self._subresource(path, tagging="", versionId=version_id)
         except PermissionError:
             return kept | self._refused("tags", "s3:GetObjectTagging")
         if root is None or root.find(".//Tag") is None:
@@ -87,11 +87,11 @@ class Inherited:
         tags = [(tag.findtext("Key", ""), tag.findtext("Value", "")) for tag in root.iter("Tag")]
         return kept | {"x-amz-tagging": urlencode(tags, quote_via=quote)}
 
-    def acl(self, path: str) -> dict[str, str]:
-        if self._has_no_acls(split_path(path)[0]):
+    async def acl(self, path: str) -> dict[str, str]:
+        if await self._has_no_acls(split_path(path)[0]):
             return {}
         try:
-            root = self._subresource(path, acl="")
+            root = await self._subresource(path, acl="")
         except PermissionError:
             return self._refused("ACL", "s3:GetObjectAcl")
         if root is None:
@@ -109,13 +109,16 @@ class Inherited:
             return {}
         return {header: ",".join(names) for header, names in grants.items()}
 
-    def _has_no_acls(self, bucket: str) -> bool:
+    async def _has_no_acls(self, bucket: str) -> bool:
         """Most buckets have ACLs turned off, and one question then saves a request for each object."""
-        return self._buckets_without_acls.get_or_compute(bucket, lambda: self._ask_about_acls(bucket))
+        if (answer := self._buckets_without_acls.get(bucket)) is None:
+            answer = await self._api.context.share_async((self, bucket), lambda: self._ask_about_acls(bucket))
+            self._buckets_without_acls.put(bucket, answer)
+        return answer
 
-    def _ask_about_acls(self, bucket: str) -> bool:
+    async def _ask_about_acls(self, bucket: str) -> bool:
         try:
-            root = self._subresource(bucket, ownershipControls="")
+            root = await self._subresource(bucket, ownershipControls="")
         except PermissionError:
             return False
         return root is not None and root.findtext(".//ObjectOwnership") == "BucketOwnerEnforced"

@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import errno
 import functools
-from collections.abc import Callable
+from collections.abc import Awaitable, Mapping
 from datetime import datetime
 from typing import TypeVar
 from urllib.parse import unquote_plus
@@ -25,7 +25,6 @@ from modfs_plugins._objects import (
     WRITE_ID,
     as_utf8,
     checksums,
-    properties_in,
 )
 from modfs_plugins.s3.api import CHECKSUM_MODE, Api, split_bucket, split_path, target
 
@@ -39,7 +38,8 @@ PROPERTIES = {
     "acl": "x-amz-acl",
     "website_redirect": "x-amz-website-redirect-location",
 }
-_CHECKSUMS = {kind: f"x-amz-checksum-{kind}" for kind in ("crc32c", "crc64nvme", "crc32", "sha256", "sha1")}
+_PROPERTY_IN = {header: name for name, header in PROPERTIES.items()}
+_CHECKSUM_IN = {f"x-amz-checksum-{kind}": kind for kind in ("crc32c", "crc64nvme", "crc32", "sha256", "sha1")}
 _WITH_CHECKSUMS = {CHECKSUM_MODE: "ENABLED"}
 _HINT = "S3 also says so of a missing key to whoever lacks s3:ListBucket; see the option forbidden_is_missing"
 
@@ -48,12 +48,18 @@ def quoted(version: str) -> str:
     return f'"{version}"'
 
 
-def describe(response: Response, size: int | None) -> Info:
+def describe(response: Response, size: int | None, known_checksums: Mapping[str, str] | None = None) -> Info:
     headers = response.headers
     etag, version_id = headers.get("etag", ""), headers.get("x-amz-version-id")
-    metadata = {name[len(META) :]: as_utf8(value) for name, value in headers.items() if name.startswith(META)}
+    metadata, stored, properties = {}, {}, {}
+    for name, value in headers.items():
+        if name in _PROPERTY_IN:
+            properties[_PROPERTY_IN[name]] = as_utf8(value)
+        elif name in _CHECKSUM_IN:
+            stored[_CHECKSUM_IN[name]] = value
+        elif name.startswith(META):
+            metadata[name[len(META) :]] = as_utf8(value)
     write_id = metadata.pop(WRITE_ID, None)
-    stored = {kind: headers[name] for kind, name in _CHECKSUMS.items() if name in headers}
     # The reply to a ranged read may carry the checksum of one part, and not of the whole object.
     is_whole = (
         headers.get("content-length") == str(size) and headers.get("x-amz-checksum-type") != "COMPOSITE"
@@ -66,8 +72,8 @@ def describe(response: Response, size: int | None) -> Info:
         content_type=as_utf8(headers.get("content-type", "")) or None,
         content_encoding=response.content_encoding,
         metadata=metadata,
-        checksums=checksums(**stored) if stored and is_whole and not is_multipart else {},
-        properties=properties_in(headers, PROPERTIES),
+        checksums=checksums(**stored) if stored and is_whole and not is_multipart else known_checksums or {},
+        properties=properties,
         version_id=version_id,
         write_id=write_id,
     )
@@ -108,9 +114,9 @@ class Objects:
     def __init__(self, api: Api, forbidden_is_missing: bool) -> None:
         self._api, self._forbidden_is_missing = api, forbidden_is_missing
 
-    def _explaining_403(self, method: str, get: Callable[[], _Result]) -> _Result:
+    async def _explaining_403(self, method: str, get: Awaitable[_Result]) -> _Result:
         try:
-            return get()
+            return await get
         except PermissionError as error:
             reason = error.strerror or ""
             is_unexplained = method == "HEAD" and self._api.has_been_accepted
@@ -120,52 +126,52 @@ class Objects:
                 raise FileNotFoundError(errno.ENOENT, "No such file, or no permission (HTTP 403)") from None
             raise PermissionError(errno.EACCES, f"{reason}. {_HINT}") from None
 
-    def head(self, path: str, version_id: str | None = None) -> Response:
+    async def head(self, path: str, version_id: str | None = None) -> Response:
         url = target(path, {"versionId": version_id} if version_id else None)
         try:
             # If an object is encrypted with a KMS key, S3 shows its checksum only to callers who may decrypt
             # it. So a refused request is sent again without asking for checksums.
             with contextlib.suppress(PermissionError):
-                return self._api.send(Request("HEAD", url, _WITH_CHECKSUMS))
-            return self._explaining_403("HEAD", lambda: self._plain_head(url))
+                return await self._api.send(Request("HEAD", url, _WITH_CHECKSUMS))
+            return await self._explaining_403("HEAD", self._plain_head(url))
         except RefusedError as error:
             # A 400 may stand for an expired token, or for throttling.
             if error.status != 400:
                 raise
-        if reason := self._reason_for_refusal(url):
+        if reason := await self._reason_for_refusal(url):
             raise reason
-        return self._api.send(Request("HEAD", url))
+        return await self._api.send(Request("HEAD", url))
 
-    def _plain_head(self, url: str) -> Response:
+    async def _plain_head(self, url: str) -> Response:
         try:
-            return self._api.send(Request("HEAD", url))
+            return await self._api.send(Request("HEAD", url))
         except PermissionError:
             if self._api.has_been_accepted:
                 raise
-        error = self._reason_for_refusal(url)
+        error = await self._reason_for_refusal(url)
         raise error if isinstance(error, PermissionError) else PermissionError()
 
-    def _reason_for_refusal(self, url: str) -> OSError | None:
+    async def _reason_for_refusal(self, url: str) -> OSError | None:
         """The reply to a HEAD has no body to say why it was refused. A GET's has, unless it succeeds."""
         request = Request("GET", url, {"Range": "bytes=0-0"})
-        if (response := self._api.exchange(request)).status < 300 or response.status == 416:
+        if (response := await self._api.exchange(request)).status < 300 or response.status == 416:
             return None
         return self._api.error(request, response)
 
-    def stat(self, path: str, version_id: str | None = None) -> Info:
-        response = self.head(path, version_id)
+    async def stat(self, path: str, version_id: str | None = None) -> Info:
+        response = await self.head(path, version_id)
         return describe(response, response.length)
 
-    def read(self, path: str, request: ReadRequest) -> Download:
+    async def read(self, path: str, request: ReadRequest) -> Download:
         headers = _WITH_CHECKSUMS if request.version is None else {"If-Match": quoted(request.version)}
         url = target(path, {"versionId": request.version_id} if request.version_id else None)
-        return self._explaining_403("GET", lambda: self._api.read(url, request, describe, headers))
+        return await self._explaining_403("GET", self._api.read(url, request, describe, headers))
 
-    def versions(self, path: str) -> list[Info]:
+    async def versions(self, path: str) -> list[Info]:
         bucket, key = split_path(path)
         found, query = [], {"versions": "", "encoding-type": "url", "prefix": key}
         while True:
-            root = self._api.document(Request("GET", target(bucket, query)))
+            root = await self._api.document(Request("GET", target(bucket, query)))
             decode = unquote_plus if root.findtext("EncodingType") == "url" else str
             with expecting("list of versions"):
                 found += [
@@ -177,13 +183,13 @@ class Objects:
                 return found
             query |= {"key-marker": key, "version-id-marker": root.findtext("NextVersionIdMarker", "")}
 
-    def list_level(self, directory: str, request: ListRequest) -> Page:
-        return self._list(directory, request, "/")
+    async def list_level(self, directory: str, request: ListRequest) -> Page:
+        return await self._list(directory, request, "/")
 
-    def list_all(self, directory: str, request: ListRequest) -> Page:
-        return self._list(directory, request, None)
+    async def list_all(self, directory: str, request: ListRequest) -> Page:
+        return await self._list(directory, request, None)
 
-    def _list(self, directory: str, request: ListRequest, delimiter: str | None) -> Page:
+    async def _list(self, directory: str, request: ListRequest, delimiter: str | None) -> Page:
         bucket, prefix = split_bucket(directory)
         query = {
             "list-type": 2,
@@ -194,12 +200,12 @@ class Objects:
             "continuation-token": request.token,
         }
         try:
-            root = self._api.document(Request("GET", target(bucket, query)))
+            root = await self._api.document(Request("GET", target(bucket, query)))
         except RefusedError as error:
             # Storj cannot filter encrypted names. The prefix is only a hint, since the core filters too.
             if error.status != 501 or not request.prefix:
                 raise
-            return self._list(directory, dataclasses.replace(request, prefix=""), delimiter)
+            return await self._list(directory, dataclasses.replace(request, prefix=""), delimiter)
         if root.tag != "ListBucketResult":
             raise malformed("something other than a listing")
         is_encoded = root.findtext("EncodingType") == "url"

@@ -13,22 +13,21 @@ file, and sent in one request.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import errno
 import functools
 import io
 import mmap
 import re
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import IO
 from urllib.parse import quote
 
 from modfs.plugin import FileChangedError, Info, TransientError, WriteRequest
 from modfs.plugin.http import (
+    AsyncCommit,
+    AsyncPartUpload,
     Checksum,
-    Commit,
-    PartUpload,
     RefusedError,
     Request,
     Response,
@@ -39,11 +38,11 @@ from modfs_plugins._objects import (
     HEADER_NAME,
     SLOW_CALL_SECONDS,
     WRITE_ID,
-    checksum_header,
     completion_xml,
     conflict,
     element,
     etag_of,
+    md5_header,
     to_base64,
 )
 from modfs_plugins.s3.api import Api, RaceError, split_path, target
@@ -67,7 +66,7 @@ def property_headers(properties: Mapping[str, str] | None) -> dict[str, str]:
     return {PROPERTIES[name]: value for name, value in {**implied, **(properties or {})}.items()}
 
 
-def attribute_headers(request: WriteRequest, commit: Commit) -> dict[str, str]:
+def attribute_headers(request: WriteRequest, commit: AsyncCommit) -> dict[str, str]:
     headers = {"content-type": request.content_type or "application/octet-stream"}
     if request.content_encoding:
         headers["content-encoding"] = request.content_encoding
@@ -81,7 +80,7 @@ def attribute_headers(request: WriteRequest, commit: Commit) -> dict[str, str]:
     return headers | property_headers(request.properties)
 
 
-class S3Upload(PartUpload):
+class S3Upload(AsyncPartUpload):
     """Uploads one object.
 
     ``kept`` holds extra headers that the object inherits from an older one. ``has_copies`` says that some
@@ -96,7 +95,7 @@ class S3Upload(PartUpload):
         split_path(path)  # This rejects an invalid key before anything is sent.
         self._api, self._objects, self._path, self._request = api, objects, path, request
         self._conditions = conditions
-        self._commit = Commit(api.context, request, lambda: objects.stat(path))
+        self._commit = AsyncCommit(api.context, request, lambda: objects.stat(path))
         self._attributes = {**(kept or {}), **attribute_headers(request, self._commit)}
         self._has_copies = has_copies
         self._has_crcs = self._is_on_trial = False
@@ -109,93 +108,100 @@ class S3Upload(PartUpload):
         self._session: dict[str, object] = {}
 
     def _described(self, etag: str, version_id: str | None) -> Info:
-        info = describe(Response(200, {**self._attributes, "etag": etag}, b""), self.size)
+        headers = {
+            **self._attributes,
+            "etag": etag,
+            **({"x-amz-version-id": version_id} if version_id else {}),
+        }
         known = {} if self._has_copies else {"crc32c": self.crc32c.hexdigest()}
-        return dataclasses.replace(info, checksums=known, version_id=version_id)
+        return describe(Response(200, headers, b""), self.size, known)
 
-    def _publish(self, send: Callable[[], Info], has_my_bytes: Callable[[Info], bool] | None = None) -> Info:
-        def attempt() -> Info:
+    async def _publish(
+        self, send: Callable[[], Awaitable[Info]], has_my_bytes: Callable[[Info], bool] | None = None
+    ) -> Info:
+        async def attempt() -> Info:
             try:
-                return send()
+                return await send()
             except FileNotFoundError as error:
                 if self._request.if_version is None or "bucket" in (error.strerror or ""):
                     raise
                 raise FileChangedError from error
 
-        return self._commit.publish(attempt, has_my_bytes)
+        return await self._commit.publish(attempt, has_my_bytes)
 
-    def _send_with_crc(self, request: Request, crc_headers: Mapping[str, str]) -> Response:
+    async def _send_with_crc(self, request: Request, crc_headers: Mapping[str, str]) -> Response:
         """Adds the CRC headers to a request. If the store refuses them, they are no longer sent."""
         api = self._api
         if api.sends_crcs and crc_headers:
             try:
-                return api.send(dataclasses.replace(request, headers={**request.headers, **crc_headers}))
+                return await api.send(request.to(request.url, {**request.headers, **crc_headers}))
             except (RefusedError, io.UnsupportedOperation) as error:
                 blames_checksum = "checksum" in str(error).lower() or "HTTP 501" in str(error)
                 if api.checks_crcs or not blames_checksum:
                     raise
-            response = api.send(request)
+            response = await api.send(request)
             api.sends_crcs = False
             return response
-        return api.send(request)
+        return await api.send(request)
 
-    def _put(self, url: str, headers: Mapping[str, str], data: memoryview, crc: str | None) -> Response:
+    async def _put(self, url: str, headers: Mapping[str, str], data: memoryview, crc: str | None) -> Response:
         """PUTs the data with its CRC. An MD5 goes too if no CRC is sent, or until the store has echoed one.
 
         Every store verifies an MD5, but an MD5 takes ten times as long to compute as a CRC.
         """
         if not (crc and self._api.checks_crcs and self._api.sends_crcs):
-            headers = {**headers, "Content-MD5": checksum_header("md5", data)}
-        response = self._send_with_crc(Request("PUT", url, headers, data), {_CRC: crc} if crc else {})
+            headers = {**headers, "Content-MD5": await md5_header(self.context, data)}
+        response = await self._send_with_crc(Request("PUT", url, headers, data), {_CRC: crc} if crc else {})
         if crc and _CRC in response.headers:
             if response.headers[_CRC] != crc:
                 raise TransientError(errno.EIO, "the store received other bytes than were sent")
             self._api.checks_crcs = True
         return response
 
-    def put_whole(self, data: memoryview) -> Info:
+    async def put_whole(self, data: memoryview) -> Info:
         for header in self._condition:
-            self._conditions.require_on_put(self._path, header)
+            await self._conditions.require_on_put(self._path, header)
 
-        def send() -> Info:
+        async def send() -> Info:
             if "If-Match" in self._condition and self._conditions.revives_objects:
-                self._objects.head(self._path)
+                await self._objects.head(self._path)
             headers, crc = {**self._attributes, **self._condition}, to_base64(self.crc32c.hexdigest())
-            response = self._put(target(self._path), headers, data, crc)
+            response = await self._put(target(self._path), headers, data, crc)
             return self._described(etag_of(response), response.headers.get("x-amz-version-id"))
 
-        return self._publish(send)
+        return await self._publish(send)
 
-    @property
-    def is_multipart(self) -> bool:
+    async def is_multipart(self) -> bool:
         """Says whether the store would enforce this write's condition on a multipart upload."""
-        return all(self._conditions.holds_on_completion(self._path, header) for header in self._condition)
+        return all(
+            [await self._conditions.holds_on_completion(self._path, header) for header in self._condition]
+        )
 
-    def begin(self) -> None:
-        if not self.is_multipart:
+    async def begin(self) -> None:
+        if not await self.is_multipart():
             for header in self._condition:
-                self._conditions.require_on_put(self._path, header)
+                await self._conditions.require_on_put(self._path, header)
             self._refuse_over_one_put(self._request.size or 0)
             self._spool, self.is_parallel = tempfile.TemporaryFile(), False
             return
         request = Request("POST", target(self._path, {"uploads": ""}), self._attributes)
         crc_headers = _WHOLE_CRC if self._api.joins_crcs and not self._has_copies else {}
-        response = self.context.retry(lambda: self._send_with_crc(request, crc_headers))
+        response = await self.context.retry_async(lambda: self._send_with_crc(request, crc_headers))
         if not (upload_id := response.xml().findtext("UploadId")):
             raise malformed("no UploadId")
         self._session = {"uploadId": upload_id}
         self._has_crcs = bool(crc_headers and self._api.sends_crcs)
         self._is_on_trial = True
-        if self._has_crcs and not self._honours_crc(response):
+        if self._has_crcs and not await self._honours_crc(response):
             # The upload starts over without CRCs. Clearing the flag keeps the call below from recursing
             # again.
             self._api.joins_crcs = False
             with contextlib.suppress(OSError):
-                self._api.send(Request("DELETE", target(self._path, self._session)))
-            self.begin()
+                await self._api.send(Request("DELETE", target(self._path, self._session)))
+            await self.begin()
         self._is_on_trial = False
 
-    def _honours_crc(self, begun: Response) -> bool:
+    async def _honours_crc(self, begun: Response) -> bool:
         """Says whether the store will really record a CRC32C of the whole object.
 
         One that accepts the request but records another checksum would fail every later read. Uploading an
@@ -205,15 +211,15 @@ class S3Upload(PartUpload):
             return False
         if not self._api.checks_crcs:
             with contextlib.suppress(RefusedError):
-                self._put_part(1, memoryview(b""), Checksum("crc32c"))
+                await self._put_part(1, memoryview(b""), Checksum("crc32c"))
         return self._api.checks_crcs
 
-    def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
+    async def put_part(self, number: int, offset: int, data: memoryview, is_last: bool) -> str:
         if self._spool:
             self._refuse_over_one_put(offset + len(data))
-            self._spool.write(data)
+            await self.context.submit_async(functools.partial(self._spool.write, data))
             return ""
-        return self._put_part(number, data, self.part_crc32c(number))
+        return await self._put_part(number, data, self.part_crc32c(number))
 
     def _refuse_over_one_put(self, size: int) -> None:
         if size > _MAX_PUT_BYTES:
@@ -222,45 +228,49 @@ class S3Upload(PartUpload):
             )
             raise OSError(errno.EFBIG, reason)
 
-    def _put_part(self, number: int, data: memoryview, checksum: Checksum) -> str:
+    async def _put_part(self, number: int, data: memoryview, checksum: Checksum) -> str:
         url = target(self._path, {**self._session, "partNumber": number})
         crc = to_base64(checksum.hexdigest()) if self._has_crcs else None
-        response = self.context.retry(lambda: self._put(url, {}, data, crc))
+        response = await self.context.retry_async(lambda: self._put(url, {}, data, crc))
         return element("ETag", etag_of(response)) + (
             element("ChecksumCRC32C", crc) if crc and _CRC in response.headers else ""
         )
 
-    def copy_from(self, source: Mapping[str, str], size: int, stop: int) -> None:
+    async def copy_from(self, source: Mapping[str, str], size: int, stop: int) -> None:
         """Copies the source's first ``stop`` bytes on the server, in parts as large as uploaded ones."""
         for start in range(0, stop, self.part_size):
             span = f"bytes={start}-{min(stop, start + self.part_size) - 1}"
             is_all = stop == size <= self.part_size
-            self.add_part(
+            await self.add_part(
                 functools.partial(self._copy_part, source if is_all else {**source, _COPY_RANGE: span})
             )
         self.size += stop
-        self.wait_for_parts()
+        await self.wait_for_parts()
 
-    def _copy_part(self, headers: Mapping[str, str], number: int) -> str:
+    async def _copy_part(self, headers: Mapping[str, str], number: int) -> str:
         request = Request(
             "PUT",
             target(self._path, {**self._session, "partNumber": number}),
             headers,
             timeout=SLOW_CALL_SECONDS,
         )
-        return element("ETag", self.context.retry(lambda: self._api.document(request)).findtext("ETag", ""))
+        return element(
+            "ETag", (await self.context.retry_async(lambda: self._api.document(request))).findtext("ETag", "")
+        )
 
-    def finish(self, receipts: list[str]) -> Info:
+    async def finish(self, receipts: list[str]) -> Info:
         if self._spool:
             self._spool.flush()
-            info = self.put_whole(memoryview(mmap.mmap(self._spool.fileno(), 0, access=mmap.ACCESS_READ)))
+            info = await self.put_whole(
+                memoryview(mmap.mmap(self._spool.fileno(), 0, access=mmap.ACCESS_READ))
+            )
             self._spool.close()
             return info
 
-        def send() -> Info:
+        async def send() -> Info:
             # Some stores take If-Match to hold for a missing object.
             if "If-Match" in self._condition and not self._api.is_aws:
-                self._objects.head(self._path)
+                await self._objects.head(self._path)
             headers = {**self._condition, "Content-Type": "application/xml"}
             if self._has_crcs:
                 headers |= {_CRC: to_base64(self.crc32c.hexdigest()), "x-amz-checksum-type": "FULL_OBJECT"}
@@ -272,7 +282,7 @@ class S3Upload(PartUpload):
                 SLOW_CALL_SECONDS,
             )
             try:
-                root = self._api.document(request, response := self._api.send(request))
+                root = await self._api.document(request, response := await self._api.send(request))
             except RaceError:
                 # S3 requires the whole upload to be repeated, but its bytes are no longer buffered.
                 raise FileChangedError from None
@@ -288,14 +298,14 @@ class S3Upload(PartUpload):
             return found.version == f"{Checksum('md5', digests).hexdigest()}-{len(receipts)}"
 
         try:
-            return self._publish(send, has_my_bytes)
+            return await self._publish(send, has_my_bytes)
         except RefusedError as error:
             if "InvalidPart:" not in str(error):
                 raise
-        receipts = self._current_receipts(receipts)
-        return self._publish(send, has_my_bytes)
+        receipts = await self._current_receipts(receipts)
+        return await self._publish(send, has_my_bytes)
 
-    def _current_receipts(self, receipts: list[str]) -> list[str]:
+    async def _current_receipts(self, receipts: list[str]) -> list[str]:
         """Returns the receipts with the ETags that the parts have now.
 
         An attempt that we gave up on may still reach the store after its retry, and replace the part. It has
@@ -304,7 +314,7 @@ class S3Upload(PartUpload):
         receipts, query = list(receipts), dict(self._session)
         while True:
             request = Request("GET", target(self._path, query))
-            root = self.context.retry(functools.partial(self._api.document, request))
+            root = await self.context.retry_async(functools.partial(self._api.document, request))
             for part in root.iterfind("Part"):
                 with expecting("list of parts"):
                     index = int(part.findtext("PartNumber", "")) - 1
@@ -316,15 +326,15 @@ class S3Upload(PartUpload):
                 return receipts
             query["part-number-marker"] = marker
 
-    def abort(self) -> None:
-        super().abort()
+    async def abort(self) -> None:
+        await super().abort()
         # ``begin`` was interrupted after it had opened the upload, which the base class cannot know.
         if self._is_on_trial:
             with contextlib.suppress(FileNotFoundError):
-                self.context.retry(self.cancel)
+                await self.context.retry_async(self.cancel)
 
-    def cancel(self) -> None:
+    async def cancel(self) -> None:
         if self._spool:
             self._spool.close()
             return
-        self._api.send(Request("DELETE", target(self._path, self._session)))
+        await self._api.send(Request("DELETE", target(self._path, self._session)))
