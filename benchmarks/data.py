@@ -18,7 +18,8 @@ import zarr
 
 MIB = 1 << 20
 BIG = 512 * MIB
-DATA = Path(tempfile.gettempdir()) / "modfs-benchmark-data-2"
+DATA = Path(tempfile.gettempdir()) / "modfs-benchmark-data-3"
+WRITTEN = Path("/dev/shm/modfs-benchmark-written")
 
 
 def ensure_data() -> None:
@@ -68,6 +69,9 @@ def _make_data(folder: Path) -> None:
             out.writestr(f"{i}.jpg", rng.bytes(30_000))
     for i in range(1000):
         (folder / f"small/{i:04}.bin").write_bytes(rng.bytes(32_000))
+    (folder / "copies").mkdir(exist_ok=True)
+    for copy in range(10):
+        (folder / f"copies/{copy}").symlink_to("../small")
     for day in range(60):
         for table_name, count in (("events", 5), ("raw", 400)):
             leaf = folder / f"tree/day={day:02}/{table_name}"

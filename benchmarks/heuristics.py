@@ -17,7 +17,7 @@ class Heuristic(NamedTuple):
 HEURISTICS = {
     "forward": Heuristic("streams:Streams._went_forward", ([],), "stream"),
     "backward": Heuristic("streams:Streams._went_backward", ([],), "backward"),
-    "parquet": Heuristic("parquet:ParquetAdvisor.from_cache", None, "parquet"),
+    "parquet": Heuristic("parquet:ParquetAdvisor.advise", None, "parquet"),
     "whole file": Heuristic("random_access:RandomAccess.missed", [], "hdf5"),
     "rest of run": Heuristic("random_access:RandomAccess.rest_of_run", [], "members"),
     "neighbour": Heuristic("random_access:RandomAccess.neighbour", [], "zarr_shards", "modfs-trusting"),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 import json
 import os
 import tarfile
 import tempfile
 import threading
 import zlib
+from collections.abc import Iterator
 from io import TextIOWrapper
 
 import duckdb
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset as ds
 import zarr
 
-from clients import Client
+from clients import Client, read_concurrently
 from data import MIB
 from workloads import by_name, drain, walk_hdf5
 
@@ -43,19 +44,25 @@ def wide_download(client: Client) -> object:
             return [zlib.crc32(os.pread(file.fileno(), 64, at)) for at in range(0, 512 * MIB, 8 * MIB - 1)]
 
 
-def beside_python(client: Client) -> object:
-    """64 MiB in reads of 8 MiB while another thread runs Python, as a training loop or a Dask task does."""
-    done, digest = threading.Event(), 0
+@contextlib.contextmanager
+def busy_thread() -> Iterator[None]:
+    done = threading.Event()
 
     def compute() -> None:
         while not done.is_set():
             sum(range(200))
 
     threading.Thread(target=compute, daemon=True).start()
-    with client.open("shared.bin") as file:
+    yield
+    done.set()
+
+
+def beside_python(client: Client) -> object:
+    """64 MiB in reads of 8 MiB while another thread runs Python, as a training loop or a Dask task does."""
+    digest = 0
+    with busy_thread(), client.open("shared.bin") as file:
         while chunk := file.read(8 * MIB):
             digest += _sample(chunk)
-    done.set()
     return digest
 
 
@@ -67,17 +74,7 @@ def parse_lines(client: Client) -> object:
 
 def async_many(client: Client) -> object:
     """1,000 files of 32 kB from asyncio, 128 at a time."""
-
-    async def main() -> int:
-        read, gate = await client.async_reader(), asyncio.Semaphore(128)
-
-        async def one(i: int) -> bytes:
-            async with gate:
-                return bytes(await read(f"small/{i:04}.bin"))
-
-        return zlib.crc32(b"".join(await asyncio.gather(*map(one, range(1000)))))
-
-    return asyncio.run(main())
+    return zlib.crc32(b"".join(read_concurrently(client, [f"small/{i:04}.bin" for i in range(1000)], 128)))
 
 
 def zarr_cube(client: Client) -> object:

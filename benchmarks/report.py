@@ -2,8 +2,8 @@
 
     python report.py [PART ...]
 
-The parts are http, tls, trusting, uneven, heuristics, by_hand, data, networks, uploads, disk, local, scale
-and growth. "tls" draws the chart.
+The parts are http, tls, rates, trusting, uneven, heuristics, by_hand, data, networks, uploads, disk, local,
+scale and growth. "tls" draws the chart.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ import scale
 from data import MIB
 from heuristics import HEURISTICS
 from jobs import JOBS, WIDE
+from rates import RATES
 from run import NETWORKS, Row, Table, measure, median_run, serve
 from workloads import CORE, OTHER, UPLOADED
 
@@ -47,13 +48,18 @@ def _median(rows: list[Row]) -> Row:
 
 
 def side_by_side(
-    workload: str, names: Iterable[str], endpoint: str, limit: float = 60, folder: str | None = None
+    workload: str,
+    names: Iterable[str],
+    endpoint: str,
+    limit: float = 60,
+    folder: str | None = None,
+    short: float = SHORT_SECONDS,
 ) -> dict[str, Row]:
     """Clients take turns, so that a busy spell hits them all. Long runs are steady, and so single."""
     runs: dict[str, list[Row]] = {name: [] for name in names}
     for _ in range(RUNS):
         for name, rows in runs.items():
-            if not rows or ("error" not in rows[-1] and min(row["s"] for row in rows) < SHORT_SECONDS):
+            if not rows or ("error" not in rows[-1] and min(row["s"] for row in rows) < short):
                 rows.append(median_run(workload, name, endpoint, 1, limit, folder))
     return {name: _median(rows) for name, rows in runs.items()}
 
@@ -91,6 +97,19 @@ def http() -> None:
 
 def tls() -> None:
     draw(_beside_the_best("TLS", tls=True))
+
+
+def rates() -> None:
+    rows = []
+    with serve(True, "nginx") as endpoint:
+        for workload in RATES:
+            peer, ours = side_by_side(workload, ("obstore-signed", "modfs-s3"), endpoint, short=10).values()
+            cells = [
+                str(row.get("error") or f"{row['s']:.2f} s, {row['cpu']:.2f} s of CPU")
+                for row in (peer, ours)
+            ]
+            rows.append([workload, *cells, f"{speed_up(peer, ours):.2f}"])
+    show("Small requests", ["Workload", "obstore-signed", "modfs-s3", "Speed-up"], rows)
 
 
 def trusting() -> None:
@@ -225,7 +244,7 @@ def disk() -> None:
 PARTS: dict[str, Callable[[], None]] = {
     **{
         part.__name__: part
-        for part in (http, tls, trusting, uneven, heuristics, by_hand, data, networks, uploads, disk)
+        for part in (http, tls, rates, trusting, uneven, heuristics, by_hand, data, networks, uploads, disk)
     },
     **{module.__name__: module.main for module in (local, scale, growth)},
 }

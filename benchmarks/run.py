@@ -32,10 +32,11 @@ import heuristics
 from clients import CLIENTS, loopback_environment
 from data import DATA, MIB, ensure_data
 from jobs import JOBS
+from rates import RATES, nginx, take_written
 from workloads import CORE, UPLOADED
 from workloads import WORKLOADS as SIMPLE
 
-WORKLOADS = SIMPLE | JOBS
+WORKLOADS = SIMPLE | JOBS | RATES
 Row = dict[str, Any]
 Table = dict[str, dict[str, Row]]
 
@@ -52,28 +53,38 @@ NETWORKS: dict[str, dict[str, float]] = {
     "often-late": {"spread": 0.3, "late_every": 20, "slow_every": 10},
     "seldom-late": {"spread": 0.3, "late_every": 500, "slow_every": 250},
     "throttled": {"request_rate": 300},
+    "nginx": {},  # This is for the rate_ workloads.
 }
+
+
+@contextlib.contextmanager
+def _python_store(certificate: str | None, data: Path) -> Iterator[int]:
+    command = [
+        sys.executable,
+        str(Path(__file__).with_name("store.py")),
+        str(data),
+        *filter(None, [certificate]),
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as store:
+        assert store.stdout
+        yield int(store.stdout.readline())
 
 
 @contextlib.contextmanager
 def serve(tls: bool = False, network: str = "default", data: Path = DATA) -> Iterator[str]:
     ensure_data()
-    command: list[str | Path] = [sys.executable, Path(__file__).with_name("store.py"), data]
     with tempfile.TemporaryDirectory() as folder:
-        if tls:
+        certificate = f"{folder}/key.pem" if tls else None
+        if certificate:
             authority = trustme.CA()
             authority.cert_pem.write_to_path(f"{folder}/ca.pem")
-            authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
-                f"{folder}/key.pem"
-            )
-            command.append(f"{folder}/key.pem")
+            authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(certificate)
         names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "AWS_CA_BUNDLE", "CURL_CA_BUNDLE") if tls else ()
         with (
             mock.patch.dict(os.environ, dict.fromkeys(names, f"{folder}/ca.pem")),
-            subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as store,
+            nginx(certificate) if network == "nginx" else _python_store(certificate, data) as port,
         ):
-            assert store.stdout
-            endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{int(store.stdout.readline())}"
+            endpoint = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
             control(endpoint, "set", json.dumps(NETWORKS[network]).encode())
             yield endpoint
 
@@ -120,6 +131,8 @@ def measure(workload: str, name: str, endpoint: str, limit: float, cache_folder:
         output.seek(0)
         last_line = ["crashed", *output.read().strip().splitlines()][-1]
     uploaded = control(endpoint, "uploaded") if workload in UPLOADED else {}
+    if workload == "rate_put":
+        uploaded = {"digest": take_written()}
     if child.returncode == -signal.SIGALRM:
         while control(endpoint, "stats"):  # or what it had asked for would hold up the next client
             time.sleep(1)
@@ -131,6 +144,8 @@ def measure(workload: str, name: str, endpoint: str, limit: float, cache_folder:
 
 @functools.cache
 def truth(workload: str) -> object:
+    if workload == "rate_put":
+        return True
     if workload in UPLOADED:
         return functools.reduce(
             lambda crc, p: zlib.crc32(p.read_bytes(), crc), sorted(DATA.glob(UPLOADED[workload])), 0
