@@ -20,7 +20,6 @@ HEURISTICS = {
     "parquet": Heuristic("parquet:ParquetAdvisor.advise", None, "parquet"),
     "whole file": Heuristic("random_access:RandomAccess.missed", [], "hdf5"),
     "rest of run": Heuristic("random_access:RandomAccess.rest_of_run", [], "members"),
-    "neighbour": Heuristic("random_access:RandomAccess.neighbour", [], "zarr_shards", "modfs-trusting"),
     "next files": Heuristic("file_order:FileOrder.predictions", [], "tar_shards"),
 }
 

@@ -56,6 +56,7 @@ from modfs._cli.main import main  # noqa: E402
 from modfs._integrations.stand_ins import AzureBlobFileSystem, GCSFileSystem, ModfsFileSystem, S3FileSystem  # noqa: E402
 from modfs._model.tuning import TUNING  # noqa: E402
 from modfs._runtime import tasks  # noqa: E402
+from modfs._runtime.logs import relay  # noqa: E402
 from modfs._store import retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
 from modfs_conformance._servers.web import Relay, WebServer  # noqa: E402
@@ -319,3 +320,14 @@ writable = one_of("writable", "file", "mem", "gs", "s3")
 def here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def caplog(caplog, monkeypatch):
+    """modfs's threads log through a relay, which has to catch up before a test looks."""
+    for name in ("text", "records", "messages"):
+        read = getattr(type(caplog), name).fget
+        monkeypatch.setattr(
+            type(caplog), name, property(lambda self, read=read: (relay.flush(), read(self))[1])
+        )
+    return caplog

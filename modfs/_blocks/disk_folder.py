@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import errno
 import fcntl
@@ -42,7 +43,7 @@ class Folder:
         forks.watch(self)
 
     def _after_fork(self) -> None:
-        self._ledger_lock = threads.new_lock()
+        self._ledger_lock, self._trimming = threads.new_lock(), threads.new_lock()
 
     def prepare(self) -> None:
         os.makedirs(os.path.dirname(self.root), 0o700, exist_ok=True)
@@ -80,6 +81,41 @@ class Folder:
     @contextlib.contextmanager
     def ledger(self) -> Iterator[Ledger]:
         """Locks the ledger against other writers. Raises LedgerBusyError if one holds it for too long."""
+        if self._trimming.locked():
+            raise LedgerBusyError(errno.EBUSY, "the disk cache is being trimmed", self.root)
+        with self._locked_ledger() as ledger:
+            yield ledger
+
+    def trims_in_background(self, target: int) -> bool:
+        """Starts to trim a folder whose scan would hold up a read. Nothing is stored until that is done."""
+        sample = os.path.join(self.root, "00")  # The segments are spread evenly over 256 such folders.
+        count = 256 * len(os.listdir(sample)) if os.path.isdir(sample) else 0
+        if self.is_lru or count < TUNING.quickly_scanned_segments:
+            return False
+
+        def trim() -> None:
+            try:
+                with contextlib.suppress(OSError), self._locked_ledger() as ledger:
+                    ledger.shrink_to(target)
+            finally:
+                self._trimming.release()
+
+        if not self._trimming.acquire(blocking=False):
+            return True
+        if not threads.try_to_start(trim):
+            self._trimming.release()
+            return False
+        # Short jobs would otherwise never get a full cache trimmed.
+        atexit.unregister(self.wait_for_trim)
+        atexit.register(self.wait_for_trim)
+        return True
+
+    def wait_for_trim(self) -> None:
+        with self._trimming:
+            pass
+
+    @contextlib.contextmanager
+    def _locked_ledger(self) -> Iterator[Ledger]:
         with self._ledger_lock:
             if time.monotonic() < self._busy_until:
                 raise LedgerBusyError(errno.ETIMEDOUT, "another process holds the disk cache", self.root)
@@ -122,7 +158,7 @@ class Ledger:
         self._folder, self._descriptor = folder, descriptor
 
     def charge(self, size: int) -> bool:
-        """Makes room for ``size`` more bytes, or says that they can never fit."""
+        """Makes room for ``size`` more bytes, or says that they do not fit."""
         limit = self._folder.limit
         if size > limit:
             return False
@@ -133,7 +169,10 @@ class Ledger:
         used = int(record) if len(record) == 20 and record.isdigit() else self.shrink_to(limit)
         if used + size > limit:
             # Freeing more than is needed lets one scan of the folder pay for many writes.
-            used = self.shrink_to(min(limit - size, int(limit * (1 - TUNING.probation_share / 2))))
+            target = min(limit - size, int(limit * (1 - TUNING.probation_share / 2)))
+            if self._folder.trims_in_background(target):
+                return False
+            used = self.shrink_to(target)
         self._record(used + size)
         return True
 

@@ -89,12 +89,13 @@ class CachedFile:
 
 
 class Extent:
-    __slots__ = ("data", "file", "is_listed", "is_prefetch", "start", "stop", "task", "unread")
+    __slots__ = ("data", "file", "is_listed", "is_prefetch", "start", "stop", "task", "unread", "waiters")
 
     def __init__(self, file: CachedFile, start: int, stop: int, is_prefetch: bool) -> None:
         self.file, self.start, self.stop, self.is_prefetch = file, start, stop, is_prefetch
         self.data: memoryview | None = None
         self.task: Task[None] | None = None
+        self.waiters = 0
         # This is true while the extent is in its file's ``extents``.
         self.is_listed = False
         # Each 4 KiB has a bit, which is set until it is read. ``(2 << n) - 1`` sets the bits 0 to n.
@@ -340,7 +341,11 @@ class RamTier:
         """Says whether the extent has arrived. If not, it has to be claimed again."""
         if (task := extent.task) is not None:
             began = time.monotonic()
-            await task.wait()
+            extent.waiters += 1
+            try:
+                await task.wait()
+            finally:
+                extent.waiters -= 1
             self.counters.add_wait(began)
             # The error of a prefetch is not passed on, because the reader's own request may still succeed.
             if isinstance(task.error, Exception) and not extent.is_prefetch:

@@ -16,7 +16,8 @@ from modfs._cli.console import Console
 # Code that several commands share reads these flags, so they need a value even for a command that lacks them.
 _DEFAULTS = {
     "json": False, "stats": False, "verbose": False, "progress": False, "disk_cache": None,
-    "dry_run": False, "version_id": None, "dask": None,
+    "dry_run": False, "version_id": None, "dask": None, "quiet": False, "profile": None, "endpoint_url": None,
+    "immutable": (),
 }  # fmt: skip
 # A subparser's list would replace its parent's. So each parser collects -o under this prefix and its own
 # name, such as "modfs" or "modfs cp". Those names sort in the order of the command line.
@@ -73,6 +74,9 @@ def _add_common(parser: ArgumentParser, *, with_json: bool = True) -> None:
     _switch(group, "--stats", help="print the request and cache counts to stderr")
     _switch(group, "--progress", help="show a transfer's progress in a log too")
     _switch(group, "-v", "--verbose", help="name each file that is changed, and log each request to stderr")
+    _switch(group, "-q", "--quiet", help="print no progress, no warnings and no names of changed files")
+    group.add_argument("--profile", metavar="NAME", help="short for -o s3.profile=NAME")
+    group.add_argument("--endpoint-url", metavar="URL", help="short for -o s3.endpoint=URL")
     about = "a plugin's option, as in s3.anonymous=true"
     group.add_argument(
         "-o",
@@ -118,7 +122,7 @@ def _filters(parser: ArgumentParser) -> None:
     for flag, verb in (("--include", "take only"), ("--exclude", "leave alone")):
         about = f"{verb} the names that match, as in .gitignore"
         parser.add_argument(flag, action="append", default=[], metavar="PATTERN", help=about)
-    _switch(parser, "--dry-run", help="only say what would be done")
+    _switch(parser, "--dry-run", "--dryrun", help="only say what would be done")
 
 
 def _pair(text: str) -> tuple[str, str]:
@@ -209,6 +213,8 @@ def _add_deleting(commands: Any) -> None:
 
 def _add_tools(commands: Any) -> None:
     parser = _command(commands, "run", run.run, "run a command with modfs in place of s3fs, gcsfs and adlfs")
+    about = "promise that the files under this URL do not change during the job, which saves their checks"
+    parser.add_argument("--immutable", action="append", default=[], metavar="PREFIX", help=about)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
 
     _command(commands, "config", config.run, "show each setting and option in force, and its source")

@@ -76,7 +76,7 @@ class Console:
 
     def report(self, action: str, source: str | None, target: str, *, always: bool = False) -> None:
         """Prints a change that was made, or that a dry run would make, if the flags ask for such output."""
-        if always or self.args.json or self.args.verbose or self.args.dry_run:
+        if self.args.json or self.args.dry_run or ((always or self.args.verbose) and not self.args.quiet):
             source, target = source and redact(source), redact(target)
             text = f"{action} {source} -> {target}" if source else f"{action} {target}"
             self.say(text, {"action": action, "source": source, "target": target})
@@ -87,7 +87,7 @@ class Console:
         from tqdm import tqdm
 
         is_shown = self.args.progress or (is_wanted and sys.stderr.isatty() and not self.args.json)
-        is_shown = is_shown and not self.args.dry_run
+        is_shown = is_shown and not (self.args.dry_run or self.args.quiet)
         # A log keeps every redraw of the bar, so redraws are rare when stderr is not a terminal.
         pause = 0.1 if sys.stderr.isatty() else 5
         with tqdm(

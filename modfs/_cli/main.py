@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import json
 import logging
+import math
 import os
 import signal
 import sys
@@ -17,10 +19,11 @@ from modfs._api.engine import Engine
 from modfs._api.filesystem import FileSystem
 from modfs._cli import arguments
 from modfs._cli.console import Console, complain, printable
-from modfs._model import settings
+from modfs._model import settings, urls
 from modfs._model.errors import PluginError
 from modfs._model.tuning import TUNING
 from modfs._runtime import tasks
+from modfs._runtime.logs import relay
 
 _KILLED_BY = 128  # A shell adds this to the number of the signal that has ended a command.
 
@@ -49,9 +52,18 @@ def _terminating_as_ctrl_c() -> Iterator[None]:
         yield
 
 
-def _options(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+def _options(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     options: dict[str, dict[str, Any]] = {}
-    for text in texts:
+    for name, given in (("profile", args.profile), ("endpoint", args.endpoint_url)):
+        if given == "":  # An unset variable must not send the command to the default account.
+            raise ValueError(f"the {name} is empty")
+        if given is not None:
+            options.setdefault("s3", {})[name] = given
+    for prefix in args.immutable:
+        if not urls.split(prefix)[0] or "*" in prefix:
+            raise ValueError(f"--immutable takes the URL of a folder, as in s3://data/train, not {prefix!r}")
+        options[prefix] = {"metadata_ttl": math.inf}
+    for text in args.option:
         key, equals, raw = text.partition("=")
         scheme, _, name = key.rpartition(".")
         if not (equals and scheme and name):
@@ -69,11 +81,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("modfs").setLevel(logging.DEBUG)
     warnings.formatwarning = lambda message, *_, **__: printable(f"modfs: warning: {message}") + "\n"
+    if args.quiet:
+        warnings.simplefilter("ignore")
     filesystem = None
     try:
-        in_force = settings.for_call(
-            settings.load(None), _options(args.option), {"disk_cache": args.disk_cache}
-        )
+        in_force = settings.for_call(settings.load(None), _options(args), {"disk_cache": args.disk_cache})
         filesystem = FileSystem._over(Engine(in_force))
         filesystem._engine.check_options()
         with _terminating_as_ctrl_c():
@@ -93,6 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         complain(error)
         return 1
     finally:
+        relay.flush()
         if args.stats and filesystem:
             counts = filesystem.stats()
             print(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import contextlib
 import json
 import os
@@ -10,12 +9,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
-from modfs._cli.console import Console, human_size, printable
+from modfs._cli import diagnosis
+from modfs._cli.console import Console, printable
 from modfs._model import settings
 from modfs._model.errors import describe
-from modfs._runtime import counters
+from modfs._runtime import report
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGINT, signal.SIGQUIT)
 _CANNOT_RUN, _NOT_FOUND = 126, 127  # A shell uses these codes.
@@ -33,7 +34,7 @@ def run(console: Console) -> int:
     in_force = console.fs._engine.settings
     if console.args.disk_cache:
         environment[settings.variable("disk_cache")] = in_force.disk_cache or ""
-    if console.args.option:
+    if in_force.call_options:
         environment[settings.RUN_OPTIONS] = json.dumps(in_force.call_options)
     if console.args.verbose:
         environment["MODFS_RUN_VERBOSE"] = "1"
@@ -66,20 +67,22 @@ def _run_and_report(command: list[str], environment: dict[str, str], *, as_json:
         ignored = [number for number in _PASSED_ON if signal.getsignal(number) == signal.SIG_IGN]
         for number in set(_PASSED_ON).difference(ignored):
             signal.signal(number, pass_on)
-        child = subprocess.Popen(
-            command, env={**environment, counters.REPORT_FOLDER: folder}, close_fds=False
-        )
+        began = time.monotonic()
+        child = subprocess.Popen(command, env={**environment, report.FOLDER: folder}, close_fds=False)
         children.append(child)
         for number in ignored:
             signal.signal(number, pass_on)
         for missed in early:
             child.send_signal(missed)
         code = child.wait()
-        sums, notes = _add_up(Path(folder)), Path(folder, counters.LEFT_OUT)
+        elapsed, notes = time.monotonic() - began, Path(folder, report.LEFT_OUT)
+        counts, times = diagnosis.split(report.add_up(folder))
         left_out = sorted(set(notes.read_text().splitlines())) if notes.exists() else []
-    lines = [_summary(sums), *(printable(f"modfs: left to {what}") for what in left_out)]
+    advice = list(diagnosis.advice(counts, times, elapsed))
+    lines = [*diagnosis.summary(counts, times, elapsed), *(f"left to {what}" for what in left_out), *advice]
+    record = {**counts, "seconds": times, "left_out": left_out, "advice": advice}
     print(
-        json.dumps({**sums, "left_out": left_out}) if as_json else "\n".join(lines),
+        json.dumps(record) if as_json else "\n".join(printable(f"modfs: {line}") for line in lines),
         file=sys.stderr,
         flush=True,
     )
@@ -95,30 +98,3 @@ def _is_in_foreground() -> bool:
     with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     return False
-
-
-def _add_up(folder: Path) -> dict[str, int]:
-    reports = [
-        array.array("d", path.read_bytes()) for path in folder.iterdir() if path.name != counters.LEFT_OUT
-    ]
-    reports = [report for report in reports if len(report) == len(counters.NAMES)]
-    return {name: round(sum(report[at] for report in reports)) for at, name in enumerate(counters.NAMES)}
-
-
-def _summary(sums: dict[str, int]) -> str:
-    if not sums["requests"] and not sums["bytes_read"]:
-        return (
-            "modfs: nothing went through modfs. The job used no store through fsspec, or its libraries have "
-            "clients of their own"
-        )
-    return "\n".join(
-        (
-            f"modfs: {sums['requests']} requests, with {sums['retries']} retries and "
-            f"{sums['hedges']} hedges ({sums['hedges_won']} won)",
-            f"modfs: {human_size(sums['bytes_fetched'])} fetched, {human_size(sums['bytes_read'])} read, "
-            f"{human_size(sums['bytes_written'])} written",
-            f"modfs: {sums['hits']} cache hits and {sums['misses']} misses, "
-            f"{human_size(sums['disk_bytes_read'])} from the disk cache",
-            f"modfs: reads spent {sums['read_wait_ms'] / 1000:.1f} s waiting, summed over all threads",
-        )
-    )

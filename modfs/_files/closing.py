@@ -87,11 +87,16 @@ def warn_if_unseen(error: BaseException | None, name: str) -> None:
         warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def is_opened_by_a_closer() -> bool:
+def calling_module() -> str:
+    """Returns the name of the module that has called modfs, directly or through fsspec."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and _module_of(frame).startswith(("modfs.", "fsspec.")):
         frame = frame.f_back
-    return frame is not None and (_module_of(frame) + ".").startswith(_CLOSERS)
+    return _module_of(frame) if frame else ""
+
+
+def is_opened_by_a_closer() -> bool:
+    return (calling_module() + ".").startswith(_CLOSERS)
 
 
 def close_with_wrappers(file: Any) -> None:

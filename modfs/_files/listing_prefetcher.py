@@ -19,6 +19,7 @@ from modfs._model.info import Info
 from modfs._model.spans import aligned, merged
 from modfs._model.tuning import TUNING
 from modfs._prefetch.file_order import FileOrder, Footprint, Spans
+from modfs._prefetch.parquet import is_parquet
 from modfs._runtime import forks, loop
 from modfs._store.store import Location, Store
 
@@ -76,7 +77,7 @@ class ListingPrefetcher:
         if kind.paths[index : index + 1] != [path] or any(path == visit.path for visit in kind.visits):
             return
         for visit in list(kind.visits):
-            if footprint := self._footprint(visit):
+            if footprint := self._footprint(visit, order.step):
                 order.learn(footprint, visit.prefetched)
                 kind.visits.remove(visit)
         kind.visits.append(_Visit(path, range(0) if is_handle else first, order.visit(index)))
@@ -102,7 +103,10 @@ class ListingPrefetcher:
         if (kind := self._kinds.get(extension)) is None:
             if len(self._kinds) >= TUNING.followed_extensions:
                 extension = ""
-            kind = self._kinds.setdefault(extension, _Kind(FileOrder(self._store.ram.block_size)))
+            # Whole blocks of a Parquet file would be mostly the bytes of other columns.
+            step = self._store.ram.block_size
+            step = min(step, TUNING.reader_buffer_bytes) if is_parquet(f".{extension}") else step
+            kind = self._kinds.setdefault(extension, _Kind(FileOrder(step)))
         if kind.listed is not listed:
             kind.paths, kind.listed, kind.seen = [], listed, 0
             kind.order.forget_indexes()
@@ -118,7 +122,7 @@ class ListingPrefetcher:
                 kind.order.forget_indexes()
         return kind
 
-    def _footprint(self, visit: _Visit) -> Footprint | None:
+    def _footprint(self, visit: _Visit, step: int) -> Footprint | None:
         """Returns the blocks of a file that were read, or None while it is still being read."""
         ram = self._store.ram
         file = ram.files.get(self._store.ram_key(Location(self._store, visit.path)))
@@ -126,7 +130,7 @@ class ListingPrefetcher:
             return None
         asked = visit.asked if visit.asked.start >= 0 else range(file.size)[visit.asked.start :]
         read = [asked, *(span for extent in file.extents.copy() for span in extent.read_spans())]
-        spans = merged(aligned(span.start, span.stop, ram.block_size, file.size) for span in read if span)
+        spans = merged(aligned(span.start, span.stop, step, file.size) for span in read if span)
         return Footprint(spans, file.size) if spans else None
 
     def _is_late(self, path: str, predictions: list[Prediction]) -> bool:

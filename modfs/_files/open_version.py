@@ -10,6 +10,7 @@ claimed memory is filled from the disk tier if there is one, and otherwise by ``
 
 from __future__ import annotations
 
+import asyncio
 import errno
 import functools
 import os
@@ -61,17 +62,18 @@ class OpenVersion:
         """``first`` is the reply that showed this version."""
         store, info = location.store, first.info
         self.location, self.info, self.size, self.detail = location, info, info.size or 0, first.detail
-        #: This is set for a read with no handle, such as ``read_bytes``. Its caller gives an exact range, so
-        #: we do not predict that the whole file will be read.
+        #: This is set for a read with no handle, such as ``read_bytes``.
         self.is_one_off = False
+        #: This allows the prediction that a handle will read the whole file.
+        self.may_promote = True
         #: This is cleared when the caller has listed every range that it wants, leaving nothing to predict.
         self.may_prefetch = True
         self._ram, self._counters, self._spool = store.ram, store.counters, first.spool
         self._channel = location.channel
         # We keep the bytes of the first reply, since the cache may be too small or too crowded to keep them.
         self._head_start, self._head = first.start, first.data
-        # Small reads count one hit for each block. This block is counted already, as part of the first reply.
-        self._last_block = first.start // self._ram.block_size if first.data else -1
+        # Small reads count one hit for each block. The bytes of the first reply were counted as misses.
+        self._last_block, self._missed = -1, range(first.start, first.start + len(first.data))
         # Without the RAM tier, a read that starts at this offset continues the previous one.
         self._reached = 0
         self._file: CachedFile | None = None
@@ -92,7 +94,7 @@ class OpenVersion:
             key = object() if info.version is None else store.ram_key(location)
             self._file = self._ram.attach(key, info.version, self.size, self)
             if info.version is None and first.data:
-                self._ram.seed(self._file, first.start, first.data)
+                tasks.do(self._ram.seed, self._file, first.start, first.data)
 
     def release_head(self) -> None:
         """Drops our copy of the first reply, so that a handle holds no memory outside the cache's budget."""
@@ -149,7 +151,7 @@ class OpenVersion:
             # The handle gets the whole block, as a crowded cache may not keep the rest until it is read.
             return b"".join(slices(extents, position, position + self._ram.block_size)[0])
         if (block := position // self._ram.block_size) != self._last_block:
-            self._counters.hits += 1
+            self._counters.hits += position not in self._missed
             self._last_block = block
         offset = position - extent.start
         # The handle gets no more than it asked for, since a view that it kept would keep the whole extent in
@@ -225,7 +227,7 @@ class OpenVersion:
             extents = await self._miss(file, start, stop, slack, has_cursor)
             pieces = slices(extents, start, stop)[0]
         else:
-            self._counters.hits += self._ram.blocks(start, stop)
+            self._counters.hits += 0 if stop - 1 in self._missed else self._ram.blocks(start, stop)
             pieces, is_first_read = slices(extents, start, stop)
             if is_first_read:
                 self._note_first_read(file, start, stop, has_cursor)
@@ -259,7 +261,9 @@ class OpenVersion:
             # save it a round trip.
             is_prefetch_useful = not self.is_one_off or self.location.store.trusted_versions is not None
             policy = self._policy(file)
-            wanted, advice = policy.on_miss(start, stop, slack, has_cursor, not self.is_one_off)
+            wanted, advice = policy.on_miss(
+                start, stop, slack, has_cursor, self.may_promote and not self.is_one_off
+            )
             advice = advice if is_prefetch_useful or advice.is_stream else NO_ADVICE
         else:  # Every byte of the range has been requested already.
             wanted, advice = range(start, stop), self._policy(file).on_first_read(start, stop, has_cursor)
@@ -295,6 +299,12 @@ class OpenVersion:
                         break
                     found.append(extent)
                     start = extent.stop
+            except asyncio.CancelledError:
+                # A reader who has yet to reach one of these will claim it again.
+                for extent in extents:
+                    if extent.task and not (extent.waiters or extent.is_prefetch):
+                        extent.task.cancel()
+                raise
             except PluginError:
                 # A plugin that breaks its contract may also have returned wrong bytes earlier, unnoticed.
                 ram.drop(file, 0, self.size)

@@ -19,6 +19,7 @@ from collections.abc import Hashable
 
 from modfs._files.open_version import OpenVersion, disk_key, lower_tiers
 from modfs._model.errors import os_error
+from modfs._runtime.report import AVOIDABLE, report
 from modfs._runtime.tasks import Coro
 from modfs._store import freshness
 from modfs._store.fetch import Fetched, fetch
@@ -55,7 +56,20 @@ async def trusted(location: Location, first: range, needs: Detail = Detail.VERSI
 
 def ask_store(location: Location, first: range, is_handle: bool = False) -> Coro[Fetched]:
     """Whatever bytes come with the answer are in the caches when it returns."""
-    return location.store.run(_ask_store, location, first, is_handle)
+    return location.store.run(
+        _ask_and_report if location.store.is_reported else _ask_store, location, first, is_handle
+    )
+
+
+async def _ask_and_report(location: Location, first: range, is_handle: bool) -> Fetched:
+    """Under a ``metadata_ttl``, a cached file needs no request, and listed files are fetched ahead."""
+    store = location.store
+    is_in_turn = store.listed and location.path in store.listed.files and not location.channel.requests.held
+    is_cached = store.ram_key(location) in store.ram.files or await _is_on_disk(location, first)
+    if store.trusted_versions or not (is_in_turn or is_cached):
+        return await _ask_store(location, first, is_handle)
+    with report.timing(AVOIDABLE, location.url):
+        return await _ask_store(location, first, is_handle)
 
 
 async def _ask_store(location: Location, first: range, is_handle: bool) -> Fetched:

@@ -204,9 +204,14 @@ def _layered(
     return handle
 
 
+def reader_of(raw: RemoteFile, recipe: Recipe) -> Any:
+    return _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, recipe.text, recipe)
+
+
 def _resume(recipe: Recipe, info: Info, position: int) -> Any:
-    raw = RemoteFile.resume(recipe.locate(recipe.url).at_version(recipe.version_id), info)
-    handle = _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, recipe.text, recipe)
+    handle = reader_of(
+        RemoteFile.resume(recipe.locate(recipe.url).at_version(recipe.version_id), info), recipe
+    )
     if position:
         handle.seek(position)
     return handle
@@ -233,8 +238,7 @@ def open_remote(
                 codecs = []
             elif (undo := encoding_codec(encoding, location.url)) and undo != named:
                 codecs.insert(0, undo)
-        recipe = Recipe(locate, location.url, tuple(codecs), text, location.version_id)
-        return _layered(Reader(raw, TUNING.reader_buffer_bytes), raw, recipe.codecs, text, recipe)
+        return reader_of(raw, Recipe(locate, location.url, tuple(codecs), text, location.version_id))
     except BaseException:
         raw.close()
         raise

@@ -27,6 +27,7 @@ from modfs._model.info import Info
 from modfs._model.ops import Buffer
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
+from modfs._prefetch.parquet import is_parquet
 from modfs._runtime import threads
 from modfs._runtime.tasks import as_coroutine, wait
 from modfs._store.fetch import RangesIgnoredError, same_version
@@ -55,12 +56,17 @@ def clamp(start: int, length: int | None, size: int) -> tuple[int, int]:
     return start, size if length is None else min(size, start + length)
 
 
-def _head_bytes(location: Location) -> int:
-    """Returns the size of a new handle's first request, which shrinks when many handles share the cache."""
-    ram = location.store.ram
-    if ram.budget < ram.block_size:
-        return TUNING.head_bytes
-    return max(1, min(TUNING.head_bytes, int(ram.budget * TUNING.head_share) // (len(ram.handles) + 1)))
+def first_range(location: Location) -> range:
+    """Returns what a new handle's first request asks for: the file's start, or a Parquet file's end."""
+    store, ram, length = location.store, location.store.ram, TUNING.head_bytes
+    if ram.budget >= ram.block_size:  # The request shrinks when many handles share the cache.
+        length = max(1, min(length, int(ram.budget * TUNING.head_share) // (len(ram.handles) + 1)))
+    if not (store.uses_ram and store.settings.prefetch and is_parquet(location.path)):
+        return range(length)
+    tail = min(length, TUNING.parquet_tail_bytes)
+    listed = store.listed.files.get(location.path) if store.listed else None
+    is_short = listed is not None and listed[1] <= length
+    return range(-tail, 0) if store.connection.serves_suffixes and not is_short else range(length)
 
 
 class RemoteFile(io.RawIOBase):
@@ -83,7 +89,7 @@ class RemoteFile(io.RawIOBase):
         cls, location: Location, if_version: str | None = None, *, decodes: bool = False
     ) -> RemoteFile:
         """Opens a file for a user. A handle that ``decodes`` needs to know the Content-Encoding."""
-        first = range(_head_bytes(location))
+        first = first_range(location)
         note_visit(location, first, is_handle=True)
         version = await cls._at(location, first, if_version, Detail.HEADERS if decodes else Detail.VERSION)
         version.release_head()
@@ -156,6 +162,11 @@ class RemoteFile(io.RawIOBase):
         """Returns the encoding. From now on the handle may move only to a version with the same one."""
         self._keeps_encoding = True
         return self._info.content_encoding
+
+    def prefetch_less(self) -> None:
+        """Takes the hint that the caller wants only parts of the file, so that it is never fetched whole."""
+        if self._version:
+            self._version.may_promote = False
 
     def size_hint(self) -> int:
         return self._info.size or 0

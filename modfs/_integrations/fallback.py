@@ -21,7 +21,7 @@ from modfs._integrations import real_classes, storage_options
 from modfs._integrations.fsspec import AdapterType, ModfsFileSystem
 from modfs._integrations.storage_options import LackingError
 from modfs._model.settings import SCALAR_NAMES
-from modfs._runtime import counters
+from modfs._runtime import report
 
 # These calls take arguments that modfs may lack. Each raises LackingError before it changes anything.
 _WITH_ARGUMENTS = (
@@ -47,7 +47,7 @@ class Library(NamedTuple):
     def real_class(self, lack: str, error: type[Exception] = ValueError) -> Any:
         if not self.is_installed:
             raise error(f"{lack}; install {self.module}, to which modfs then leaves it")
-        counters.note_left_out(f"{self.module}: {lack}")
+        report.note_left_out(f"{self.module}: {lack}")
         return getattr(importlib.import_module(self.module), self.class_name)
 
 

@@ -41,11 +41,13 @@ from modfs._api.default import default
 from modfs._api.engine import find_engine
 from modfs._api.filesystem import FileSystem
 from modfs._bulk.glob import has_magic, matches
+from modfs._files.announced import AnnouncedFile
 from modfs._files.attributes import CopyOptions, inner_type_by_name
-from modfs._files.closing import is_opened_by_a_closer
+from modfs._files.closing import calling_module, is_opened_by_a_closer
 from modfs._files.compression import CODECS
 from modfs._files.modes import text_options
 from modfs._files.ranges import read_bytes, read_ranges
+from modfs._files.readers import Recipe, reader_of
 from modfs._files.remote import RemoteFile
 from modfs._files.writers import open_writer, write_bytes
 from modfs._integrations import fsspec_plans, storage_options
@@ -73,6 +75,7 @@ from modfs._runtime.tasks import flatten, wait
 from modfs._store.store import Locate, Location
 
 _WEB = re.compile(r"https?(://|/)")
+_ARROW = "pyarrow.fs"
 _VERSION_MARKS = {"s3": "?versionId=", "gs": "#"}
 # Each of these methods gets an async version, which fsspec names with a leading underscore.
 _AWAITED = (
@@ -115,6 +118,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
     _scheme = ""  # A stand-in sets this to its scheme, which its paths leave out.
     # A stand-in for another library sets these, to have that library's habits.
     _mimic = _ignores_missing_files = _inflates = _guesses_on_open = False
+    _expects_absence = True  # The last delete found no file.
     _transaction_process: int | None = None
     _slashed_path: str | None = None
     #: For each scheme, this has the base FileSystem and the one that adds this instance's options to it.
@@ -287,12 +291,12 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         compression: str | None = None,
         **kwargs: Any,
     ) -> Any:
-        kwargs.pop("cache_type", None)
         codec, kind = get_compression(self._strip_protocol(path), compression), mode.strip("bt")
         if kind not in ("w", "x", "a") or codec not in (None, *CODECS):
-            return super().open(path, mode, block_size, cache_options, compression, **kwargs)
+            return super().open(path, mode, block_size, cache_options, compression, is_plain=True, **kwargs)
         # modfs adds the text and compression layers itself, because fsspec's wrappers would publish the file
         # after an exception, or never close it.
+        kwargs.pop("cache_type", None)
         encoding, errors, newline = (kwargs.pop(name, None) for name in ("encoding", "errors", "newline"))
         text = None if "b" in mode else text_options(-1, encoding or "locale", errors, newline)
         is_autocommit = kwargs.pop("autocommit", None)
@@ -327,7 +331,10 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         return file
 
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> Any:
+        # ``open`` sets this. fsspec's ``blockcache::`` calls this method directly, and needs a RangeFile.
+        is_plain = kwargs.pop("is_plain", False)
         if "+" not in mode and "r" not in mode:
+            kwargs.pop("cache_type", None)
             return self._writer(path, mode.strip("b"), kwargs, autocommit)
         filesystem, url, version_id = self._resolve_version(path, kwargs)
         if "+" in mode:
@@ -336,14 +343,21 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
             file: Any = filesystem.open(url if "r" in mode else self._for_writing(path).url, mode)
             file.path, file.fs = path, self
             return file
+        location = filesystem._engine.locate(url).at_version(version_id)
         try:
-            file = filesystem.open(url, "rb", version_id=version_id)
+            if calling_module() == _ARROW and (listed := self._listings.known_to_arrow(location)):
+                file = reader_of(
+                    AnnouncedFile(location, listed), Recipe(filesystem._engine.locate, url, (), None)
+                )
+            else:
+                file = filesystem.open(url, "rb", version_id=version_id)
         except IsADirectoryError:
             # To the other libraries, a directory of a store is just a key that is missing.
             if not self._mimic:
                 raise
             raise os_error(errno.ENOENT, url, "No such file; it is a directory") from None
-        location = filesystem._engine.locate(url).at_version(version_id)
+        if isinstance(file.raw, RemoteFile) and self._is_frugal(kwargs):
+            file.raw.prefetch_less()
         if isinstance(file.raw, RemoteFile) and self._listings.has_given_size(location):
             with contextlib.ExitStack() as on_failure:
                 on_failure.callback(file.close)
@@ -355,9 +369,17 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         self._readers.setdefault(location, OpenReaders()).add(reader)
         return (
             RangeFile(self, path, reader, kwargs.get("block_size"))
-            if kwargs.get("cache_type") == "none"
+            if kwargs.get("cache_type") == "none" and not is_plain
             else reader
         )
+
+    def _is_frugal(self, arguments: Mapping[str, Any]) -> bool:
+        """Says whether the job has tuned fsspec to fetch little more than it reads."""
+        options = self.storage_options
+        kind = arguments.get("cache_type") or options.get("default_cache_type") or options.get("cache_type")
+        size = arguments.get("block_size") or options.get("default_block_size")
+        size = size or (self._mimic and options.get("block_size"))
+        return kind == "none" or bool(size and size < TUNING.frugal_block_bytes)
 
     def _decoded(self, file: Any) -> Any:
         return file
@@ -679,9 +701,15 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
             location.url.startswith("s3:") and "?versionId=" in location.path and not self.exists(path)
         ):
             raise unsupported(location.url, "modfs cannot delete one version of a file")
+        # zarr deletes each empty chunk, and most of those do not exist.
+        may_skip = self._ignores_missing_files and self._expects_absence
+        if may_skip and wait(location.store.is_surely_absent(location.path)):
+            return
         try:
             FileSystem.remove(*self._resolve(path))
+            self._expects_absence = False
         except ABSENT as error:
+            self._expects_absence = True
             if isinstance(error, MissingBucketError) or not self._ignores_missing_files:
                 raise
             if wait(location.store.is_protected(location.path)):  # It is the bucket that is missing.
@@ -925,6 +953,8 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
             self._strip_protocol(path), maxdepth, bool(withdirs), prefix, names_only=not detail
         )
         url = self._resolve(path)[1]
+        if calling_module() == _ARROW:
+            self._listings.arrow_folders.append(self._location(path).as_directory().url)
         return (
             {name: self._details(name, found[name], url) for name in sorted(found)}
             if detail

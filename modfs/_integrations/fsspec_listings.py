@@ -10,6 +10,7 @@ such size is remembered until the file is read, and a read that finds another si
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
 import weakref
@@ -56,6 +57,8 @@ class Listings:
         # An entry counts only if it is no older than this adapter's first listing since ``clear``.
         self._since = float("inf")
         self._token = object()
+        #: These are the URLs of the folders that pyarrow has listed last.
+        self.arrow_folders = collections.deque[str](maxlen=64)
         self._last_miss: Location | None = None
         # When ``get`` lists a folder and the first batch lacks the wanted file, it records the folder here,
         # so that it does not list that folder again.
@@ -113,6 +116,11 @@ class Listings:
             if (info := self.peek(location)) is None:
                 self._long_folder = folder
         return info
+
+    def known_to_arrow(self, location: Location) -> Info | None:
+        """Works like ``peek``, for a file whose size pyarrow has been told."""
+        is_told = self.has_given_size(location) or location.url.startswith(tuple(self.arrow_folders))
+        return self.peek(location) if is_told and location.version_id is None else None
 
     def note_given_size(self, location: Location, size: int | None, *, is_fresh: bool) -> None:
         if cache := self._caches.get(location.store.connection):

@@ -132,12 +132,14 @@ class Download:
     ``whole`` says that the body is the entire file, whatever range was asked for. The core then keeps it
     for the handle's later reads. ``span`` is the (start, stop) that the store says it is sending, which may
     be less than was asked for. If the body is cut off, ``span`` lets the core ask for only the rest.
+    ``is_described`` says that ``info`` has all that ``stat`` would give, so the core need not ask for more.
     """
 
     info: Info
     body: Buffer | Iterable[Buffer] | AsyncIterable[Buffer]
     whole: bool = False
     span: tuple[int, int] | None = None
+    is_described: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,13 +147,15 @@ class ListRequest:
     """Asks for a listing. ``token`` is the previous Page's ``next_token``.
 
     The other fields are hints. Only names that start with ``prefix`` are wanted, and perhaps only ``limit``
-    of them. With ``names_only``, an Info needs no more than ``name`` and ``is_dir``.
+    of them. With ``names_only``, an Info needs no more than ``name`` and ``is_dir``. A store with the trait
+    ``ordered_listing`` is also told to begin at the name ``start``, or just after it.
     """
 
     prefix: str = ""
     limit: int | None = None
     names_only: bool = False
     token: str | None = None
+    start: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -318,6 +322,8 @@ class Traits:
     #: The core checks paths before and after the ops, to raise the errors that POSIX would. This is only for
     #: a store with real directories.
     derive_errors: bool = False
+    #: Listings come in Pages, in byte order, and can begin at any name. A long one is then split into ranges.
+    ordered_listing: bool = False
 
 
 Listing = Iterable[Info] | Page
@@ -391,8 +397,8 @@ class Context(Protocol):
     async def retry_async(self, attempt: Callable[[], Awaitable[_Result]], /) -> _Result:
         """Is ``retry`` for an async op."""
 
-    async def submit_async(self, task: Callable[[], _Result], /) -> _Result:
-        """Runs blocking code for an async op, on a worker thread."""
+    async def submit_async(self, task: Callable[[], _Result], /, *, imports: bool = False) -> _Result:
+        """Runs blocking code for an async op, on a worker. A fork waits for a task that ``imports``."""
 
     async def share_async(self, key: Hashable, compute: Callable[[], Awaitable[_Result]], /) -> _Result:
         """Lets the async ops that ask for one key at the same time share one ``compute()``."""

@@ -229,6 +229,10 @@ class Tuning:
     lone_misses: int = promotion_misses + 1
     #: A longer Parquet footer would take over a third of a second to parse, and gets no predictions.
     parquet_footer_bytes: int = 2 * MIB
+    #: A Parquet file's first request is for this much of its end, which is what pyarrow reads first.
+    parquet_tail_bytes: int = 64 * KIB
+    #: A job that tunes fsspec to blocks smaller than this wants only parts of its files.
+    frugal_block_bytes: int = MIB
     #: The threads of a Parquet reader may be this many row groups out of step.
     row_group_disorder: int = 16
 
@@ -258,6 +262,8 @@ class Tuning:
     #: A stopped process may hold many locks. So after one wait has timed out, we stop waiting for locks for
     #: this long.
     distrust_seconds: float = 5 * claim_seconds
+    #: A scan of fewer segments takes under 0.1 s, and so may be done in the course of a read.
+    quickly_scanned_segments: int = 5000
     #: New segments get this share of a full cache. A larger share would keep less of a large data set cached.
     probation_share: float = 1 / 20
     #: Few epochs take a day, so a segment that has gone unread for that long is no longer in use.
@@ -301,10 +307,14 @@ class Tuning:
     delete_batch: int = listing_batch
     #: A listing is cheaper than a stat of each name if it has at most this many keys for each.
     listed_keys_per_stat: int = 16
-    #: A tree is listed folder by folder, in parallel, if its folders average this many keys.
-    keys_per_listing: int = listing_batch // 5
-    #: Each of those folders is listed this many keys ahead of its reader.
-    keys_ahead: int = 5 * listing_batch
+    #: A listing is split into ranges once it has had this many pages, so that a short one costs nothing more.
+    pages_before_ranges: int = 3
+    #: A range wastes about a page at its end, so the shortest is meant to have this many.
+    range_pages: int = 4
+    #: One range is cut in at most this many places at a time, each twice as far away as the last.
+    cuts_at_once: int = 6
+    #: The ranges run this many pages ahead of their reader.
+    pages_ahead: int = 64
     #: The fsspec adapter answers from its own listings for this long.
     fsspec_listing_seconds: float = 5.0
 

@@ -51,7 +51,7 @@ class FileOrder:
     """Follows the reads of one kind of file, by their indexes in the listing."""
 
     def __init__(self, step: int) -> None:
-        self._step, self._credit = step, float(TUNING.waste_credit_bytes)
+        self.step, self._credit = step, float(TUNING.waste_credit_bytes)
         # These are the indexes of the files that the job opened last, oldest first.
         # ``_stride_of`` needs at most four of them.
         self._recent: collections.deque[int] = collections.deque(maxlen=4)
@@ -134,7 +134,7 @@ class FileOrder:
         most, room = room // 2, room - sum(self._ahead.values())
         while len(self._ahead) < self._depth and 0 <= (index := self._next_index) < count:
             spans = self._wanted(size_of(index), most)
-            if _lies_within(spans, free, size_of(index), self._step):
+            if _lies_within(spans, free, size_of(index), self.step):
                 spans = []
             if (size := total(spans)) > room:
                 return
@@ -171,7 +171,7 @@ class FileOrder:
         If the job read most of a recent file, or at least ``short_window_bytes`` of it, then this file is
         predicted as one range from its start.
         """
-        step, wanted = self._step, list[range]()
+        step, wanted = self.step, list[range]()
         for spans, old_size in self._footprints:
             if total(spans) >= min(old_size * TUNING.whole_file_share, TUNING.short_window_bytes):
                 return [range(min(size, max(step, most // step * step)))]

@@ -46,6 +46,10 @@ class _Columns:
         return group not in self.read
 
 
+def is_parquet(path: str) -> bool:
+    return path.endswith((".parquet", ".parq", ".pq"))
+
+
 def cached_footer(size: int, cached: Callable[[int, int], bytes | None]) -> bytes | None:
     """Returns the footer if the file is Parquet and the footer is cached, which suggests that it was read."""
     # A Parquet file ends with its footer, the footer's length in 4 bytes, and the magic number.
@@ -66,6 +70,14 @@ class ParquetAdvisor:
         # This has an entry for each run of columns that the reader has asked for.
         self._wanted: dict[Span, _Columns] = {}
         self._starts = [group[0][0] for group in chunks]
+
+    def to_end_of_chunk(self, start: int, stop: int) -> int:
+        """Returns how far to fetch, so that a small chunk which is read in pieces takes one request."""
+        if (group := bisect.bisect_right(self._starts, start) - 1) < 0:
+            return stop
+        chunks = self._chunks[group]
+        end = chunks[bisect.bisect_right(chunks, start, key=lambda chunk: chunk[0]) - 1][1]
+        return end if stop < end <= start + TUNING.head_bytes else stop
 
     def advise(self, start: int, stop: int) -> list[Prediction] | None:
         """Returns the predictions that follow from a read, or None if it covers no column chunk."""

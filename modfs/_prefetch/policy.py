@@ -10,7 +10,6 @@ handle's position, and false for a read of an explicit range or the refill of a 
 
 from __future__ import annotations
 
-from modfs._blocks.prefetch_queue import Prediction
 from modfs._blocks.ram import CachedFile
 from modfs._model.settings import Prefetch
 from modfs._model.spans import aligned
@@ -53,27 +52,26 @@ class Policy:
         ):
             self._has_seen_footer, chunks = True, chunks_by_row_group(footer, self._file.size)
             self._parquet = ParquetAdvisor(chunks, self._spending) if chunks else None
+        if self._parquet:  # Whole blocks would be mostly the bytes of other columns.
+            stop = self._parquet.to_end_of_chunk(start, stop)
         advice = self.on_first_read(start, stop, has_cursor)
         end = min(self._file.size, stop + slack)
-        if advice.is_stream or self._parquet:
+        if self._parquet and not advice.is_stream:
+            return range(start, end if has_cursor else stop), advice
+        if advice.is_stream:
             return self.aligned(start, end), advice
         wanted = (
             self.aligned(start, end) if self._random_access.wants_blocks(start, end) else range(start, end)
         )
-        if self._prefetch is True:
-            more = self._random_access.missed(start) if may_promote else self._random_access.neighbour(wanted)
-            advice = advice._replace(predictions=advice.predictions + more)
+        if self._prefetch is True and may_promote:
+            advice = advice._replace(predictions=advice.predictions + self._random_access.missed(start))
         return wanted, advice
 
     def on_first_read(self, start: int, stop: int, has_cursor: bool) -> Advice:
         if not self._prefetch:
             return NO_ADVICE
         if self._parquet and (predictions := self._parquet.advise(start, stop)) is not None:
-            spans = [
-                (self.aligned(prediction.start, prediction.stop), prediction.is_alive)
-                for prediction in predictions
-            ]
-            return Advice([Prediction(span.start, span.stop, is_alive) for span, is_alive in spans])
+            return Advice(predictions)
         advice = self._streams.advise(start, stop, has_cursor)
         if self._prefetch is True and (rest := self._random_access.rest_of_run(start, stop)):
             return advice._replace(predictions=advice.predictions + rest)

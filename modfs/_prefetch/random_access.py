@@ -1,13 +1,12 @@
 """Decides how much to fetch for a reader that jumps about: from only the bytes it asks for to the whole file.
 
-We cannot predict where such a reader goes next, but we can weigh round trips against bytes. There are four
+We cannot predict where such a reader goes next, but we can weigh round trips against bytes. There are three
 rules:
 
 - ``missed`` *promotes* the file, which means that it prefetches all of it, once the misses have taken a
   quarter of the time that the download would. For example, at 30 ms a request and 100 MiB/s, 60 MiB take
   600 ms. So that file is promoted after 150 ms of round trips: one to open it, and four for misses.
 - ``rest_of_run`` predicts that the reader will read on after a jump as far as it did after its last jumps.
-- ``neighbour`` doubles the range of a one-off read, for which promotion is not allowed.
 - ``wants_blocks`` stops rounding small reads up to whole blocks where the rest of each block is wasted.
 
 A prediction whose ``is_alive`` is ``file.handles.__len__`` stays alive while the file has an open handle.
@@ -108,26 +107,6 @@ class RandomAccess:
             return []
         span = aligned(start, start + usual, self._step, self._file.size)
         return [Prediction(span.start, span.stop, self._file.handles.__len__)]
-
-    def neighbour(self, wanted: range) -> list[Prediction]:
-        """Predicts the range beside a miss, for a caller that makes one-off reads one after another.
-
-        We divide the file into pieces twice as long as the miss, and predict the piece in which the miss
-        starts. With 64 KiB reads, a miss at 192 KiB predicts 128 to 256 KiB. This applies only while the
-        extra bytes take a small part of a round trip, and few prefetched bytes are unread.
-        """
-        file, link = self._file, self._link
-        self._misses += 1
-        is_cheap = len(wanted) <= link.connection_rate * link.latency / TUNING.growth
-        if self._misses < TUNING.promotion_misses or file.size > TUNING.huge_file_bytes or not is_cheap:
-            return []
-        wasted = sum(extent.wasted for extent in file.extents.copy())
-        if wasted > (file.cached - wasted) * TUNING.waste_share:
-            return []
-        pair = aligned(
-            wanted.start, wanted.start + 1, 2 * (len(wanted) + -len(wanted) % self._step), file.size
-        )
-        return [Prediction(pair.start, pair.stop, file.handles.__len__)]
 
     def _is_worth_it(self) -> bool:
         rest = self._file.size - self._file.cached

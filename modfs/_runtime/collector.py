@@ -35,12 +35,13 @@ class _Collector:
     def _after_fork(self) -> None:
         #: This counts the worker threads that are running a job.
         self.jobs = 0
+        self.is_loop_busy = False
         self._collecting = threads.ReentrantLock()
         self._wake: _queue.SimpleQueue[None] | None = None
         self._put_back()
 
     def hold(self) -> None:
-        """The loop calls this at the start of each turn."""
+        """This is called by whoever wakes the loop, and by the loop at the start of each turn."""
         self._turns += 1
         if (threshold := gc.get_threshold()[0]) == _OUT_OF_REACH and self._wake:
             return
@@ -69,7 +70,7 @@ class _Collector:
                 threads.sleep(TUNING.collection_seconds)
                 with self._collecting:
                     self._collect_if_due()
-                if turns == self._turns and not self.jobs:
+                if turns == self._turns and not (self.jobs or self.is_loop_busy):
                     self._put_back()
                     if turns == self._turns:
                         break

@@ -64,7 +64,7 @@ class Outcome(NamedTuple):
     head: bytes  # These are the final reply's headers, as they came.
     body: bytes  # It is empty if the body went to the caller's sink.
     size: int
-    waited: float  # These are the seconds from sending the request to the first byte of the reply.
+    waited: float  # These are the seconds from sending the request to the reply.
 
 
 class Diagnosis(NamedTuple):
@@ -294,7 +294,9 @@ class Handle:
         self._target = self._body.stream
         if self.is_aborted:  # To libcurl, a shutdown looks like the proper end of a body that has no length.
             code = code or curl.E_PARTIAL_FILE
-        waited = (self._get(curl.STARTTRANSFER_TIME_T) - self._get(curl.PRETRANSFER_TIME_T)) / 1e6
+        # A short body takes no time to carry, so a delay before it is as much latency as one before its head.
+        until = curl.STARTTRANSFER_TIME_T if size > TUNING.reader_buffer_bytes else curl.TOTAL_TIME_T
+        waited = (self._get(until) - self._get(curl.PRETRANSFER_TIME_T)) / 1e6
         head = _final_head(self._head.take())
         return Outcome(code, self._get(curl.RESPONSE_CODE), _fields(head), head, received, size, waited)
 

@@ -55,14 +55,17 @@ class Gate:
         self.held = 0
         self._waiting: list[tuple[Priority, int, int, asyncio.Future[None]]] = []  # This is a heap.
 
-    def _has_room(self, amount: int, urgency: Priority) -> bool:
+    def _fits(self, amount: int, urgency: Priority) -> bool:
         # Prefetch comes last in the queue, and also leaves room for the reads that are still to come.
         limit = self.limit / 2 if urgency == Priority.PREFETCH else self.limit
         return not self.held or self.held + amount <= min(limit, 2 * (self._pool.size - self._pool.used))
 
-    def try_to_enter(self, amount: int = 1) -> bool:
+    def has_room(self, amount: int = 1) -> bool:
         urgency = priority.get()
-        if (self._waiting and self._waiting[0][0] <= urgency) or not self._has_room(amount, urgency):
+        return not (self._waiting and self._waiting[0][0] <= urgency) and self._fits(amount, urgency)
+
+    def try_to_enter(self, amount: int = 1) -> bool:
+        if not self.has_room(amount):
             return False
         self._take(amount)
         return True
@@ -83,7 +86,7 @@ class Gate:
         while self._waiting:
             urgency, _, wanted, admitted = self._waiting[0]
             if not admitted.cancelled():
-                if not self._has_room(wanted, urgency):
+                if not self._fits(wanted, urgency):
                     return
                 self._take(wanted)
                 admitted.set_result(None)
@@ -162,6 +165,9 @@ class Server:
         self.threads = Gate(threads, TUNING.workers_per_server)
         #: These are the bytes of the parts that are being uploaded.
         self.parts = Gate(upload_memory)
+
+    def note_abandoned(self, size: int) -> None:
+        """Is told of the bytes of a download that was cancelled, such as a hedge that lost."""
 
 
 _unknown_server = Server()

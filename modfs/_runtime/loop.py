@@ -36,10 +36,12 @@ class _Selector(selectors.SelectSelector):
         # The flag is set before the inbox is checked, and ``post`` does the opposite, so one sees the other.
         self.is_asleep = True
         forks.turn.release()
+        collector.is_loop_busy = False
         try:
             ready = self.multi.poll(self.get_map(), 0 if self.inbox else timeout)
         finally:
             collector.hold()
+            collector.is_loop_busy = True
             forks.turn.acquire()
             self.is_asleep = False
         self.multi.perform()
@@ -125,6 +127,7 @@ def post(function: Callable[..., object], /, *args: Any) -> None:
     selector = get().selector
     selector.inbox.append((function, args))
     if selector.is_asleep:
+        collector.hold()
         selector.multi.wake()
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from ctypes import byref, c_int
 from typing import Any
 
+from modfs._runtime.collector import collector
 from modfs._runtime.libcurl import WaitFd, blocking, quick
 
 # These are libcurl's flags for a descriptor that is ready.
@@ -41,6 +42,7 @@ class Multi:
             descriptor.events = sum(flag for event, flag in _FLAGS.items() if key.events & event)
         milliseconds = math.ceil(1000 * (_LONGEST_SLEEP_SECONDS if timeout is None else timeout))
         blocking.curl_multi_poll(self._pointer, descriptors, len(wanted), milliseconds, None)
+        collector.hold()  # The hold may have ended during the sleep, and the next line allocates.
         return [
             (key, sum(event for event, flag in _FLAGS.items() if descriptor.revents & flag))
             for key, descriptor in zip(wanted, descriptors, strict=True)

@@ -78,8 +78,9 @@ class _Transfer(watching.Transfer):
         )
         try:
             handle.prepare(request)
-            if size >= TUNING.large_body_bytes and workers.has_room():
-                return await workers.run(None, handle.perform, stop=handle.abort)
+            share = gates.server.get().threads
+            if size >= TUNING.large_body_bytes and workers.has_room() and share.has_room():
+                return await workers.run(share, handle.perform, stop=handle.abort)
             return await multi.start(handle.pointer, is_connected=not self.is_connecting)
         finally:
             self.is_over = True
@@ -150,6 +151,10 @@ async def send(route: Route, request: Prepared) -> tuple[Outcome, OSError | None
         handle = _connections.take(route)
         try:
             code = await (transfer := _Transfer(handle, request.timeout, throttle)).run(request)
+        except asyncio.CancelledError:
+            if request.method == "GET":
+                gates.server.get().note_abandoned(handle.progress())
+            raise
         finally:
             outcome = handle.finish(code)
             diagnosis = handle.diagnosis() if outcome.code else None

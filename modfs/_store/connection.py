@@ -19,6 +19,7 @@ from modfs._model.urls import redact
 from modfs._runtime import forks, gates, tasks, threads, workers
 from modfs._runtime.counters import Counters
 from modfs._runtime.link import Link
+from modfs._runtime.logs import log
 from modfs._runtime.sharing import Flights
 from modfs._store import freshness
 from modfs._store.derived_errors import with_derived_errors
@@ -26,7 +27,6 @@ from modfs._store.hedging import HedgeBudget
 from modfs._store.retry import retry
 
 _Result = TypeVar("_Result")
-_log = logging.getLogger("modfs")
 
 SLOTS = tuple(f.name for f in dataclasses.fields(Ops) if f.name not in ("traits", "store_id", "identity"))
 # Each key is an op that needs another. A plugin that has the first op must also have the second.
@@ -122,6 +122,10 @@ class Channel(gates.Server):
         super().__init__()
         self.link, self.hedge_budget = Link(), HedgeBudget()
         self.prefetches = PrefetchQueue(ram, self.link)
+        self._counters = ram.counters
+
+    def note_abandoned(self, size: int) -> None:
+        self._counters.bytes_fetched += size
 
 
 class Connection:
@@ -187,12 +191,12 @@ class Connection:
     def submit(self, task: Callable[[], _Result], /) -> Future[_Result]:
         return workers.submit(task)
 
-    async def submit_async(self, task: Callable[[], _Result], /) -> _Result:
+    async def submit_async(self, task: Callable[[], _Result], /, *, imports: bool = False) -> _Result:
         def run() -> _Result:
-            with Importing():  # The usual task fetches credentials, and so imports parts of an SDK.
+            with Importing():
                 return task()
 
-        return await workers.run(self._helpers, run)
+        return await workers.run(self._helpers, run if imports else task)
 
     async def share_async(self, key: Hashable, compute: Callable[[], Awaitable[_Result]], /) -> _Result:
         return await self.flights.share(("plugin", key), compute)
@@ -205,5 +209,5 @@ class Connection:
         if not is_estimate:
             self.records_requests = True
         self.counters.requests += 1
-        if _log.isEnabledFor(logging.DEBUG):
-            _log.debug("%s", " ".join(map(redact, description.split(" "))))
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("%s", " ".join(map(redact, description.split(" "))))

@@ -76,7 +76,9 @@ async def _current(store: Store, path: str) -> Info | None:
         return None
     try:
         info = await store.stat_op(path)
-    except FileNotFoundError:
+    except FileNotFoundError as error:
+        if store.is_flat and not isinstance(error.__cause__, PermissionError):
+            raise
         # The op still gets its say, as this may be a link that leads nowhere, or a file that we may not read.
         return _MISSING
     except (PermissionError, IsADirectoryError):

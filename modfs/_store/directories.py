@@ -11,7 +11,7 @@ from modfs._model.ops import Ops
 from modfs._model.urls import as_directory, bucket_of, redact
 from modfs._store import deletes
 from modfs._store.driver import Listing
-from modfs._store.listing import all_keys, collect, rolled_up
+from modfs._store.listing import collect, rolled_up
 from modfs._store.store import Enters, Location, Store
 from modfs._store.upload import put_marker
 
@@ -167,6 +167,16 @@ class FlatStore(Store):
         except PermissionError:
             return error
 
+    async def is_surely_absent(self, path: str) -> bool:
+        """Looks for a file and a directory of this name in one request, where ``stat`` takes two."""
+        if self.names_directory(path):
+            return False
+        folder, _, name = path.rpartition("/")
+        with contextlib.suppress(PermissionError, FileNotFoundError):
+            first = await collect(self.pages("list", as_directory(folder), name, limit=1), 1)
+            return not first
+        return False
+
     async def is_protected(self, path: str) -> bool:
         return self._root_depth > 0 and self._is_root(await self.real_path(path))
 
@@ -203,7 +213,7 @@ class FlatStore(Store):
 
     def _all_keys(self, directory: str, names_only: bool) -> Listing:
         if self.has("list_recursive"):
-            return all_keys(self, directory, names_only)
+            return self.pages("list_recursive", directory, names_only=names_only)
         return self._by_level(directory, lambda *_: True)
 
     async def _by_level(self, directory: str, enters: Enters) -> Listing:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import errno
 import functools
 import itertools
@@ -15,9 +17,12 @@ from modfs._model.ops import ListRequest, Page
 from modfs._model.tuning import TUNING
 from modfs._model.urls import MEMORY_SCHEME, redact
 from modfs._runtime import gates, loop, tasks, workers
+from modfs._runtime.counters import ReportedCounters
+from modfs._runtime.report import report
 from modfs._runtime.tasks import Coro
 from modfs._store import freshness
 from modfs._store.connection import Channel, Connection
+from modfs._store.list_ranges import in_ranges
 from modfs._store.retry import retry
 
 _Result = TypeVar("_Result")
@@ -29,20 +34,13 @@ Entry = tuple[str, Info]
 #: A listing comes in batches, which saves a switch of threads for each entry. ``tasks.flatten`` undoes that.
 Listing = AsyncIterator[list[Entry]]
 
+_UNTIMED = contextlib.nullcontext()
 _MISSING_OP_MESSAGES = {
     "list": "cannot list directories",
     "create": "is read-only",
     "delete": "cannot delete",
 }
 _MISSING_OP_MESSAGES |= {"versions": "offers no old versions", "sign": "has no signed URLs"}
-
-
-class Entries(list[Entry]):
-    """One page of a listing op."""
-
-    def __init__(self, entries: Iterable[Entry], *, has_more: bool) -> None:
-        super().__init__(entries)
-        self.has_more = has_more
 
 
 class ListedPage(NamedTuple):
@@ -73,6 +71,7 @@ class Driver:
         #: The ops of an inline store wait for no network, and are safe beside a signal handler. So they run
         #: on the caller's thread.
         self.is_inline = self.is_native or (connection.scheme == MEMORY_SCHEME and not ops.traits.cacheable)
+        self.is_reported = isinstance(self.counters, ReportedCounters) and not self.is_inline
         self.reads_on_loop = workers.is_async(ops.read)
         self._has_roots = ops.traits.buckets or ops.traits.hosts
 
@@ -121,9 +120,10 @@ class Driver:
             if self.is_inline and tasks.is_callers_thread():
                 return action(*args)
             gates.server.set(channel := self.channel(path))
-            if workers.is_async(action) and loop.is_here():
-                return await action(*args)
-            return await workers.invoke(channel.threads, action, *args)
+            with report.timing(op, self.prefix + path) if self.is_reported else _UNTIMED:
+                if workers.is_async(action) and loop.is_here():
+                    return await action(*args)
+                return await workers.invoke(channel.threads, action, *args)
         except Exception as error:
             self.blame(op, path, error)
 
@@ -193,30 +193,43 @@ class Driver:
 
     async def pages(
         self, op: str, directory: str, prefix: str = "", limit: int | None = None, names_only: bool = False
-    ) -> AsyncIterator[Entries]:
+    ) -> Listing:
         """Yields what a listing op gives, page after page. A page may be empty."""
-        names_only = names_only and not self._wants_details
-        cursor: str | Iterator[Info] | None = None
-        tokens: set[object] = set()
-        began = freshness.clock()
-        while True:
-            request = ListRequest(
-                prefix=prefix,
-                limit=limit,
-                names_only=names_only,
-                token=cursor if type(cursor) is str else None,
+        request = ListRequest(prefix=prefix, limit=limit, names_only=names_only and not self._wants_details)
+        began, tokens = freshness.clock(), set[tuple[str, str]]()
+
+        async def ask(start: str, token: str | None) -> tuple[Sequence[Info], Any]:
+            asked = dataclasses.replace(request, start=start, token=token)
+            infos, cursor = await self.run(
+                retry, self.connection, self._page, op, directory, asked, began, None
             )
-            if isinstance(cursor, Iterator):  # A generator that has failed cannot be tried again.
-                infos, cursor = await self.run(self._page, op, directory, request, began, cursor)
-            else:
-                ask = functools.partial(self._page, op, directory, request, began, None)
-                infos, cursor = await self.run(retry, self.connection, ask)
-            yield Entries(_as_entries(infos, prefix), has_more=cursor is not None)
+            if token:
+                tokens.add((start, token))
+            if (start, cursor) in tokens:
+                raise os_error(errno.EPROTO, self.prefix + directory, "the store repeated a page token")
+            return infos, cursor
+
+        infos, cursor = await ask("", None)
+        # These are the first and the last name of each page. They show whether the store really keeps order.
+        edges: list[str] = []
+        while True:
+            yield list(_as_entries(infos, prefix))
             if cursor is None:
                 return
-            if isinstance(cursor, str) and cursor in tokens:
-                raise os_error(errno.EPROTO, self.prefix + directory, "the store repeated a page token")
-            tokens.add(cursor)
+            if isinstance(cursor, Iterator):  # A generator that has failed cannot be tried again.
+                infos, cursor = await self.run(self._page, op, directory, request, began, cursor)
+                continue
+            if infos and self.traits.ordered_listing and limit is None:
+                edges += infos[0].name, infos[-1].name
+                if len(edges) == 2 * TUNING.pages_before_ranges and edges == sorted(edges):
+                    break
+            infos, cursor = await ask("", cursor)
+        async with contextlib.aclosing(in_ranges(ask, edges[0], len(edges) // 2, infos, cursor)) as rest:
+            async for infos in rest:
+                yield list(_as_entries(infos, prefix))
+        if not prefix:
+            ended = ListedPage(directory, [], began, op == "list_recursive", began)
+            await self.run(tasks.as_coroutine, functools.partial(self._note_listing, ended))
 
     async def _page(
         self, op: str, directory: str, request: ListRequest, began: float, rest: Iterator[Info] | None
@@ -231,7 +244,7 @@ class Driver:
             size = request.limit or TUNING.listing_batch
             infos, cursor = await self.guarded(op, directory, _take, listing, size)
         infos = [self.checked_info(op, directory, info) for info in infos]
-        is_complete = cursor is None and not request.prefix and request.limit is None
+        is_complete = cursor is None and not (request.prefix or request.start) and request.limit is None
         self._note_listing(
             ListedPage(directory, infos, asked_at, op == "list_recursive", began if is_complete else None)
         )

@@ -265,7 +265,8 @@ class _Download:
         if is_received and not body.failure:  # type: ignore[union-attr]
             # This is the usual case. The HTTP client has checked the length, and the bytes need no copy.
             store.counters.bytes_fetched += stop - start
-            return Fetched(info, Detail.HEADERS, start, bytes(body.data))  # type: ignore[union-attr]
+            detail = Detail.FULL if download.is_described else Detail.HEADERS
+            return Fetched(info, detail, start, bytes(body.data))  # type: ignore[union-attr]
         if self.suffix:
             if isinstance(failure := getattr(body, "failure", None), OvertakenError):
                 raise failure

@@ -8,7 +8,6 @@ only a few. The final error is marked, so that an outer retry loop does not star
 from __future__ import annotations
 
 import errno
-import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -18,10 +17,10 @@ from modfs._model.errors import RetriesSpentError, TransientError, UnreachableEr
 from modfs._model.tuning import TUNING
 from modfs._runtime import watching
 from modfs._runtime.counters import Counters
+from modfs._runtime.logs import log
 from modfs._runtime.tasks import is_callers_thread, sleep
 
 _Result = TypeVar("_Result")
-_log = logging.getLogger("modfs")
 # SystemRandom differs between forked workers, and does not disturb a program's seeded generator.
 _jitter = random.SystemRandom()
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH)
@@ -80,7 +79,7 @@ class Attempts:
             spent.__cause__ = error
             raise OSError(error.errno or errno.EIO, reason, error.filename) from spent
         self._peer.counters.retries += 1
-        _log.debug("retrying in %.2f s: %s", pause, error)
+        log.debug("retrying in %.2f s: %s", pause, error)
         self._paused += pause
         await sleep(pause)
 

@@ -197,6 +197,9 @@ class Store(Driver):
         except ABSENT:
             return False
 
+    async def is_surely_absent(self, path: str) -> bool:
+        return False
+
     async def is_link(self, path: str) -> bool:
         return False
 

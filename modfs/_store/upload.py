@@ -8,7 +8,6 @@ import dataclasses
 import errno
 import functools
 import io
-import logging
 from typing import Any
 
 from modfs._model.errors import (
@@ -22,13 +21,13 @@ from modfs._model.info import Info
 from modfs._model.ops import AsyncUpload, Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
+from modfs._runtime.logs import log
 from modfs._runtime.tasks import Task
 from modfs._store import freshness
 from modfs._store.commits import settle
 from modfs._store.fetch import fetch
 from modfs._store.store import Location, Store
 
-_log = logging.getLogger("modfs")
 # These are the aborts in progress. The process waits for them when it exits.
 aborts: set[Task[None]] = set()
 
@@ -145,4 +144,4 @@ class CheckedUpload:
             await self._step(self._upload.abort)
         # A failed clean-up is only logged, so that it does not hide the error that caused the abort.
         except Exception as error:
-            _log.warning("could not clean up the aborted write of %s: %s", redact(self._location.url), error)
+            log.warning("could not clean up the aborted write of %s: %s", redact(self._location.url), error)

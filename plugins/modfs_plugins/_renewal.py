@@ -48,24 +48,25 @@ class Renewing(Generic[_Secret]):
         if held := self._held:
             self._held = held._replace(renew_at=min(held.expires_at, clock() + _PAUSE_SECONDS))
 
-    def _fetch_or_deny(self) -> tuple[_Secret, float]:
+    def _fetch_and_hold(self) -> _Secret:
+        """The worker stores the secret itself, so that it is kept even if the caller has been cancelled."""
         try:
-            return self._fetch()
+            secret, expires_at = self._fetch()
         # A missing token file or helper program must not be taken for a missing object.
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
             raise PermissionError(
                 errno.EACCES, f"the store was not asked, as fetching credentials failed: {error}"
             ) from None
+        margin = min(_MARGIN_SECONDS, max(0.0, expires_at - clock()) / 2)
+        self._held = _Held(secret, expires_at - margin, expires_at)
+        return secret
 
     async def _renew(self) -> _Secret:
         try:
-            secret, expires_at = await self._context.submit_async(self._fetch_or_deny)
+            return await self._context.submit_async(self._fetch_and_hold, imports=True)
         except Exception as error:
             if self._held is None or clock() >= self._held.expires_at:
                 raise
             _log.warning("could not renew the credentials, so the old ones stay in use: %s", error)
             self._put_off_others()
             return self._held.secret
-        margin = min(_MARGIN_SECONDS, max(0.0, expires_at - clock()) / 2)
-        self._held = _Held(secret, expires_at - margin, expires_at)
-        return secret

@@ -221,11 +221,11 @@ def test_a_copy_into_an_ancestor_spares_its_source(mem):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_tree_that_is_listed_by_folder_has_each_key_once(gs, tune, seed):
-    tune(keys_per_listing=2, keys_ahead=30)
+def test_a_tree_that_is_listed_in_ranges_has_each_key_once(gs, tune, seed):
+    tune(pages_before_ranges=1, range_pages=1)
     chance = random.Random(seed)
     parts = ["a", "a.b", "a0", "b c", "é"]
-    keys = {"/".join(chance.choices(parts, k=chance.randint(1, 3))) + f"/{n}" for n in range(2500)} | {
+    keys = {"/".join(chance.choices(parts, k=chance.randint(1, 3))) + f"/{n}" for n in range(5000)} | {
         "a",
         "b c",
         "z",
@@ -234,7 +234,7 @@ def test_a_tree_that_is_listed_by_folder_has_each_key_once(gs, tune, seed):
         gs.put(f"t/{key}", b"")
     found = [name for name, _ in flatten(gs.fs._engine.locate(gs.url("t")).store.descendants("bucket/t"))]
     assert sorted(found) == sorted([*keys, "a/", "hollow/"])
-    assert sum(request.query.get("prefix", "").count("/") > 1 for request in gs.server.log) >= len(parts)
+    assert any("startOffset" in request.query for request in gs.server.log)
 
 
 def test_rmtree_above_a_prefix_with_another_endpoint(gs):

@@ -11,6 +11,8 @@ from modfs._runtime import gates
 from modfs._runtime.gates import Priority
 from modfs._runtime.link import Link
 from modfs._store.hedging import HedgeBudget
+from modfs.plugin import Info, Ops, Plugin
+from modfs.plugin.http import Client
 from modfs_conformance._servers import faults
 from support import KIB, MIB, eventually, is_download, is_part, noise, starts_at
 
@@ -216,3 +218,33 @@ def test_a_part_whose_receipt_has_gone_out_of_date_is_looked_up(minio):
     minio.server.inject(faults.with_headers(etag=f'"{"0" * 32}"'), when=second)
     minio.fs.write_bytes(minio.url("f"), noise(9 * MIB))
     assert minio.fs.read_bytes(minio.url("f")) == noise(9 * MIB)
+
+
+def on_the_blocking_kit(store):
+    def connect(context):
+        client = Client(context)
+
+        def read(path, request):
+            return client.read(store.url(path), request, lambda reply, size: Info(size=size))
+
+        return Ops(stat=lambda path: Info(size=4), read=read, close=client.close)
+
+    fs = store.filesystem(timeout=60)
+    fs.register(Plugin(scheme="kit", ops=connect))
+    store.seeded("f", b"data")
+    assert [fs.read_bytes("kit://f") for _ in range(5)] == [b"data"] * 5
+    return fs
+
+
+def test_a_blocking_plugin_is_hedged(http):
+    fs = on_the_blocking_kit(http)
+    http.server.inject(held(http))
+    assert (fs.read_bytes("kit://f"), counts(fs)) == (b"data", [1, 1, 0])
+
+
+def test_a_blocking_plugin_is_throttled(http, pauses):
+    fs = on_the_blocking_kit(http)
+    gate = fs._engine.locate("kit://f").channel.requests
+    assert not gate.is_narrowed
+    http.server.inject(faults.status(503))
+    assert (fs.read_bytes("kit://f"), gate.is_narrowed) == (b"data", True)

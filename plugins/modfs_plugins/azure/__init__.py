@@ -23,6 +23,7 @@ _TRAITS = Traits(
     conditional_write=True,
     attributes=True,
     buckets=True,
+    ordered_listing=True,
     unverified_checksums="Correct or clear the blob's Content-MD5, or set the option ignore_md5",
     properties=("cache_control", "content_disposition", "content_language", "storage_class", "encryption"),
 )

@@ -57,7 +57,7 @@ class Api(AsyncClient):
         return response
 
     async def _send_as(self, account: Account, request: Request) -> tuple[Response, str]:
-        headers = {**request.headers, "x-ms-version": _VERSION, "x-ms-date": formatdate(usegmt=True)}
+        headers = {"x-ms-version": _VERSION, **request.headers, "x-ms-date": formatdate(usegmt=True)}
         if authorization := await account.authorization(
             request.method, request.url, headers, len(request.body)
         ):

@@ -124,8 +124,11 @@ class Blobs:
             prefix=folder.name + request.prefix,
             maxresults=request.limit,
             marker=request.token,
+            startFrom=folder.name + request.start if request.start else None,
         )
-        if (root := (await self._api.send(Request("GET", url))).xml()).tag != "EnumerationResults":
+        # Only this parameter needs so new a version, which an older server refuses.
+        headers = {"x-ms-version": "2026-02-06"} if request.start else {}
+        if (root := (await self._api.send(Request("GET", url, headers))).xml()).tag != "EnumerationResults":
             raise malformed("something other than a listing")
         with expecting("listing"):
             entries = sorted(
@@ -133,7 +136,8 @@ class Blobs:
                 key=lambda info: info.name,
             )
         token = root.findtext("NextMarker") or None
-        if not (entries or token or request.token or request.prefix) and await self.is_folder(directory):
+        is_whole = not (token or request.token or request.prefix or request.start)
+        if is_whole and not entries and await self.is_folder(directory):
             # The directory exists but is empty. An entry with no name stands for its marker.
             entries = [Info(name="", size=0)]
         return Page(entries=entries, next_token=token)

@@ -20,6 +20,7 @@ _TRAITS = Traits(
     conditional_write=True,
     attributes=True,
     buckets=True,
+    ordered_listing=True,
     properties=(
         "cache_control",
         "content_disposition",

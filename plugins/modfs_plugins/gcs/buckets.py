@@ -24,7 +24,7 @@ class Buckets:
         project = (
             self._given_project
             or os.environ.get("GOOGLE_CLOUD_PROJECT")
-            or await self._api.context.submit_async(self._identity.project)
+            or await self._api.context.submit_async(self._identity.project, imports=True)
         )
         if not project and self._api.identity == "google":
             raise ValueError("buckets belong to a project; set the option project, or GOOGLE_CLOUD_PROJECT")

@@ -165,7 +165,9 @@ class Changes:
 
             return batch.delete(self.api, self._identity.transport, authorization, paths[at : at + _BATCH])
 
-        calls = map(self.api.context.submit_async, [functools.partial(delete_batch, at) for at in starts])
+        calls = [
+            self.api.context.submit_async(functools.partial(delete_batch, at), imports=True) for at in starts
+        ]
         # Each batch is waited for even if another has failed, so that none is in flight during a retry.
         outcomes, statuses = await asyncio.gather(*calls, return_exceptions=True), list[int]()
         for outcome in outcomes:

@@ -160,6 +160,7 @@ class Objects:
             delimiter=delimiter,
             maxResults=request.limit,
             pageToken=request.token,
+            startOffset=prefix + request.start if request.start else None,
             fields=_BRIEF_FIELDS if request.names_only else _LIST_FIELDS,
         )
         try:

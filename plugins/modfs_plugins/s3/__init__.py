@@ -22,6 +22,7 @@ _TRAITS = Traits(
     conditional_write=True,
     attributes=True,
     buckets=True,
+    ordered_listing=True,
     checksums=True,
     properties=(
         "cache_control",

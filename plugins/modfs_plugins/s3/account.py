@@ -145,7 +145,8 @@ class Account:
         name = unquote(bucket)
         region = region or (name.split(":")[3] if name.startswith("arn:") else self.region)
         known = self._addresses[bucket] = await self._context.share_async(
-            (self, name, region), lambda: self._context.submit_async(lambda: self._resolve(name, region))
+            (self, name, region),
+            lambda: self._context.submit_async(lambda: self._resolve(name, region), imports=True),
         )
         return known
 

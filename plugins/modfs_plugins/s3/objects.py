@@ -113,6 +113,8 @@ def _listed_briefly(item: Element, name: str) -> Info:
 class Objects:
     def __init__(self, api: Api, forbidden_is_missing: bool) -> None:
         self._api, self._forbidden_is_missing = api, forbidden_is_missing
+        # This is set once the store has sent a checksum with a range that covered a whole object.
+        self._gets_show_checksums = False
 
     async def _explaining_403(self, method: str, get: Awaitable[_Result]) -> _Result:
         try:
@@ -123,7 +125,7 @@ class Objects:
             if "HTTP 403" not in reason or not (is_unexplained or "AccessDenied" in reason):
                 raise
             if self._forbidden_is_missing:
-                raise FileNotFoundError(errno.ENOENT, "No such file, or no permission (HTTP 403)") from None
+                raise FileNotFoundError(errno.ENOENT, "No such file, or no permission (HTTP 403)") from error
             raise PermissionError(errno.EACCES, f"{reason}. {_HINT}") from None
 
     async def head(self, path: str, version_id: str | None = None) -> Response:
@@ -165,7 +167,13 @@ class Objects:
     async def read(self, path: str, request: ReadRequest) -> Download:
         headers = _WITH_CHECKSUMS if request.version is None else {"If-Match": quoted(request.version)}
         url = target(path, {"versionId": request.version_id} if request.version_id else None)
-        return await self._explaining_403("GET", self._api.read(url, request, describe, headers))
+        download = await self._explaining_403("GET", self._api.read(url, request, describe, headers))
+        if request.version is None and download.span == (0, download.info.size):
+            if download.info.checksums:
+                self._gets_show_checksums = True
+            elif self._gets_show_checksums:
+                return dataclasses.replace(download, is_described=True)
+        return download
 
     async def versions(self, path: str) -> list[Info]:
         bucket, key = split_path(path)
@@ -198,6 +206,7 @@ class Objects:
             "delimiter": delimiter,
             "max-keys": request.limit,
             "continuation-token": request.token,
+            "start-after": prefix + request.start if request.start else None,
         }
         try:
             root = await self._api.document(Request("GET", target(bucket, query)))
