@@ -1,47 +1,55 @@
-"""Reads Python's own largest library files through gs://, cold and then warm. No cloud is involved."""
+"""Reads a zip of Python's own library through gs://, with and without modfs's cache. No cloud is involved."""
 
+import io
+import random
 import sysconfig
 import time
-from concurrent.futures import ThreadPoolExecutor
+import zipfile
 from pathlib import Path
 
 import modfs
 from modfs_conformance._servers.gcs import GcsServer
 
-FILES, THREADS, LATENCY = 40, 8, 0.03
+URL, MEMBERS, LATENCY = "gs://demo/library.zip", 200, 0.03
+
+
+def read_members(fs: modfs.FileSystem, expected: dict[str, bytes]) -> None:
+    with fs.open(URL, "rb") as file, zipfile.ZipFile(file) as archive:
+        for name, data in expected.items():
+            if archive.read(name) != data:
+                raise SystemExit(f"wrong bytes in {name}")
 
 
 def main() -> None:
     library = Path(sysconfig.get_path("stdlib"))
-    candidates = [*library.glob("*.py"), *library.glob("lib-dynload/*"), *library.glob("ensurepip/*/*.whl")]
-    largest = sorted(candidates, key=lambda path: path.stat().st_size)[-FILES:]
-    contents = {f"gs://demo/{path.name}": path.read_bytes() for path in largest}
+    paths = [path for depth in ("*.py", "*/*.py") for path in sorted(library.glob(depth))]
+    contents = {str(path.relative_to(library)): path.read_bytes() for path in paths}
+    with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+        for name, data in contents.items():
+            archive.writestr(name, data)
+    wanted = dict(random.Random(0).sample(list(contents.items()), MEMBERS))
+
     with GcsServer("demo", latency=LATENCY) as server:
-        for url, data in contents.items():
-            server.put(url.removeprefix("gs://"), data)
-        modfs.configure(options={"gs": {"endpoint": server.url, "anonymous": True}})
-        urls = modfs.glob("gs://demo/*")
-
-        def read_all(thread: int) -> None:
-            for url in urls[thread * 5 :] + urls[: thread * 5]:
-                with modfs.open(url, "rb") as file:
-                    if file.read() != contents[url]:
-                        raise SystemExit(f"wrong bytes from {url}")
-
-        size = sum(map(len, contents.values())) / 2**20
-        print(f"{THREADS} threads each read {len(urls)} files ({size:.1f} MiB) and check every byte.")
-        print(f"gs://demo/ is served at {server.url} and takes {LATENCY * 1000:.0f} ms to answer.\n")
-        print(f"{'':6}{'seconds':>9}{'requests':>10}{'MiB fetched':>13}{'MiB read':>10}{'hit rate':>10}")
-        for label in ("cold", "warm"):
-            before, began = modfs.stats(), time.perf_counter()
-            with ThreadPoolExecutor(THREADS) as pool:
-                list(pool.map(read_all, range(THREADS)))
+        server.put(URL.removeprefix("gs://"), zipped.getvalue())
+        options = {"gs": {"endpoint": server.url, "anonymous": True}}
+        plain, cached = (
+            modfs.FileSystem(cache_bytes=0, prefetch=False, options=options),
+            modfs.FileSystem(options=options),
+        )
+        print(
+            f"zipfile reads {MEMBERS} random members of {URL}, of {zipped.tell() / 2**20:.0f} MiB, and checks each."
+        )
+        print(f"The store is served at {server.url}, and takes {LATENCY * 1000:.0f} ms to answer.\n")
+        print(f"{'':24}{'seconds':>9}{'requests':>10}{'MiB fetched':>13}")
+        for label, fs in (("no cache or prefetch", plain), ("modfs, cold", cached), ("modfs, warm", cached)):
+            fs.stat(URL)  # The first call also loads the plugin, which is not what we time.
+            before, began = fs.stats(), time.perf_counter()
+            read_members(fs, wanted)
             seconds = time.perf_counter() - began
-            spent = {name: count - before[name] for name, count in modfs.stats().items()}
-            rate = spent["hits"] / (spent["hits"] + spent["misses"] + spent["shared_fetches"])
-            fetched, read = spent["bytes_fetched"] / 2**20, spent["bytes_read"] / 2**20
-            print(f"{label:6}{seconds:9.2f}{spent['requests']:10}{fetched:13.1f}{read:10.1f}{rate:10.0%}")
-        print("\nEach warm open asked the store whether its file had changed, and fetched nothing.")
+            requests, fetched = (fs.stats()[name] - before[name] for name in ("requests", "bytes_fetched"))
+            print(f"{label:24}{seconds:9.2f}{requests:10}{fetched / 2**20:13.1f}")
+        print("\nCold, modfs saw that the reads jump about, and fetched the file in parallel.")
+        print("Warm, it only asked the store whether the file had changed.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,19 @@
-"""One ``open()`` for every URL."""
+"""One ``open()`` for every URL: local paths, mem://, gs://, s3://, az://, http(s):// and fsspec's protocols.
+
+    with modfs.open("s3://bucket/table.parquet", "rb") as file:
+        ...
+
+Remote reads are cached and prefetched, and a handle sees only one version of its file. A write appears whole
+at ``close()``, or not at all.
+
+- The functions of this module use a default ``FileSystem``. ``configure`` changes its settings and options.
+- ``modfs.aio`` has the same functions for asyncio, ``Path`` is pathlib for any URL, and ``gfile`` is
+  TensorFlow's interface.
+- ``as_fsspec`` gives a file system for pyarrow, DuckDB and others. ``replace_in_fsspec``, or the command
+  ``modfs run``, puts modfs in the place of s3fs, gcsfs and adlfs.
+- ``stats`` shows what the caches and the network have done.
+- ``modfs.plugin`` has what you need to add a scheme.
+"""
 
 # ruff: noqa: F405
 

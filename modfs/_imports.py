@@ -11,6 +11,8 @@ import os
 #: forks.
 PATIENCE_SECONDS = 10.0
 _blocks: set[_thread.RLock] = set()
+# The thread that forks holds this from the moment at which no block is left, so that no new one begins.
+_forking = _thread.RLock()
 
 
 class Importing:
@@ -19,20 +21,41 @@ class Importing:
     def __enter__(self) -> None:
         self._lock = _thread.RLock()
         self._lock.acquire()
-        _blocks.add(self._lock)
+        with _forking:
+            _blocks.add(self._lock)
 
     def __exit__(self, *details: object) -> None:
         _blocks.discard(self._lock)
         self._lock.release()
 
 
-def wait_for_imports() -> None:
+def _wait_for_imports() -> None:
     passed: set[_thread.RLock] = set()
-    # One block often leads to the next, so we go on until no new one has begun.
+    _forking.acquire()
+    # One block may need another, so new ones can begin for as long as we wait.
     while waiting := _blocks - passed:
+        _forking.release()
         passed.add(lock := waiting.pop())
         if lock.acquire(timeout=PATIENCE_SECONDS):
             lock.release()
+        _forking.acquire()
 
 
-os.register_at_fork(before=wait_for_imports, after_in_child=_blocks.clear)
+def _after_fork_in_parent() -> None:
+    # It is not held if the hooks were registered while the fork was under way.
+    while _forking._is_owned():  # type: ignore[attr-defined]
+        _forking.release()
+
+
+def _after_fork_in_child() -> None:
+    _forking._at_fork_reinit()  # type: ignore[attr-defined]
+    _blocks.clear()
+
+
+def wait_before_other_hooks() -> None:
+    """Has the wait come before all the fork hooks that are registered by now."""
+    os.register_at_fork(before=_wait_for_imports)
+
+
+wait_before_other_hooks()
+os.register_at_fork(after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
+from modfs._api.awaitable import Aio
 from modfs._api.engine import Engine
 from modfs._api.operations import Operations
 from modfs._model.settings import Options, Prefetch, load
 from modfs._model.urls import Url
-
-if TYPE_CHECKING:
-    from modfs._api.awaitable import Aio
 
 
 def _stand_ins() -> Any:
@@ -25,7 +23,14 @@ class FileSystem(Operations):
     An instance can be shared between threads, used after a fork, and pickled.
 
     A setting that is left out comes from its ``MODFS_`` environment variable, the config file or the default,
-    in that order. ``options`` maps a scheme or a URL prefix to its plugin's options.
+    in that order. A size may be text, such as ``"2GiB"``.
+
+    - ``cache_bytes`` is the RAM for cached and prefetched blocks, and ``block_size`` the size of a block.
+    - ``prefetch`` is True, False, or ``"sequential"`` to read ahead only of scans.
+    - ``metadata_ttl`` is the seconds for which a file is trusted not to change. By default each call asks.
+    - ``timeout`` is the seconds that a request may go without progress.
+    - ``disk_cache`` is a folder for a cache that processes share, of up to ``disk_cache_bytes``.
+    - ``options`` maps a scheme or a URL prefix to its plugin's options.
     """
 
     __module__ = "modfs"
@@ -68,8 +73,6 @@ class FileSystem(Operations):
     @property
     def aio(self) -> Aio:
         """This FileSystem's methods as asyncio coroutines, which share its caches."""
-        from modfs._api.awaitable import Aio  # This imports asyncio, which most programs do not need.
-
         return Aio(lambda: self)
 
     def as_fsspec(self) -> Any:

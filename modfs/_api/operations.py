@@ -41,8 +41,8 @@ from modfs._plan.names import Name, parse
 from modfs._plan.place import Rule, deletion, place
 from modfs._plan.select import Folders, Purpose, Wanted, select, unseen
 from modfs._plan.values import Plan
+from modfs._runtime import workers
 from modfs._runtime.tasks import wait
-from modfs._store.listing import collect
 from modfs._store.retry import Restarts
 
 _Arguments = ParamSpec("_Arguments")
@@ -317,9 +317,12 @@ class Operations:
     @_blocking
     async def listdir(self, url: Url) -> list[str]:
         """Returns the sorted names in a directory. A bare scheme, such as ``s3://``, gives its buckets."""
-        store, path, _ = self._engine.locate(url, may_be_root=True)
-        entries = await collect(store.children(path, names_only=True))
-        return sorted({name.removesuffix("/") for name, _ in entries})
+        store, path, _ = location = self._engine.locate(url, may_be_root=True)
+        if store.ops.walk:  # Its first step lists the folder with no Info for each name.
+            _, folders, files = await workers.run(None, next, tree.walk(location))
+            return sorted(folders + files)
+        batches = store.children(path, names_only=True)
+        return sorted({name.removesuffix("/") async for batch in batches for name, _ in batch})
 
     def scandir(self, url: Url) -> Iterator[Info]:
         """Yields an Info for each entry of a directory, as the listing arrives from the store."""

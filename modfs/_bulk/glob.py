@@ -15,12 +15,11 @@ from collections.abc import Awaitable, Callable
 
 from modfs._bulk.tree import child_url, has_directory_beside
 from modfs._model.errors import ABSENT
-from modfs._model.info import DIRECTORY, Info
+from modfs._model.info import DIRECTORY, SOME_FILE, Info
 from modfs._model.urls import as_directory
 from modfs._runtime import mapping
 from modfs._runtime.tasks import wait
 from modfs._store.driver import Listing
-from modfs._store.listing import collect
 from modfs._store.store import Locate, Location
 
 _Place = tuple[str, Location]  # This is a path as the pattern spells it, and where that is.
@@ -76,10 +75,13 @@ def matches(
     pattern: Location,
     *,
     names_only: bool = True,
+    keeps_infos: bool = True,
     follow_links: bool = True,
     also_directories: set[str] | None = None,
 ) -> dict[str, Info]:
     """Returns each matching URL with the Info from its listing, in no particular order.
+
+    A caller who wants details only for a cache that watches the listings can turn ``keeps_infos`` off.
 
     ``follow_links`` says whether ``**`` descends into links to directories. On a flat store a URL may name
     both a file and a directory. The result then has the file, and the URL is added to ``also_directories``.
@@ -94,6 +96,7 @@ def matches(
     if only_directories:
         segments.pop()
     search = _Search(locate, store.prefix, only_directories, names_only)
+    search.keeps_infos = keeps_infos and not names_only
     directories = [""]
     for index, segment in enumerate(segments):
         literal, is_literal = _literal_start(segment)
@@ -117,7 +120,11 @@ def matches(
             break
     if also_directories is not None:
         also_directories.update(store.prefix + path for path in search.folders if path in search.files)
-    return {store.prefix + path: search.files.get(path, DIRECTORY) for path in directories if path}
+    found: dict[str, Info] = {}
+    while directories:  # Each path is let go as its URL is made, which halves the memory of a long listing.
+        if path := directories.pop():
+            found.setdefault(store.prefix + path, search.files.pop(path, DIRECTORY))
+    return found
 
 
 def _listed_segments(segments: list[str], pattern: Location) -> list[str]:
@@ -133,7 +140,7 @@ class _Search:
     def __init__(self, locate: Locate, prefix: str, only_directories: bool, names_only: bool) -> None:
         self.files: dict[str, Info] = {}
         self.folders: set[str] = set()
-        self.names_only = names_only
+        self.names_only, self.keeps_infos = names_only, True
         self._locate, self._prefix, self.only_directories = locate, prefix, only_directories
 
     def locate(self, path: str) -> Location:
@@ -179,14 +186,18 @@ class _Level:
     async def matches(self, place: _Place) -> list[str]:
         search = self._search
         directory, (store, path, _) = place
-        entries = await collect(
-            search.listed(store.children(path, self._literal, names_only=search.names_only))
-        )
-        names = {name: info for name, info in entries if name and self._match(name.removesuffix("/"))}
-        if not self._is_last or search.only_directories:
-            return [directory + name for name in names if name.endswith("/")]
-        search.files.update((directory + name, info) for name, info in names.items() if not info.is_dir)
-        return [search.result(directory, name) for name in names]
+        found = []
+        async for batch in search.listed(store.children(path, self._literal, names_only=search.names_only)):
+            for name, info in batch:
+                if not name or not self._match(name.removesuffix("/")):
+                    continue
+                if not self._is_last or search.only_directories:
+                    found += [directory + name] if name.endswith("/") else []
+                    continue
+                found.append(match := search.result(directory, name))
+                if not info.is_dir:
+                    search.files[match] = info if search.keeps_infos else SOME_FILE
+        return found
 
 
 class _Deep:
@@ -218,13 +229,12 @@ class _Deep:
         search, end = self._search, len(self._matchers)
         directory, (store, path, _) = place
         states, found = {"": self._closure({0})}, []
-        ends_deep = self._matchers[-1] is None
+        ends_deep = (last := self._matchers[-1]) is None
         entries = store.descendants(path, follow_links=self._follow_links, names_only=search.names_only)
 
-        def note(name: str, info: Info) -> None:
-            *folders, file = name.split("/")
+        def enter(path: str) -> None:
             parent = ""
-            for folder in folders:
+            for folder in path.split("/")[:-1]:
                 if (child := f"{parent}{folder}/") not in states:
                     before = states[parent]
                     advanced = self._advance(before, folder)
@@ -235,15 +245,15 @@ class _Deep:
                         # A pattern such as "d/**" also matches "d/" itself.
                         found.append(directory + child)
                 parent = child
-            if file and not search.only_directories:
-                before = states[parent]
-                if end - 1 in before and (ends_deep or end in self._advance(before, file)):
-                    found.append(directory + name)
-                    search.files[directory + name] = info
 
         async for batch in search.listed(entries):
-            for entry in batch:
-                note(*entry)
+            for name, info in batch:
+                if (folder := name[: (cut := name.rfind("/") + 1)]) not in states:
+                    enter(folder)
+                is_candidate = cut < len(name) and end - 1 in states[folder] and not search.only_directories
+                if is_candidate and (last is None or last(name[cut:])):
+                    found.append(match := directory + name)
+                    search.files[match] = info if search.keeps_infos else SOME_FILE
         if end in states[""] and directory and await store.is_dir(as_directory(path)):
             found.append(directory)
         return found

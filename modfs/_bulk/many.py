@@ -10,6 +10,7 @@ Files of uncached stores, such as local ones, are not prefetched at all.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 from modfs._files.ranges import bytes_or_file, read_bytes
@@ -63,7 +64,13 @@ def read_many(locations: Iterator[Location], expected: int) -> Iterator[list[byt
         worthwhile = max(expected, taken) // TUNING.files_per_connection
         return max(TUNING.least_files_at_once, int(latency / TUNING.file_seconds), worthwhile), ahead
 
-    for batch in tasks.iterate(mapping.batches(read, until_failure(), limits)):
+    remaining = until_failure()
+    for first in remaining:  # Until a file is remote, there is no need for the loop.
+        if first.store.is_cached:
+            remaining = itertools.chain([first], remaining)
+            break
+        yield [wait(read_bytes(first, 0, None))]
+    for batch in tasks.iterate(mapping.batches(read, remaining, limits)):
         ready: list[bytes] = []
         for _, task in batch:
             if task.error or not isinstance(task.value[0], bytes):

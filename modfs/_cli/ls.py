@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import io
+import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from modfs._cli.console import Console, as_record, human_size, timestamp, write_all
+from modfs._cli.console import Console, as_record, human_size, printable, timestamp, write_all
 from modfs._cli.sources import expand, expand_all
 from modfs._model.info import DIRECTORY, Info, located
 from modfs._model.tuning import MIB, TUNING
@@ -38,7 +39,7 @@ def _below(console: Console, url: str) -> Iterator[Info]:
         yield located(info, as_directory(location.url) + name.removesuffix("/"))
 
 
-def _listed(console: Console, url: str) -> list[Info]:
+def _listed(console: Console, url: str) -> Iterable[Info]:
     fs, args, found = console.fs, console.args, expand(console, url)
     if not found[0].is_literal:
         infos = []
@@ -49,11 +50,11 @@ def _listed(console: Console, url: str) -> list[Info]:
             infos.append(located(listed, match))
             if listed.is_dir and args.recursive:
                 infos += _below(console, match)
-        return sorted({info.url: info for info in infos}.values(), key=lambda info: info.url)
+        return {info.url: info for info in infos}.values()
     info = fs.stat(url)
     if not info.is_dir or args.directory:
         return [info]
-    return sorted(_below(console, url) if args.recursive else fs.scandir(url), key=lambda info: info.url)
+    return _below(console, url) if args.recursive else fs.scandir(url)
 
 
 def _versions(console: Console, url: str) -> Iterator[Info]:
@@ -64,7 +65,7 @@ def _versions(console: Console, url: str) -> Iterator[Info]:
     location = console.fs._engine.locate(url)
     location.store.require("versions", location.path)
     try:
-        listed = _listed(console, url)
+        listed = list(_listed(console, url))
     except FileNotFoundError:
         listed = [Info(url=url)]
 
@@ -80,19 +81,26 @@ def _size(console: Console, size: int) -> str:
 
 
 def ls(console: Console) -> None:
-    for url in console.args.urls or ["."]:
-        infos = list(_versions(console, url)) if console.args.versions else _listed(console, url)
-        if console.args.by_time:
-            infos.sort(key=lambda info: info.mtime or 0, reverse=True)
-        if console.args.by_size:
-            infos.sort(key=lambda info: info.size or 0, reverse=True)
-        for info in infos:
-            text = redact(as_directory(info.url) if info.is_dir else info.url)
-            text = f"{info.version_id}  {text}" if console.args.versions and not info.is_dir else text
-            if console.args.long or console.args.versions:
-                size = "-" if info.is_dir or info.size is None else _size(console, info.size)
-                text = f"{size:>13}  {timestamp(info.mtime):20}  {text}"
-            console.say(text, as_record(info))
+    args = console.args
+
+    def row(info: Info) -> tuple[float, float, str, str]:
+        """Returns the keys for sorting, and the line. They take a quarter of the memory of an Info."""
+        text = redact(as_directory(info.url) if info.is_dir else info.url)
+        text = f"{info.version_id}  {text}" if args.versions and not info.is_dir else text
+        if args.long or args.versions:
+            size = "-" if info.is_dir or info.size is None else _size(console, info.size)
+            text = f"{size:>13}  {timestamp(info.mtime):20}  {text}"
+        line = json.dumps(as_record(info)) if args.json else printable(text)
+        return -((args.by_size and info.size) or 0), -((args.by_time and info.mtime) or 0), info.url, line
+
+    for url in args.urls or ["."]:
+        infos = _versions(console, url) if args.versions else _listed(console, url)
+        # The sort is stable, so the versions of one file stay in their order.
+        rows = (
+            sorted(map(row, infos), key=lambda each: each[:3]) if args.versions else sorted(map(row, infos))
+        )
+        for *_, line in rows:
+            print(line)
 
 
 def stat(console: Console) -> None:

@@ -69,7 +69,7 @@ class Sink(io.RawIOBase):
         self._upload: CheckedUpload | None = None
         self._pending = bytearray()
         self._location, self._request, self._codec = location, request, codec
-        self._generation = forks.generation
+        self.generation = forks.generation
         self._compressor: compression.Compressor | None = None
         self._position, self._is_dirty = 0, True
         self._published: Info | None = None
@@ -200,7 +200,7 @@ class Sink(io.RawIOBase):
 
     @property
     def is_inherited(self) -> bool:
-        return self._generation != forks.generation and not self.in_place
+        return self.generation != forks.generation and not self.in_place
 
     def _step(self, action: Callable[..., _Result], *args: Any) -> _Result:
         """Runs an action. After an error the writer stays failed, since its file might be missing bytes."""

@@ -22,6 +22,7 @@ from modfs._model.errors import os_error, unsupported
 from modfs._model.info import Info
 from modfs._model.ops import WriteRequest, as_bytes_view
 from modfs._model.tuning import TUNING
+from modfs._runtime import forks
 from modfs._runtime.collector import collector
 from modfs._runtime.tasks import wait
 from modfs._store.store import Location
@@ -142,9 +143,9 @@ class Writer(_Publishing, io.BufferedWriter):
 class TextWriter(_Publishing, io.TextIOWrapper):
     def write(self, text: str) -> int:
         sink = self._sink
-        if sink.failure is not None or sink.is_inherited:
+        if sink.failure is not None or sink.generation != forks.generation:
             sink.check()
-        return super().write(text)
+        return io.TextIOWrapper.write(self, text)
 
 
 def _drop_unfinished() -> None:

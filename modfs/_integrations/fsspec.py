@@ -19,6 +19,7 @@ import gzip
 import hashlib
 import io
 import json
+import operator
 import os
 import re
 import weakref
@@ -64,7 +65,7 @@ from modfs._integrations.fsspec_plans import Names
 from modfs._integrations.storage_options import LackingError
 from modfs._model import urls
 from modfs._model.errors import ABSENT, MissingBucketError, os_error, unsupported
-from modfs._model.info import DIRECTORY, Info
+from modfs._model.info import DIRECTORY, SOME_FILE, Info
 from modfs._model.ops import WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME
@@ -112,6 +113,13 @@ class AdapterType(type(AsyncFileSystem)):  # type: ignore[misc]
 
 
 class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[misc]
+    """fsspec's interface to a modfs FileSystem, or to the default one. It is blocking and async at once.
+
+    A path is a whole URL, an absolute local path, or of the form ``gs/bucket/key``. ``options`` are modfs's
+    settings, a plugin's options, or the storage options of s3fs, gcsfs and adlfs. All instances share the
+    FileSystem's caches, and ``modfs.stats()`` counts for them all.
+    """
+
     mirror_sync_methods = False
     _base: FileSystem | None = None
     protocol: Any = "modfs"
@@ -156,6 +164,12 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ModfsFileSystem) and self._fs_token == other._fs_token
+
+    def __repr__(self) -> str:
+        """Shows only the names of the options, since their values may be secrets."""
+        serves = f" for {self._scheme}://" if self._scheme else ""
+        options = f", with the options {', '.join(sorted(self._options))}" if self._options else ""
+        return f"<modfs's fsspec file system{serves}, over {self._filesystem or default()!r}{options}>"
 
     def __hash__(self) -> int:
         # A hash must stay constant, and the token changes when configure() replaces the default FileSystem.
@@ -506,9 +520,12 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
                 return [await self._read_file(location, start, end) for start, end in wanted]
             return await read_ranges(location, [(a, None if b is None else max(0, b - a)) for a, b in wanted])
 
-        outcomes = _each(lambda job: job[0].store.run(read, job), jobs)
-        for indexes, outcome in zip(jobs.values(), outcomes, strict=True):
-            for at, index in enumerate(indexes):
+        if all(location.store.is_inline for location, _ in jobs):
+            outcomes = mapping.in_runs(read, jobs)
+        else:
+            outcomes = mapping.as_completed(lambda job: job[0].store.run(read, job), jobs, TUNING.files_ahead)
+        for job, outcome in outcomes:
+            for at, index in enumerate(jobs[job]):
                 results[index] = outcome if isinstance(outcome, Exception) else outcome[at]
         return results
 
@@ -878,15 +895,19 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
             raise LackingError("ls lists no old versions; use object_version_info on a file")
         base = urls.as_directory(self._strip_protocol(path))
         filesystem, url = self._resolve(path)
+        if detail is None:
+            # fsspec returns details by default, whereas the libraries that are mimicked return names.
+            detail = not self._mimic
         try:
             with self._listings.recording(filesystem._engine.locate(url, may_be_root=True)):
-                entries = [
-                    self._details(base + info.name, info, url)
+                entries: list[Any] = [
+                    self._details(base + info.name, info, url) if detail else base + info.name
                     for info in filesystem.scandir(url)
                     if info.name
                 ]
         except NotADirectoryError:
-            entries = [self.info(self._strip_protocol(path), refresh=True)]
+            entry = self.info(self._strip_protocol(path), refresh=True)
+            entries = [entry if detail else entry["name"]]
         except FileNotFoundError:
             if self._strip_protocol(path) not in self._empty_directories.copy():
                 raise
@@ -894,11 +915,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         if detail and self._options.get("version_aware") and url.startswith("s3:"):
             entries = self._each_on_a_worker(self._with_version, entries)
             _raise_first(entries)
-        entries.sort(key=lambda entry: entry["name"])
-        if detail is None:
-            # fsspec returns details by default, whereas the libraries that are mimicked return names.
-            detail = not self._mimic
-        return entries if detail else [entry["name"] for entry in entries]
+        return sorted(entries, key=operator.itemgetter("name") if detail else None)
 
     def _with_version(self, entry: dict[str, Any]) -> dict[str, Any]:
         """Fetches a file's entry again, because S3's plain listing omits the id of the version."""
@@ -917,14 +934,12 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         found: dict[str, Info] = {}
         try:
             with contextlib.nullcontext() if names_only else self._listings.recording(location):
-                entries = list(
-                    flatten(location.store.down_to(location.path, maxdepth, prefix, names_only=names_only))
-                )
-            for name, info in entries:
-                if not info.is_dir:
-                    found[base + name] = info
-                while withdirs and (name := name.rpartition("/")[0]) and base + name not in found:
-                    found[base + name] = DIRECTORY
+                entries = location.store.down_to(location.path, maxdepth, prefix, names_only=names_only)
+                for name, info in flatten(entries):
+                    if not info.is_dir:
+                        found[base + name] = SOME_FILE if names_only else info
+                    while withdirs and (name := name.rpartition("/")[0]) and base + name not in found:
+                        found[base + name] = DIRECTORY
             # s3fs and gcsfs leave the bucket out, so that to delete all that is found does not remove it.
             if (
                 withdirs
@@ -969,6 +984,10 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         withdirs: bool = False,
         **kwargs: Any,
     ) -> Any:
+        if total and maxdepth is None and (location := self._location(path)).store.is_flat:
+            with contextlib.suppress(*ABSENT):  # A total needs no names, which would take most of the memory.
+                entries = flatten(location.store.descendants(location.path))
+                return sum(info.size or 0 for _, info in entries)
         found = self._below(self._strip_protocol(path), maxdepth, withdirs)
         sizes = {name: 0 if info.is_dir else info.size or 0 for name, info in sorted(found.items())}
         return sum(sizes.values()) if total else sizes
@@ -1000,26 +1019,29 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         location = locate(url + "/" if str(path).endswith("/") else url)
         names_only = not (wants_details or self._listings.is_on)
         with self._listings.recording(location):
-            found = matches(locate, location, names_only=names_only)
-        # A file "a" and a directory "a/" get the same name. In reverse order the file comes last and wins.
-        named = {
-            self._strip_protocol(spelling + match[cut:]): found[match]
-            for match in sorted(found, reverse=True)
-        }
+            found = matches(locate, location, names_only=names_only, keeps_infos=wants_details)
+        # A file "a" and a directory "a/" get the same name, and the file wins.
+        named: dict[str, Info] = {}
+        while found:
+            match, info = found.popitem()
+            if (name := self._strip_protocol(spelling + match[cut:])) not in named or not info.is_dir:
+                named[name] = info
         deepest = (
             None
             if maxdepth is None or "**" not in pattern
             else pattern.partition("**")[0].count("/") + maxdepth
         )
-        return {name: named[name] for name in sorted(named) if deepest is None or name.count("/") < deepest}
+        return (
+            named if deepest is None else {name: named[name] for name in named if name.count("/") < deepest}
+        )
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
         found = self._matches(path, maxdepth, wants_details=bool(kwargs.get("detail")))
         url = self._resolve(path)[1]
         return (
-            {name: self._details(name, info, url) for name, info in found.items()}
+            {name: self._details(name, found[name], url) for name in sorted(found)}
             if kwargs.get("detail")
-            else list(found)
+            else sorted(found)
         )
 
     def _expand(

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from modfs._api.filesystem import FileSystem
+from modfs._imports import Importing
 
 
 def as_fsspec(filesystem: FileSystem | None = None) -> Any:
     """Returns an fsspec file system that works through a FileSystem, or through the default one."""
-    from modfs._integrations.fsspec import ModfsFileSystem
+    with Importing():
+        from modfs._integrations.fsspec import ModfsFileSystem
 
     return filesystem.as_fsspec() if filesystem else ModfsFileSystem()
 
@@ -20,7 +22,8 @@ def replace_in_fsspec(*schemes: str, mimic: bool = True) -> None:
     The file system that fsspec then hands out behaves as s3fs, gcsfs or adlfs does. With
     ``mimic=False`` it keeps fsspec's own conventions.
     """
-    from modfs._integrations import stand_ins
+    with Importing():
+        from modfs._integrations import stand_ins
 
     stand_ins.replace(schemes, None, mimic)
 

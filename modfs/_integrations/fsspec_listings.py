@@ -14,7 +14,7 @@ import collections
 import contextlib
 import itertools
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from modfs._model.errors import changed
@@ -33,11 +33,14 @@ class _Listed(TrustedVersions):
         super().__init__(identity, ttl)
         #: For each file, this has the size that each adapter last gave from the cache.
         self.given: dict[FileKey, dict[object, int | None]] = {}
+        #: The listings of the current call may add this many more files.
+        self.room = 0
 
-    def update(self, observations: Iterable[tuple[FileKey, Observation]], *, is_own: bool) -> None:
+    def update(self, observations: Sequence[tuple[FileKey, Observation]], *, is_own: bool) -> None:
+        if is_own:
+            is_own, self.room = self.room > 0, self.room - len(observations)
         if self.given:
             # A job that changes a file itself knows that the old size no longer holds.
-            observations = list(observations)
             for key in [key for key, new in observations if new.info is None]:
                 self.given.pop(key, None)
         super().update(observations, is_own=is_own)
@@ -77,6 +80,7 @@ class Listings:
                 key, _Listed(store.identity, self._seconds)
             )
         self._since = min(self._since, freshness.clock())
+        self._caches[connection].room = TUNING.fsspec_listed_files
         listers = self._caches[connection].listers
         listers.append(connection)
         try:

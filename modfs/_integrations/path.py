@@ -35,6 +35,7 @@ from modfs._runtime.tasks import wait
 
 # URLs of these schemes are known to start with a bucket or a host, so the plugin need not be asked.
 _HOSTED = ("gs", "s3", "http", "https")
+_PLAIN_NAME = re.compile(r"[^/:.][^/:]*")
 
 
 class _Stat(Info):
@@ -91,7 +92,7 @@ class Path:
     """
 
     __module__ = "modfs"
-    __slots__ = ("_filesystem", "_modfs_url")
+    __slots__ = ("_filesystem", "_modfs_url", "_parts")
 
     def __init__(self, url: Url = ".", *segments: Url, filesystem: FileSystem | None = None) -> None:
         text = urls.as_text(url) or "."
@@ -125,7 +126,8 @@ class Path:
             "./~"
         ):  # Without its dot, that is the home.
             return self._modfs_url
-        return str(pathlib.PurePosixPath(self._modfs_url))
+        is_normal = "./" not in self._modfs_url and "//" not in self._modfs_url
+        return self._modfs_url if is_normal else str(pathlib.PurePosixPath(self._modfs_url))
 
     @property
     def _fs(self) -> FileSystem:
@@ -133,6 +135,15 @@ class Path:
 
     def _at(self, url: Url, *segments: Url) -> Self:
         return type(self)(url, *segments, filesystem=self._filesystem)
+
+    def _in_this_folder(self, folder: str, name: str) -> Self:
+        """Joins a name. A plain one needs none of the care in ``__init__``, and so skips it."""
+        is_plain = _PLAIN_NAME.fullmatch(name) and len(folder) + len(name) < urls.MAX_URL_LENGTH
+        if not (is_plain and folder.endswith("/") and type(self) is Path and not folder.endswith(":/")):
+            return self._at(folder + name)
+        path = object.__new__(type(self))
+        path._modfs_url, path._filesystem = folder + name, self._filesystem
+        return path
 
     def __str__(self) -> str:
         return self._modfs_url
@@ -150,12 +161,14 @@ class Path:
         return self._compared == other._compared if isinstance(other, Path) else NotImplemented
 
     def __lt__(self, other: Path) -> bool:
-        return self != other and self.parts < other.parts if isinstance(other, Path) else NotImplemented
+        return self.parts < other.parts and self != other if isinstance(other, Path) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self._compared)
 
     def __truediv__(self, segment: Url) -> Self:
+        if type(segment) is str and _PLAIN_NAME.fullmatch(segment):
+            return self._in_this_folder(urls.as_directory(self._modfs_url), segment)
         return self._at(self, segment)
 
     def __rtruediv__(self, start: Url) -> Self:
@@ -235,16 +248,21 @@ class Path:
 
     @property
     def parts(self) -> tuple[str, ...]:
-        names = self._names[1:] if self._modfs_url.startswith("./") else self._names
-        return (*filter(None, [self.anchor]), *names)
+        if not hasattr(self, "_parts"):  # A sort asks for them again and again.
+            names = self._names[1:] if self._modfs_url.startswith("./") else self._names
+            self._parts: tuple[str, ...] = (*filter(None, [self.anchor]), *names)
+        return self._parts
 
     @property
     def name(self) -> str:
-        return "".join(self._names[-1:])
+        # After a scheme and a host, no slash is part of the anchor, so the last one starts the name.
+        start, _, last = self._modfs_url.rpartition("/")
+        return last if last and start[-1:] not in ("", "/") else "".join(self._names[-1:])
 
     @property
     def suffix(self) -> str:
-        return "".join(self.suffixes[-1:])
+        _, dot, ending = self.name.lstrip(".").rpartition(".")
+        return dot + ending if dot and ending else ""
 
     @property
     def suffixes(self) -> list[str]:
@@ -272,9 +290,9 @@ class Path:
         return self._at(self, *segments)
 
     def with_name(self, name: str) -> Self:
-        if not self._names or not name or "/" in name:
+        if not ((old := self.name) or self._names) or not name or "/" in name:
             raise ValueError(f"cannot give {self!r} the name {name!r}")
-        return self._at(self._modfs_url.removesuffix(self.name) + name)
+        return self._in_this_folder(self._modfs_url.removesuffix(old), name)
 
     def with_stem(self, stem: str) -> Self:
         return self.with_name(stem + self.suffix)

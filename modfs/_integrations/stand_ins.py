@@ -32,6 +32,8 @@ def _names(text: str) -> frozenset[str]:
 
 
 class S3FileSystem(StandIn):
+    """modfs in the place of s3fs. It takes the same arguments, and leaves what it lacks to the real one."""
+
     protocol = ("s3", "s3a")
     _scheme = _passes_for = "s3"
     # S3 itself reports success for the delete of a missing key, and s3fs passes that on.
@@ -100,7 +102,10 @@ class S3FileSystem(StandIn):
 
 
 class GCSFileSystem(StandIn):
-    """gcsfs lets the service inflate an object that is stored with the Content-Encoding gzip."""
+    """modfs in the place of gcsfs. It takes the same arguments, and leaves what it lacks to the real one.
+
+    As with gcsfs, an object that is stored with the Content-Encoding gzip is inflated.
+    """
 
     protocol = ("gs", "gcs")
     _scheme = _passes_for = "gs"
@@ -159,6 +164,8 @@ class GCSFileSystem(StandIn):
 
 
 class AzureBlobFileSystem(StandIn):
+    """modfs in the place of adlfs. It takes the same arguments, and leaves what it lacks to the real one."""
+
     protocol = ("az", "abfs", "abfss")
     _scheme = _passes_for = "az"
     _library = Library(

@@ -67,11 +67,12 @@ class Info:
         checksums: Mapping[str, str] = _NOTHING, properties: Mapping[str, str] = _NOTHING,
         version_id: str | None = None, write_id: str | None = None,
     ) -> None:  # fmt: skip
-        vars(self).update(
-            url=url, name=name, is_dir=is_dir, size=size, mtime=mtime, version=version,
-            content_type=content_type, content_encoding=content_encoding, metadata=metadata,
-            checksums=checksums, properties=properties, version_id=version_id, write_id=write_id,
-        )  # fmt: skip
+        fields = {
+            "url": url, "name": name, "is_dir": is_dir, "size": size, "mtime": mtime, "version": version,
+            "content_type": content_type, "content_encoding": content_encoding, "metadata": metadata,
+            "checksums": checksums, "properties": properties, "version_id": version_id, "write_id": write_id,
+        }  # fmt: skip
+        object.__setattr__(self, "__dict__", fields)
 
     def __repr__(self) -> str:
         shown = {**vars(self), "url": redact(self.url), "write_id": None}
@@ -85,6 +86,8 @@ class Info:
 
 _MAPPINGS = ("checksums", "properties")
 DIRECTORY = Info(is_dir=True, size=0)
+# Where only names are wanted, all files share this Info, which saves most of a long listing's memory.
+SOME_FILE = Info()
 # This stands for a key that ends in a slash but is not empty. It equals DIRECTORY, so test for it with
 # ``is``.
 MARKER_WITH_DATA = Info(is_dir=True, size=0)
@@ -93,13 +96,12 @@ MARKER_WITH_DATA = Info(is_dir=True, size=0)
 def located(info: Info, url: str, name: str | None = None) -> Info:
     """Returns a caller's own copy of a plugin's Info. It runs once per listed key, so it skips __init__."""
     result = object.__new__(Info)
-    fields = vars(result)
-    fields.update(vars(info))
+    object.__setattr__(result, "__dict__", fields := info.__dict__.copy())
     fields["url"] = url
     fields["name"] = name_of(url) if name is None else name
     if info.is_dir:
         fields["size"] = 0
     if info.metadata is not None:
         fields["metadata"] = dict(info.metadata)
-    fields["checksums"], fields["properties"] = dict(info.checksums), dict(info.properties)
+    fields["checksums"], fields["properties"] = {**info.checksums}, {**info.properties}
     return result

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
+from modfs._imports import Importing
 from modfs._model.tuning import GIB, KIB, MIB
 from modfs._model.urls import LOCAL_SCHEME, SCHEME, redact
 
@@ -122,7 +123,8 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
         )
         if not os.path.lexists(path):
             return None, {}
-    import tomllib
+    with Importing():
+        import tomllib
 
     try:
         with open(path := os.path.abspath(os.path.expanduser(path)), encoding="utf-8-sig") as file:
@@ -188,7 +190,8 @@ def load(options: Options | None, **given: object) -> Settings:
             values[name] = _parsed(name, name, given[name])
     from_file = values.pop("options", None)
     if text := os.environ.get(RUN_OPTIONS):
-        import json
+        with Importing():
+            import json
 
         values["call_options"] = json.loads(text)
     return Settings(

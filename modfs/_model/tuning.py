@@ -288,6 +288,10 @@ class Tuning:
     files_at_once: int = 64
     #: Threads add little on a local disk, so an uncached store handles fewer files at a time.
     uncached_at_once: int = files_at_once // 8
+    #: One worker takes local files in runs of this many, until the process has idled this much longer than it
+    #: has worked.
+    run_length: int = 32
+    lone_work_seconds: float = 0.02
     #: A file of several requests is parallel in itself, so only a few of those go at a time.
     large_file_bytes: int = request_bytes
     large_files_at_once: int = 4
@@ -317,6 +321,8 @@ class Tuning:
     pages_ahead: int = 64
     #: The fsspec adapter answers from its own listings for this long.
     fsspec_listing_seconds: float = 5.0
+    #: It keeps this many files of one call's listings, since the others would expire before their turn.
+    fsspec_listed_files: int = 50_000
 
     # ---- sync
 

@@ -119,7 +119,7 @@ def parent_of(path: str) -> str:
 
 def name_of(url: str) -> str:
     """Returns the last segment, without the query of a web address."""
-    return base_name(redact(url).removesuffix("?***") if _WEB_SECRETS.match(url) else url)
+    return base_name(redact(url).removesuffix("?***") if url[:1] in "hH" and _WEB_SECRETS.match(url) else url)
 
 
 def is_plain_relative(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from modfs._files import readers
@@ -12,7 +12,7 @@ from modfs._model.checksums import Checksum, quickest
 from modfs._model.errors import FileChangedError
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
-from modfs._runtime import tasks, workers
+from modfs._runtime import mapping, tasks, workers
 from modfs._runtime.tasks import wait
 from modfs._store.store import Location
 
@@ -24,7 +24,19 @@ class Side(NamedTuple):
     info: Info
 
 
-async def have_same_bytes(source: Side, target: Side) -> bool:
+def compare(pairs: Iterable[tuple[Side, Side]], *, are_inline: bool) -> Iterator[bool]:
+    """Yields for each pair, in order, whether its files have the same bytes."""
+    if not are_inline:
+        compared = mapping.batches(lambda pair: _have_same_bytes(*pair), pairs, TUNING.requests_per_read)
+        yield from (task.result() for _, task in tasks.flatten(compared))
+        return
+    for _, outcome in mapping.in_runs(lambda pair: _have_same_bytes(*pair), pairs):
+        if isinstance(outcome, Exception):
+            raise outcome
+        yield outcome
+
+
+async def _have_same_bytes(source: Side, target: Side) -> bool:
     """Compares two files whose sizes the caller has already found to be equal.
 
     A file that is damaged, or has changed since it was listed, counts as different.
@@ -45,7 +57,7 @@ def _read_digest(side: Side, kind: str) -> str:
     checksum = Checksum(kind)
     if side.location.store.is_native:
         with readers.open_file(side.location, "r", side.info.version)[0] as raw:
-            while data := raw.read(TUNING.piece_bytes):
+            while data := raw.read(min((side.info.size or 0) + 1, TUNING.piece_bytes)):
                 checksum.update(data)
     else:
         with wait(RemoteFile.open_to_stream(side.location, side.info.version)) as file:

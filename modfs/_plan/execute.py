@@ -131,7 +131,7 @@ class _Execution:
                 store, path, _ = self._staged(*spot).location
                 wait(store.makedirs(path))
         flat = [folder.target.as_directory() for folder in self._plan.folders if folder.root.store.is_flat]
-        for folder, error in mapping.as_completed(_mark, flat, TUNING.files_at_once):
+        for folder, error in mapping.as_completed(_mark, flat, TUNING.files_at_once) if flat else ():
             if error:
                 self._failures[folder.url] = error
 

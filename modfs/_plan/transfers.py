@@ -60,16 +60,27 @@ def run(
         except (OSError, ValueError) as error:
             outcome = error
         yield copies[0], outcome
-    elif copies:
-        at_once = max(
-            TUNING.uncached_at_once, copies[0].source.root.store.concurrency, copies[0].root.store.concurrency
-        )
-        for is_large, limit in ((False, at_once), (True, TUNING.large_files_at_once)):
-            chosen = (
+    else:
+        for is_large in (False, True):
+            chosen = [
                 copy for copy in copies if ((copy.source.size or 0) >= TUNING.large_file_bytes) == is_large
-            )
+            ]
+            stores = {store for copy in chosen for store in (copy.root.store, copy.source.root.store)}
             jobs = ((copy, _located(locate, job_for(copy))) for copy in chosen)
-            yield from _run_on_loop(jobs, limit, options, progress)
+            if chosen and not is_large and all(store.is_inline for store in stores):
+                yield from _run_inline(jobs, options, progress)
+            elif chosen:
+                at_once = max(TUNING.uncached_at_once, *(store.concurrency for store in stores))
+                yield from _run_on_loop(
+                    jobs, TUNING.large_files_at_once if is_large else at_once, options, progress
+                )
+
+
+def _run_inline(jobs: Iterator[tuple[Copy, _Located]], options: CopyOptions, progress: Progress) -> Outcomes:
+    for (copy, _), outcome in mapping.in_runs(lambda entry: _run_job(*entry[1], options, SILENT), jobs):
+        if isinstance(outcome, Copied):
+            progress.advance(outcome.source.size or 0)
+        yield copy, outcome
 
 
 def _located(locate: Locate, job: Job) -> _Located:

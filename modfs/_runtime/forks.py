@@ -8,7 +8,7 @@ import os
 import weakref
 from typing import Protocol
 
-from modfs._imports import PATIENCE_SECONDS, wait_for_imports
+from modfs._imports import PATIENCE_SECONDS, wait_before_other_hooks
 from modfs._runtime import threads
 
 
@@ -48,11 +48,11 @@ def _release_turn() -> None:
 import logging  # noqa: E402, F401
 
 # Before a fork, the hook that was registered last runs first. The logging module's hook takes a lock that a
-# turn or an import may need, which is why logging is imported just before, and wait_for_imports registered
-# again.
+# turn or an import may need, which is why logging is imported just before, and the wait for imports is
+# registered again.
 os.register_at_fork(
     before=functools.partial(turn.acquire, timeout=PATIENCE_SECONDS),
     after_in_parent=_release_turn,
     after_in_child=start_afresh,
 )
-os.register_at_fork(before=wait_for_imports)
+wait_before_other_hooks()

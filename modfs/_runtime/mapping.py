@@ -10,11 +10,13 @@ import collections
 import contextlib
 import functools
 import itertools
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from typing import TypeVar
 
-from modfs._runtime import forks, tasks
-from modfs._runtime.gates import Priority
+from modfs._model.tuning import TUNING
+from modfs._runtime import forks, gates, tasks, workers
+from modfs._runtime.gates import Gate, Priority
 from modfs._runtime.tasks import Signal, Task
 
 _Item = TypeVar("_Item")
@@ -106,6 +108,39 @@ def as_completed(
     """Yields each item with its result or its error, for a consumer that blocks."""
     for item, task in tasks.flatten(batches(function, items, limit, in_order=False)):
         yield item, outcome(task)
+
+
+def in_runs(
+    function: Callable[[_Item], Awaitable[_Result]], items: Iterable[_Item]
+) -> Iterator[tuple[_Item, _Result | Exception]]:
+    """Works like ``as_completed``, but in order, for short work that blocks, as on local files.
+
+    A worker takes a run of items at a time. More workers would only fight for the GIL, so there are several
+    only while the process mostly waits, as it does for a slow disk.
+    """
+    remaining, gate = iter(items), Gate(gates.threads)
+    began, cpu_began = time.monotonic(), time.process_time()
+
+    async def work(run: list[_Item]) -> list[_Result | Exception]:
+        outcomes: list[_Result | Exception] = []
+        for item in run:
+            workers.check_cancelled()
+            try:
+                outcomes.append(await function(item))
+            except Exception as error:
+                outcomes.append(error)
+        return outcomes
+
+    def is_waiting() -> bool:
+        return time.monotonic() - began > 2 * (time.process_time() - cpu_began) + TUNING.lone_work_seconds
+
+    def limits() -> tuple[int, int]:
+        return (TUNING.uncached_at_once,) * 2 if is_waiting() else (1, 1)
+
+    runs = iter(lambda: list(itertools.islice(remaining, 1 if is_waiting() else TUNING.run_length)), [])
+    on_a_worker = functools.partial(workers.off_loop, gate, work)
+    for run, task in tasks.flatten(batches(on_a_worker, runs, limits, pulse=TUNING.lone_work_seconds)):
+        yield from zip(run, task.result(), strict=True)
 
 
 def outcome(task: Task[_Result]) -> _Result | Exception:

@@ -13,6 +13,7 @@ import itertools
 import mmap
 import os
 import struct
+import tempfile
 import time
 from collections.abc import Iterator
 
@@ -68,8 +69,6 @@ class _Report:
 
 
 def _new_table() -> mmap.mmap:
-    import tempfile
-
     # The folder is gone if this process has outlived the command. The sums then stay in private memory.
     with (
         contextlib.suppress(OSError, KeyError),

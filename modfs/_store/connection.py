@@ -142,7 +142,7 @@ class Connection:
         #: Concurrent callers share these: the checks of a file's version, and the downloads of its start.
         self.flights = Flights(lambda: freshness.clock())
         self.channels: dict[str, Channel] = {}
-        self._ram, self._plugin, self.options = ram, plugin, options
+        self._ram, self.plugin, self.options = ram, plugin, options
         #: This is None before the first use, after ``close``, and in a child that has to connect again.
         self.ops: Ops | None = None
         self._lock, self._helpers = threads.ReentrantLock(), gates.Gate(gates.threads, TUNING.upload_parts)
@@ -159,7 +159,7 @@ class Connection:
         """Returns the ops. It may import an SDK, so it must not run on the loop."""
         with self._lock, Importing():
             if self.ops is None:
-                source = self._plugin.ops
+                source = self.plugin.ops
                 try:
                     ops = source if isinstance(source, Ops) else source(self, **self.options)
                 except (OSError, ValueError, PluginError):
@@ -173,7 +173,7 @@ class Connection:
         self._lock = threads.ReentrantLock()
         if self.ops and self.ops.after_fork:
             self.ops.after_fork()
-        elif self.ops and not isinstance(self._plugin.ops, Ops):
+        elif self.ops and not isinstance(self.plugin.ops, Ops):
             _inherited.append(self.ops)
             self.ops = None
 

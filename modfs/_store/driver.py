@@ -13,9 +13,9 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from modfs._model.errors import PluginError, label, os_error, unsupported
 from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, Info
-from modfs._model.ops import ListRequest, Page
+from modfs._model.ops import ListRequest, Ops, Page
 from modfs._model.tuning import TUNING
-from modfs._model.urls import MEMORY_SCHEME, redact
+from modfs._model.urls import LOCAL_SCHEME, MEMORY_SCHEME, redact
 from modfs._runtime import gates, loop, tasks, workers
 from modfs._runtime.counters import ReportedCounters
 from modfs._runtime.report import report
@@ -71,6 +71,10 @@ class Driver:
         #: The ops of an inline store wait for no network, and are safe beside a signal handler. So they run
         #: on the caller's thread.
         self.is_inline = self.is_native or (connection.scheme == MEMORY_SCHEME and not ops.traits.cacheable)
+        #: The ops of the local disk are neither retried nor timed.
+        self.is_local = (
+            self.is_native and connection.scheme == LOCAL_SCHEME and isinstance(connection.plugin.ops, Ops)
+        )
         self.is_reported = isinstance(self.counters, ReportedCounters) and not self.is_inline
         self.reads_on_loop = workers.is_async(ops.read)
         self._has_roots = ops.traits.buckets or ops.traits.hosts
@@ -156,6 +160,9 @@ class Driver:
 
     def call(self, op: str, path: str, /, *args: Any) -> Coro[Any]:
         """Calls ``op(path, *args)``, and retries it after transient errors."""
+        if self.is_local and not loop.is_here():
+            self.require(op, path)
+            return self.guarded(op, path, getattr(self.ops, op), path, *args)
         return self.run(retry, self.connection, self.once, op, path, path, *args)
 
     def wrong_type(self, op: str, path: str, value: object, kind: type) -> PluginError:

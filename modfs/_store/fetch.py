@@ -279,6 +279,9 @@ class _Download:
             return await self._spool(download)
         if info.size is None:
             raise store.fault("read", self.location.path, "gave a range with no size for the file")
+        if isinstance(body, Buffer) and download.span is None and len(body) == stop - start:
+            store.counters.bytes_fetched += stop - start
+            return Fetched(info, Detail.HEADERS, start, bytes(body))
         self.info, self.into = info, memoryview(bytearray(stop - start))
         try:
             return await self._handle_known_version(download)

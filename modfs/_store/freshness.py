@@ -14,7 +14,7 @@ from __future__ import annotations
 import enum
 import time
 import weakref
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from modfs._model.info import Info
@@ -109,7 +109,7 @@ class TrustedVersions:
                 return max(filter(None, cutoffs), default=float("-inf"))
             end = name.rfind("/", 0, end)
 
-    def update(self, observations: Iterable[tuple[FileKey, Observation]], *, is_own: bool) -> None:
+    def update(self, observations: Sequence[tuple[FileKey, Observation]], *, is_own: bool) -> None:
         """Replaces older observations with newer ones, whichever connection made them.
 
         If ``is_own`` is false, an observation only corrects an existing entry, and does not extend that

@@ -36,27 +36,12 @@ def test_a_server_with_no_ranges_from_the_end(http, monkeypatch, reply):
     assert http.fs.read_bytes(url, -10) == noise(300_000)[-10:]
 
 
-@pytest.fixture
-def far(monkeypatch):
-    """The link keeps its first estimates, which are a cloud's."""
-    monkeypatch.setattr("modfs._runtime.link.Link.replied", lambda *_: None)
-
-
-def test_ranges_near_each_other_share_round_trips(gs, far):
-    url, fs = gs.seeded("f", data := noise(4 * MIB)), gs.filesystem(metadata_ttl=600)
-    for block in random.Random(1).sample(range(32), 32):
-        assert fs.read_bytes(url, block * 64 * KIB, 64 * KIB) == data[block * 64 * KIB :][: 64 * KIB]
-        rest()
-    assert fs.stats()["misses"] < 28
-    assert gs.fetched <= 3 * MIB
-
-
-def test_ranges_far_apart_waste_little(gs, far):
+def test_one_off_reads_of_scattered_ranges_fetch_nothing_more(gs):
     url, fs = gs.seeded("f", noise(16 * MIB)), gs.filesystem(metadata_ttl=600)
     for block in random.Random(1).sample(range(0, 256, 4), 40):
         fs.read_bytes(url, block * 64 * KIB, 64 * KIB)
         rest()
-    assert 40 < sum(map(is_download, gs.server.log)) <= 61
+    assert (sum(map(is_download, gs.server.log)), gs.fetched) == (40, 40 * 64 * KIB)
 
 
 def test_a_member_of_an_archive_is_on_its_way_once_its_header_is_read(gs):

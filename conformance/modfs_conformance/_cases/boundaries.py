@@ -5,7 +5,8 @@ from __future__ import annotations
 import io
 from concurrent.futures import ThreadPoolExecutor
 
-from modfs.plugin import AppendRequest, ReadRequest, WriteRequest
+from modfs.plugin import AppendRequest, ListRequest, Page, ReadRequest, WriteRequest
+from modfs.plugin.http import RefusedError
 from modfs_conformance._cases.names import ODD_NAMES
 from modfs_conformance._harness import KIB, MIB, SkipError, body_of, case, noise, same
 from modfs_conformance._scene import Scene
@@ -141,6 +142,28 @@ def _change_while_listing(scene: Scene, op: str, early: list[str], kept: list[st
     wanted = set(kept)
     found = sorted(name for name, _ in (first, *entries) if name in wanted)
     same(found, kept, f"the untouched names from {op}, when others are deleted during it")
+
+
+@case("list", once=True)
+def ordered_listing(scene: Scene) -> None:
+    """A listing that declares its order keeps it, and leaves out nothing after the name where it starts."""
+    if not scene.ops.traits.ordered_listing:
+        raise SkipError("it does not declare ordered_listing")
+    files = ["A", "a +%41&é", "a-b", "a.b", "a0", "b", "é"]
+    for name in (*files, "c/x"):
+        scene.put(f"d/{name}")
+    for op, deep in (("list", "c/"), ("list_recursive", "c/x")):
+        for start in ("", "a +%41", "a-c", "a1", "z") if getattr(scene.ops, op) else ():
+            try:
+                page = scene.call(op, scene.path("d/"), ListRequest(start=start))
+            except RefusedError as refusal:
+                raise SkipError(f"the server refuses a start: {refusal}") from None
+            same(type(page), Page, f"the type of the result of {op}")
+            names = [info.name.removesuffix("/") + "/" if info.is_dir else info.name for info in page.entries]
+            # A server that ignores the start is slower, but the core still gets every name.
+            found = [name for name in names if name > start]
+            expected = sorted(name for name in (*files, deep) if name > start)
+            same(found, expected, f"the names from {op}, in order, from {start!r} on")
 
 
 @case("list", once=True)

@@ -109,26 +109,32 @@ def _copy(source: str, target: str, request: CopyRequest) -> Info:
     """
     if request.source.version is None or uploads.is_written_in_place(target):
         raise io.UnsupportedOperation("a pipe or a device is streamed")
-    file, info = _open(source, "r")
-    with file, contextlib.ExitStack() as cleanup:
+    with io.FileIO(source) as file:
+        info = describe(status := os.fstat(file.fileno()))
         if info.version != request.source.version:
             raise FileChangedError
         if not info.size and file.read(1):
             raise io.UnsupportedOperation("a file that tells no size, as in /proc, is streamed")
-        permissions = os.fstat(file.fileno()).st_mode & 0o777
         same = WriteRequest(exclusive=request.exclusive, mtime=info.mtime if request.is_move else None)
-        upload = uploads.create(target, same, permissions, access_from=source if request.is_move else None)
-        cleanup.callback(upload.abort)
-        # The bound ends the loop even if another process keeps appending to the source.
-        while file.tell() < (info.size or 0) and (piece := file.read(_COPY_PIECE)):
-            upload.write(memoryview(piece))
-        if describe(os.fstat(file.fileno())).version != info.version:
-            if request.is_move:
-                raise FileChangedError
-            # The source changed during the copy. Declining makes the core stream it instead, and the core can
-            # tell whether the file only grew or was edited.
-            raise io.UnsupportedOperation("the core can tell growth from an edit")
-        return upload.commit()
+        upload = uploads.create(
+            target, same, status.st_mode & 0o777, access_from=source if request.is_move else None
+        )
+        try:
+            # The bound ends the loop even if another process keeps appending to the source.
+            left = status.st_size
+            while left and (piece := file.read(min(left, _COPY_PIECE))):
+                upload.write(memoryview(piece))
+                left -= len(piece)
+            after = os.fstat(file.fileno())
+            if (after.st_mtime_ns, after.st_size) != (status.st_mtime_ns, status.st_size):
+                if request.is_move:
+                    raise FileChangedError
+                # The source changed during the copy. Declining makes the core stream it instead, and the core
+                # can tell whether the file only grew or was edited.
+                raise io.UnsupportedOperation("the core can tell growth from an edit")
+            return upload.commit()
+        finally:
+            upload.abort()
 
 
 def _rename(source: str, target: str, request: CopyRequest) -> None:

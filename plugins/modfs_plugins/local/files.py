@@ -19,14 +19,17 @@ from modfs.plugin import FileChangedError, Info
 _PLAIN_WAIT, _CONDITIONAL_WAIT = 2.0, 30.0
 
 
-@contextlib.contextmanager
-def best_effort() -> Iterator[None]:
+class _BestEffort:
     """Ignores an error from a system call, but not a signal handler's TimeoutError, which has no errno."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno is None:
-            raise
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        return isinstance(error, OSError) and error.errno is not None
+
+
+best_effort = _BestEffort()
 
 
 def describe(status: os.stat_result, name: str = "") -> Info:
@@ -47,31 +50,27 @@ def check_version(path: str, version: str | None) -> None:
 
 
 @contextlib.contextmanager
-def folder_lock(path: str, *, required: bool) -> Iterator[int | None]:
-    """Keeps other modfs writers out of the path's folder, and yields the folder's descriptor.
+def folder_lock(path: str, *, required: bool) -> Iterator[None]:
+    """Keeps other modfs writers out of the path's folder.
 
     Unless the lock is ``required``, the caller goes on without it if the folder cannot be locked or another
-    program holds the lock. The descriptor is None if permission to open the folder is denied.
+    program holds the lock.
     """
     try:
         descriptor = os.open(os.path.dirname(path) or ".", os.O_RDONLY | os.O_DIRECTORY)
     except PermissionError:
         if required:
             raise
-        yield None
+        yield
         return
     try:
         _lock(descriptor, required)
-        yield descriptor
+        yield
     finally:
         # Closing alone would not release the lock if a forked child shares the descriptor.
-        unlock(descriptor)
+        with best_effort:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
-
-
-def unlock(descriptor: int) -> None:
-    with best_effort():
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
 
 
 def _lock(descriptor: int, required: bool) -> None:

@@ -22,7 +22,7 @@ import warnings
 from typing import IO
 
 from modfs.plugin import AppendRequest, FileChangedError, Info, Upload, WriteRequest
-from modfs_plugins.local.files import best_effort, check_version, describe, folder_lock, unlock
+from modfs_plugins.local.files import best_effort, check_version, describe, folder_lock
 
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 _MAX_LINKS = 40
@@ -90,11 +90,12 @@ class Staged(_FileUpload):
 
     def __init__(self, path: str, request: WriteRequest, mode: int, access_from: str | None) -> None:
         """The file gets the owner and permissions of ``access_from``, or else is made with ``mode``."""
-        self._path, self._request = path, request
-        self._temporary = os.path.join(os.path.dirname(path), f".modfs-{os.urandom(8).hex()}.tmp")
+        self._path, self._request, self._folder = path, request, path[: path.rfind("/") + 1]
+        self._temporary = f"{self._folder}.modfs-{os.urandom(8).hex()}.tmp"
         old = None
-        with contextlib.suppress(FileNotFoundError):  # Another process may just have deleted it.
-            old = os.stat(access_from) if access_from else None
+        if access_from:
+            with contextlib.suppress(FileNotFoundError):  # Another process may just have deleted it.
+                old = os.stat(access_from)
         mode = 0o600 if old else mode
         descriptor = None
         self._is_named = True
@@ -104,9 +105,9 @@ class Staged(_FileUpload):
             if (descriptor := _claim(kept, mode)) is not None:
                 self._temporary = kept
         if descriptor is None and hasattr(os, "O_TMPFILE"):
-            with best_effort():
+            with best_effort:
                 os.stat("/proc/self/fd")  # commit needs this to give the file a name.
-                descriptor = os.open(os.path.dirname(path), os.O_TMPFILE | os.O_WRONLY, mode)
+                descriptor = os.open(self._folder, os.O_TMPFILE | os.O_WRONLY, mode)
                 self._is_named = False
         if descriptor is None:
             descriptor = os.open(self._temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode)
@@ -118,31 +119,41 @@ class Staged(_FileUpload):
         descriptor, request = self.file.fileno(), self._request
         # The file system's timestamps are coarse and inodes are reused, so two writes could get the same
         # version. Setting a precise mtime tells them apart.
-        with best_effort():
+        with best_effort:
             now = time.time_ns()
             os.utime(descriptor, ns=(now, now if request.mtime is None else round(request.mtime * 1e9)))
         os.fsync(descriptor)
         info = describe(os.fstat(descriptor))
-        with folder_lock(self._path, required=request.if_version is not None) as folder:
-            check_version(self._path, request.if_version)
-            if not self._is_named:
-                # Passing src_dir_fd makes Python call linkat, which can follow the link in /proc. The value
-                # of src_dir_fd is ignored, because the path is absolute.
-                os.link(
-                    f"/proc/self/fd/{descriptor}",
-                    self._temporary,
-                    src_dir_fd=descriptor,
-                    follow_symlinks=True,
-                )
-                self._is_named = True
-            self._move_into_place()
-            self._is_named = False
-            if folder is not None:
-                unlock(folder)
-                with best_effort():  # Some file systems cannot sync a folder.
-                    os.fsync(folder)
+        if self._is_named or request.if_version is not None or not self._claim_name():
+            with folder_lock(self._path, required=request.if_version is not None):
+                check_version(self._path, request.if_version)
+                if not self._is_named:
+                    self._link(self._temporary)
+                    self._is_named = True
+                self._move_into_place()
+                self._is_named = False
+        with best_effort:  # Some file systems cannot sync a folder.
+            folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
         self.file.close()
         return info
+
+    def _link(self, path: str) -> None:
+        # Passing src_dir_fd makes Python call linkat, which can follow the link in /proc. The value of
+        # src_dir_fd is ignored, because the path is absolute.
+        descriptor = self.file.fileno()
+        os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor, follow_symlinks=True)
+
+    def _claim_name(self) -> bool:
+        """Gives the file its name if that is free. It replaces nothing, and so needs no lock."""
+        try:
+            self._link(self._path)
+        except FileExistsError:
+            return False
+        return True
 
     def _move_into_place(self) -> None:
         try:
@@ -203,12 +214,12 @@ def _inherit_access(path: str, old: os.stat_result, descriptor: int) -> None:
     """Copies the old file's owner, mode, ACL and user attributes, as far as the system permits."""
     # If the owner cannot be set, the second try (-1) sets only the group.
     for owner in (old.st_uid, -1):
-        with best_effort():
+        with best_effort:
             os.fchown(descriptor, owner, old.st_gid)
             break
-    with best_effort():
+    with best_effort:
         os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
-    with best_effort(), contextlib.suppress(AttributeError):
+    with best_effort, contextlib.suppress(AttributeError):
         for name in os.listxattr(path):
             if name == "system.posix_acl_access" or name.startswith("user."):
                 os.setxattr(descriptor, name, os.getxattr(path, name))
@@ -303,14 +314,13 @@ def create(path: str, request: WriteRequest, mode: int = 0o666, access_from: str
     if request.exclusive and os.path.lexists(path):
         raise FileExistsError
     check_version(path, request.if_version)
+    is_link = False
     try:
-        old = os.stat(path)
+        if is_link := stat.S_ISLNK((old := os.lstat(path)).st_mode):
+            old = os.stat(path)
     except FileNotFoundError:
-        # This checks that the folder exists, because realpath would accept "missing/../f".
-        os.stat(os.path.dirname(path) or ".")
         # realpath makes a system call for each level of the path, so it is used only for a link.
-        is_link = os.path.islink(path)
-        whole = path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+        whole = path if path.startswith("/") else os.path.join(os.getcwd(), path)
         return Staged(os.path.realpath(path) if is_link else whole, request, mode, access_from)
     if is_written_in_place(path, old):
         if request.if_version is not None:

@@ -1,7 +1,7 @@
 """The plugin for s3://, which serves Amazon S3 and the stores that speak its protocol.
 
 botocore only finds the configuration, the credentials and the bucket addresses, and presigns URLs
-(``account``). The requests themselves go through modfs's HTTP client (``api``). ``objects`` reads and lists,
+(``sdk``). The requests themselves go through modfs's HTTP client (``api``). ``objects`` reads and lists,
 while ``changes`` and ``uploads`` write.
 
 An object's version is its ETag. Compatible stores differ from AWS in how they treat conditions and checksums,
@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from modfs.plugin import Context, Ops, Plugin, PluginError, Traits
+from modfs.plugin import Context, Ops, Plugin, Traits
 
 _TRAITS = Traits(
     versions=True,
@@ -56,11 +56,8 @@ def connect(
     part_size: int = 8 << 20,
     ca_bundle: str | None = None,
 ) -> Ops:
-    try:
-        from modfs_plugins.s3.account import Account
-    except ImportError as error:
-        raise PluginError(f"the 's3' plugin needs botocore: install modfs[s3] ({error})") from error
     from modfs_plugins._objects import check_part_size
+    from modfs_plugins.s3.account import Account
     from modfs_plugins.s3.api import Api
     from modfs_plugins.s3.buckets import Buckets
     from modfs_plugins.s3.changes import Changes

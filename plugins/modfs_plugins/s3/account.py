@@ -1,4 +1,4 @@
-"""Signs requests, with the configuration, the credentials and the bucket addresses that botocore finds."""
+"""Knows the caller's keys and each bucket's address, and signs requests."""
 
 from __future__ import annotations
 
@@ -8,29 +8,22 @@ import functools
 import hashlib
 import hmac
 import math
+import re
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import unquote
 
-import botocore
-import botocore.auth
-import botocore.awsrequest
-import botocore.config
-import botocore.credentials
-import botocore.exceptions
-import botocore.loaders
-import botocore.session
-
-from modfs.plugin import Context
-from modfs.plugin.http import (
-    split_url,
-)
+from modfs.plugin import Context, PluginError
+from modfs.plugin.http import split_url
 from modfs_plugins._renewal import Renewing
 from modfs_plugins.s3 import credentials
 
-# All sessions share one loader, because parsing S3's service model takes a tenth of a second.
-_loader = functools.cache(botocore.loaders.create_loader)
+if TYPE_CHECKING:
+    from modfs_plugins.s3.sdk import Sdk
+
+# A name with "--" may have an ending that AWS gives a meaning, such as that of a directory bucket.
+_PLAIN_BUCKET = re.compile(r"(?!.*--)[a-z0-9][a-z0-9.-]{2,62}")
 
 
 @functools.lru_cache(maxsize=16)
@@ -54,26 +47,6 @@ def _in_signing_order(*names: str) -> tuple[list[tuple[str, str]], str]:
     return pairs, ";".join(lower for lower, _ in pairs)
 
 
-class _Resolved(Exception):
-    """Carries the URL that botocore was about to call."""
-
-
-def _stop_with_the_url(params: dict[str, Any], **_: object) -> None:
-    raise _Resolved(params["url"])
-
-
-class _QueryAuth(botocore.auth.S3SigV4QueryAuth):  # type: ignore[misc]
-    """Presigns a URL with the store's time, where botocore would take the local clock's."""
-
-    def __init__(self, keys: Any, region: str, expires: int, stamp: str) -> None:
-        super().__init__(keys, "s3", region, expires)
-        self._stamp = stamp
-
-    def _modify_request_before_signing(self, request: Any) -> None:
-        request.context["timestamp"] = self._stamp
-        super()._modify_request_before_signing(request)
-
-
 class Address(NamedTuple):
     url: str  # The URL ends in a slash, so that a key can be appended.
     region: str
@@ -93,44 +66,36 @@ class Account:
         """``source`` is the keys, or a function that returns them, or None for botocore's chain."""
         self._endpoint, self._profile, self._source, self._anonymous = endpoint, profile, source, anonymous
         self._context, self._given_region = context, region
-        style = {"addressing_style": addressing_style} if addressing_style else None
+        self._style = addressing_style
         self._keys = Renewing(context, self._fetch)
         self._method = "the options" if source else "the default chain"
         self._addresses: dict[str, Address] = {}
-        self._clients: dict[str, Any] = {}
+        self.clock_offset = 0.0
+        self.after_fork()
+        has_keys = source or anonymous or credentials.in_environment()
+        may_be_plain = has_keys and not profile and addressing_style in (None, "path")
+        plain = credentials.plain_configuration(endpoint, region) if may_be_plain else None
+        self._is_plain = plain is not None
+        self.endpoint, self.region, self.ca_bundle, self.sends_crcs = plain or self._sdk().configuration(
+            region
+        )
+        if plain:  # The SDK may still be needed for an unusual bucket, when the environment has changed.
+            self._endpoint = self.endpoint
+
+    def after_fork(self) -> None:
         # The lock comes from _thread, because gevent replaces threading's locks with ones that can deadlock
         # between modfs's workers.
         self._lock = _thread.RLock()
-        self.clock_offset = 0.0
+        # One of the parent's threads may have been using the SDK at the time of the fork.
+        self._loaded: Sdk | None = None
+
+    def _sdk(self) -> Sdk:
         try:
-            self._config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=style)
-            session = self._session()
-            self.region = region or session.get_config_variable("region") or "us-east-1"
-            self.ca_bundle: str | None = session.get_config_variable("ca_bundle")
-            meta = self._client(self.region, session).meta
-            self.endpoint: str = meta.endpoint_url
-            self.sends_crcs = getattr(meta.config, "request_checksum_calculation", None) != "when_required"
-        except botocore.exceptions.BotoCoreError as error:
-            raise ValueError(f"the AWS configuration is wrong: {error}") from None
-
-    def _session(self) -> Any:
-        session = botocore.session.Session(profile=self._profile)
-        session.register_component("data_loader", _loader())
-        return session
-
-    def after_fork(self) -> None:
-        self._lock = _thread.RLock()
-        # One of the parent's threads may have been using a client at the time of the fork.
-        self._clients = {}
-
-    def _client(self, region: str, session: Any = None) -> Any:
-        if region not in self._clients:
-            session = session or self._session()
-            self._clients[region] = session.create_client(
-                "s3", region, endpoint_url=self._endpoint, config=self._config
-            )
-            self._clients[region].meta.events.register("before-call.s3", _stop_with_the_url)
-        return self._clients[region]
+            from modfs_plugins.s3.sdk import Sdk
+        except ImportError as error:
+            raise PluginError(f"the 's3' plugin needs botocore: install modfs[s3] ({error})") from error
+        self._loaded = self._loaded or Sdk(self._endpoint, self._profile, self._style)
+        return self._loaded
 
     async def address(self, bucket: str, region: str | None = None) -> Address:
         """Returns the bucket's URL and region.
@@ -151,16 +116,10 @@ class Account:
         return known
 
     def _resolve(self, name: str, region: str) -> Address:
+        if self._is_plain and _PLAIN_BUCKET.fullmatch(name):
+            return Address(f"{self.endpoint.rstrip('/')}/{name}/", region)
         with self._lock:
-            try:
-                # This call sends nothing. The hook _stop_with_the_url raises once botocore has built the URL,
-                # and removing the dummy key from that URL leaves the bucket's address.
-                self._client(region).get_object(Bucket=name, Key="k")
-            except _Resolved as resolved:
-                return Address(resolved.args[0].removesuffix("k"), region)
-            except botocore.exceptions.BotoCoreError as error:
-                raise ValueError(f"malformed URL: {name!r} is not an S3 bucket name ({error})") from error
-        raise AssertionError("botocore has sent a request")
+            return Address(self._sdk().bucket_url(name, region), region)
 
     @property
     def has_given_region(self) -> bool:
@@ -176,11 +135,11 @@ class Account:
         if callable(self._source):
             return credentials.from_function(self._source)
         if self._source:
-            return botocore.credentials.ReadOnlyCredentials(*self._source), math.inf
-        session = self._session()
-        if self._given_region:  # botocore asks STS in the session's region.
-            session.set_config_variable("region", self._given_region)
-        fetched, self._method = credentials.from_chain(session)
+            return credentials.Keys(*self._source), math.inf
+        if self._is_plain and (keys := credentials.in_environment()):
+            self._method = "env"
+            return keys, math.inf
+        fetched, self._method = self._sdk().from_chain(self._given_region)
         return fetched
 
     async def renew(self, headers: Mapping[str, str]) -> bool:
@@ -196,9 +155,11 @@ class Account:
     async def presign(self, method: str, url: str, region: str, expires: int) -> str:
         if self._anonymous:
             raise PermissionError(errno.EACCES, "an anonymous caller cannot sign; give keys or a profile")
-        request = botocore.awsrequest.AWSRequest(method, url)
-        _QueryAuth(await self._keys.get(), region, expires, self._stamp()).add_auth(request)
-        return str(request.url)
+        keys, sdk = (
+            await self._keys.get(),
+            self._loaded or await self._context.submit_async(self._sdk, imports=True),
+        )
+        return sdk.presign(method, url, keys, region, expires, self._stamp())
 
     def _stamp(self) -> str:
         return _stamp_at(int(time.time() + self.clock_offset))
