@@ -37,7 +37,7 @@ def main() -> None:
             modfs.FileSystem(options=options),
         )
         print(
-            f"zipfile reads {MEMBERS} random members of {URL}, of {zipped.tell() / 2**20:.0f} MiB, and checks each."
+            f"zipfile reads {MEMBERS} random members of {URL} ({zipped.tell() >> 20} MiB), and checks each."
         )
         print(f"The store is served at {server.url}, and takes {LATENCY * 1000:.0f} ms to answer.\n")
         print(f"{'':24}{'seconds':>9}{'requests':>10}{'MiB fetched':>13}")

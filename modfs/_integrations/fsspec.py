@@ -305,12 +305,16 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         compression: str | None = None,
         **kwargs: Any,
     ) -> Any:
+        # To ``_open``, the cache type "none" means a call from fsspec's ``blockcache::``, so it stops here.
+        is_uncached = kwargs.pop("cache_type", None) == "none"
         codec, kind = get_compression(self._strip_protocol(path), compression), mode.strip("bt")
         if kind not in ("w", "x", "a") or codec not in (None, *CODECS):
-            return super().open(path, mode, block_size, cache_options, compression, is_plain=True, **kwargs)
+            file = super().open(path, mode, block_size, cache_options, compression, **kwargs)
+            if is_uncached and isinstance(file, FsspecReader):
+                file.prefetch_less()
+            return file
         # modfs adds the text and compression layers itself, because fsspec's wrappers would publish the file
         # after an exception, or never close it.
-        kwargs.pop("cache_type", None)
         encoding, errors, newline = (kwargs.pop(name, None) for name in ("encoding", "errors", "newline"))
         text = None if "b" in mode else text_options(-1, encoding or "locale", errors, newline)
         is_autocommit = kwargs.pop("autocommit", None)
@@ -345,10 +349,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         return file
 
     def _open(self, path: str, mode: str = "rb", autocommit: bool = True, **kwargs: Any) -> Any:
-        # ``open`` sets this. fsspec's ``blockcache::`` calls this method directly, and needs a RangeFile.
-        is_plain = kwargs.pop("is_plain", False)
         if "+" not in mode and "r" not in mode:
-            kwargs.pop("cache_type", None)
             return self._writer(path, mode.strip("b"), kwargs, autocommit)
         filesystem, url, version_id = self._resolve_version(path, kwargs)
         if "+" in mode:
@@ -370,8 +371,6 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
             if not self._mimic:
                 raise
             raise os_error(errno.ENOENT, url, "No such file; it is a directory") from None
-        if isinstance(file.raw, RemoteFile) and self._is_frugal(kwargs):
-            file.raw.prefetch_less()
         if isinstance(file.raw, RemoteFile) and self._listings.has_given_size(location):
             with contextlib.ExitStack() as on_failure:
                 on_failure.callback(file.close)
@@ -379,11 +378,13 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
                 on_failure.pop_all()
         reader = FsspecReader(self._decoded(file))
         reader.path, reader.fs = path, self
+        if self._is_frugal(kwargs):
+            reader.prefetch_less()
         reader.blocksize = kwargs.get("block_size") or getattr(self, "default_block_size", reader.blocksize)
         self._readers.setdefault(location, OpenReaders()).add(reader)
         return (
             RangeFile(self, path, reader, kwargs.get("block_size"))
-            if kwargs.get("cache_type") == "none" and not is_plain
+            if kwargs.get("cache_type") == "none"
             else reader
         )
 

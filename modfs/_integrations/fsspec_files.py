@@ -151,6 +151,10 @@ class FsspecReader(_FsspecFile, io.BufferedIOBase):
         self.seek(position)
         return size
 
+    def prefetch_less(self) -> None:
+        if isinstance(raw := self._file.raw, RemoteFile):
+            raw.prefetch_less()
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         if whence != io.SEEK_SET or offset < 0 or self._file.closed:
             try:

@@ -51,7 +51,10 @@ def copying(
         rule = Rule.WITH_COMMON_ROOT
     else:
         rule = Rule.BELOW_COMMON_ROOT
-    return place(locate, selected, target, rule, options, makes_parents=True)
+    plan = place(locate, selected, target, rule, options, makes_parents=True)
+    if rule is Rule.BELOW_COMMON_ROOT and selected[0].written is Kind.EITHER:
+        plan.no_folder = target.location
+    return plan
 
 
 def moving(
@@ -75,7 +78,10 @@ def moving(
         rule = Rule.EXACT
     else:
         rule = shell_rule(selected, target, is_one_name=True)
-    return place(locate, selected, target, rule, options, makes_parents=True, merges=merges)
+    plan = place(locate, selected, target, rule, options, makes_parents=True, merges=merges)
+    if rule is Rule.EXACT and not isinstance(sources, list) and sources.kind is Kind.EITHER:
+        plan.no_folder = target.location
+    return plan
 
 
 def deleting(

@@ -284,12 +284,14 @@ class Tuning:
 
     # ---- Many files
 
-    #: A tree is copied this many files at a time. More measured no faster, as our CPU is then the limit.
+    #: A call works on this many remote files at a time. A copy spends half its time at each end, so it takes
+    #: twice as many. More measured no faster, as our CPU is then the limit.
     files_at_once: int = 64
+    copies_at_once: int = 2 * files_at_once
     #: Threads add little on a local disk, so an uncached store handles fewer files at a time.
     uncached_at_once: int = files_at_once // 8
-    #: One worker takes local files in runs of this many, until the process has idled this much longer than it
-    #: has worked.
+    #: One worker takes local files in runs of up to this many, until the process has idled this much longer
+    #: than it has worked.
     run_length: int = 32
     lone_work_seconds: float = 0.02
     #: A file of several requests is parallel in itself, so only a few of those go at a time.

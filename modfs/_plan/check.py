@@ -184,7 +184,7 @@ def _named_targets_have_the_right_kind(plan: Plan) -> None:
     with contextlib.suppress(PermissionError):
         if plan.is_single and plan.copies:
             target = plan.copies[0].target
-            if target.store.is_flat and wait(target.store.is_dir(target.path)):
+            if target.store.is_flat and target != plan.no_folder and wait(target.store.is_dir(target.path)):
                 raise os_error(errno.EISDIR, target.url)
         for whole in plan.mirrored:
             target = whole.target

@@ -70,7 +70,8 @@ def run(
             if chosen and not is_large and all(store.is_inline for store in stores):
                 yield from _run_inline(jobs, options, progress)
             elif chosen:
-                at_once = max(TUNING.uncached_at_once, *(store.concurrency for store in stores))
+                is_remote = any(store.is_cached for store in stores)
+                at_once = TUNING.copies_at_once if is_remote else TUNING.uncached_at_once
                 yield from _run_on_loop(
                     jobs, TUNING.large_files_at_once if is_large else at_once, options, progress
                 )

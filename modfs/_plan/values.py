@@ -152,6 +152,8 @@ class Plan:
     spares_full_folders: bool = False
     #: A target that turns out to exist is skipped, and is no failure.
     skips_existing: bool = False
+    #: The front end has just found that this target is no folder, so the check need not ask again.
+    no_folder: Location | None = None
     #: The call names one file, so its error is raised as it is, and not in a TreeError.
     is_single: bool = False
 

@@ -135,11 +135,16 @@ def in_runs(
         return time.monotonic() - began > 2 * (time.process_time() - cpu_began) + TUNING.lone_work_seconds
 
     def limits() -> tuple[int, int]:
-        return (TUNING.uncached_at_once,) * 2 if is_waiting() else (1, 1)
+        return TUNING.uncached_at_once if is_waiting() else 1, TUNING.files_ahead
 
-    runs = iter(lambda: list(itertools.islice(remaining, 1 if is_waiting() else TUNING.run_length)), [])
+    def runs() -> Iterator[list[_Item]]:
+        length = 1
+        while run := list(itertools.islice(remaining, length)):
+            yield run
+            length = 1 if is_waiting() else min(2 * length, TUNING.run_length)
+
     on_a_worker = functools.partial(workers.off_loop, gate, work)
-    for run, task in tasks.flatten(batches(on_a_worker, runs, limits, pulse=TUNING.lone_work_seconds)):
+    for run, task in tasks.flatten(batches(on_a_worker, runs(), limits, pulse=TUNING.lone_work_seconds)):
         yield from zip(run, task.result(), strict=True)
 
 

@@ -27,6 +27,7 @@ LEFT_OUT = "left-out"
 #: This kind of time is spent on round trips that a ``metadata_ttl`` would save.
 AVOIDABLE = "avoidable"
 _ROW, _SUM, _ROWS = struct.Struct("d1016s"), struct.Struct("d"), 4096
+clock = time.monotonic
 _DEEPEST = 8  # A folder's name is cut off at this many segments.
 
 
@@ -56,16 +57,17 @@ class _Report:
     def timing(self, kind: str, url: str) -> Iterator[None]:
         """Counts the time in which anything of this kind is under way, so that overlaps count once."""
         if not self._active[kind]:
-            self._counted_until[kind] = time.monotonic()
+            self._counted_until[kind] = clock()
         self._active[kind] += 1
         try:
             yield
         finally:
             self._active[kind] -= 1
-            since, self._counted_until[kind] = self._counted_until.get(kind), (now := time.monotonic())
+            now = clock()
+            since, self._counted_until[kind] = self._counted_until.get(kind, now), now
             # Once the table is half full, time goes to the bucket, which is the third segment of a URL.
             segments = redact(url).split("/")[:-1][: _DEEPEST if len(self._rows) < _ROWS // 2 else 3]
-            self.add(f"{kind} {'/'.join(segments)}", now - (since or now))
+            self.add(f"{kind} {'/'.join(segments)}", now - since)
 
 
 def _new_table() -> mmap.mmap:

@@ -1,8 +1,10 @@
 """Epochs over data sets that are too large for the disk cache."""
 
+import contextlib
 import itertools
 import os
 import random
+import threading
 import time
 
 import pytest
@@ -34,7 +36,8 @@ def cache(tmp_path, monkeypatch):
             for start, stop in ((0, 64 * KIB), (64 * KIB, FILE_BYTES)):
                 wait(entry.fill(start, memoryview(bytearray(stop - start))))
                 now = next(ticks)
-                utime(tier.folder.segment_path(entry._segments.name, 0), ns=(now, now))
+                with contextlib.suppress(FileNotFoundError):  # Nothing is stored during a trim.
+                    utime(tier.folder.segment_path(entry._segments.name, 0), ns=(now, now))
         return sum(fetched) / FILE_BYTES / len(names)
 
     tier.read = read
@@ -90,3 +93,15 @@ def test_a_damaged_history_costs_only_hits(cache, content):
         file.write(content)
     cache.read(names)
     assert (cache.is_working, cache.read(names) <= 0.3) == (True, True)
+
+
+def test_a_large_cache_is_trimmed_beside_the_reads(cache, tune, monkeypatch):
+    tune(quickly_scanned_segments=0)
+    cache.read(data_set("a", 70))
+    may_scan, scan = threading.Event(), cache.folder.segments
+    monkeypatch.setattr(cache.folder, "segments", lambda: (may_scan.wait(30), scan())[1])
+    assert cache.read(data_set("b", 20)) == 1
+    full = len(scan())
+    may_scan.set()
+    cache.folder.wait_for_trim()
+    assert len(scan()) < full <= 80

@@ -229,3 +229,13 @@ def test_a_forked_child_that_keeps_its_parents_session():
     threading.Thread(target=echo, daemon=True).start()
     assert outcomes(KeepsItsSession, "sharing.fork_shares_no_session") == {"failed"}
     os.close(to_server)
+
+
+def test_a_listing_that_starts_too_late():
+    class StartsLate(Store):
+        is_ordered = True
+
+        def page(self, found, request):
+            return super().page([name for name in found if name[:1] > request.start[:1]], request)
+
+    assert "from 'a +%41' on" in caught(StartsLate, "boundaries.ordered").detail

@@ -164,7 +164,9 @@ class Store:
 def connect(cls, context):
     store = cls()
     flags = ("versions", "exclusive_create", "conditional_write", "attributes", "checksums")
-    traits = Traits(properties=HEADERS, **dict.fromkeys(flags, True))
+    traits = Traits(
+        properties=HEADERS, ordered_listing=getattr(cls, "is_ordered", False), **dict.fromkeys(flags, True)
+    )
     return Ops(traits=traits, **{name: getattr(store, name) for name in OPS})
 
 

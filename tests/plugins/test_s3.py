@@ -15,7 +15,9 @@ from conftest import s3_store
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.base import LoopbackServer, Reply
 from modfs_plugins.s3.account import Account
-from support import MIB, is_commit, is_part, noise, on_loop, plugin_context, race
+from modfs_plugins.s3.credentials import plain_configuration
+from modfs_plugins.s3.sdk import Sdk
+from support import MIB, is_commit, is_part, noise, on_loop, plugin_context, race, run_python
 
 
 def error(status, code, extra="", **headers):
@@ -189,3 +191,25 @@ def test_a_content_header_that_is_not_ascii_outlasts_an_append(minio_port):
         with fs.open(url, "ab") as file:
             file.write(b"b")
         assert fs.stat(url).properties == given
+
+
+def test_keys_and_an_endpoint_need_no_sdk(s3):
+    code = "import sys, modfs; print(modfs.read_bytes(sys.argv[1]), 'botocore' in sys.modules)"
+    assert run_python(code, s3.seeded("f", b"data"), env=s3.environment) == "b'data' False\n"
+
+
+@pytest.mark.parametrize("endpoint", ["http://127.0.0.1:9000", "https://s3.example.test/", "http://minio"])
+@pytest.mark.parametrize("variables", [{}, {"AWS_DEFAULT_REGION": "auto", "AWS_CA_BUNDLE": "/ca.pem"}])
+def test_the_plain_configuration_is_what_botocore_finds(monkeypatch, endpoint, variables):
+    for name, value in {**variables, "AWS_ENDPOINT_URL_S3": endpoint}.items():
+        monkeypatch.setenv(name, value)
+    sdk = Sdk(None, None, None)
+    assert (plain := plain_configuration(None, None)) == sdk.configuration(None)
+    for bucket in ("bucket", "a.b.c"):
+        assert sdk.bucket_url(bucket, plain.region) == f"{endpoint.rstrip('/')}/{bucket}/"
+
+
+@pytest.mark.parametrize("name", ["AWS_PROFILE", "AWS_USE_FIPS_ENDPOINT", "AWS_CONFIG_FILE"])
+def test_any_other_setting_is_left_to_botocore(monkeypatch, name):
+    monkeypatch.setenv(name, __file__)
+    assert plain_configuration("http://minio", None) is None

@@ -256,3 +256,79 @@ def test_an_async_op_that_makes_a_blocking_call_gets_an_error_and_no_deadlock():
     fs.register(Plugin(scheme="toy", ops=Ops(stat=stat, read=stat)))
     with pytest.raises(modfs.PluginError, match="blocking call cannot be made on modfs's own loop"):
         fs.stat("toy://f")
+
+
+def test_a_caller_may_hold_a_log_handlers_lock(http):
+    code = """
+        import logging, sys, modfs
+        logging.basicConfig(stream=sys.stdout, format="%(message)s")
+        logging.getLogger("modfs").setLevel(logging.DEBUG)
+        with logging.root.handlers[0].lock:
+            print(modfs.read_bytes(sys.argv[1]))
+    """
+    first, logged = run_python(code, http.seeded("f", b"data")).splitlines()[:2]
+    assert (first, logged[:4]) == ("b'data'", "GET ")
+
+
+def test_no_finalizer_runs_on_the_loop_as_it_wakes(http):
+    url, places = http.seeded("f", b"data"), []
+
+    class Cycle:
+        def __del__(self):
+            places.append(loop.is_here())
+
+    for margin in range(0, 12, 2):
+        eventually(lambda: gc.get_threshold()[0] < 1_000_000)
+        gc.collect()
+        cycle = Cycle()
+        cycle.itself, cycle, filler = cycle, None, []
+        while gc.get_count()[0] < gc.get_threshold()[0] - 4 * margin and len(filler) < 5000:
+            filler.append([])
+        http.fs.stat(url)
+    gc.collect()
+    assert places == [False] * 6
+
+
+async def test_a_cancelled_read_gives_back_its_connections(http):
+    url = http.seeded("f", noise(6 * MIB))
+    http.server.inject(
+        lambda request, handle: (http.server.stopping.wait(60), handle(request))[1],
+        when=lambda request: not request.headers["range"].startswith("bytes=0-"),
+        times=100,
+    )
+    reading = asyncio.ensure_future(http.fs.aio.read_bytes(url))
+    await asyncio.to_thread(eventually, lambda: gates.connections.used > 1)
+    reading.cancel()
+    await asyncio.to_thread(eventually, lambda: not gates.connections.used, 3)
+    assert http.fs.stats()["retries"] == 0
+
+
+async def test_credentials_are_kept_although_their_first_caller_was_cancelled(s3):
+    calls, may_end = [], threading.Event()
+
+    def fetch():
+        calls.append(None)
+        may_end.wait(30)
+        return {"access_key_id": "a", "secret_access_key": "b"}
+
+    fs, url = s3.filesystem({"credentials": fetch}), s3.seeded("f", b"data")
+    reading = asyncio.ensure_future(fs.aio.read_bytes(url))
+    await asyncio.to_thread(eventually, lambda: calls)
+    reading.cancel()
+    await asyncio.wait([reading])
+    may_end.set()
+    await asyncio.to_thread(rest)
+    assert (await fs.aio.read_bytes(url), len(calls)) == (b"data", 1)
+
+
+def test_local_work_gets_more_threads_only_while_it_waits():
+    together = threading.Barrier(3, timeout=30)
+
+    async def work(number):
+        if number in (0, 40, 41):
+            together.wait()
+        return 1 / (number - 7)
+
+    outcomes = dict(mapping.in_runs(work, range(50)))
+    assert list(outcomes) == list(range(50)) and not together.broken
+    assert [number for number, each in outcomes.items() if isinstance(each, Exception)] == [7]

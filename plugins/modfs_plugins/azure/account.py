@@ -141,7 +141,7 @@ class Account(NamedTuple):
             *(fields.get(name, "") for name in _SIGNED_HEADERS),
             *(f"{name}:{fields[name]}" for name in own),
             f"/{self.name}{path}",
-            *(f"{name}:{value}" for name, value in sorted(parse_qsl(query))),
+            *(f"{name}:{value}" for name, value in sorted((n.lower(), v) for n, v in parse_qsl(query))),
         ]
         # hmac.digest would release the GIL, which a busy thread takes 5 ms to hand back.
         digest = hmac.new(base64.b64decode(self.key), "\n".join(lines).encode(), "sha256").digest()
