@@ -303,7 +303,7 @@ async def test_a_cancelled_read_gives_back_its_connections(http):
     assert http.fs.stats()["retries"] == 0
 
 
-async def test_credentials_are_kept_although_their_first_caller_was_cancelled(s3):
+async def test_s3_credentials_are_kept_although_their_first_caller_was_cancelled(s3):
     calls, may_end = [], threading.Event()
 
     def fetch():
