@@ -20,8 +20,10 @@ def default() -> FileSystem:
 def configure(**settings: Any) -> FileSystem:
     """Replaces the default instance with ``FileSystem(**settings)``, and returns it.
 
-    It takes the arguments of ``FileSystem``, whose help explains each. Settings that are left out go back to
-    their defaults. For example, ``configure(cache_bytes="2GiB", options={"s3": {"profile": "lab"}})``.
+    The settings are ``cache_bytes``, ``block_size``, ``prefetch``, ``metadata_ttl``, ``timeout``,
+    ``disk_cache``, ``disk_cache_bytes`` and ``options``, which ``help(modfs.FileSystem)`` explains. Those
+    that are left out go back to their defaults. For example,
+    ``configure(cache_bytes="2GiB", options={"s3": {"profile": "lab"}})``.
 
     Plugins that were registered with the old default instance carry over to the new one.
     """
@@ -36,7 +38,6 @@ def configure(**settings: Any) -> FileSystem:
 
 
 configure.__module__ = "modfs"
-vars(configure)["__signature__"] = inspect.signature(FileSystem).replace(return_annotation="FileSystem")
 
 
 def module_function(name: str) -> Callable[..., Any]:
