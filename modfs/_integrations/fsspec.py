@@ -394,7 +394,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         kind = arguments.get("cache_type") or options.get("default_cache_type") or options.get("cache_type")
         size = arguments.get("block_size") or options.get("default_block_size")
         size = size or (self._mimic and options.get("block_size"))
-        return kind == "none" or bool(size and size < TUNING.frugal_block_bytes)
+        return kind == "none" or (isinstance(size, int) and 0 < size < TUNING.frugal_block_bytes)
 
     def _decoded(self, file: Any) -> Any:
         return file

@@ -90,6 +90,7 @@ def test_one_column_of_a_parquet_file_costs_little_more_than_itself(request, sto
     [
         ({}, {}, True),
         ({}, {"block_size": 8 * MIB}, True),
+        ({}, {"block_size": "default"}, True),
         ({}, {"cache_type": "none"}, False),
         ({}, {"block_size": 64 * KIB}, False),
         ({"default_cache_type": "none"}, {}, False),
