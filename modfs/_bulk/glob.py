@@ -95,8 +95,7 @@ def matches(
     only_directories = len(segments) > 1 and not segments[-1]
     if only_directories:
         segments.pop()
-    search = _Search(locate, store.prefix, only_directories, names_only)
-    search.keeps_infos = keeps_infos and not names_only
+    search = _Search(locate, store.prefix, only_directories, names_only, keeps_infos)
     directories = [""]
     for index, segment in enumerate(segments):
         literal, is_literal = _literal_start(segment)
@@ -137,10 +136,12 @@ def _listed_segments(segments: list[str], pattern: Location) -> list[str]:
 
 
 class _Search:
-    def __init__(self, locate: Locate, prefix: str, only_directories: bool, names_only: bool) -> None:
+    def __init__(
+        self, locate: Locate, prefix: str, only_directories: bool, names_only: bool, keeps_infos: bool
+    ) -> None:
         self.files: dict[str, Info] = {}
         self.folders: set[str] = set()
-        self.names_only, self.keeps_infos = names_only, True
+        self.names_only, self.keeps_infos = names_only, keeps_infos and not names_only
         self._locate, self._prefix, self.only_directories = locate, prefix, only_directories
 
     def locate(self, path: str) -> Location:

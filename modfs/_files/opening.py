@@ -64,9 +64,11 @@ def ask_store(location: Location, first: range, is_handle: bool = False) -> Coro
 async def _ask_and_report(location: Location, first: range, is_handle: bool) -> Fetched:
     """Under a ``metadata_ttl``, a cached file needs no request, and listed files are fetched ahead."""
     store = location.store
+    if store.trusted_versions:
+        return await _ask_store(location, first, is_handle)
     is_in_turn = store.listed and location.path in store.listed.files and not location.channel.requests.held
     is_cached = store.ram_key(location) in store.ram.files or await _is_on_disk(location, first)
-    if store.trusted_versions or not (is_in_turn or is_cached):
+    if not (is_in_turn or is_cached):
         return await _ask_store(location, first, is_handle)
     with report.timing(AVOIDABLE, location.url):
         return await _ask_store(location, first, is_handle)
@@ -90,7 +92,7 @@ async def _ask_store(location: Location, first: range, is_handle: bool) -> Fetch
             return await flights.share(flight, download, location, first, key)
         return await download(location, first, key)
     finally:
-        store.counters.read_wait_ms += (time.monotonic() - waiting_since) * 1000
+        store.counters.add_wait(waiting_since)
 
 
 async def _check(

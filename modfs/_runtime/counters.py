@@ -34,8 +34,7 @@ class Counters:
     read_wait_ms: float = 0
 
     def add_wait(self, began: float) -> None:
-        waited = (time.monotonic() - began) * 1000
-        self.read_wait_ms += waited
+        self.read_wait_ms += (time.monotonic() - began) * 1000
 
 
 NAMES = tuple(field.name for field in dataclasses.fields(Counters))
