@@ -1,11 +1,16 @@
-"""Makes a fork wait while another thread may be importing a part of modfs, a plugin or a plugin's SDK.
+"""Makes a fork wait while another thread may be importing for modfs, or while the loop is in a turn.
 
-The child would inherit that module's lock without the thread that holds it, and would wait for it for ever.
-This module is loaded by ``import modfs``, so it has to stay tiny.
+The child would inherit a module's lock without the thread that holds it, and would wait for it for ever. So
+each import that is put off until its first use has to be made by ``import_module``, or in an ``Importing``
+block. This module is loaded by ``import modfs``, so it has to stay tiny.
 """
 
 import _thread
 import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import ModuleType
 
 #: A fork waits no longer than this, because what it waits for may itself be waiting for the thread that
 #: forks.
@@ -13,6 +18,9 @@ PATIENCE_SECONDS = 10.0
 _blocks: set[_thread.RLock] = set()
 # The thread that forks holds this from the moment at which no block is left, so that no new one begins.
 _forking = _thread.RLock()
+#: The loop holds this except while it sleeps, so that a child inherits no half-made change. It is made here
+#: because the loop may start while a fork is already waiting, and a hook that is registered then is not run.
+turn = _thread.RLock()
 
 
 class Importing:
@@ -21,15 +29,26 @@ class Importing:
     def __enter__(self) -> None:
         self._lock = _thread.RLock()
         self._lock.acquire()
-        with _forking:
-            _blocks.add(self._lock)
+        # A fork waits for the loop's turn anyway, and may be holding ``_forking`` while it does.
+        if not turn._is_owned():  # type: ignore[attr-defined]
+            with _forking:
+                _blocks.add(self._lock)
 
     def __exit__(self, *details: object) -> None:
         _blocks.discard(self._lock)
         self._lock.release()
 
 
-def _wait_for_imports() -> None:
+def import_module(name: str) -> "ModuleType":
+    with Importing():
+        import importlib
+
+        return importlib.import_module(name)
+
+
+def _before_fork() -> None:
+    if _forking._is_owned():  # type: ignore[attr-defined]
+        return  # This hook is registered twice.
     passed: set[_thread.RLock] = set()
     _forking.acquire()
     # One block may need another, so new ones can begin for as long as we wait.
@@ -39,22 +58,25 @@ def _wait_for_imports() -> None:
         if lock.acquire(timeout=PATIENCE_SECONDS):
             lock.release()
         _forking.acquire()
+    turn.acquire(timeout=PATIENCE_SECONDS)
 
 
 def _after_fork_in_parent() -> None:
-    # It is not held if the hooks were registered while the fork was under way.
-    while _forking._is_owned():  # type: ignore[attr-defined]
-        _forking.release()
+    # They are not held if the wait ran out, or if the hooks were registered while the fork was under way.
+    for lock in (_forking, turn):
+        if lock._is_owned():  # type: ignore[attr-defined]
+            lock.release()
 
 
 def _after_fork_in_child() -> None:
-    _forking._at_fork_reinit()  # type: ignore[attr-defined]
+    for lock in (_forking, turn):
+        lock._at_fork_reinit()  # type: ignore[attr-defined]
     _blocks.clear()
 
 
 def wait_before_other_hooks() -> None:
     """Has the wait come before all the fork hooks that are registered by now."""
-    os.register_at_fork(before=_wait_for_imports)
+    os.register_at_fork(before=_before_fork)
 
 
 wait_before_other_hooks()

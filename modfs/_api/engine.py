@@ -93,17 +93,18 @@ class Engine:
 
         Other schemes may be registered later, so their options are checked on first use.
         """
-        with self.naming_the_file([table for table in self.tables if table.scheme in self.registry.remotes]):
-            self.registry.check_remote_names()
-        for table in self.tables:
-            scheme = self.registry.canonical(table.scheme)
-            if scheme in self.registry.schemes():
-                # A plugin that fails to load is reported when its scheme is used.
-                with contextlib.suppress(PluginError), self.naming_the_file([table]):
-                    check_options(
-                        self.registry.find(scheme), table.values, is_from_file=table.source == Source.FILE
-                    )
-                    for_prefix(self.settings, table.values)
+        with Importing():
+            with self.naming_the_file([each for each in self.tables if each.scheme in self.registry.remotes]):
+                self.registry.check_remote_names()
+            for table in self.tables:
+                scheme = self.registry.canonical(table.scheme)
+                if scheme in self.registry.schemes():
+                    # A plugin that fails to load is reported when its scheme is used.
+                    with contextlib.suppress(PluginError), self.naming_the_file([table]):
+                        check_options(
+                            self.registry.find(scheme), table.values, is_from_file=table.source == Source.FILE
+                        )
+                        for_prefix(self.settings, table.values)
 
     def check_schemes_in_file(self) -> None:
         """Raises if the config file has options for an unknown scheme.
@@ -129,7 +130,8 @@ class Engine:
             raise
 
     def register(self, plugin: Plugin, *, replace: bool) -> None:
-        self.registry.register(plugin, replace=replace)
+        with Importing():
+            self.registry.register(plugin, replace=replace)
         self._routes = {
             name: route
             for name, route in self._routes.copy().items()
@@ -226,7 +228,8 @@ class Engine:
     def disk(self) -> DiskTier | None:
         settings = self.settings
         if settings.disk_cache and settings.disk_cache_bytes and not self._disk:
-            from modfs._blocks.disk import DiskTier
+            with Importing():
+                from modfs._blocks.disk import DiskTier
 
             new = DiskTier(settings.disk_cache, settings.disk_cache_bytes, self.counters)
             self._disk.setdefault(None, new)

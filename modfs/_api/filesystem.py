@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any, Self
 
 from modfs._api.awaitable import Aio
 from modfs._api.engine import Engine
 from modfs._api.operations import Operations
+from modfs._imports import import_module
 from modfs._model.settings import Options, Prefetch, load
 from modfs._model.urls import Url
 
 
 def _stand_ins() -> Any:
     """The adapters depend on FileSystem, and on fsspec, so they are imported only once they are asked for."""
-    return importlib.import_module("modfs._integrations.stand_ins")
+    return import_module("modfs._integrations.stand_ins")
 
 
 class FileSystem(Operations):

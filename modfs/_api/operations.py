@@ -27,6 +27,7 @@ from modfs._files.readers import Reader, TextReader, naming
 from modfs._files.signed_urls import signed_url
 from modfs._files.verifying import MismatchError
 from modfs._files.writers import TextWriter, Writer, write_bytes
+from modfs._imports import Importing
 from modfs._model import urls
 from modfs._model.errors import ABSENT, FileChangedError, os_error
 from modfs._model.info import Info
@@ -466,7 +467,8 @@ class Operations:
 
     def schemes(self) -> list[str]:
         """Returns the schemes that have a plugin. fsspec's protocols work too."""
-        return self._engine.registry.schemes()
+        with Importing():
+            return self._engine.registry.schemes()
 
     def invalidate(self, url: Url | None = None) -> None:
         """Drops what is cached about a file or a directory's files, or about all files if no URL is given.

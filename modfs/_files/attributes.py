@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import mimetypes
 import warnings
 from collections.abc import Callable, Mapping
 
@@ -37,8 +38,6 @@ class CopyOptions(WriteRequest):
 
 
 def type_by_name(path: str) -> str | None:
-    import mimetypes
-
     kind, packing = mimetypes.guess_type(f"/{base_name(path)}")
     if packing:
         return "application/gzip" if packing == "gzip" else f"application/x-{packing}"
@@ -47,8 +46,6 @@ def type_by_name(path: str) -> str | None:
 
 def inner_type_by_name(path: str) -> str | None:
     """Guesses as s3fs and gcsfs do, which take a.csv.gz for text/csv."""
-    import mimetypes
-
     return mimetypes.guess_type(f"/{base_name(path)}")[0]
 
 

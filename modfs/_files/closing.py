@@ -16,6 +16,7 @@ This assumes that every supported Python compiles ``with`` that way, which the t
 
 from __future__ import annotations
 
+import dis
 import functools
 import gc
 import sys
@@ -37,8 +38,6 @@ _WRAPPED = ("buffer", "raw", "fileobj", "_fp", "fp", "stream")
 @functools.lru_cache(maxsize=256)
 def _failing_offsets(code: CodeType) -> frozenset[int]:
     """Returns the bytecode offsets that call ``__exit__``, or await ``__aexit__``, after an exception."""
-    import dis
-
     offsets, start = set[int](), None
     for instruction in dis.get_instructions(code):
         if instruction.opname == "WITH_EXCEPT_START":

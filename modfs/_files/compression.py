@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import importlib
 import io
 import sys
 import zlib
 from typing import IO, Any, Protocol, cast
 
+from modfs._imports import import_module
 from modfs._model.errors import unsupported
 from modfs._model.urls import name_of
 
@@ -40,7 +40,7 @@ class Compressor(Protocol):
 
 def _module(codec: str) -> Any:
     try:
-        return importlib.import_module(_MODULES[codec])
+        return import_module(_MODULES[codec])
     except ImportError as error:
         hint = "install modfs with its 'zstd' extra, modfs[zstd]" if codec == "zstd" else str(error)
         raise ImportError(f"{codec} compression is not available: {hint}") from error

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import timedelta
 
+from modfs._imports import Importing
 from modfs._model.errors import unsupported
 from modfs._model.ops import SignRequest
 from modfs._store.store import Location
@@ -25,4 +26,5 @@ async def signed_url(location: Location, method: str, expires: float | timedelta
         reason = f"an upload by a signed URL would lack the configured {', '.join(properties)}"
         raise unsupported(location.url, reason)
     request = SignRequest(method=method, expires=int(seconds))
-    return store.expect("sign", path, await store.call("sign", path, request), str)
+    with Importing():  # A plugin may sign with an SDK that it has not needed so far.
+        return store.expect("sign", path, await store.call("sign", path, request), str)

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import fsspec
 
+from modfs._imports import import_module
 from modfs._integrations import real_classes, storage_options
 from modfs._integrations.fsspec import AdapterType, ModfsFileSystem
 from modfs._integrations.storage_options import LackingError
@@ -48,7 +49,7 @@ class Library(NamedTuple):
         if not self.is_installed:
             raise error(f"{lack}; install {self.module}, to which modfs then leaves it")
         report.note_left_out(f"{self.module}: {lack}")
-        return getattr(importlib.import_module(self.module), self.class_name)
+        return getattr(import_module(self.module), self.class_name)
 
 
 def _real_options(options: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Container
 from typing import Any
 
+from modfs._imports import import_module
 from modfs._model.ops import Buffer, as_bytes_view
 from modfs._model.tuning import TUNING
 
@@ -17,9 +18,7 @@ _QUICKEST_FIRST = (*_CRCS, "sha256", "sha1", "md5")
 
 @functools.cache
 def _crc(kind: str) -> Any:
-    import anycrc
-
-    return anycrc.Model(_CRCS[kind][0])
+    return import_module("anycrc").Model(_CRCS[kind][0])
 
 
 def quickest(kinds: Container[str]) -> str | None:

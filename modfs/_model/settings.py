@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, Literal
 
-from modfs._imports import Importing
+from modfs._imports import import_module
 from modfs._model.tuning import GIB, KIB, MIB
 from modfs._model.urls import LOCAL_SCHEME, SCHEME, redact
 
@@ -123,12 +123,11 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
         )
         if not os.path.lexists(path):
             return None, {}
-    with Importing():
-        import tomllib
-
+    path = os.path.abspath(os.path.expanduser(path))
     try:
-        with open(path := os.path.abspath(os.path.expanduser(path)), encoding="utf-8-sig") as file:
-            values = tomllib.loads(file.read())
+        import_module("encodings.utf_8_sig")
+        with open(path, encoding="utf-8-sig") as file:
+            values: dict[str, Any] = import_module("tomllib").loads(file.read())
         if unknown := sorted(values.keys() - {*_PARSERS, "options", "remotes"}):
             raise ValueError(
                 f"unknown key {unknown[0]!r}; there are {', '.join(_PARSERS)}, options and remotes"
@@ -190,10 +189,7 @@ def load(options: Options | None, **given: object) -> Settings:
             values[name] = _parsed(name, name, given[name])
     from_file = values.pop("options", None)
     if text := os.environ.get(RUN_OPTIONS):
-        with Importing():
-            import json
-
-        values["call_options"] = json.loads(text)
+        values["call_options"] = import_module("json").loads(text)
     return Settings(
         file=path, filed_options=from_file, options=_options({} if options is None else options), **values
     )

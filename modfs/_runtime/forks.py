@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
+import logging  # noqa: F401
 import os
 import weakref
 from typing import Protocol
 
-from modfs._imports import PATIENCE_SECONDS, wait_before_other_hooks
-from modfs._runtime import threads
+from modfs._imports import turn, wait_before_other_hooks
 
 
 class ForkAware(Protocol):
@@ -35,24 +33,7 @@ def start_afresh() -> None:
         target._after_fork()
 
 
-#: The loop holds this except while it sleeps, so that a child inherits no half-made change.
-turn = threads.ReentrantLock()
-
-
-def _release_turn() -> None:
-    # It is not held if the wait ran out, or if this module was imported while the fork was under way.
-    with contextlib.suppress(RuntimeError):
-        turn.release()
-
-
-import logging  # noqa: E402, F401
-
 # Before a fork, the hook that was registered last runs first. The logging module's hook takes a lock that a
-# turn or an import may need, which is why logging is imported just before, and the wait for imports is
-# registered again.
-os.register_at_fork(
-    before=functools.partial(turn.acquire, timeout=PATIENCE_SECONDS),
-    after_in_parent=_release_turn,
-    after_in_child=start_afresh,
-)
+# turn or an import may need, which is why logging is imported here, and our wait is registered again.
 wait_before_other_hooks()
+os.register_at_fork(after_in_child=start_afresh)

@@ -14,7 +14,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from modfs._imports import Importing
+from modfs._imports import Importing, turn
 from modfs._runtime import forks, threads
 from modfs._runtime.collector import collector
 
@@ -35,14 +35,14 @@ class _Selector(selectors.SelectSelector):
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         # The flag is set before the inbox is checked, and ``post`` does the opposite, so one sees the other.
         self.is_asleep = True
-        forks.turn.release()
+        turn.release()
         collector.is_loop_busy = False
         try:
             ready = self.multi.poll(self.get_map(), 0 if self.inbox else timeout)
         finally:
             collector.hold()
             collector.is_loop_busy = True
-            forks.turn.acquire()
+            turn.acquire()
             self.is_asleep = False
         self.multi.perform()
         for _ in range(len(self.inbox)):
@@ -63,7 +63,7 @@ class Loop(asyncio.SelectorEventLoop):
     def run_here(self, work: Awaitable[_Result]) -> _Result:
         _state.ident = threads.get_ident()
         try:
-            with forks.turn:
+            with turn:
                 return self.run_until_complete(work)
         finally:
             _state.ident = None

@@ -15,11 +15,14 @@ import email.message
 import errno
 import functools
 import hashlib
+import http.cookiejar
 import io
+import netrc
 import os
 import re
 import time
 import urllib.request
+import urllib.response
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
@@ -97,13 +100,10 @@ class _Cookies:
     """
 
     def __init__(self) -> None:
-        self._jar: Any = None  # Few servers set any, so the jar and its imports wait until one does.
+        self._jar: Any = None  # Few servers set any.
 
     def take_from(self, url: str, response: Response) -> None:
         if "set-cookie" in response.headers:
-            import http.cookiejar
-            import urllib.response
-
             headers = email.message.Message()
             for value in response.each("set-cookie"):
                 headers["Set-Cookie"] = value
@@ -134,8 +134,6 @@ def _netrc_logins() -> dict[str, str]:
 
     Its ``default`` entry is left out, because a redirect could lead that password to any server.
     """
-    import netrc
-
     path = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
     try:
         hosts = netrc.netrc(path).hosts

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import json
 import os
 import socket
 import struct
@@ -57,6 +58,46 @@ def test_a_child_forked_during_the_first_use_of_a_scheme_can_use_it(s3, nth_impo
         print(os.waitpid(child, 0)[1])
     """
     assert run_python(code, s3.seeded("f", b"data"), nth_import, env=s3.environment) == "0\n"
+
+
+@pytest.mark.parametrize("store", ["gs_tls", "s3", "az", "http", "file", "mem"])
+def test_a_fork_would_wait_for_each_import_that_a_call_makes(request, store, tmp_path):
+    code = """
+        import json, sys
+        import modfs
+        from modfs._imports import _blocks, turn
+
+        def note(event, args):
+            is_module = event == "exec" and args[0].co_name == "<module>" and args[0].co_filename[0] != "<"
+            if is_module and not any(lock._is_owned() for lock in (turn, *_blocks.copy())):
+                print(args[0].co_filename)
+
+        sys.addaudithook(note)
+        url, folder, options = sys.argv[1:]
+        modfs.configure(options=json.loads(options), disk_cache=folder + "/cache")
+        if not url.startswith("http"):
+            for name in ("a.txt", "a.gz", "a.bz2", "a.xz", "a.zst"):
+                modfs.write_text(f"{url}/{name}", "text", compression="infer")
+                modfs.read_text(f"{url}/{name}", compression="infer")
+            modfs.write_bytes(f"{url}/f", bytes(20 << 20))
+            modfs.sync(url, folder + "/tree")
+            modfs.copytree(folder + "/tree", url + "/tree")
+            modfs.rename(url + "/tree", url + "/moved")
+            modfs.glob(url + "/**/*.txt")
+            modfs.rmtree(url + "/moved")
+        if url.startswith(("s3", "az")):
+            modfs.signed_url(f"{url}/f")
+        with modfs.open(f"{url}/f", "rb") as file:
+            file.read()
+        modfs.copy(f"{url}/f", folder + "/copy")
+        modfs.Path(url, "f").stat(), modfs.gfile.exists(f"{url}/f"), modfs.as_fsspec().cat(f"{url}/f")
+        modfs.schemes()
+    """
+    store = request.getfixturevalue(store)
+    if store.scheme == "http":
+        store.put("f", b"data")
+    options = json.dumps({store.scheme: store.options})
+    assert run_python(code, store.root, tmp_path, options) == ""
 
 
 def test_an_address_that_has_answered_gets_the_whole_timeout_and_another_does_not(pauses):

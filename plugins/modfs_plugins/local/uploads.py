@@ -16,7 +16,9 @@ import fcntl
 import hashlib
 import io
 import os
+import shutil
 import stat
+import tempfile
 import time
 import warnings
 from typing import IO
@@ -198,8 +200,6 @@ class Spooled(_FileUpload):
     """
 
     def __init__(self, path: str) -> None:
-        import tempfile
-
         self._path = path
         self.file = tempfile.TemporaryFile(buffering=0)
 
@@ -284,8 +284,6 @@ def _names_a_descriptor(path: str) -> bool:
 
 
 def _overwrite(path: str, content: IO[bytes], why: str) -> None:
-    import shutil
-
     warnings.warn(
         f"{path} {why}, so a reader may see it while it is overwritten", RuntimeWarning, stacklevel=2
     )
@@ -344,8 +342,6 @@ def append(path: str, request: AppendRequest) -> Upload:
     if request.if_version is None:
         return InPlace(path, "a")
     # Appending in place could not check the version at close, so stage a longer copy.
-    import shutil
-
     upload = create(path, WriteRequest(if_version=request.if_version))
     try:
         with open(path, "rb") as old:
