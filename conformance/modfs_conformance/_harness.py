@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from modfs_conformance._scene import Scene
 
 _Result = TypeVar("_Result")
+_NOISE_PERIOD = 1_000_003
 KIB, MIB = 1 << 10, 1 << 20
 
 
@@ -144,7 +145,9 @@ def raises(
 
 def noise(size: int, seed: int = 0) -> bytes:
     """Returns pseudo-random bytes that depend only on the arguments, so a case can compute them again."""
-    return random.Random(f"{size}-{seed}").randbytes(size)
+    # Random bytes are slow to make, so they repeat, but with a period that no block or part lines up with.
+    period = random.Random(f"{size}-{seed}").randbytes(min(size, _NOISE_PERIOD))
+    return b"".join([period] * (size // _NOISE_PERIOD) + [period[: size % _NOISE_PERIOD]])
 
 
 def race(count: int, action: Callable[[int], _Result]) -> list[_Result | OSError]:

@@ -62,6 +62,7 @@ def test_several_loops_share_an_instance(gs):
     assert race(4, lambda _: asyncio.run(aio.read_bytes(url))) == [noise(MIB)] * 4
 
 
+@pytest.mark.filterwarnings("ignore:.* is not written, because CancelledError")
 @pytest.mark.parametrize("door", ["handle", "write_bytes"])
 async def test_a_cancelled_write_publishes_nothing(gs, door):
     url, arrived, go_on = gs.seeded("f", b"old"), threading.Event(), threading.Event()

@@ -56,6 +56,7 @@ class Fixtures(abstract.AbstractFixtures):
         return place.scheme == "file"
 
 
+@pytest.mark.filterwarnings("ignore:nothing was copied")
 class TestFsspecsOwnSuite(
     abstract.AbstractCopyTests,
     abstract.AbstractGetTests,
