@@ -198,7 +198,7 @@ class Engine:
         with Importing(), self.naming_the_file(tables := route.options.covering(path)):
             check_options(route.plugin, options := route.options.added_up(tables))
             connection = self._connection(route.plugin, own_options(route.plugin, options))
-            return kind_of_store(connection.connect())(
+            return kind_of_store(connection)(
                 connection,
                 route.start,
                 for_prefix(self.settings, options),

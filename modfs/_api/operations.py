@@ -30,7 +30,7 @@ from modfs._files.writers import TextWriter, Writer, write_bytes
 from modfs._imports import Importing
 from modfs._model import urls
 from modfs._model.errors import ABSENT, FileChangedError, os_error
-from modfs._model.info import Info
+from modfs._model.info import Info, located
 from modfs._model.ops import Buffer, Plugin, WriteRequest
 from modfs._model.progress import Progress
 from modfs._model.urls import Url
@@ -42,7 +42,6 @@ from modfs._plan.names import Name, parse
 from modfs._plan.place import Rule, deletion, place
 from modfs._plan.select import Folders, Purpose, Wanted, select, unseen
 from modfs._plan.values import Plan
-from modfs._runtime import workers
 from modfs._runtime.tasks import wait
 from modfs._store.retry import Restarts
 
@@ -269,8 +268,9 @@ class Operations:
     @_blocking
     async def stat(self, url: Url, *, version_id: str | None = None) -> Info:
         """Describes a file or a directory."""
-        location = self._engine.locate(url, may_be_root=True).at_version(version_id)
-        return location.describe(await location.stat())
+        store, path, _ = location = self._engine.locate(url, may_be_root=True)
+        info = await (store.stat(path) if version_id is None else location.at_version(version_id).stat())
+        return located(info, store.prefix + path)
 
     @_blocking
     async def versions(self, url: Url) -> list[Info]:
@@ -318,10 +318,7 @@ class Operations:
     @_blocking
     async def listdir(self, url: Url) -> list[str]:
         """Returns the sorted names in a directory. A bare scheme, such as ``s3://``, gives its buckets."""
-        store, path, _ = location = self._engine.locate(url, may_be_root=True)
-        if store.ops.walk:  # Its first step lists the folder with no Info for each name.
-            _, folders, files = await workers.run(None, next, tree.walk(location))
-            return sorted(folders + files)
+        store, path, _ = self._engine.locate(url, may_be_root=True)
         batches = store.children(path, names_only=True)
         return sorted({name.removesuffix("/") async for batch in batches for name, _ in batch})
 

@@ -67,6 +67,8 @@ async def properties_of_copy(
     A storage class or an encryption key means nothing to another store, and another bucket has defaults of
     its own. A move still takes its key along to another bucket, because it must not weaken the encryption.
     """
+    if not target.store.traits.properties:  # The plan's check has refused any that were asked for.
+        return None
     names = {*CONTENT_HEADERS, "custom_time"}
     if await source.shares_bucket_with(target):
         names |= {"storage_class", "kms_key", "encryption"}

@@ -20,6 +20,9 @@ def check_request(location: Location, request: WriteRequest) -> None:
         raise unsupported(location.url, f"{scheme}:// cannot create a file only if it is absent")
     if request.if_version is not None and not traits.conditional_write:
         raise unsupported(location.url, f"{scheme}:// cannot make a write depend on a version")
+    attributes = (request.content_type, request.content_encoding, request.metadata, request.properties)
+    if attributes == (None, None, None, None) and not store.properties:
+        return
     if request.metadata is not None and not isinstance(request.metadata, Mapping):
         raise TypeError(f"metadata must map str to str, not be a {type(request.metadata).__name__}")
     if request.properties is not None and not isinstance(request.properties, Mapping):

@@ -20,7 +20,7 @@ from modfs._files.sink import Sink, kept_alive
 from modfs._files.write_checks import check_request
 from modfs._model.errors import os_error, unsupported
 from modfs._model.info import Info
-from modfs._model.ops import WriteRequest, as_bytes_view
+from modfs._model.ops import WriteRequest, as_bytes_view, replaced
 from modfs._model.tuning import TUNING
 from modfs._runtime import forks
 from modfs._runtime.collector import collector
@@ -193,7 +193,7 @@ async def write_bytes(location: Location, data: Any, request: WriteRequest) -> I
     except TypeError:
         raise TypeError(f"write_bytes takes bytes, not {type(data).__name__}; see write_text") from None
     check_request(location, request)
-    return location.describe(await put(location, WriteRequest(**{**vars(request), "size": len(view)}), view))
+    return location.describe(await put(location, replaced(request, size=len(view)), view))
 
 
 def open_writer(

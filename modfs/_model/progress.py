@@ -27,9 +27,5 @@ class Progress:
         if self.on_bytes:
             self.on_bytes(size)
 
-    def finish_file(self, info: Info) -> None:
-        if self.on_file:
-            self.on_file(info)
-
 
 SILENT = Progress()

@@ -37,7 +37,7 @@ def as_text(url: Url) -> str:
 
 def split(url: Url) -> tuple[str, str]:
     """Returns the scheme in lower case, empty for a plain path, and all that follows it."""
-    text = as_text(url)
+    text = url if type(url) is str else as_text(url)
     if not text:
         raise ValueError("the URL is empty")
     if len(text) > MAX_URL_LENGTH:
@@ -119,7 +119,9 @@ def parent_of(path: str) -> str:
 
 def name_of(url: str) -> str:
     """Returns the last segment, without the query of a web address."""
-    return base_name(redact(url).removesuffix("?***") if url[:1] in "hH" and _WEB_SECRETS.match(url) else url)
+    if url[:1] in "hH" and _WEB_SECRETS.match(url):
+        url = redact(url).removesuffix("?***")
+    return url.removesuffix("/").rpartition("/")[2]
 
 
 def is_plain_relative(name: str) -> bool:

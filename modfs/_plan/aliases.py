@@ -15,7 +15,7 @@ from __future__ import annotations
 import contextlib
 import os
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from modfs._model.errors import ABSENT
@@ -161,16 +161,20 @@ class Index(Generic[_Value]):
         self._first: dict[int, _Value] = {}
         self._others: dict[int, list[_Value]] = {}
 
-    def add(self, place: Place, value: _Value) -> None:
-        if (key := hash(folded(place.real))) in self._first:
+    def add(self, place: Place, value: _Value) -> Sequence[_Value]:
+        """Returns earlier values whose places are spelled like this one, but for case and Unicode form."""
+        if earlier := self._near(key := hash(folded(place.real))):
             self._others.setdefault(key, []).append(value)
         else:
             self._first[key] = value
+        return earlier
 
-    def near(self, place: Place) -> list[_Value]:
-        """Returns the values whose places are spelled like this one, but for case and Unicode form."""
-        key = hash(folded(place.real))
-        return [self._first[key], *self._others.get(key, ())] if key in self._first else []
+    def _near(self, key: int) -> Sequence[_Value]:
+        return [self._first[key], *self._others.get(key, ())] if key in self._first else ()
 
-    def at(self, place: Place) -> list[_Value]:
-        return [value for value in self.near(place) if self._aliases.are_one(place, self.place_of(value))]
+    def among(self, values: Sequence[_Value], place: Place) -> Sequence[_Value]:
+        return [value for value in values if self._aliases.are_one(place, self.place_of(value))]
+
+    def at(self, place: Place) -> Sequence[_Value]:
+        near = self._near(hash(folded(place.real)))
+        return near and self.among(near, place)

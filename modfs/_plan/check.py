@@ -12,6 +12,7 @@ import errno
 import functools
 import itertools
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from modfs._bulk.tree import has_directory_beside
@@ -35,7 +36,7 @@ class CheckedPlan:
     target_folders: TargetFolders
     #: The target of each of these copies differs from those of earlier ones only in case or Unicode form.
     #: Whether the store can tell them apart shows only once the earlier ones exist.
-    lookalikes: dict[Copy, list[Copy]]
+    lookalikes: dict[Copy, Sequence[Copy]]
     #: These folders were to be removed, and stay because they will not be empty.
     spared_folders: set[Location]
 
@@ -52,7 +53,7 @@ def check(plan: Plan) -> CheckedPlan:
     targets = Index[Copy](aliases, functools.partial(_target_place, aliases, target_folders))
     lookalikes = _no_two_share_a_target(plan, targets)
     _no_file_takes_a_folders_name(plan, targets)
-    _no_source_is_harmed(plan, aliases, targets)
+    _no_source_is_harmed(plan, aliases, targets, target_folders)
     _moved_names_are_apart(plan, aliases, targets)
     _the_way_to_each_name_stays(plan, aliases, targets)
     return CheckedPlan(plan, target_folders, lookalikes, _emptied_folders_will_be_empty(plan))
@@ -221,29 +222,33 @@ def _target_place(aliases: Aliases, folders: TargetFolders, copy: Copy) -> Place
     return aliases.end(copy.target) if copy in folders.written_through else aliases.place(copy.target)
 
 
-def _no_two_share_a_target(plan: Plan, targets: Index[Copy]) -> dict[Copy, list[Copy]]:
+def _no_two_share_a_target(plan: Plan, targets: Index[Copy]) -> dict[Copy, Sequence[Copy]]:
     """Adds each copy to the index of targets, and returns the lookalikes."""
-    lookalikes: dict[Copy, list[Copy]] = {}
+    lookalikes: dict[Copy, Sequence[Copy]] = {}
     for copy in itertools.chain(plan.renames, plan.copies):
         if copy.source.form is Form.DATA_IN_MARKER:
             continue
         place = targets.place_of(copy)
-        for other in targets.at(place):
+        if not (others := targets.add(place, copy)):
+            continue
+        for other in targets.among(others, place):
             names = " and ".join(repr(redact(each.source.location.url)) for each in (other, copy))
             raise ValueError(f"{names} would get the same name, {redact(copy.target.url)!r}")
-        if others := targets.near(place):
-            lookalikes[copy] = others
-        targets.add(place, copy)
+        lookalikes[copy] = others
     return lookalikes
 
 
 def _no_file_takes_a_folders_name(plan: Plan, targets: Index[Copy]) -> None:
     """Nor may anything land inside the target of a folder that is renamed, which has to stay empty."""
-    seen, renames = set[str](), set(plan.renames)
+    seen, renames, last_parent = set[str](), set(plan.renames), None
     for copy in itertools.chain(plan.renames, plan.copies, plan.folders):
         if copy.root.store.is_flat and not plan.renames:
             continue
-        place = targets.place_of(copy)
+        # Files that follow each other into one folder lie below the same places.
+        parent = (copy.root, parent_of(copy.name)) if copy.name and not copy.source.is_folder else None
+        if parent and parent == last_parent:
+            continue
+        place, last_parent = targets.place_of(copy), parent
         is_made = copy.source.is_folder and copy not in renames
         for folder in itertools.chain([place] if is_made else [], place.above()):
             if folder.real in seen:
@@ -256,8 +261,10 @@ def _no_file_takes_a_folders_name(plan: Plan, targets: Index[Copy]) -> None:
                 raise os_error(errno.EEXIST, other.target.url, reason)
 
 
-def _no_source_is_harmed(plan: Plan, aliases: Aliases, targets: Index[Copy]) -> None:
+def _no_source_is_harmed(plan: Plan, aliases: Aliases, targets: Index[Copy], folders: TargetFolders) -> None:
     """No source may be overwritten or deleted on another's account, nor may what it is a link to."""
+    if not plan.deletes and folders.are_all_new:
+        return
     deleted = Index[Item](aliases, lambda item: aliases.place(item.location))
     if not plan.options.is_move and (plan.copies or plan.kept):
         for item in plan.deletes:

@@ -163,8 +163,10 @@ async def _on_server(
     )
 
     async def attempt() -> object:
-        with store.changing(*([target.path] if op == "copy" else [source.path, target.path])):
+        try:
             return await store.once(op, target.path, source.path, target.path, request)
+        finally:
+            store.forget(*([target.path] if op == "copy" else [source.path, target.path]))
 
     # The repeat of a rename that has landed finds no source, or another writer's. A copy that may overwrite
     # can simply start again.

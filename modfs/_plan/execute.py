@@ -202,7 +202,8 @@ class _Execution:
                 else:
                     if plan.options.is_move and not outcome.was_renamed and not copy.source.is_behind_link:
                         self._copied.append((copy.source, outcome.source.version))
-                    self._progress.finish_file(copy.source.location.describe(outcome.source))
+                    if self._progress.on_file:
+                        self._progress.on_file(copy.source.location.describe(outcome.source))
                     action = "move" if plan.options.is_move else "copy"
                     self._report(Step(action, copy.source, copy.target, outcome.source, outcome.target))
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import itertools
 import re
 
 from modfs._model.errors import ABSENT, os_error
@@ -32,6 +33,12 @@ class TargetFolders:
         #: These names are taken by things of the other kind, a file or a folder, that the plan deletes. Since
         #: deletes come last, what is to get such a name has to wait under a temporary one.
         self.staged: set[Spot] = set()
+
+    @property
+    def are_all_new(self) -> bool:
+        """Says whether every target lies in a folder that is yet to be made, and so replaces nothing."""
+        arriving = itertools.chain(self._plan.renames, self._plan.copies, self._plan.skipped)
+        return all(self.is_missing.get(Spot(root, "")) for root in {copy.root for copy in arriving})
 
     def is_staged(self, copy: Copy) -> bool:
         return bool(self.staged) and any(

@@ -14,7 +14,7 @@ from modfs._plan.names import Kind
 from modfs._store.store import Locate, Location
 
 
-class Form(enum.Enum):
+class Form(enum.IntEnum):
     FILE = enum.auto()
     FOLDER = enum.auto()
     #: A symbolic link to a folder. A copy makes a folder of it, and a delete removes only the link.

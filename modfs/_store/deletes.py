@@ -47,7 +47,7 @@ async def delete(location: Location, if_version: str | None = None, listed: Info
 
 
 async def _delete(store: Store, path: str, if_version: str | None, listed: Info | None) -> None:
-    with store.changing(path):
+    try:
         if if_version:
             await _send(store, path, DeleteRequest(if_version=if_version), None)
             return
@@ -62,6 +62,8 @@ async def _delete(store: Store, path: str, if_version: str | None, listed: Info 
                 return
             listed = None
         await _send(store, path, DeleteRequest(), seen if seen is _MISSING else None)
+    finally:
+        store.forget(path)
 
 
 def _marks(listed: Info | None) -> Info:
@@ -140,8 +142,10 @@ async def _delete_at_once(store: Store, files: Listed) -> list[str]:
         pending[:] = await _still_there(store, files, pending)
         return None if pending else []
 
-    with store.changing(*files):
+    try:
         return await settle(store.connection, send, (), landed)
+    finally:
+        store.forget(*files)
 
 
 async def _still_there(store: Store, files: Listed, paths: list[str]) -> list[str]:

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import errno
+from typing import Any
 
 from modfs._model.errors import ABSENT, MissingBucketError
-from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, Info
-from modfs._model.ops import Ops
-from modfs._model.urls import as_directory, bucket_of, redact
+from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, SOME_FILE, Info
+from modfs._model.urls import LOCAL_SCHEME, as_directory, bucket_of, redact
+from modfs._runtime.tasks import Coro
 from modfs._store import deletes
+from modfs._store.connection import Connection
 from modfs._store.driver import Listing
 from modfs._store.listing import collect, rolled_up
 from modfs._store.store import Enters, Location, Store
 from modfs._store.upload import put_marker
 
 
-def kind_of_store(ops: Ops) -> type[Store]:
+def kind_of_store(connection: Connection) -> type[Store]:
+    ops = connection.connect()
+    if connection.scheme == LOCAL_SCHEME and ops is connection.plugin.ops and ops.open and ops.mkdir:
+        return LocalStore
     return TreeStore if ops.mkdir else FlatStore if ops.list else Store
 
 
@@ -58,12 +63,14 @@ class TreeStore(Store):
             ("", (as_directory(await self.real_path(root or ".")),))
         ]
         while pending:
-            (folder, ancestors), batch = pending.pop(), []
+            folder, ancestors = pending.pop()
             # The folder is listed completely first, so that the caller may delete what it is given.
-            for name, info in await collect(self.children(root + folder, names_only=names_only)):
+            entries = await collect(self.children(root + folder, names_only=names_only))
+            batch = [(folder + name, info) for name, info in entries if not info.is_dir]
+            for name, info in [entry for entry in entries if entry[1].is_dir]:
                 child = folder + name
-                is_link = info.is_dir and await self.is_link(root + child)
-                if not info.is_dir or not enters(child, is_link):
+                is_link = await self.is_link(root + child)
+                if not enters(child, is_link):
                     pass
                 elif not is_link:
                     pending.append((child, (*ancestors[:-1], ancestors[-1] + name)))
@@ -99,6 +106,33 @@ class TreeStore(Store):
 
     async def rmdir(self, path: str) -> None:
         await self.call("rmdir", bare(path))
+
+
+class LocalStore(TreeStore):
+    """The local disk. Its ops take microseconds, so they are not retried, timed, counted or shared."""
+
+    def once(self, op: str, path: str, /, *args: Any) -> Coro[Any]:
+        if (action := getattr(self.ops, op)) is None:
+            self.require(op, path)
+        return self.guarded(op, path, action, *args)
+
+    def call(self, op: str, path: str, /, *args: Any) -> Coro[Any]:
+        return self.once(op, path, path, *args)
+
+    async def stat(self, path: str) -> Info:
+        """The system itself refuses a file's name with a last slash."""
+        return await self.guarded("stat", path, self.ops.stat, path)  # type: ignore[no-any-return, arg-type]
+
+    def children(self, path: str, prefix: str = "", *, names_only: bool = False) -> Listing:
+        if names_only and not prefix and self.ops.walk:
+            return self._names(path)
+        return super().children(path, prefix, names_only=names_only)
+
+    async def _names(self, path: str) -> Listing:
+        """The first step of a walk lists a folder without making an Info for each name."""
+        steps = self.ops.walk(path or ".")  # type: ignore[misc]
+        _, folders, files = await self.guarded("walk", path, next, steps)
+        yield [(name + "/", DIRECTORY) for name in folders] + [(name, SOME_FILE) for name in files]
 
 
 class FlatStore(Store):

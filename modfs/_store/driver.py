@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import errno
 import functools
 import itertools
@@ -13,9 +12,9 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from modfs._model.errors import PluginError, label, os_error, unsupported
 from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, Info
-from modfs._model.ops import ListRequest, Ops, Page
+from modfs._model.ops import ListRequest, Page, replaced
 from modfs._model.tuning import TUNING
-from modfs._model.urls import LOCAL_SCHEME, MEMORY_SCHEME, redact
+from modfs._model.urls import MEMORY_SCHEME, redact
 from modfs._runtime import gates, loop, tasks, workers
 from modfs._runtime.counters import ReportedCounters
 from modfs._runtime.report import report
@@ -71,10 +70,6 @@ class Driver:
         #: The ops of an inline store wait for no network, and are safe beside a signal handler. So they run
         #: on the caller's thread.
         self.is_inline = self.is_native or (connection.scheme == MEMORY_SCHEME and not ops.traits.cacheable)
-        #: The ops of the local disk are neither retried nor timed.
-        self.is_local = (
-            self.is_native and connection.scheme == LOCAL_SCHEME and isinstance(connection.plugin.ops, Ops)
-        )
         self.is_reported = isinstance(self.counters, ReportedCounters) and not self.is_inline
         self.reads_on_loop = workers.is_async(ops.read)
         self._has_roots = ops.traits.buckets or ops.traits.hosts
@@ -121,7 +116,9 @@ class Driver:
     async def guarded(self, op: str, path: str, action: Callable[..., Any], /, *args: Any) -> Any:
         """Runs a plugin's code, whether that blocks or is async."""
         try:
-            if self.is_inline and tasks.is_callers_thread():
+            if self.is_inline and not loop.is_here():
+                if job := tasks.current_job.get():
+                    job.check()
                 return action(*args)
             gates.server.set(channel := self.channel(path))
             with report.timing(op, self.prefix + path) if self.is_reported else _UNTIMED:
@@ -160,9 +157,6 @@ class Driver:
 
     def call(self, op: str, path: str, /, *args: Any) -> Coro[Any]:
         """Calls ``op(path, *args)``, and retries it after transient errors."""
-        if self.is_local and not loop.is_here():
-            self.require(op, path)
-            return self.guarded(op, path, getattr(self.ops, op), path, *args)
         return self.run(retry, self.connection, self.once, op, path, path, *args)
 
     def wrong_type(self, op: str, path: str, value: object, kind: type) -> PluginError:
@@ -206,7 +200,7 @@ class Driver:
         began, tokens = freshness.clock(), set[tuple[str, str]]()
 
         async def ask(start: str, token: str | None) -> tuple[Sequence[Info], Any]:
-            asked = dataclasses.replace(request, start=start, token=token)
+            asked = replaced(request, start=start, token=token)
             infos, cursor = await self.run(
                 retry, self.connection, self._page, op, directory, asked, began, None
             )

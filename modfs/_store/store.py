@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from modfs._blocks.ram import RamTier
@@ -106,7 +106,7 @@ class Location(NamedTuple):
 
     def describe(self, info: Info) -> Info:
         """Returns a copy of the Info for the user, with this URL and name in it."""
-        return located(info, self.url)
+        return located(info, self.store.prefix + self.path)
 
     async def stat(self, *, fresh: bool = False) -> Info:
         """Returns the Info. ``fresh`` ignores the TTL, which is needed if a change depends on the answer."""
@@ -386,9 +386,12 @@ class Store(Driver):
         if self.version_caches and self.is_cached:
             tasks.do(self.observe, location, None, freshness.clock())
 
-    def forget(self, path: str) -> None:
-        """Drops the trusted version of a file that has changed, and its bytes in the RAM tier."""
-        if self.is_cached:
+    def forget(self, *paths: str) -> None:
+        """Drops the trusted versions of files, and their bytes in the RAM tier.
+
+        This has to follow every change, even one that has failed, since that may have taken effect.
+        """
+        for path in paths if self.is_cached else ():
             tasks.do(self._forget, Location(self, path))
 
     def _forget(self, location: Location) -> None:
@@ -407,15 +410,6 @@ class Store(Driver):
                 self.ram.invalidate(key)
 
     # Changes
-
-    @contextlib.contextmanager
-    def changing(self, *paths: str) -> Iterator[None]:
-        """Forgets the paths afterwards, even after a failure, which may have taken effect."""
-        try:
-            yield
-        finally:
-            for path in paths:
-                self.forget(path)
 
     def properties_for(
         self, kept: Mapping[str, str] | None, given: Mapping[str, str] | None

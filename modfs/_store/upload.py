@@ -22,7 +22,7 @@ from modfs._model.ops import AsyncUpload, Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
 from modfs._runtime.logs import log
-from modfs._runtime.tasks import Task
+from modfs._runtime.tasks import Coro, Task
 from modfs._store import freshness
 from modfs._store.commits import settle
 from modfs._store.fetch import fetch
@@ -68,7 +68,7 @@ class CheckedUpload:
         self.in_place: bool = getattr(upload, "in_place", False)
         # A step takes a moment to unwind after its caller has been interrupted, and an abort must wait for
         # it.
-        self._turn = asyncio.Lock()
+        self._turn = None if self._store.is_inline else asyncio.Lock()
 
     async def __aenter__(self) -> CheckedUpload:
         return self
@@ -87,13 +87,13 @@ class CheckedUpload:
             self._store.counters.bytes_written += len(view)
 
     async def _step(self, step: Any, *args: object) -> Any:
-        if self._store.is_inline:
+        if self._turn is None:
             return await self._store.guarded("create", self._path, step, *args)
         async with self._turn:
             return await self._store.guarded("create", self._path, step, *args)
 
-    async def commit(self) -> Info:
-        return await self._store.run(self._commit)
+    def commit(self) -> Coro[Info]:
+        return self._store.run(self._commit)
 
     async def _commit(self) -> Info:
         store, path, url = self._store, self._path, self._location.url
@@ -131,7 +131,7 @@ class CheckedUpload:
 
         It waits for that only briefly, and not at all if an interrupted step is still running.
         """
-        if self._store.is_inline:
+        if self._turn is None:
             await self._store.run(self._abort)
             return
         waits = waits and not self._turn.locked()
