@@ -1,8 +1,8 @@
 """Works out which options hold for a URL.
 
 Options come in *tables*, each for a scheme or a URL prefix. All the tables that cover a URL add up, name by
-name, in this order: the config file's, then the FileSystem's arguments, then a call's own. Within each of
-those sources, a longer prefix comes after a shorter one.
+name, in this order: the config file's, then the FileSystem's arguments, then the flags of ``modfs run``, then
+a call's own. Within each of those sources, a longer prefix comes after a shorter one.
 
 Credentials are the exception. A mix of two identities would be invalid, so all credentials come from one
 table: the last that has any. They also belong to the endpoint that was in force where they were given. If
@@ -33,7 +33,8 @@ _USUAL_ENDPOINTS = ("endpoint", "endpoint_url", "url", "base_url", "host", "port
 class Source(enum.IntEnum):
     FILE = 0
     ARGUMENTS = 1
-    CALL = 2
+    RUN = 2
+    CALL = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,12 @@ class Table:
 
 
 def tables_of(settings: Settings) -> list[Table]:
-    sources = zip(Source, (settings.filed_options, settings.options, settings.call_options), strict=True)
+    sources = [
+        (Source.FILE, settings.filed_options),
+        (Source.ARGUMENTS, settings.options),
+        *((Source.RUN, options) for options in settings.run_options),
+        (Source.CALL, settings.call_options),
+    ]
     return [Table(source, key, values) for source, found in sources for key, values in (found or {}).items()]
 
 
@@ -102,7 +108,7 @@ class SchemeOptions:
             # table, every earlier table counts, since the credentials are meant for whatever URL the call
             # names. Otherwise an earlier table counts only if it covers this table's prefix.
             in_force = tables[: index + 1]
-            if table.source != Source.CALL:
+            if table.source < Source.RUN:
                 in_force = [other for other in in_force if other in self.covering(table.prefix)]
             given_for = self._endpoint(self._without_credentials(in_force) | credentials)
             # A boolean, such as anonymous=True, holds no secret, so it is safe with any endpoint.

@@ -93,13 +93,22 @@ class Extent:
 
     def __init__(self, file: CachedFile, start: int, stop: int, is_prefetch: bool) -> None:
         self.file, self.start, self.stop, self.is_prefetch = file, start, stop, is_prefetch
-        self.data: memoryview | None = None
+        #: This is the object that holds the bytes, which may have room to spare. See ``view``.
+        self.data: Any = None
         self.task: Task[None] | None = None
         self.waiters = 0
         # This is true while the extent is in its file's ``extents``.
         self.is_listed = False
         # Each 4 KiB has a bit, which is set until it is read. ``(2 << n) - 1`` sets the bits 0 to n.
         self.unread = (2 << ((stop - start - 1) >> _GRAIN)) - 1
+
+    def view(self, start: int, stop: int) -> memoryview:
+        """Returns some of the bytes. Offsets are within the extent.
+
+        Each reader makes a view of its own. Without the GIL, threads that slice one memoryview can corrupt
+        its count of users, and Python then frees the bytes too early.
+        """
+        return memoryview(self.data).cast("B")[start : min(stop, self.stop - self.start)]
 
     def mark_read(self, start: int, stop: int) -> bool:
         """Says whether any of these bytes are read for the first time. Offsets are within the extent."""
@@ -292,8 +301,8 @@ class RamTier:
         self._forget_if_unused(file)
         return extents
 
-    def land(self, extent: Extent, data: Buffer) -> None:
-        extent.data, extent.task = memoryview(data), None
+    def land(self, extent: Extent, data: object) -> None:
+        extent.data, extent.task = data, None
         if extent in self.in_flight:
             self.in_flight.remove(extent)
             self._lru[extent] = None
@@ -316,7 +325,7 @@ class RamTier:
                 continue
             extent = Extent(file, gap.start, gap.stop, False)
             if self._reserve(extent):
-                extent.data = memoryview(data[gap.start - start : gap.stop - start])
+                extent.data = data[gap.start - start : gap.stop - start]
                 self._lru[extent] = None
                 self.counters.misses += self.blocks(gap.start, gap.stop)
         if not file.extents:
@@ -335,7 +344,7 @@ class RamTier:
 
     async def _fetch(self, extent: Extent, fill: Fill) -> None:
         await fill(extent.start, data := memory.allocate(extent.stop - extent.start))
-        self.land(extent, data)
+        self.land(extent, data.obj)
 
     async def wait(self, extent: Extent) -> bool:
         """Says whether the extent has arrived. If not, it has to be claimed again."""
@@ -360,7 +369,7 @@ def slices(extents: list[Extent], start: int, stop: int) -> tuple[list[Buffer], 
         assert extent.data is not None
         first, end = max(0, start - extent.start), min(stop, extent.stop) - extent.start
         if first < end:
-            pieces.append(extent.data[first:end])
+            pieces.append(extent.view(first, end))
             is_first_read |= extent.unread != 0 and extent.mark_read(first, end)
             # An extent that was evicted meanwhile may overlap the next one, so we skip what is already
             # covered.

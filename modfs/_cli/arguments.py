@@ -57,7 +57,8 @@ def _refuse_expanded_filter(words: list[str]) -> None:
 
 def make_parser() -> ArgumentParser:
     epilog = "A URL is gs://, s3://, az://, http(s)://, a remote, any fsspec protocol or a path."
-    parser = ArgumentParser(prog="modfs", description="Files at any URL.", epilog=epilog)
+    # With abbreviations, an argument of the job in `modfs run job --p 1` would be refused as ambiguous.
+    parser = ArgumentParser(prog="modfs", description="Files at any URL.", epilog=epilog, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"modfs {modfs.__version__}")
     _add_common(parser)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -213,6 +214,7 @@ def _add_deleting(commands: Any) -> None:
 
 def _add_tools(commands: Any) -> None:
     parser = _command(commands, "run", run.run, "run a command with modfs in place of s3fs, gcsfs and adlfs")
+    parser.allow_abbrev = False
     about = "promise that the files under this URL do not change during the job, which saves their checks"
     parser.add_argument("--immutable", action="append", default=[], metavar="PREFIX", help=about)
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")

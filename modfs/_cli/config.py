@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -64,7 +65,7 @@ def _values(console: Console) -> Iterator[tuple[str, Any, str]]:
 
 def run(console: Console) -> None:
     for name, value, source in _values(console):
-        text = json.dumps(value, default=str)
+        text = json.dumps("inf" if value == math.inf else value, default=str)
         console.say(
             f"{f'{name} = {text}':56}  # from {source}",
             {"name": name, "value": json.loads(text), "source": source},

@@ -49,10 +49,7 @@ def _main_prefix(folders: Mapping[str, float]) -> tuple[str, float]:
 
 def summary(counts: Mapping[str, int], times: Times, elapsed: float) -> Iterator[str]:
     if not counts["requests"] and not counts["bytes_read"]:
-        yield (
-            "nothing went through modfs. The job used no store through fsspec, or its libraries have clients "
-            "of their own"
-        )
+        yield "nothing went through modfs. The job used no store, or reached it through another library"
         return
     yield (
         f"{counts['requests']} requests in {elapsed:.1f} s, with {counts['retries']} retries and "
@@ -74,13 +71,13 @@ def summary(counts: Mapping[str, int], times: Times, elapsed: float) -> Iterator
     )
 
 
-def advice(counts: Mapping[str, int], times: Times, elapsed: float) -> Iterator[str]:
-    """Yields the one change that would help most, if there is one."""
+def advice(counts: Mapping[str, int], times: Times, elapsed: float, *, saw_all: bool = True) -> Iterator[str]:
+    """Yields the one change that would help most. Unless modfs ``saw_all``, any prefix may have changed."""
     prefix, seconds = _main_prefix(times.get(AVOIDABLE, {}))
     changed = [folder for kind in ("writes", "deletes", "copies") for folder in times.get(kind, ())]
     is_written = any(f"{folder}/".startswith(f"{prefix}/") for folder in changed)
     unread = counts["bytes_fetched"] - counts["bytes_read"]
-    if prefix and seconds >= _SHARE_WORTH_ADVICE * elapsed and not is_written:
+    if prefix and seconds >= _SHARE_WORTH_ADVICE * elapsed and saw_all and not is_written:
         spent = (
             f"{seconds:.1f} s of {elapsed:.1f}"
             if seconds <= elapsed

@@ -60,8 +60,11 @@ def _options(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
         if given is not None:
             options.setdefault("s3", {})[name] = given
     for prefix in args.immutable:
-        if not urls.split(prefix)[0] or "*" in prefix:
+        scheme, path = urls.split(prefix)
+        # With an unset variable, "s3://$BUCKET" must not come to mean all buckets.
+        if not (scheme and path) or "*" in path or "//" in f"/{path}"[scheme == urls.LOCAL_SCHEME :]:
             raise ValueError(f"--immutable takes the URL of a folder, as in s3://data/train, not {prefix!r}")
+        settings.check_prefix(prefix)
         options[prefix] = {"metadata_ttl": math.inf}
     for text in args.option:
         key, equals, raw = text.partition("=")
@@ -88,6 +91,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         in_force = settings.for_call(settings.load(None), _options(args), {"disk_cache": args.disk_cache})
         filesystem = FileSystem._over(Engine(in_force))
         filesystem._engine.check_options()
+        for prefix in args.immutable:
+            filesystem._engine.registry.require(urls.split(prefix)[0])
         with _terminating_as_ctrl_c():
             code = args.run(Console(args, filesystem))
         sys.stdout.flush()

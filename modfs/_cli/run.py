@@ -35,7 +35,7 @@ def run(console: Console) -> int:
     if console.args.disk_cache:
         environment[settings.variable("disk_cache")] = in_force.disk_cache or ""
     if in_force.call_options:
-        environment[settings.RUN_OPTIONS] = json.dumps(in_force.call_options)
+        environment[settings.RUN_OPTIONS] = json.dumps([*in_force.run_options, in_force.call_options])
     if console.args.verbose:
         environment["MODFS_RUN_VERBOSE"] = "1"
     try:
@@ -78,7 +78,7 @@ def _run_and_report(command: list[str], environment: dict[str, str], *, as_json:
         elapsed, notes = time.monotonic() - began, Path(folder, report.LEFT_OUT)
         counts, times = diagnosis.split(report.add_up(folder))
         left_out = sorted(set(notes.read_text().splitlines())) if notes.exists() else []
-    advice = list(diagnosis.advice(counts, times, elapsed))
+    advice = list(diagnosis.advice(counts, times, elapsed, saw_all=not left_out))
     lines = [*diagnosis.summary(counts, times, elapsed), *(f"left to {what}" for what in left_out), *advice]
     record = {**counts, "seconds": times, "left_out": left_out, "advice": advice}
     print(

@@ -8,6 +8,8 @@ read fails, since pyarrow would otherwise look for the footer in the wrong place
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from modfs._files.listing_prefetcher import note_visit
 from modfs._files.open_version import OpenVersion
 from modfs._files.opening import ask_store, trusted
@@ -24,15 +26,22 @@ async def _check(location: Location, first: range) -> Fetched:
 
 
 class AnnouncedFile(RemoteFile):
-    def __init__(self, location: Location, listed: Info) -> None:
+    def __init__(
+        self, location: Location, listed: Info, check_size: Callable[[Location, int | None], None]
+    ) -> None:
+        """``check_size`` is shown the real size. It raises if that contradicts one that the job was given."""
         super().__init__(location, None, listed)
+        self._check_size = check_size
         self._first = first_range(location)
         note_visit(location, self._first, is_handle=True)
         self._checking: Task[Fetched] | None = Task(_check, location, self._first).start()
 
-    async def describe(self) -> Info:
+    async def confirm(self) -> None:
         if self._checking:
             await self._reopen(None, self._first)
+
+    async def describe(self) -> Info:
+        await self.confirm()
         return await super().describe()
 
     async def _reopen(self, old: OpenVersion | None, first: range) -> None:
@@ -43,11 +52,13 @@ class AnnouncedFile(RemoteFile):
         # A check that has failed is not kept as the answer, so that the caller can try again.
         is_answered = checking.done and checking.error is None
         found = checking.value if is_answered else await _check(self._location, self._first)
+        self._check_size(self._location, found.info.size)
         is_recoded = self._keeps_encoding and found.info.content_encoding != self._info.content_encoding
         if found.info.size != self._info.size or is_recoded:
             raise changed(self._location.url, "the file has changed since it was listed; list it again")
         version = OpenVersion(self._location, found)
         version.release_head()
+        version.may_promote = self._may_promote
         with self._lock:
             if self._checking and not self.closed:
                 self._version, self._info, self._checking = version, found.info, None

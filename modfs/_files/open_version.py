@@ -145,7 +145,7 @@ class OpenVersion:
         if file is None:
             return await self._read_some_uncached(position, length)
         extent = file.find(position)
-        if extent is None or (data := extent.data) is None:
+        if extent is None or extent.data is None:
             stop = min(self.size, position + length)
             extents = await self._miss(file, position, stop, length, False)
             # The handle gets the whole block, as a crowded cache may not keep the rest until it is read.
@@ -156,7 +156,7 @@ class OpenVersion:
         offset = position - extent.start
         # The handle gets no more than it asked for, since a view that it kept would keep the whole extent in
         # memory.
-        piece = data[offset : offset + length]
+        piece = extent.view(offset, offset + length)
         if extent.unread and extent.mark_read(offset, offset + len(piece)):
             self._note_first_read(file, position, position + len(piece), has_cursor=False)
         self._ram.touch(extent)

@@ -98,7 +98,9 @@ async def bytes_or_file(location: Location) -> bytes | RemoteFile:
     return RemoteFile(location, OpenVersion(location, found), found.info)
 
 
-async def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
+async def read_ranges(
+    location: Location, ranges: Iterable[tuple[int, int | None]], *, explains_absence: bool = True
+) -> list[bytes]:
     wanted = []
     for pair in ranges:
         if not isinstance(pair, Iterable) or len(pair := tuple(pair)) != 2:  # type: ignore[assignment]
@@ -134,7 +136,9 @@ async def read_ranges(location: Location, ranges: Iterable[tuple[int, int | None
     try:
         found = await trusted(location, first) or await ask_store(location, first)
     except FileNotFoundError as error:
-        raise await location.store.explain_absence(location.path, error) from None
+        raise (
+            await location.store.explain_absence(location.path, error) if explains_absence else error
+        ) from None
     with _one_off(location, found) as file:
         results = await file.use(read_all)
     location.store.counters.bytes_read += sum(map(len, results))

@@ -78,6 +78,7 @@ class RemoteFile(io.RawIOBase):
         self._location, self._counters = location, location.store.counters
         self._version, self._info = version, info
         self._is_pinned = self._keeps_encoding = self._is_damaged = False
+        self._may_promote = True
         self._check: RunningCheck | None = None
         self._position = 0
         # These bytes came with a small read and did not fit in the caller's buffer.
@@ -165,6 +166,7 @@ class RemoteFile(io.RawIOBase):
 
     def prefetch_less(self) -> None:
         """Takes the hint that the caller wants only parts of the file, so that it is never fetched whole."""
+        self._may_promote = False
         if self._version:
             self._version.may_promote = False
 
@@ -231,6 +233,7 @@ class RemoteFile(io.RawIOBase):
             if not self._is_pinned:
                 raise
             raise changed(location.url, _DELETED) from error
+        new.may_promote = self._may_promote
         unused: OpenVersion | None = new
         with self._lock:
             is_recoded = self._keeps_encoding and new.info.content_encoding != self._info.content_encoding

@@ -20,8 +20,8 @@ import fsspec
 from modfs._imports import import_module
 from modfs._integrations import real_classes, storage_options
 from modfs._integrations.fsspec import AdapterType, ModfsFileSystem
+from modfs._integrations.real_options import real_options
 from modfs._integrations.storage_options import LackingError
-from modfs._model.settings import SCALAR_NAMES
 from modfs._runtime import report
 
 # These calls take arguments that modfs may lack. Each raises LackingError before it changes anything.
@@ -52,14 +52,10 @@ class Library(NamedTuple):
         return getattr(import_module(self.module), self.class_name)
 
 
-def _real_options(options: Mapping[str, Any]) -> dict[str, Any]:
-    own = (SCALAR_NAMES - {"block_size", "timeout"}) | {"filesystem", "options"}
-    return {name: value for name, value in options.items() if name not in own}
-
-
 class _StandInType(AdapterType):
     _library: Library
     _scheme: str
+    _base: Any
     _passes_for: str | None
 
     def __new__(mcs, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> Any:
@@ -76,13 +72,16 @@ class _StandInType(AdapterType):
 
     def __call__(cls, /, *args: Any, **options: Any) -> Any:
         library = cls._library
+        named = dict(zip(library.positional, args, strict=False)) | options
         try:
             if len(args) > len(library.positional):
                 raise LackingError(f"modfs takes only {', '.join(library.positional)} by position")
-            named = dict(zip(library.positional, args, strict=False)) | options
             storage_options.check(cls._scheme, fsspec.config.apply_config(cls, named))
         except LackingError as lack:
-            return real_classes.instantiate(library.real_class(str(lack)), *args, **_real_options(options))
+            real_class = library.real_class(str(lack))
+            named = real_options(cls._scheme, cls._base, fsspec.config.apply_config(cls, named), str(lack))
+            first = [named.pop(name) for name in library.positional[: len(args)]]
+            return real_classes.instantiate(real_class, *first, *args[len(first) :], **named)
         return super().__call__(**named)
 
     def __instancecheck__(cls, instance: object) -> bool:
@@ -106,10 +105,8 @@ class StandIn(ModfsFileSystem, metaclass=_StandInType):
         # The real library may change files, and neither side sees what the other does to its cached listings.
         self._listings.clear()
         if asynchronous not in (made := self.__dict__.setdefault("_reals", {})):
-            options = _real_options(self.storage_options) | {
-                "use_listings_cache": False,
-                "skip_instance_cache": True,
-            }
+            options = real_options(self._scheme, self._filesystem, self.storage_options, lack)
+            options |= {"use_listings_cache": False, "skip_instance_cache": True}
             if not asynchronous:
                 options |= {"asynchronous": False, "loop": None}
             made[asynchronous] = real_classes.instantiate(real_class, **options)

@@ -361,9 +361,8 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         location = filesystem._engine.locate(url).at_version(version_id)
         try:
             if calling_module() == _ARROW and (listed := self._listings.known_to_arrow(location)):
-                file = reader_of(
-                    AnnouncedFile(location, listed), Recipe(filesystem._engine.locate, url, (), None)
-                )
+                raw = AnnouncedFile(location, listed, self._listings.check_given_size)
+                file = reader_of(raw, Recipe(filesystem._engine.locate, url, (), None))
             else:
                 file = filesystem.open(url, "rb", version_id=version_id)
         except IsADirectoryError:
@@ -519,7 +518,8 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
             location, wanted = job[0], [(ranges[index][1] or 0, ranges[index][2]) for index in jobs[job]]
             if len(wanted) == 1 or self._listings.has_given_size(location):
                 return [await self._read_file(location, start, end) for start, end in wanted]
-            return await read_ranges(location, [(a, None if b is None else max(0, b - a)) for a, b in wanted])
+            spans = [(start, None if end is None else max(0, end - start)) for start, end in wanted]
+            return await read_ranges(location, spans, explains_absence=not self._mimic)
 
         if all(location.store.is_inline for location, _ in jobs):
             outcomes = mapping.in_runs(read, jobs)
@@ -722,6 +722,7 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
         # zarr deletes each empty chunk, and most of those do not exist.
         may_skip = self._ignores_missing_files and self._expects_absence
         if may_skip and wait(location.store.is_surely_absent(location.path)):
+            location.store.forget(location.path)
             return
         try:
             FileSystem.remove(*self._resolve(path))
@@ -950,9 +951,12 @@ class ModfsFileSystem(AsyncFileSystem, metaclass=AdapterType):  # type: ignore[m
                 found[path] = DIRECTORY
         except (NotADirectoryError, io.UnsupportedOperation):
             found = {path: filesystem.stat(url)} if filesystem.isfile(url) else {}
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            store, inner, _ = location
+            if isinstance(why := wait(store.explain_absence(inner, error)), MissingBucketError):
+                raise why from None
             # If the directory exists, something inside it went missing, and the listing is incomplete.
-            if wait(location.store.is_dir(location.path)):
+            if isinstance(why, IsADirectoryError) or (not store.is_flat and wait(store.is_dir(inner))):
                 raise
         return found
 

@@ -16,10 +16,12 @@ from typing import Any
 
 from fsspec.spec import AbstractBufferedFile
 
+from modfs._files.announced import AnnouncedFile
 from modfs._files.remote import RemoteFile
 from modfs._files.writers import TextWriter, Writer
 from modfs._model.errors import changed
 from modfs._model.tuning import TUNING
+from modfs._runtime.tasks import wait
 
 # A seek that no read has used yet is a list that holds its position.
 _Seek = list[int]
@@ -106,6 +108,9 @@ class _Cursor:
     def read(self, size: int | None = -1, length: int | None = None, *, seek: _Seek) -> bytes:
         self.check()
         size = size if length is None else length
+        # At the listed end of a file pyarrow asks for no bytes, and that end may be outdated.
+        if size == 0 and isinstance(self.file.raw, AnnouncedFile):
+            wait(self.file.raw.confirm())
         if seek and self._is_busy:
             # Another thread is using the buffer. A positional read bypasses it, and so need not wait.
             data: bytes = self.file.read_at(position := seek[0], None if size is None or size < 0 else size)

@@ -39,11 +39,11 @@ class _Listed(TrustedVersions):
     def update(self, observations: Sequence[tuple[FileKey, Observation]], *, is_own: bool) -> None:
         if is_own:
             is_own, self.room = self.room > 0, self.room - len(observations)
-        if self.given:
-            # A job that changes a file itself knows that the old size no longer holds.
-            for key in [key for key, new in observations if new.info is None]:
-                self.given.pop(key, None)
         super().update(observations, is_own=is_own)
+
+    def note_own_change(self, key: FileKey) -> None:
+        """A job that changes a file itself knows that the old size no longer holds."""
+        self.given.pop(key, None)
 
 
 _shared: weakref.WeakValueDictionary[tuple[object, float], _Listed] = weakref.WeakValueDictionary()
@@ -124,7 +124,9 @@ class Listings:
     def known_to_arrow(self, location: Location) -> Info | None:
         """Works like ``peek``, for a file whose size pyarrow has been told."""
         is_told = self.has_given_size(location) or location.url.startswith(tuple(self.arrow_folders))
-        return self.peek(location) if is_told and location.version_id is None else None
+        listed = self.peek(location) if is_told and location.version_id is None else None
+        # A store may decompress an encoded file as it sends it, and the listed size is then not the reader's.
+        return None if listed is None or listed.content_encoding else listed
 
     def note_given_size(self, location: Location, size: int | None, *, is_fresh: bool) -> None:
         if cache := self._caches.get(location.store.connection):

@@ -61,8 +61,8 @@ class S3FileSystem(StandIn):
         return super().cat_file(path, start, end, **kwargs)
 
     def checksum(self, path: str, refresh: bool = False) -> int:
-        with contextlib.suppress(KeyError, ValueError):
-            return int(self.info(path, refresh=True)["ETag"].strip('"').partition("-")[0], 16)
+        with contextlib.suppress(ValueError):
+            return int((self._info_of(path, {"refresh": True})[1].version or "").partition("-")[0], 16)
         return super().checksum(path)
 
     def mkdir(self, path: str, acl: Any = False, create_parents: bool = True, **kwargs: Any) -> None:  # type: ignore[override]

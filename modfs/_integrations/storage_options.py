@@ -153,6 +153,14 @@ def _plugin_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
+def as_connection_options(scheme: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Renames the options as ``_plugin_options`` does, but takes those that modfs lacks too."""
+    if scheme == "az":
+        return {name: value for name, value in given.items() if value is not None}
+    names = _SPELLINGS | {"verify": "ca_bundle", "session" if scheme == "s3" else "token": "credentials"}
+    return {names.get(name, name): value for name, value in _flattened(given, _NESTED_OPTIONS).items()}
+
+
 def check(scheme: str, given: Mapping[str, Any]) -> None:
     """Raises LackingError if the options of s3fs, gcsfs or adlfs ask for something that modfs lacks."""
     own = {

@@ -41,6 +41,8 @@ class Settings:
     file: str | None = field(default=None, repr=False)
     #: These options come from the config file.
     filed_options: Options | None = field(default=None, repr=False)
+    #: These options come from the flags of each `modfs run` that this process is under, outermost first.
+    run_options: tuple[Options, ...] = field(default=(), repr=False)
     #: These options come from fsspec's storage_options, or from -o on the command line.
     call_options: Options | None = field(default=None, repr=False)
     #: This maps the name of each remote to its scheme.
@@ -136,7 +138,7 @@ def read_file() -> tuple[str | None, dict[str, Any]]:
             values["disk_cache"] = os.path.join(os.path.dirname(path), os.path.expanduser(folder))
         options = _options(values.pop("options", {}))
         for key in options:
-            _check_filed_prefix(key)
+            check_prefix(key)
         remotes = _remotes(values.pop("remotes", {}))
         for name, table in remotes.items():
             own = {key: value for key, value in table.items() if key != "scheme"}
@@ -163,8 +165,8 @@ def _remotes(tables: object) -> dict[str, dict[str, Any]]:
     return tables
 
 
-def _check_filed_prefix(key: str) -> None:
-    """Refuses a key of the config file's options that no URL could ever match."""
+def check_prefix(key: str) -> None:
+    """Refuses a prefix that no URL could ever match."""
     scheme, _, path = key.partition("://")
     first = path.partition("/")[0]
     if "*" in path:
@@ -189,7 +191,7 @@ def load(options: Options | None, **given: object) -> Settings:
             values[name] = _parsed(name, name, given[name])
     from_file = values.pop("options", None)
     if text := os.environ.get(RUN_OPTIONS):
-        values["call_options"] = import_module("json").loads(text)
+        values["run_options"] = tuple(import_module("json").loads(text))
     return Settings(
         file=path, filed_options=from_file, options=_options({} if options is None else options), **values
     )

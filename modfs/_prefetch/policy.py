@@ -88,5 +88,5 @@ class Policy:
     def _cached(self, start: int, stop: int) -> bytes | None:
         extents = self._file.ready(start, stop)
         return (
-            extents and b"".join(e.data[max(0, start - e.start) : stop - e.start] for e in extents if e.data)
+            extents and b"".join(e.view(max(0, start - e.start), stop - e.start) for e in extents)
         ) or None

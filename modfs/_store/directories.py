@@ -8,7 +8,8 @@ from typing import Any
 
 from modfs._model.errors import ABSENT, MissingBucketError
 from modfs._model.info import DIRECTORY, MARKER_WITH_DATA, SOME_FILE, Info
-from modfs._model.urls import LOCAL_SCHEME, as_directory, bucket_of, redact
+from modfs._model.ops import ListRequest, Page
+from modfs._model.urls import LOCAL_SCHEME, as_directory, bucket_of, parent_of, redact
 from modfs._runtime.tasks import Coro
 from modfs._store import deletes
 from modfs._store.connection import Connection
@@ -205,10 +206,10 @@ class FlatStore(Store):
         """Looks for a file and a directory of this name in one request, where ``stat`` takes two."""
         if self.names_directory(path):
             return False
-        folder, _, name = path.rpartition("/")
+        request = ListRequest(prefix=path.rpartition("/")[2], limit=1)
         with contextlib.suppress(PermissionError, FileNotFoundError):
-            first = await collect(self.pages("list", as_directory(folder), name, limit=1), 1)
-            return not first
+            if isinstance(page := await self.call("list", parent_of(path), request), Page):
+                return not (page.entries or page.next_token)
         return False
 
     async def is_protected(self, path: str) -> bool:

@@ -130,6 +130,9 @@ class TrustedVersions:
             if old.asked_at <= new.asked_at and (is_own or old.info or not new.info):
                 self._files.put(key, (new.asked_at if is_own else trusted_from, _combined(old, new)))
 
+    def note_own_change(self, key: FileKey) -> None:
+        """Is told, after ``update``, that it was this process that changed the file."""
+
     def void(self, directory: str, before: float, *, all_levels: bool) -> None:
         """Invalidates the observations in a directory that were requested before the time ``before``."""
         if before > (self._cutoffs._peek((directory, all_levels)) or float("-inf")):

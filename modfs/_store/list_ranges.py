@@ -3,9 +3,10 @@
 The pages of a listing come one after another, but a listing may start at any name. So a range that has many
 pages to go is cut at guessed names, and each part is listed by itself.
 
-No guess can make the result wrong. A range goes on until it has passed its end, so it shows which name comes
-next. The following range is used only if it begins with that very name. Otherwise, as when the folder has
-changed or the store ignores the start, that range is dropped and the earlier one carries on through it.
+No guess can make the result wrong. A range goes on until it has passed its end, so its last page overlaps the
+following range. That range is used only if its first page repeats the end of that page, name for name, and
+goes beyond it. The two then join with no gap, whatever the store's order really is. Otherwise, as when the
+folder has changed or the store ignores the start, that range is dropped and the earlier one carries on.
 """
 
 from __future__ import annotations
@@ -147,12 +148,9 @@ class _Ranges:
 
     def _add(self, index: int, infos: Sequence[Info], token: str | None) -> None:
         part = self.pending[index]
-        if part.start and not part.first:
-            # A store may begin with the start itself, or with the folder that the start lies in.
-            early = bisect.bisect_right(infos, part.start, key=lambda info: info.name)
-            if early > 1:
-                raise OSError("the store ignores the start of a listing")
-            infos = infos[early:]
+        # A store may begin with the start itself, or with the folder that the start lies in.
+        if part.start and not part.first and len(infos) > 1 and infos[1].name <= part.start:
+            raise OSError("the store ignores the start of a listing")
         part.token, part.is_at_end, part.count = token, token is None, part.count + 1
         if infos:
             part.first, part.last = part.first or infos[0].name, infos[-1].name
@@ -178,8 +176,13 @@ class _Ranges:
         following, page = self.pending[1], head.pages[0]
         if not (following.first or following.is_at_end or following.error):
             return None
-        inside = bisect.bisect_right(page, following.start, key=lambda info: info.name)
-        if following.first == page[inside].name:
+        inside = bisect.bisect_left(page, following.first, key=lambda info: info.name)
+        shared, theirs = page[inside:], following.pages[0] if following.pages else []
+        # A page that ends where ours does must be the last, or the very same.
+        covers = len(theirs) > len(shared) or (
+            len(theirs) == len(shared) and (following.is_at_end or not inside)
+        )
+        if shared and covers and all(a.name == b.name for a, b in zip(shared, theirs, strict=False)):
             self.drop(0, 1)
             return page[:inside]
         self.drop(1, 2)

@@ -356,15 +356,16 @@ class Store(Driver):
     def _tell_version_caches(
         self, observations: Sequence[tuple[FileKey, Observation]], *, is_listing: bool = False
     ) -> None:
-        for reference in self.version_caches.copy():
-            if cache := reference():
-                is_own = cache is self.trusted_versions or (is_listing and self.connection in cache.listers)
-                cache.update(observations, is_own=is_own)
+        for cache in self._live_version_caches():
+            is_own = cache is self.trusted_versions or (is_listing and self.connection in cache.listers)
+            cache.update(observations, is_own=is_own)
+
+    def _live_version_caches(self) -> list[TrustedVersions]:
+        return [cache for reference in self.version_caches.copy() if (cache := reference())]
 
     def _void(self, directory: str, before: float, all_levels: bool) -> None:
-        for reference in self.version_caches.copy():
-            if cache := reference():
-                cache.void(self.directory_key(directory), before, all_levels=all_levels)
+        for cache in self._live_version_caches():
+            cache.void(self.directory_key(directory), before, all_levels=all_levels)
 
     def _note_listing(self, page: ListedPage) -> None:
         """A listing revalidates each file in it, and a complete one shows that the others are gone."""
@@ -396,6 +397,8 @@ class Store(Driver):
 
     def _forget(self, location: Location) -> None:
         self.distrust(location)
+        for cache in self._live_version_caches():
+            cache.note_own_change(self.key(location))
         self.ram.invalidate(self.ram_key(location))
 
     def forget_tree(self, directory: str) -> None:

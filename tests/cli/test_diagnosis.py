@@ -62,9 +62,30 @@ def test_a_second_epoch_fetches_nothing(s3, tmp_path, method):
     assert method == "spawn" or s3.requests == 7
 
 
-@pytest.mark.parametrize("prefix", ["data/train", "s3://data/*", ""])
+@pytest.mark.parametrize("prefix", ["data/train", "s3://data/*", "", "s3://", "s3:///data", "s3://data/a//"])
 def test_immutable_takes_only_a_url(run, prefix):
     assert "URL" in run("run", "--immutable", prefix, "true", code=1)[0]
+
+
+@pytest.mark.parametrize(("prefix", "fault"), [("s4://data", "unknown scheme"), ("s3://data/a ", "a space")])
+def test_immutable_refuses_a_prefix_that_could_cover_nothing(run, prefix, fault):
+    assert fault in run("run", "--immutable", prefix, "true", code=1)[0]
+
+
+def test_the_arguments_of_a_job_are_its_own():
+    command = [*MODFS, "run", "--immutable", "s3://data", "echo", "--p", "1", "--v"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "--p 1 --v\n"
+
+
+def test_an_endless_ttl_is_shown_as_json():
+    command = [*MODFS, "run", "--immutable", "mem://data", *MODFS, "config", "--json"]
+    last = subprocess.run(command, capture_output=True, text=True).stdout.splitlines()[-1]
+    assert json.loads(last)["value"] == "inf"
+
+
+def test_no_prefix_is_called_unchanging_if_the_real_library_may_have_written():
+    counts, times = diagnosis.split({"avoidable s3://data/a": 9.0})
+    assert [len([*diagnosis.advice(counts, times, 9, saw_all=each)]) for each in (True, False)] == [1, 0]
 
 
 def told(sums, elapsed):

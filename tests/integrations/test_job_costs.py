@@ -1,5 +1,6 @@
 """The requests and bytes that common jobs cost, and the round trips that they do not wait for."""
 
+import gzip
 import io
 import pickle
 import threading
@@ -55,6 +56,51 @@ def test_a_file_that_changed_after_pyarrows_listing_is_never_stale_or_cut(gs):
     assert arrow.open_input_file("gs/bucket/t/same").read() == b"new"
     with pytest.raises(FileNotFoundError):
         arrow.open_input_file("gs/bucket/t/gone").read()
+
+
+@pytest.mark.parametrize("old", [b"", b"old"])
+def test_the_listed_end_of_a_file_is_not_taken_for_its_end(gs, old):
+    gs.put("t/f", old)
+    arrow = listed_by_arrow(gs)
+    gs.put("t/f", old + b"more")
+    with arrow.open_input_file("gs/bucket/t/f") as file, pytest.raises(modfs.FileChangedError):
+        file.seek(len(old))
+        file.read()
+
+
+def test_a_size_that_pyarrow_was_given_fails_only_once(gs):
+    adapter = gs.fs.as_fsspec()
+    gs.put("t/f", b"old")
+    adapter.ls("gs/bucket/t")
+    gs.put("t/f", b"longer")
+    arrow = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(adapter))
+    assert arrow.get_file_info("gs/bucket/t/f").size == 3
+    with pytest.raises(modfs.FileChangedError):
+        arrow.open_input_file("gs/bucket/t/f").read()
+    assert arrow.open_input_file("gs/bucket/t/f").read() == b"longer"
+
+
+def test_pyarrow_reads_a_listed_file_that_the_store_inflates(gs):
+    def inflate(request, handle):
+        request.headers.pop("accept-encoding", None)
+        return handle(request)
+
+    gs.put("t/f", gzip.compress(b"a" * 1000), "gzip")
+    gs.server.inject(inflate, when=is_download, times=9)
+    assert listed_by_arrow(gs).open_input_file("gs/bucket/t/f").read() == b"a" * 1000
+
+
+def test_a_jobs_tuning_holds_for_a_file_that_pyarrow_has_listed(s3, stand_in, monkeypatch):
+    monkeypatch.setattr("modfs._runtime.link.Link.replied", lambda *_: None)
+    s3.use_by_default(monkeypatch)
+    s3.put("t/f", noise(16 * MIB))
+    arrow = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(stand_in("s3", default_cache_type="none")))
+    arrow.get_file_info(pyarrow.fs.FileSelector(f"{s3.bucket}/t"))
+    with arrow.open_input_file(f"{s3.bucket}/t/f") as file:
+        for offset in range(2 * MIB, 16 * MIB, 2 * MIB):
+            file.read_at(100_000, offset)
+            rest()
+    assert s3.fetched < 2 * MIB
 
 
 def test_a_reader_that_pyarrow_has_not_used_yet_describes_and_pickles_the_real_version(gs, monkeypatch):

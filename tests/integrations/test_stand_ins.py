@@ -18,6 +18,7 @@ from fsspec.registry import _registry
 
 import modfs
 from modfs._integrations.fallback import Library
+from modfs._integrations.real_options import real_options
 from modfs_conformance._servers import faults
 from support import MODFS
 
@@ -171,3 +172,118 @@ def test_many_adapters_share_one_cache_of_listings(s3, fs, stand_in):
     for adapter in (adapters := [stand_in("s3", skip_instance_cache=True) for _ in range(5)]):
         adapter.ls(s3.url("d"))
     assert len(modfs._api.default.default()._engine.locate(s3.root).store.version_caches) < len(adapters)
+
+
+def test_the_real_library_gets_the_endpoint_and_the_keys_of_the_run(s3, http):
+    code = """
+        import fsspec, sys
+        fs = fsspec.filesystem("s3")
+        fs.pipe_file(sys.argv[1] + "/a", b"1", Tagging="by=argument")
+        fs.put_tags(sys.argv[1] + "/a", {"by": "method"})
+        fsspec.filesystem("s3", client_kwargs={"verify": False}).pipe_file(sys.argv[1] + "/b", b"1")
+    """
+    flags = ["--endpoint-url", s3.server.url, "-o", "s3.access_key_id=of-run", "-o", "s3.secret_access_key=s"]
+    http.bucket = s3.bucket  # The environment names this other server.
+    under_run(http, code, *flags)
+    assert (s3.keys(), http.requests) == (["a", "b"], 0)
+    assert all("=of-run/" in request.headers["authorization"] for request in s3.server.log)
+
+
+KEYS = {"endpoint": "http://127.0.0.1:1", "access_key_id": "k", "secret_access_key": "s", "region": "r"}
+CONNECTION = "AccountName=a;AccountKey=a2V5;BlobEndpoint=http://127.0.0.1:1/a"
+
+
+@pytest.mark.parametrize(
+    ("configured", "given", "added"),
+    [
+        (
+            {"s3": KEYS},
+            {"profile": "own"},
+            {"endpoint_url": KEYS["endpoint"], "client_kwargs": {"region_name": "r"}},
+        ),
+        ({"s3": KEYS}, {"client_kwargs": {"endpoint_url": "http://127.0.0.1:2", "region_name": "o"}}, {}),
+        ({"s3://data": {"metadata_ttl": 5}}, {"session": "own"}, {}),
+        ({"gs": {"anonymous": True, "part_size": 1 << 20}}, {}, {"token": "anon"}),
+        ({"gs": {"key_file": "/key.json"}}, {"token": "browser"}, {}),
+        (
+            {"az": {"connection_string": CONNECTION}, "az://c/d": {"metadata_ttl": 5}},
+            {},
+            {"connection_string": CONNECTION, "account_name": "a"},
+        ),
+        (
+            {"az": {"account_name": "a", "account_host": "h.example"}},
+            {},
+            {"account_name": "a", "account_host": "h.example"},
+        ),
+    ],
+)
+def test_what_the_real_library_is_told(configured, given, added):
+    scheme = next(iter(configured))[:2]
+    assert real_options(scheme, modfs.FileSystem(options=configured), given, "") == given | added
+
+
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"s3://lab": {"profile": "lab"}}, "s3://lab"),
+        ({"s3": {"properties": {"kms_key": "k"}}}, "properties"),
+    ],
+)
+def test_options_that_the_real_library_cannot_take_stop_the_call(s3, fs, options, named):
+    modfs.configure(options=options)
+    with pytest.raises(ValueError, match=f"Tagging.*{named}"):
+        fs.pipe_file(s3.url("f"), b"1", Tagging="a=b")
+    assert s3.keys() == []
+
+
+def test_the_keys_of_a_run_do_not_follow_a_job_to_another_endpoint(s3):
+    code = f"""
+        import fsspec, sys
+        fsspec.filesystem("s3", endpoint_url="{s3.server.url}").pipe_file(sys.argv[1] + "/a", b"1")
+        fsspec.filesystem("s3", endpoint_url="{s3.server.url}", key="own", secret="s").ls(sys.argv[1])
+    """
+    keys = ["access_key_id=of-run", "secret_access_key=s", "session_token=of-run"]
+    under_run(s3, code, "--endpoint-url", "http://127.0.0.1:9", *(f"--option=s3.{key}" for key in keys))
+    assert s3.requests == 2 and not any("of-run" in str(request.headers) for request in s3.server.log)
+
+
+@pytest.mark.parametrize("key", ["a//b", "/b"])
+def test_rm_deletes_a_key_with_a_doubled_slash(s3, fs, key):
+    fs.rm(s3.seeded(key, b"x"))
+    assert s3.keys() == []
+
+
+def test_rm_forgets_a_file_that_another_client_has_deleted(s3, fs):
+    url = s3.seeded("d/f", b"x")
+    fs.ls(s3.url("d"))
+    s3.client.delete_object(Bucket=s3.bucket, Key="d/f")
+    fs.rm(url)
+    assert not fs.isfile(url)
+
+
+def test_rm_does_not_walk_a_folder_on_a_store_that_refuses_a_prefix(s3, fs):
+    urls = [s3.seeded(f"d/{number}", b"x") for number in range(8)]
+    s3.server.inject(faults.status(501), when=lambda r: r.query.get("prefix", "/")[-1:] != "/", times=9)
+    fs.rm(urls[-1])
+    assert (len(s3.keys()), s3.requests) == (7, 4)
+
+
+@pytest.mark.parametrize("between", ["ukey", "checksum", "exists"])
+def test_a_check_of_a_file_does_not_excuse_a_size_that_was_given(s3, fs, tune, between):
+    tune(fsspec_listing_seconds=600)
+    fs, url = type(fs)(skip_instance_cache=True), s3.seeded("d/f", b"old")
+    fs.ls(s3.url("d"))
+    s3.put("d/f", b"new and longer")
+    assert fs.size(url) == 3
+    getattr(fs, between)(url)
+    with pytest.raises(modfs.FileChangedError):
+        fs.cat_file(url, 0, 3)
+
+
+def test_absence_is_reported_as_by_s3fs(s3, fs):
+    s3.put("d/f", b"x")
+    for call in (fs.find, fs.du):
+        assert not call(s3.url("nothing"))
+        with pytest.raises(FileNotFoundError):
+            call("no-such-bucket/d")
+    assert [*map(type, fs.cat_ranges([s3.url("d")] * 2, [0, 1], [1, 2]))] == [FileNotFoundError] * 2

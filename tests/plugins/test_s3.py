@@ -213,3 +213,19 @@ def test_the_plain_configuration_is_what_botocore_finds(monkeypatch, endpoint, v
 def test_any_other_setting_is_left_to_botocore(monkeypatch, name):
     monkeypatch.setenv(name, __file__)
     assert plain_configuration("http://minio", None) is None
+
+
+@pytest.mark.parametrize(
+    "variable", ["AWS_DEFAULT_REGION", "AWS_REGION"], ids=["without botocore", "with it"]
+)
+def test_a_child_keeps_the_endpoint_that_its_keys_are_for(s3, http, variable):
+    code = """
+        import os, sys, modfs
+        modfs.exists(sys.argv[1])
+        os.environ["AWS_ENDPOINT_URL"] = sys.argv[2]
+        if not (child := os.fork()):
+            os._exit(modfs.exists("s3://another--bucket/f"))
+        print(os.waitpid(child, 0)[1])
+    """
+    environment = s3.environment | {variable: "us-east-1"}
+    assert (run_python(code, s3.url("f"), http.root, env=environment), http.requests) == ("0\n", 0)

@@ -83,6 +83,22 @@ def test_a_store_with_another_order_loses_nothing(order):
     assert sorted(Listed(late, order).listing()) == sorted(late)
 
 
+@pytest.mark.parametrize(
+    "order",
+    [lambda name: name.split("/"), lambda name: name.encode("utf-16-be"), lambda name: (name.lower(), name)],
+    ids=["walk", "utf-16", "caseless"],
+)
+def test_an_order_that_departs_from_bytes_only_here_and_there_loses_and_repeats_nothing(order):
+    for seed in range(40):
+        chance = random.Random(seed)
+        letters = chance.choice(["0123456789-/", "ab\uff5a\U00020000", "aAbB01_", "0123/. "])
+        names = {
+            "".join(chance.choices(letters, k=chance.randint(1, 7))).strip("/") + "x" for _ in range(3000)
+        }
+        store = Listed([*(f"!{n:03}" for n in range(3 * PAGE)), *names], order)
+        assert sorted(store.listing()) == sorted(store.names)
+
+
 @pytest.mark.parametrize("refuses", [False, True])
 def test_a_store_that_cannot_start_anywhere_is_listed_from_its_beginning(refuses):
     store = Listed(NAMES["numbered"], heeds_start=False)

@@ -79,8 +79,8 @@ class Account:
         self.endpoint, self.region, self.ca_bundle, self.sends_crcs = plain or self._sdk().configuration(
             region
         )
-        if plain:  # The SDK may still be needed for an unusual bucket, when the environment has changed.
-            self._endpoint = self.endpoint
+        # An SDK may be made later, as in a forked child, when the environment names another endpoint.
+        self._endpoint = self.endpoint if plain else self._sdk().endpoint
 
     def after_fork(self) -> None:
         # The lock comes from _thread, because gevent replaces threading's locks with ones that can deadlock

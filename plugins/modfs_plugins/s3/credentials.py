@@ -87,7 +87,8 @@ def plain_configuration(endpoint: str | None, region: str | None) -> Configurati
     # The file of keys may hold settings too.
     if os.path.isfile(config_file) or os.path.isfile(os.path.expanduser(os.path.expandvars(keys_file))):
         return None
-    endpoint = endpoint or variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL") or ""
+    if endpoint is None:
+        endpoint = variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL") or ""
     region = region or variables.get("AWS_DEFAULT_REGION") or "us-east-1"
     if (
         variables.keys() - _PLAIN_VARIABLES

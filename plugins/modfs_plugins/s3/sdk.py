@@ -57,25 +57,29 @@ class Sdk:
     """Its methods block. Only one thread at a time may call ``bucket_url``."""
 
     def __init__(self, endpoint: str | None, profile: str | None, addressing_style: str | None) -> None:
-        self._endpoint, self._profile = endpoint, profile
+        #: This is None for AWS's own endpoints, which differ by region.
+        self.endpoint, self._profile = endpoint, profile
         self._style = {"addressing_style": addressing_style} if addressing_style else None
         self._clients: dict[str, Any] = {}
 
-    def _client(self, region: str, session: Any = None) -> Any:
-        if region not in self._clients:
-            config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=self._style)
-            client = (session or _session(self._profile)).create_client(
-                "s3", region, endpoint_url=self._endpoint, config=config
-            )
-            client.meta.events.register("before-call.s3", _stop_with_the_url)
-            self._clients[region] = client
-        return self._clients[region]
+    def _client(self, region: str, session: Any = None, *, looks_for_endpoint: bool = False) -> Any:
+        """Keys must stay with their endpoint, so only the first client looks for one in the environment."""
+        ignoring = {} if looks_for_endpoint else {"ignore_configured_endpoint_urls": True}
+        config = botocore.config.Config(signature_version=botocore.UNSIGNED, s3=self._style, **ignoring)
+        client = (session or _session(self._profile)).create_client(
+            "s3", region, endpoint_url=self.endpoint, config=config
+        )
+        client.meta.events.register("before-call.s3", _stop_with_the_url)
+        return client
 
     def configuration(self, region: str | None) -> Configuration:
         try:
             session = _session(self._profile)
             region = region or session.get_config_variable("region") or "us-east-1"
-            meta = self._client(region, session).meta
+            self._clients[region] = client = self._client(region, session, looks_for_endpoint=True)
+            meta = client.meta
+            if not self.endpoint and self._client(region, session).meta.endpoint_url != meta.endpoint_url:
+                self.endpoint = meta.endpoint_url
             sends_crcs = getattr(meta.config, "request_checksum_calculation", None) != "when_required"
             return Configuration(
                 meta.endpoint_url, region, session.get_config_variable("ca_bundle"), sends_crcs
@@ -85,9 +89,11 @@ class Sdk:
 
     def bucket_url(self, name: str, region: str) -> str:
         try:
+            if region not in self._clients:
+                self._clients[region] = self._client(region)
             # This call sends nothing. The hook _stop_with_the_url raises once botocore has built the URL, and
             # removing the dummy key from that URL leaves the bucket's address.
-            self._client(region).get_object(Bucket=name, Key="k")
+            self._clients[region].get_object(Bucket=name, Key="k")
         except _Resolved as resolved:
             return str(resolved.args[0]).removesuffix("k")
         except botocore.exceptions.BotoCoreError as error:
