@@ -6,6 +6,7 @@ import os
 import shutil
 import ssl
 import sys
+import tempfile
 import uuid
 from pathlib import Path
 
@@ -151,18 +152,22 @@ def moto_port():
 
 
 @pytest.fixture(scope="session")
-def minio_port(tmp_path_factory):
+def minio_port():
     if not shutil.which("minio"):
         pytest.skip("MinIO is not installed")
-    folder = tmp_path_factory.mktemp("minio")
-    with run_server(
-        lambda port: ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder],
-        ready="/minio/health/cluster",
-        MINIO_UPDATE="off",
-        MINIO_BROWSER="off",
-        MINIO_ROOT_USER=os.environ["AWS_ACCESS_KEY_ID"],
-        MINIO_ROOT_PASSWORD=os.environ["AWS_SECRET_ACCESS_KEY"],
-    ) as port:
+    # It syncs each object to the disk, which takes a sixth of its tests' time.
+    has_room = os.path.isdir("/dev/shm") and shutil.disk_usage("/dev/shm").free > 8 << 30
+    with (
+        tempfile.TemporaryDirectory(dir="/dev/shm" if has_room else None) as folder,
+        run_server(
+            lambda port: ["minio", "server", "--quiet", "--address", f"127.0.0.1:{port}", folder],
+            ready="/minio/health/cluster",
+            MINIO_UPDATE="off",
+            MINIO_BROWSER="off",
+            MINIO_ROOT_USER=os.environ["AWS_ACCESS_KEY_ID"],
+            MINIO_ROOT_PASSWORD=os.environ["AWS_SECRET_ACCESS_KEY"],
+        ) as port,
+    ):
         yield port
 
 

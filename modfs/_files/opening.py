@@ -17,8 +17,8 @@ import errno
 import time
 from collections.abc import Hashable
 
-from modfs._files.open_version import OpenVersion, disk_key, lower_tiers
-from modfs._model.errors import os_error
+from modfs._files.open_version import disk_key, lower_tiers
+from modfs._model.errors import changed, os_error
 from modfs._runtime.report import AVOIDABLE, report
 from modfs._runtime.tasks import Coro
 from modfs._store import freshness
@@ -27,12 +27,22 @@ from modfs._store.freshness import Detail
 from modfs._store.store import Location
 
 
-async def open_version(
-    location: Location, first: range, *, is_handle: bool = False, needs: Detail = Detail.VERSION
-) -> OpenVersion:
-    """``needs`` says how much of the version's Info the caller will look at."""
-    found = await trusted(location, first, needs) or await ask_store(location, first, is_handle)
-    return OpenVersion(location, found)
+async def find_version(
+    location: Location, first: range, if_version: str | None = None, needs: Detail = Detail.HEADERS
+) -> Fetched:
+    """Serves a new handle. ``needs`` says how much of the version's Info the caller will look at."""
+    # A condition must be checked against the store, even within the ``metadata_ttl``.
+    if if_version is not None:
+        location.store.distrust(location)
+    try:
+        found = await trusted(location, first, needs) or await ask_store(location, first, is_handle=True)
+    except FileNotFoundError as error:
+        raise await location.store.explain_absence(location.path, error) from None
+    if if_version is not None and found.info.version != if_version:
+        if found.spool:
+            found.spool.close()
+        raise changed(location.url, f"the version is {found.info.version!r}, not {if_version!r}")
+    return found
 
 
 async def trusted(location: Location, first: range, needs: Detail = Detail.VERSION) -> Fetched | None:

@@ -68,13 +68,13 @@ async def read_bytes(
 
 async def _ask_and_read(location: Location, first: range, start: int, length: int | None) -> bytes:
     found = await ask_store(location, first)
-    if start == 0 and length is None and await _is_whole(location, found):
+    if start == 0 and length is None and await is_whole(location, found):
         return found.data
     with _one_off(location, found) as file:
         return await file.read_range(start, length)
 
 
-async def _is_whole(location: Location, found: Fetched) -> bool:
+async def is_whole(location: Location, found: Fetched) -> bool:
     """Says whether the first reply holds the whole file intact, and if so counts its bytes as read."""
     if len(found.data) != found.info.size or not await is_intact(
         location, found.info, found.detail, found.data
@@ -93,9 +93,9 @@ async def bytes_or_file(location: Location) -> bytes | RemoteFile:
         )
     except FileNotFoundError as error:
         raise await location.store.explain_absence(location.path, error) from None
-    if await _is_whole(location, found):
+    if await is_whole(location, found):
         return found.data
-    return RemoteFile(location, OpenVersion(location, found), found.info)
+    return RemoteFile.of(location, found)
 
 
 async def read_ranges(

@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 
 from modfs._files.listing_prefetcher import note_visit
 from modfs._files.open_version import OpenVersion
-from modfs._files.opening import download, open_version
+from modfs._files.opening import download, find_version
 from modfs._files.verifying import RunningCheck, is_intact, mismatch
 from modfs._model.errors import FileChangedError, changed, os_error
 from modfs._model.info import Info
@@ -30,7 +30,7 @@ from modfs._model.urls import redact
 from modfs._prefetch.parquet import is_parquet
 from modfs._runtime import threads
 from modfs._runtime.tasks import as_coroutine, wait
-from modfs._store.fetch import RangesIgnoredError, same_version
+from modfs._store.fetch import Fetched, RangesIgnoredError, same_version
 from modfs._store.freshness import Detail
 from modfs._store.retry import Restarts
 from modfs._store.store import Location
@@ -92,33 +92,23 @@ class RemoteFile(io.RawIOBase):
         """Opens a file for a user. A handle that ``decodes`` needs to know the Content-Encoding."""
         first = first_range(location)
         note_visit(location, first, is_handle=True)
-        version = await cls._at(location, first, if_version, Detail.HEADERS if decodes else Detail.VERSION)
-        version.release_head()
-        file = cls(location, version, version.info)
-        file._is_pinned = if_version is not None
+        needs = Detail.HEADERS if decodes else Detail.VERSION
+        file = cls.of(location, await find_version(location, first, if_version, needs), if_version)
+        assert file._version is not None
+        file._version.release_head()
         return file
 
     @classmethod
     async def open_to_stream(cls, location: Location, if_version: str | None = None) -> RemoteFile:
         """Opens a file that is about to be copied or hashed whole."""
-        version = await cls._at(location, range(TUNING.first_read_bytes), if_version, Detail.HEADERS)
-        file = cls(location, version, version.info)
+        found = await find_version(location, range(TUNING.first_read_bytes), if_version)
+        return cls.of(location, found, if_version)
+
+    @classmethod
+    def of(cls, location: Location, found: Fetched, if_version: str | None = None) -> RemoteFile:
+        file = cls(location, OpenVersion(location, found), found.info)
         file._is_pinned = if_version is not None
         return file
-
-    @staticmethod
-    async def _at(location: Location, first: range, if_version: str | None, needs: Detail) -> OpenVersion:
-        # A condition must be checked against the store, even within the ``metadata_ttl``.
-        if if_version is not None:
-            location.store.distrust(location)
-        try:
-            version = await open_version(location, first, is_handle=True, needs=needs)
-        except FileNotFoundError as error:
-            raise await location.store.explain_absence(location.path, error) from None
-        if if_version is not None and version.info.version != if_version:
-            version.close()
-            raise changed(location.url, f"the version is {version.info.version!r}, not {if_version!r}")
-        return version
 
     @classmethod
     def resume(cls, location: Location, info: Info) -> RemoteFile:
@@ -219,20 +209,15 @@ class RemoteFile(io.RawIOBase):
             return
         location = self._location
         try:
-            new = (
-                await open_version(location, first, is_handle=True, needs=Detail.HEADERS)
-                if old is None
-                else None
-            )
+            found = await find_version(location, first) if old is None else None
             # A trusted version may be out of date, so we ask the store before we report a change.
-            if new is not None and not same_version(self._info, new.info):
-                new.close()
-                new = None
-            new = new or OpenVersion(location, await location.store.run(download, location, first))
+            if found is None or not same_version(self._info, found.info):
+                found = await location.store.run(download, location, first)
         except FileNotFoundError as error:
             if not self._is_pinned:
                 raise
             raise changed(location.url, _DELETED) from error
+        new = OpenVersion(location, found)
         new.may_promote = self._may_promote
         unused: OpenVersion | None = new
         with self._lock:

@@ -19,7 +19,8 @@ import fsspec
 
 from modfs._imports import import_module
 from modfs._integrations import real_classes, storage_options
-from modfs._integrations.fsspec import AdapterType, ModfsFileSystem
+from modfs._integrations.fsspec import ModfsFileSystem
+from modfs._integrations.fsspec_base import AdapterType
 from modfs._integrations.real_options import real_options
 from modfs._integrations.storage_options import LackingError
 from modfs._runtime import report

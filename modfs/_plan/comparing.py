@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from modfs._files import readers
@@ -12,7 +12,7 @@ from modfs._model.checksums import Checksum, quickest
 from modfs._model.errors import FileChangedError
 from modfs._model.info import Info
 from modfs._model.tuning import TUNING
-from modfs._runtime import mapping, tasks, workers
+from modfs._runtime import tasks, workers
 from modfs._runtime.tasks import wait
 from modfs._store.store import Location
 
@@ -24,19 +24,7 @@ class Side(NamedTuple):
     info: Info
 
 
-def compare(pairs: Iterable[tuple[Side, Side]], *, are_inline: bool) -> Iterator[bool]:
-    """Yields for each pair, in order, whether its files have the same bytes."""
-    if not are_inline:
-        compared = mapping.batches(lambda pair: _have_same_bytes(*pair), pairs, TUNING.requests_per_read)
-        yield from (task.result() for _, task in tasks.flatten(compared))
-        return
-    for _, outcome in mapping.in_runs(lambda pair: _have_same_bytes(*pair), pairs):
-        if isinstance(outcome, Exception):
-            raise outcome
-        yield outcome
-
-
-async def _have_same_bytes(source: Side, target: Side) -> bool:
+async def have_same_bytes(source: Side, target: Side) -> bool:
     """Compares two files whose sizes the caller has already found to be equal.
 
     A file that is damaged, or has changed since it was listed, counts as different.

@@ -15,6 +15,8 @@ from typing import NamedTuple
 from modfs._files import readers
 from modfs._files.attributes import CopyOptions, keeps_placement, properties_of_copy, request_for_copy
 from modfs._files.compression import decompressing
+from modfs._files.opening import find_version
+from modfs._files.ranges import is_whole
 from modfs._files.remote import RemoteFile
 from modfs._files.verifying import MismatchError
 from modfs._files.write_checks import check_request
@@ -192,14 +194,19 @@ async def _stream(
         if source.store.is_native:
             opened, pieces = await source.store.run(_open_local, source, stack)
         else:
-            reader = stack.enter_context(await RemoteFile.open_to_stream(source, listed.version))
-            opened, pieces = await reader.describe(), tasks.iterate(reader.stream(listed))
+            found = await find_version(source, range(TUNING.first_read_bytes), listed.version)
+            # Most files come whole with the first reply, and need no handle.
+            if not (options.inflates and found.info.content_encoding) and await is_whole(source, found):
+                opened, pieces = found.info, [found.data]
+            else:
+                reader = stack.enter_context(RemoteFile.of(source, found, listed.version))
+                opened, pieces = await reader.describe(), tasks.iterate(reader.stream(listed))
         info = await _with_attributes(source, target, listed, opened)
         is_inflated = options.inflates and opened.content_encoding == "gzip"
         if is_inflated:
             unpacked = stack.enter_context(decompressing("gzip", io.BufferedReader(reader)))
             pieces = iter(functools.partial(unpacked.read, TUNING.piece_bytes), b"")
-        elif _is_small(opened) and not source.store.is_native:
+        elif _is_small(opened) and not source.store.is_native and not isinstance(pieces, list):
             pieces = [await reader.read_range(0, None)]
         # The encoding "identity" says that the store has decompressed the object.
         is_plain = is_inflated or opened.content_encoding == "identity"

@@ -42,12 +42,12 @@ def delete_versions(locate: Locate, files: Sequence[tuple[Item, str | None]]) ->
             await deletes.delete(location, None if await location.store.is_link(location.path) else version)
 
     located = ((item, with_own_options(locate, item.location), version) for item, version in files)
-    if all(item.root.store.is_inline for item, _ in files):
-        outcomes = mapping.in_runs(delete, located)
-    else:
-        outcomes = mapping.as_completed(
-            lambda file: file[1].store.run(delete, file), located, TUNING.files_at_once
-        )
+    outcomes = mapping.as_completed(
+        lambda file: file[1].store.run(delete, file),
+        located,
+        TUNING.files_at_once,
+        is_inline=all(item.root.store.is_inline for item, _ in files),
+    )
     return {item.location.url: error for (item, _, _), error in outcomes if error}
 
 

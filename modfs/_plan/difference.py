@@ -19,7 +19,7 @@ from modfs._model.tuning import TUNING
 from modfs._model.urls import LOCAL_SCHEME, ancestors, as_directory
 from modfs._plan.aliases import Aliases, folded
 from modfs._plan.check import check
-from modfs._plan.comparing import Side, compare
+from modfs._plan.comparing import Side, have_same_bytes
 from modfs._plan.execute import execute, steps
 from modfs._plan.filters import Filter
 from modfs._plan.names import Name
@@ -27,6 +27,7 @@ from modfs._plan.place import add_contents
 from modfs._plan.select import Folders, Purpose, Wanted, deletable, listing, select
 from modfs._plan.sync_records import Records
 from modfs._plan.values import Copy, Form, Item, Plan, Spot, Step
+from modfs._runtime import mapping
 from modfs._runtime.tasks import wait
 from modfs._store.store import Locate, Location, with_own_options
 
@@ -163,15 +164,18 @@ class _Difference:
         def side(item: Item) -> Side:
             return Side(with_own_options(plan.locate, item.location), item.info)
 
-        pairs = ((side(copy.source), side(there)) for copy, there, _ in to_compare)
+        pairs = ((side(copy.source), side(there), copy, stamp) for copy, there, stamp in to_compare)
         are_inline = all(
             copy.root.store.is_inline
             and copy.source.root.store.is_inline
             and (copy.source.size or 0) < TUNING.large_file_bytes
             for copy, _, _ in to_compare
         )
-        answers = compare(pairs, are_inline=are_inline)
-        for (copy, _, target_stamp), is_equal in zip(to_compare, answers, strict=True):
+        for (_, _, copy, target_stamp), is_equal in mapping.as_completed(
+            lambda pair: have_same_bytes(*pair[:2]), pairs, TUNING.requests_per_read, is_inline=are_inline
+        ):
+            if isinstance(is_equal, Exception):
+                raise is_equal
             if is_equal:
                 records.add(copy.name, self._stamp_of(copy.source), target_stamp)
                 self.skipped.append(copy.name)

@@ -78,7 +78,8 @@ def run(
 
 
 def _run_inline(jobs: Iterator[tuple[Copy, _Located]], options: CopyOptions, progress: Progress) -> Outcomes:
-    for (copy, _), outcome in mapping.in_runs(lambda entry: _run_job(*entry[1], options, SILENT), jobs):
+    outcomes = mapping.as_completed(lambda job: _run_job(*job[1], options, SILENT), jobs, 1, is_inline=True)
+    for (copy, _), outcome in outcomes:
         if isinstance(outcome, Copied):
             progress.advance(outcome.source.size or 0)
         yield copy, outcome

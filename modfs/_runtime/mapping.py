@@ -103,20 +103,30 @@ async def gather(
 
 
 def as_completed(
-    function: Callable[[_Item], Awaitable[_Result]], items: Iterable[_Item], limit: int
+    function: Callable[[_Item], Awaitable[_Result]],
+    items: Iterable[_Item],
+    limit: int,
+    *,
+    is_inline: bool = False,
 ) -> Iterator[tuple[_Item, _Result | Exception]]:
-    """Yields each item with its result or its error, for a consumer that blocks."""
+    """Yields each item with its result or its error, for a consumer that blocks.
+
+    ``is_inline`` says that the work is short and blocks, as on local files. It then needs no ``limit``.
+    """
+    if is_inline:
+        yield from _in_runs(function, items)
+        return
     for item, task in tasks.flatten(batches(function, items, limit, in_order=False)):
         yield item, outcome(task)
 
 
-def in_runs(
+def _in_runs(
     function: Callable[[_Item], Awaitable[_Result]], items: Iterable[_Item]
 ) -> Iterator[tuple[_Item, _Result | Exception]]:
-    """Works like ``as_completed``, but in order, for short work that blocks, as on local files.
+    """Has a worker take a run of items at a time.
 
-    A worker takes a run of items at a time. More workers would only fight for the GIL, so there are several
-    only while the process mostly waits, as it does for a slow disk.
+    More workers would only fight for the GIL, so there are several only while the process mostly waits, as it
+    does for a slow disk.
     """
     remaining, gate = iter(items), Gate(gates.threads)
     began, cpu_began = time.monotonic(), time.process_time()

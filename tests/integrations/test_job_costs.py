@@ -105,7 +105,8 @@ def test_a_jobs_tuning_holds_for_a_file_that_pyarrow_has_listed(s3, stand_in, mo
 
 def test_a_reader_that_pyarrow_has_not_used_yet_describes_and_pickles_the_real_version(gs, monkeypatch):
     url, adapter = gs.seeded("t/f", b"old"), gs.fs.as_fsspec()
-    monkeypatch.setattr("modfs._integrations.fsspec.calling_module", lambda: "pyarrow.fs")
+    for module in ("fsspec_lookups", "fsspec_contents"):
+        monkeypatch.setattr(f"modfs._integrations.{module}.calling_module", lambda: "pyarrow.fs")
     adapter.find("gs/bucket/t", detail=True)
     gs.put("t/f", b"new")
     with adapter.open(url) as file:
