@@ -137,7 +137,7 @@ def tune(monkeypatch):
 
     def change(**numbers):
         for name, value in numbers.items():
-            assert name in vars(TUNING)
+            assert hasattr(TUNING, name)
             monkeypatch.setitem(vars(TUNING), name, value)
 
     return change

@@ -88,6 +88,8 @@ async def _ask_store(location: Location, first: range, is_handle: bool) -> Fetch
     store, began, waiting_since = location.store, freshness.clock(), time.monotonic()
     if store.names_directory(location.path):
         await store.check_file_name(location.path)
+    if store.is_inline:  # It has no caches, and no request to share.
+        return await fetch(location, first.start, len(first))
     key = store.ram_key(location)
     try:
         flights, flight = store.connection.flights, (key, first.start)

@@ -7,12 +7,10 @@ Users cannot set these numbers. The settings that users can change are in ``sett
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
-@dataclass(frozen=True)
+# As a dataclass, this would add 12 ms to the start of every process.
 class Tuning:
     # ---- Connections and threads
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 from typing import Any
 
 from modfs._model.errors import ABSENT, MissingBucketError
@@ -141,7 +142,7 @@ class FlatStore(Store):
 
     is_flat = True
 
-    @property
+    @functools.cached_property
     def _root_depth(self) -> int:
         """A host and a bucket each take one leading segment of a path."""
         return self.traits.hosts + self.traits.buckets

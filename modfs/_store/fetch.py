@@ -220,7 +220,8 @@ class _Download:
             download = await self._ask(request)
             body = download.body
             waited = body.waited if type(body) is Received else time.monotonic() - began
-            link.replied(waited)
+            if not self.location.store.is_inline:
+                link.replied(waited)
             try:
                 fetched = await (
                     self._handle_first_reply(download)

@@ -86,10 +86,13 @@ class CheckedUpload:
         if not self._store.is_native:
             self._store.counters.bytes_written += len(view)
 
-    async def _step(self, step: Any, *args: object) -> Any:
+    def _step(self, step: Any, *args: object) -> Coro[Any]:
         if self._turn is None:
-            return await self._store.guarded("create", self._path, step, *args)
-        async with self._turn:
+            return self._store.guarded("create", self._path, step, *args)
+        return self._in_turn(self._turn, step, *args)
+
+    async def _in_turn(self, turn: asyncio.Lock, step: Any, *args: object) -> Any:
+        async with turn:
             return await self._store.guarded("create", self._path, step, *args)
 
     def commit(self) -> Coro[Info]:

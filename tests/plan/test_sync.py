@@ -132,7 +132,7 @@ def test_a_run_with_nothing_to_do_reads_no_file(request, tmp_path, monkeypatch, 
     assert [store.fs.sync(*pair).copied for pair in pairs] == [["f"], ["f"]]
     with monkeypatch.context() as patch:
         patch.setattr(
-            "modfs._plan.comparing._have_same_bytes", lambda *_: pytest.fail("it compared the files")
+            "modfs._plan.difference.have_same_bytes", lambda *_: pytest.fail("it compared the files")
         )
         assert [store.fs.sync(*pair).skipped for pair in pairs] == [["f"], ["f"]]
     old = (source / "f").stat()

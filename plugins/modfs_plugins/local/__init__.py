@@ -12,9 +12,10 @@ from __future__ import annotations
 import contextlib
 import errno
 import io
+import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from modfs.plugin import (
     CopyRequest,
@@ -33,6 +34,8 @@ from modfs_plugins.local import uploads
 from modfs_plugins.local.files import check_version, describe, folder_lock
 
 _COPY_PIECE = 1 << 20
+# Writers wait for the lock meanwhile, and a delete on a network disk takes milliseconds.
+_DELETES_PER_LOCK = 64
 
 
 def _open(path: str, mode: str) -> tuple[io.FileIO, Info]:
@@ -102,6 +105,26 @@ def _delete(path: str, request: DeleteRequest) -> None:
         os.unlink(path)
 
 
+def _delete_many(paths: Sequence[str]) -> dict[str, OSError]:
+    """Locks a folder once for a run of its files, since the lock costs more than a delete."""
+    failures: dict[str, OSError] = {}
+    for _, siblings in itertools.groupby(paths, lambda path: path.rpartition("/")[0]):
+        while run := list(itertools.islice(siblings, _DELETES_PER_LOCK)):
+            # If the folder is gone, so are its files.
+            with (
+                contextlib.suppress(FileNotFoundError, NotADirectoryError),
+                folder_lock(run[0], required=False),
+            ):
+                for path in run:
+                    try:
+                        os.unlink(path)
+                    except OSError as error:
+                        if error.errno is None:  # It comes from a signal handler.
+                            raise
+                        failures[path] = error
+    return failures
+
+
 def _copy(source: str, target: str, request: CopyRequest) -> Info:
     """Copies a file, and gives a new target the source's permissions, as cp does. A move always keeps them.
 
@@ -163,6 +186,7 @@ plugin = Plugin(
         list=_list,
         create=uploads.create,
         delete=_delete,
+        delete_many=_delete_many,
         mkdir=os.mkdir,
         rmdir=os.rmdir,
         is_link=os.path.islink,
