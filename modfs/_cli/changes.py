@@ -15,7 +15,7 @@ from modfs._plan.check import check
 from modfs._plan.execute import execute, steps
 from modfs._plan.filters import Filter
 from modfs._plan.names import Name, parse, pattern_in
-from modfs._plan.place import deletion, place, shell_rule
+from modfs._plan.place import Rule, deletion, place, shell_rule
 from modfs._plan.select import Folders, Purpose, Wanted, select
 from modfs._plan.values import Plan, Source, Step
 from modfs._runtime.tasks import wait
@@ -80,7 +80,16 @@ def _transfer(console: Console, purpose: Purpose, options: CopyOptions) -> None:
     target = parse(locate, args.target, is_target=True)
     sources = _select(console, args.sources, purpose)
     rule = shell_rule(sources, target, is_one_name=len(args.sources) == 1)
-    _carry_out(console, place(locate, sources, target, rule, options, skips_existing=args.no_clobber))
+    plan = place(
+        locate,
+        sources,
+        target,
+        rule,
+        options,
+        skips_existing=args.no_clobber,
+        is_no_folder=rule is Rule.EXACT,
+    )
+    _carry_out(console, plan)
 
 
 def cp(console: Console) -> None:

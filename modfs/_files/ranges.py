@@ -25,13 +25,18 @@ from modfs._store.fetch import Fetched
 from modfs._store.store import Location
 
 
-def _first_range(start: int, length: int | None) -> range:
+def _first_range(location: Location, start: int, length: int | None) -> range:
     """Returns the part of a read that its first request asks for. The rest follows in parallel."""
     if start < 0:
         # A long suffix cannot be split until the size is known, so a request for one byte finds that out.
         return range(start, 0) if start >= -TUNING.first_read_bytes else range(1)
-    wanted = TUNING.first_read_bytes if length is None else min(max(1, length), TUNING.first_read_bytes)
-    return range(start, start + wanted)
+    usual = TUNING.first_read_bytes
+    if length is None or length <= usual:
+        return range(start, start + (usual if length is None else max(1, length)))
+    # A second step costs a round trip and the time of one more request. A range that takes less goes whole.
+    link = location.channel.link
+    longest = min(2 * usual + link.latency * link.connection_rate, TUNING.request_bytes)
+    return range(start, start + (length if length <= longest else usual))
 
 
 def _one_off(location: Location, found: Fetched) -> RemoteFile:
@@ -53,7 +58,7 @@ async def read_bytes(
     if store.is_native:
         with open_file(location, "r", None)[0] as raw:
             return raw.readall() if (start, length) == (0, None) else pread(raw, start, length)
-    first = _first_range(start, length)
+    first = _first_range(location, start, length)
     if store.listed and location.path in store.listed.files:
         note_visit(location, first)
     try:
@@ -131,7 +136,7 @@ async def read_ranges(
 
         return [cut(span) if span else b"" for span in spans]
 
-    first = _first_range(*wanted[0]) if wanted else range(1)
+    first = _first_range(location, *wanted[0]) if wanted else range(1)
     note_visit(location, first)
     try:
         found = await trusted(location, first) or await ask_store(location, first)

@@ -232,7 +232,8 @@ class RemoteFile(io.RawIOBase):
 
     async def _hand_out(self, start: int, data: Buffer) -> None:
         """Verifies and counts bytes on their way to the caller. The handle must be pinned by now."""
-        if self._check is None and start == 0 and (version := self._version):
+        # A one-off read of a part never reaches the end, so a request for the checksum would be wasted.
+        if self._check is None and start == 0 and (version := self._version) and not version.is_one_off:
             self._check = RunningCheck(self._location, version.info, version.detail)
         if self._check is not None and not await self._check.is_sound_after(start, data):
             # Some of the wrong bytes may be with the caller already, so this handle stays failed.

@@ -105,13 +105,25 @@ class StandIn(ModfsFileSystem, metaclass=_StandInType):
         real_class = self._library.real_class(lack, error)
         # The real library may change files, and neither side sees what the other does to its cached listings.
         self._listings.clear()
-        if asynchronous not in (made := self.__dict__.setdefault("_reals", {})):
-            options = real_options(self._scheme, self._filesystem, self.storage_options, lack)
-            options |= {"use_listings_cache": False, "skip_instance_cache": True}
-            if not asynchronous:
-                options |= {"asynchronous": False, "loop": None}
-            made[asynchronous] = real_classes.instantiate(real_class, **options)
-        return made[asynchronous]
+        try:
+            options = real_options(self._scheme, self._filesystem, self.storage_options | self._options, lack)
+        except ValueError as refusal:
+            raise error(*refusal.args) from None
+        options |= {"use_listings_cache": False, "skip_instance_cache": True}
+        if not asynchronous:
+            options |= {"asynchronous": False, "loop": None}
+        # The options change with ``configure``, and when the job sets an attribute.
+        if (key := repr(options)) not in (made := self.__dict__.setdefault("_reals", {})):
+            made[key] = real_classes.instantiate(real_class, **options)
+        return made[key]
+
+    @classmethod
+    def _admit_subclass(cls, subclass: type, given: Mapping[str, Any]) -> None:
+        """A subclass may choose an endpoint of its own, so it must not be handed the configured keys."""
+        lack = f"modfs cannot be the base of the class {subclass.__name__}"
+        options = real_options(cls._scheme, cls._base, given, lack)
+        if added := [name for name, value in options.items() if given.get(name) != value]:
+            raise ValueError(f"{lack}, so its own options must replace the configured {', '.join(added)}")
 
     def __getattr__(self, name: str) -> Any:
         library, options = self._library, vars(self).get("_options")

@@ -51,10 +51,8 @@ def copying(
         rule = Rule.WITH_COMMON_ROOT
     else:
         rule = Rule.BELOW_COMMON_ROOT
-    plan = place(locate, selected, target, rule, options, makes_parents=True)
-    if rule is Rule.BELOW_COMMON_ROOT and selected[0].written is Kind.EITHER:
-        plan.no_folder = target.location
-    return plan
+    is_no_folder = rule is Rule.BELOW_COMMON_ROOT and selected[0].written is Kind.EITHER
+    return place(locate, selected, target, rule, options, makes_parents=True, is_no_folder=is_no_folder)
 
 
 def moving(
@@ -78,10 +76,10 @@ def moving(
         rule = Rule.EXACT
     else:
         rule = shell_rule(selected, target, is_one_name=True)
-    plan = place(locate, selected, target, rule, options, makes_parents=True, merges=merges)
-    if rule is Rule.EXACT and not isinstance(sources, list) and sources.kind is Kind.EITHER:
-        plan.no_folder = target.location
-    return plan
+    is_no_folder = rule is Rule.EXACT and not isinstance(sources, list) and sources.kind is Kind.EITHER
+    return place(
+        locate, selected, target, rule, options, makes_parents=True, merges=merges, is_no_folder=is_no_folder
+    )
 
 
 def deleting(

@@ -46,6 +46,8 @@ def _stand_in_for(cls: type) -> Any:
 
 def _call(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (stand_in := _stand_in_for(cls)) is None:
+        for stand_in in filter(None, map(_stand_in_for, cls.__mro__)):
+            stand_in._admit_subclass(cls, kwargs)
         return instantiate(cls, *args, **kwargs)
     return stand_in(*args, **(kwargs if cls.cachable else {**kwargs, "skip_instance_cache": True}))
 

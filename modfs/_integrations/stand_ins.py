@@ -60,6 +60,10 @@ class S3FileSystem(StandIn):
             kwargs["version_id"], start, end = start, end, next(iter(more), None)
         return super().cat_file(path, start, end, **kwargs)
 
+    def isdir(self, path: str) -> bool:
+        """s3fs does not ask whether a file has the name too."""
+        return super().isdir(self._strip_protocol(path) + "/")
+
     def checksum(self, path: str, refresh: bool = False) -> int:
         with contextlib.suppress(ValueError):
             return int((self._info_of(path, {"refresh": True})[1].version or "").partition("-")[0], 16)

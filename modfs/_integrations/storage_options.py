@@ -158,7 +158,10 @@ def as_connection_options(scheme: str, given: Mapping[str, Any]) -> dict[str, An
     if scheme == "az":
         return {name: value for name, value in given.items() if value is not None}
     names = _SPELLINGS | {"verify": "ca_bundle", "session" if scheme == "s3" else "token": "credentials"}
-    return {names.get(name, name): value for name, value in _flattened(given, _NESTED_OPTIONS).items()}
+    flat = _flattened(given, _NESTED_OPTIONS)
+    if scheme == "gs" and flat.get("token") in ("google_default", "cloud"):  # These name no identity.
+        del flat["token"]
+    return {names.get(name, name): value for name, value in flat.items()}
 
 
 def check(scheme: str, given: Mapping[str, Any]) -> None:

@@ -309,6 +309,8 @@ class Tuning:
     #: S3 lists and deletes at most this many keys in one request.
     listing_batch: int = 1000
     delete_batch: int = listing_batch
+    #: A batch of local deletes is short, because it runs to its end after an interrupt, and holds a lock.
+    inline_delete_batch: int = 16
     #: A listing is cheaper than a stat of each name if it has at most this many keys for each.
     listed_keys_per_stat: int = 16
     #: A listing is split into ranges once it has had this many pages, so that a short one costs nothing more.

@@ -15,6 +15,7 @@ from modfs._plan.values import Form, Item
 from modfs._runtime import mapping
 from modfs._runtime.tasks import flatten, wait
 from modfs._store import deletes
+from modfs._store.listing import rolled_up
 from modfs._store.store import Locate, Location, Store, with_own_options
 
 Failures = dict[str, Exception]
@@ -113,16 +114,21 @@ def _delete_files(locate: Locate, files: Iterable[_Listed], failures: Failures) 
     waiting = batches()
     if (first := next(waiting, None)) is None:
         return
-    store, paths = first
-    limit = TUNING.uncached_at_once if _batch_size(store) > 1 else TUNING.files_at_once
+    leading = first[0]
+    limit = TUNING.uncached_at_once if _batch_size(leading) > 1 else TUNING.files_at_once
     for (store, paths), outcome in mapping.as_completed(
-        lambda batch: deletes.delete_many(*batch), itertools.chain([first], waiting), limit
+        lambda batch: deletes.delete_many(*batch),
+        itertools.chain([first], waiting),
+        limit,
+        is_inline=leading.is_inline,
     ):
         failed = dict.fromkeys(paths, outcome) if isinstance(outcome, Exception) else outcome
         failures.update((store.prefix + path, error) for path, error in failed.items())
 
 
 def _batch_size(store: Store) -> int:
+    if store.is_inline:
+        return TUNING.inline_delete_batch
     if store.has("delete_many"):
         return TUNING.delete_batch
     # A remote delete is a request, so each gets a task of its own. Others are too quick to be worth one.
@@ -155,7 +161,8 @@ def _rmdir(store: Store, path: str, failures: Failures) -> None:
 def _sweep(store: Store, directory: str, failures: Failures) -> None:
     """Deletes a directory's marker, and the emptied directories that some flat stores keep with no marker."""
     with contextlib.suppress(*ABSENT, PermissionError):
-        for name in [name for name, info in flatten(store.children(directory)) if info.is_dir]:
+        entries = flatten(rolled_up(store.pages("list", directory)))
+        for name in [name for name, info in entries if name and info.is_dir]:
             _sweep(store, directory + name, failures)
     if directory:
         failures.update(

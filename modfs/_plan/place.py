@@ -61,10 +61,11 @@ def place(
     skips_existing: bool = False,
     makes_parents: bool = False,
     merges: bool = False,
+    is_no_folder: bool = False,
 ) -> Plan:
-    plan = _empty_plan(locate, sources, options, makes_parents)
-    plan.merges = merges
-    root = target.location
+    """``is_no_folder`` says that ``names_a_folder`` has just answered no for the target."""
+    plan, root = _empty_plan(locate, sources, options, makes_parents), target.location
+    plan.merges, plan.no_folder = merges, root if is_no_folder else None
     if rule in (Rule.BELOW_COMMON_ROOT, Rule.WITH_COMMON_ROOT, Rule.FLATTENED):
         _place_one_by_one(plan, sources, root, rule)
         return plan

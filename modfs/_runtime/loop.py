@@ -8,27 +8,36 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import functools
 import logging
 import selectors
 import sys
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from modfs._imports import Importing, turn
 from modfs._runtime import forks, threads
 from modfs._runtime.collector import collector
 
+if TYPE_CHECKING:
+    from modfs._runtime.multi import Multi
+
 _Result = TypeVar("_Result")
 _log = logging.getLogger("modfs")
 
 
+@functools.cache  # A finalizer may need a new loop at a time when Python can no longer import.
+def _multi_class() -> type[Multi]:
+    with Importing():
+        from modfs._runtime.multi import Multi
+
+    return Multi
+
+
 class _Selector(selectors.SelectSelector):
     def __init__(self) -> None:
-        with Importing():
-            from modfs._runtime.multi import Multi
-
         super().__init__()
-        self.multi = Multi()
+        self.multi = _multi_class()()
         self.inbox: collections.deque[tuple[Callable[..., object], tuple[Any, ...]]] = collections.deque()
         self.is_asleep = False
 

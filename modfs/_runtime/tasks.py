@@ -163,6 +163,7 @@ class Task(Generic[_Result]):
             self.error = asyncio.CancelledError()
         except BaseException as error:
             self.error = error
+        del function, args  # A caller who is woken may at once resize a buffer that these refer to.
         unfinished.discard(self)
         self.done, self._running = True, None
         while self._callbacks:

@@ -48,7 +48,8 @@ class _Work(Job):
             self.value = context.run(function, *args)
         except BaseException as error:
             self.error = error
-        del self._call, context  # They would form cycles, which keep buffers alive.
+        # These must let go of the caller's buffers before the caller goes on, since it may resize them.
+        del self._call, context, function, args
         loop.post(_pool.finish, self)
         del self
 
@@ -67,10 +68,13 @@ class _Pool:
 
     def reserve(self) -> bool:
         """Starts a thread unless one is idle. Says whether more work would get one, now or soon."""
-        if collector.jobs >= self._threads and threads.try_to_start(self._serve):
+        while self._threads < max(collector.jobs + 1, _KEPT_THREADS) and threads.try_to_start(self._serve):
             self._threads += 1
             self._timer = self._timer or loop.get().call_later(TUNING.worker_idle_seconds, self._retire)
         return self._threads > collector.jobs or self._threads >= _KEPT_THREADS
+
+    def has_idle_thread(self) -> bool:
+        return self.reserve() and self._threads > collector.jobs
 
     def is_usable(self) -> bool:
         return self._threads >= _KEPT_THREADS or self.reserve()
@@ -103,7 +107,8 @@ _pool = _Pool()
 
 
 def has_room() -> bool:
-    return gates.threads.used < gates.threads.size * (1 - TUNING.reserved_share)
+    """Runs on the loop. Says whether work that could do without a thread would get one at once."""
+    return gates.threads.used < gates.threads.size * (1 - TUNING.reserved_share) and _pool.has_idle_thread()
 
 
 def check_cancelled() -> None:

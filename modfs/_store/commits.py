@@ -119,7 +119,9 @@ class AsyncCommit:
         return {**(self._request.metadata or {}), **({key: self.write_id} if self.write_id else {})}
 
     async def publish(
-        self, send: Callable[[], Awaitable[Info]], has_my_bytes: Callable[[Info], bool] | None = None
+        self,
+        send: Callable[[], Awaitable[Info]],
+        has_my_bytes: Callable[[Info], bool | Awaitable[bool]] | None = None,
     ) -> Info:
         is_over = False
 
@@ -135,7 +137,8 @@ class AsyncCommit:
             if self.write_id:
                 return found if (found := await self._stat()).write_id == self.write_id else None
             if is_over and has_my_bytes:
-                return found if has_my_bytes(found := await self._stat()) else None
+                answer = has_my_bytes(found := await self._stat())
+                return found if (await answer if isinstance(answer, Awaitable) else answer) else None
             return None
 
         if has_my_bytes and not self.write_id:

@@ -55,6 +55,10 @@ def check_ops(scheme: str, ops: object) -> Ops:
             raise fault(f"lacks the required op {slot!r}")
         if op is not None and not callable(op):
             raise fault(f"has a {type(op).__name__} in place of the op {slot!r}")
+        # The core calls these directly, for each local file or each key of the cache.
+        is_direct = ops.open or slot in ("walk", "after_fork") or (slot == "real_path" and not ops.is_link)
+        if is_direct and inspect.iscoroutinefunction(op):
+            raise fault(f"has an async {slot!r}, and in this table that op has to be a plain function")
         if op is not None and slot in _NEEDS and getattr(ops, _NEEDS[slot]) is None:
             raise fault(f"has the op {slot!r} but lacks {_NEEDS[slot]!r}")
     if not isinstance(ops.traits, Traits):

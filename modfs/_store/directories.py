@@ -190,10 +190,19 @@ class FlatStore(Store):
             return False
 
     async def is_dir(self, path: str) -> bool:
+        """A file of the same name wins. The listing comes first, since it alone answers for most names."""
+        if self.trusted(Location(self, path)):
+            return False
         try:
-            return not await self.is_file(path) and await self._has_directory(path)
+            return await self._has_directory(path) and not await self.is_file(path)
         except FileNotFoundError:
             return False
+        except OSError as error:
+            # Many users may read but not list.
+            if isinstance(error, PermissionError) and await self.is_file(path):
+                return False
+            error.filename = redact(self.prefix + path)
+            raise
 
     async def explain_absence(self, path: str, error: FileNotFoundError) -> OSError:
         try:

@@ -91,7 +91,7 @@ class _Parts:
         self.is_parallel = True
         #: This counts the bytes written so far.
         self.size = 0
-        self._has_begun = False
+        self._beginning: Task[object] | None = None
         self._buffer = PartBuffer(self.part_size, is_likely_full=(request.size or 0) > TUNING.piece_bytes)
         self._offset = 0
         # Each byte is read once, for its part's CRC. The CRC of the whole is combined from those.
@@ -103,7 +103,7 @@ class _Parts:
     # Most uploads have one part, and need none of these.
 
     @functools.cached_property
-    def _pace(self) -> _Pace:
+    def _part_pace(self) -> _Pace:
         return _Pace()
 
     @functools.cached_property
@@ -164,7 +164,7 @@ class _Parts:
         self._buffer = PartBuffer(next_size, is_likely_full=True)
 
     async def _timed_part(self, put: Callable[[], Awaitable[str]], size: int, is_last: bool) -> str:
-        pace, began = self._pace, time.monotonic()
+        pace, began = self._part_pace, time.monotonic()
         watching.current.set(_LateWatch(pace, size))
         receipt = await self.context.retry_async(put)
         if not is_last:
@@ -179,9 +179,11 @@ class _Parts:
         )
 
     async def _start_part(self, size: int, send: Callable[[], Awaitable[str]]) -> Task[str]:
-        if not self._has_begun:
-            await workers.invoke(None, self.begin)
-            self._has_begun = True
+        # ``begin`` has a task of its own, which outlives an interruption, so an abort can undo what it opens.
+        if self._beginning is None or self._beginning.error:
+            self._beginning = Task(workers.invoke, None, self.begin).start()
+        await self._beginning.wait()
+        self._beginning.result()
         if len(self._parts) >= MAX_PARTS and self.is_parallel:
             raise OSError(errno.EFBIG, f"the file needs over {MAX_PARTS} parts; raise the part_size option")
         at_once = min(TUNING.upload_parts, TUNING.upload_bytes // self._buffer.capacity)
@@ -204,8 +206,11 @@ class _Parts:
                 task.when_done(progress.send)
             await progress.wait()
 
+    async def _has_begun(self) -> bool:
+        return self._beginning is not None and await self._beginning.wait() and not self._beginning.error
+
     async def _commit_parts(self) -> Info:
-        if not self._has_begun:
+        if not await self._has_begun():
             info: Info = await workers.invoke(None, self.put_whole, await _contents(self._buffer))
             self._buffer.free()
             return info
@@ -219,7 +224,7 @@ class _Parts:
         unfinished = [task for task in self._unfinished if not task.done]
         for task in unfinished:
             task.cancel()
-        if self._has_begun:
+        if await self._has_begun():
             await self._cancel_quietly()
         if unfinished:  # A part that was in flight can arrive after the cancel, and would then be kept.
             for task in unfinished:

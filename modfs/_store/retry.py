@@ -34,9 +34,11 @@ class Peer(Protocol):
 
 
 def is_transient(error: BaseException) -> bool:
-    # Work on local files runs on the caller's thread, where a TimeoutError may come from a signal handler and
-    # so must not be retried.
-    kinds = TransientError if is_callers_thread() else (TransientError, ConnectionError, TimeoutError)
+    # Work on local files runs on the caller's thread, where a TimeoutError may come from a signal handler,
+    # and a broken pipe stays broken.
+    if is_callers_thread() and isinstance(error, TimeoutError | BrokenPipeError):
+        return False
+    kinds = (TransientError, ConnectionError, TimeoutError)
     return isinstance(error, kinds) and not isinstance(error.__cause__, RetriesSpentError)
 
 

@@ -286,7 +286,7 @@ class Store(Driver):
         if not (self._respell and path):
             return path
         try:
-            return str(self._respell(path))
+            return self.expect("real_path", path, self._respell(path), str)
         except Exception as error:
             self.blame("real_path", path, error)
 

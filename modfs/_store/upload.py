@@ -8,6 +8,7 @@ import dataclasses
 import errno
 import functools
 import io
+from collections.abc import Callable
 from typing import Any
 
 from modfs._model.errors import (
@@ -21,6 +22,7 @@ from modfs._model.info import Info
 from modfs._model.ops import AsyncUpload, Buffer, Upload, WriteRequest
 from modfs._model.tuning import TUNING
 from modfs._model.urls import redact
+from modfs._runtime import workers
 from modfs._runtime.logs import log
 from modfs._runtime.tasks import Coro, Task
 from modfs._store import freshness
@@ -33,14 +35,40 @@ aborts: set[Task[None]] = set()
 
 
 async def start_upload(location: Location, op: str, request: WriteRequest) -> CheckedUpload:
-    store, path = location.store, location.path
+    store = location.store
     if store.properties:
         request = dataclasses.replace(request, properties=store.properties_for(None, request.properties))
+    if store.is_inline or workers.is_async(getattr(store.ops, op)):
+        return await _start(location, op, request)
+    # A blocking op runs to its end after an interruption, and what it then returns has to be aborted.
+    starting = Task(_start, location, op, request)
+    try:
+        await starting.start().wait()
+    except BaseException:
+        _in_background(_abort_once_started, starting)
+        raise
+    return starting.result()
+
+
+async def _start(location: Location, op: str, request: WriteRequest) -> CheckedUpload:
+    store, path = location.store, location.path
     if not isinstance(upload := await store.call(op, path, request), Upload | AsyncUpload):
         raise store.wrong_type(op, path, upload, Upload)
     return CheckedUpload(
         location, upload, (getattr(request, "base", None) or Info()).size if op == "append" else 0
     )
+
+
+async def _abort_once_started(starting: Task[CheckedUpload]) -> None:
+    if await starting.wait(TUNING.exit_seconds) and starting.error is None:
+        await starting.value.abort()
+    starting.cancel()
+
+
+def _in_background(function: Callable[..., Coro[None]], /, *args: object) -> Task[None]:
+    aborts.add(task := Task(function, *args))
+    task.when_done(functools.partial(aborts.discard, task))
+    return task.start()
 
 
 async def put(location: Location, request: WriteRequest, data: Buffer) -> Info:
@@ -138,9 +166,7 @@ class CheckedUpload:
             await self._store.run(self._abort)
             return
         waits = waits and not self._turn.locked()
-        aborts.add(task := Task(self._abort))
-        task.when_done(functools.partial(aborts.discard, task))
-        await task.start().wait(TUNING.abort_seconds if waits else 0)
+        await _in_background(self._abort).wait(TUNING.abort_seconds if waits else 0)
 
     async def _abort(self) -> None:
         try:

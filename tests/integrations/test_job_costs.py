@@ -197,3 +197,18 @@ def test_a_small_file_takes_one_request_where_etags_are_not_md5s(s3):
     s3.server.inject(bare, times=6)
     assert [s3.fs.read_bytes(url) for url in urls[1:]] == [b"data"] * 3
     assert [is_download(request) for request in s3.server.log] == [True] * 4
+
+
+@pytest.mark.parametrize(("start", "length"), [(0, 900 * KIB), (0, 1400 * KIB), (2 * MIB, 1400 * KIB)])
+def test_a_range_of_a_shard_takes_one_request(s3, start, length):
+    url = s3.seeded("shard", data := noise(4 * MIB))
+    assert (s3.fs.read_bytes(url, start, length), s3.requests) == (data[start : start + length], 1)
+
+
+@pytest.mark.parametrize("door", ["api", "command", "stand-in"])
+def test_an_upload_looks_at_its_target_once(s3, door, run, stand_in, tmp_path, monkeypatch):
+    s3.use_by_default(monkeypatch)
+    (source := tmp_path / "f").write_bytes(b"data")
+    doors = {"api": modfs.copy, "command": lambda *names: run("cp", *names), "stand-in": stand_in("s3").put}
+    doors[door](str(source), s3.url("f"))
+    assert ([request.method for request in s3.server.log], s3.keys()) == (["GET", "PUT"], ["f"])

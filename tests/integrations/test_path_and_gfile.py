@@ -124,7 +124,7 @@ def test_gfile_misuse_and_failures(gs, monkeypatch):
     for call in (gfile.isdir, lambda url: list(gfile.GFile(url))):
         with pytest.raises(PermissionError):
             call(gs.url("f"))
-    assert modfs.stats()["requests"] == 2
+    assert modfs.stats()["requests"] == 3  # After a refused listing, isdir looks for a file.
 
 
 def test_more_of_pathlib(writable):

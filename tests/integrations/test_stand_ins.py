@@ -287,3 +287,37 @@ def test_absence_is_reported_as_by_s3fs(s3, fs):
         with pytest.raises(FileNotFoundError):
             call("no-such-bucket/d")
     assert [*map(type, fs.cat_ranges([s3.url("d")] * 2, [0, 1], [1, 2]))] == [FileNotFoundError] * 2
+
+
+def test_the_real_library_gets_options_in_its_own_words(monkeypatch):
+    plain = modfs.FileSystem()
+    given = {"endpoint": "http://127.0.0.1:1/", "key_file": "~/key.json", "part_size": 1 << 20}
+    expected = {"endpoint_url": "http://127.0.0.1:1", "token": os.path.expanduser("~/key.json")}
+    assert real_options("gs", plain, given, "") == expected
+    configured = modfs.FileSystem(options={"s3": {"endpoint": "http://127.0.0.1:1"}})
+    given = {"client_kwargs": {"endpoint_url": None}, "filesystem": configured._engine.token}
+    assert real_options("s3", None, given, "") == {"endpoint_url": "http://127.0.0.1:1", "client_kwargs": {}}
+    monkeypatch.setenv("AZURE_STORAGE_CONNECTION_STRING", CONNECTION)
+    with pytest.raises(ValueError, match="account_"):
+        real_options("az", modfs.FileSystem(options={"az": {"account_name": "other"}}), {}, "")
+
+
+def test_the_real_library_follows_a_change_of_options(s3, fs, http):
+    fs.s3_additional_kwargs["Tagging"] = "by=attribute"
+    modfs.configure(options={"s3": {"endpoint": http.root}})
+    assert fs.s3.meta.endpoint_url == http.root
+    modfs.configure()
+    fs.pipe_file(s3.url("f"), b"1")
+    assert s3.client.get_object_tagging(Bucket=s3.bucket, Key="f")["TagSet"][0]["Value"] == "attribute"
+    modfs.configure(options={"s3://lab": {"anonymous": True}})
+    assert not hasattr(fs, "retries")
+
+
+def test_a_subclass_does_not_pass_by_the_configured_endpoint(s3, fs):
+    class Mine(s3fs.S3FileSystem):
+        pass
+
+    modfs.configure(options={"s3": {"endpoint": "http://127.0.0.1:1"}})
+    with pytest.raises(ValueError, match=r"Mine.*endpoint_url"):
+        Mine()
+    assert Mine(endpoint_url=s3.server.url).ls(s3.bucket) == []

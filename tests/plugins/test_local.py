@@ -1,7 +1,9 @@
+import asyncio
 import contextlib
 import errno
 import gc
 import io
+import itertools
 import mmap
 import os
 import shutil
@@ -13,8 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import modfs
+from modfs._runtime import loop
 from modfs_conformance._servers import faults
-from support import MIB, finish, is_download, noise, race, run_python, start_python
+from support import MIB, eventually, finish, is_download, noise, race, run_python, start_python
 
 AS_NOBODY = """
     import modfs, os, sys, warnings
@@ -415,3 +418,25 @@ def test_an_executor_copies_the_same_folder(tmp_path):
     with ThreadPoolExecutor(1) as pool:
         modfs.copytree(f"{tmp_path}/link/../data", tmp_path / "out", executor=pool)
     assert [(tmp_path / name / "f").read_bytes() for name in ("plain", "out")] == [b"right"] * 2
+
+
+async def test_a_cancelled_rmtree_stops_within_a_few_files(tmp_path, monkeypatch):
+    for number in range(2000):
+        (tmp_path / str(number)).touch()
+    reached, go_on, count = threading.Event(), threading.Event(), itertools.count()
+
+    def unlink(path, real=os.unlink):
+        if next(count) >= 500:
+            reached.set()
+            go_on.wait(30)
+        real(path)
+
+    monkeypatch.setattr(os, "unlink", unlink)
+    task = asyncio.ensure_future(modfs.aio.rmtree(tmp_path))
+    await asyncio.to_thread(reached.wait, 30)
+    task.cancel()
+    await asyncio.wait([task])
+    await asyncio.to_thread(eventually, lambda: all(each._is_cancelled for each in loop.get().tasks.copy()))
+    go_on.set()
+    await asyncio.to_thread(eventually, lambda: not loop.get().tasks)
+    assert len(os.listdir(tmp_path)) >= 2000 - 500 - 8 * 16

@@ -1,19 +1,22 @@
 """The guide's WebDAV plugin on a real server, and the traits that it stands on."""
 
+import asyncio
 import contextlib
 import errno
 import json
 import sys
+import threading
 from dataclasses import replace
 
 import pytest
 
 import modfs
 from conformance_runs import SLOW, check_docs, run
-from modfs.plugin import Plugin, http
+from modfs.plugin import Info, Ops, Plugin, TransientError, WriteRequest, http
+from modfs.plugin.http import AsyncCommit, PartUpload
 from modfs_conformance import Target
 from modfs_plugins import memory
-from support import ROOT, examples, run_server
+from support import ROOT, eventually, examples, run_server
 
 CODE = examples(ROOT / "docs/plugins-http.md")
 OPTIONS = {"login": "me:secret", "tls": False}
@@ -126,3 +129,69 @@ def test_a_lost_reply_is_not_taken_for_a_conflict(pauses, op):
     fs.write_bytes("far://f", b"data")
     with pytest.raises(OSError, match="may have succeeded"):
         getattr(fs, op)("far://f", "far://g", overwrite=False)
+
+
+async def _awaited(*args):
+    return "x"
+
+
+@pytest.mark.parametrize("ops", [{"real_path": _awaited}, {"open": print, "create": _awaited}])
+def test_an_op_that_is_called_directly_cannot_be_async(ops):
+    with pytest.raises(modfs.PluginError, match="plain function"):
+        modfs.FileSystem().register(Plugin(scheme="toy", ops=Ops(stat=print, read=print, **ops)))
+
+
+@pytest.mark.parametrize("held", ["create", "begin"])
+async def test_what_a_blocking_plugin_opens_during_a_cancel_is_cleaned_up(held):
+    calls, reached, go_on = [], threading.Event(), threading.Event()
+
+    def step(name):
+        if name == held:
+            reached.set()
+            go_on.wait(30)
+        calls.append(name)
+
+    class Parts(PartUpload):
+        put_whole = put_part = finish = print
+
+        def begin(self):
+            step("begin")
+
+        def cancel(self):
+            calls.append("cancel")
+
+        def abort(self):
+            super().abort()
+            calls.append("abort")
+
+    def connect(context):
+        return Ops(
+            stat=print, read=print, create=lambda _, request: (step("create"), Parts(context, 10, request))[1]
+        )
+
+    fs = modfs.FileSystem()
+    fs.register(Plugin(scheme="toy", ops=connect))
+    task = asyncio.ensure_future(fs.aio.write_bytes("toy://f", bytes(3 << 20)))
+    await asyncio.to_thread(reached.wait, 30)
+    task.cancel()
+    await asyncio.wait([task])
+    go_on.set()
+    await asyncio.to_thread(eventually, lambda: "abort" in calls)
+    assert calls == (["create", "abort"] if held == "create" else ["create", "begin", "cancel", "abort"])
+
+
+async def test_an_async_commit_awaits_the_question_about_its_bytes(pauses):
+    errors = [TransientError(), FileNotFoundError()]
+
+    async def send():
+        raise errors.pop(0)
+
+    async def stat():
+        return Info(size=1)
+
+    async def has_my_bytes(info):
+        return False
+
+    context = modfs.FileSystem()._engine.locate("mem://f").store.connection
+    with pytest.raises(OSError, match="may have succeeded"):
+        await AsyncCommit(context, WriteRequest(), stat).publish(send, has_my_bytes)

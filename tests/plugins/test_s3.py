@@ -3,6 +3,7 @@
 import json
 import logging
 import pickle
+import threading
 import time
 
 import botocore.auth
@@ -229,3 +230,13 @@ def test_a_child_keeps_the_endpoint_that_its_keys_are_for(s3, http, variable):
     """
     environment = s3.environment | {variable: "us-east-1"}
     assert (run_python(code, s3.url("f"), http.root, env=environment), http.requests) == ("0\n", 0)
+
+
+def test_the_failure_of_one_trial_of_conditions_stays_with_its_write(minio):
+    both = threading.Barrier(2, timeout=20)
+    minio.server.inject(
+        lambda request, handle: (both.wait(), handle(request))[1], when=lambda r: r.method == "PUT", times=2
+    )
+    urls = ["s3://no-such-bucket/f", minio.url("f")]
+    failed, made = race(2, lambda number: minio.fs.open(urls[number], "xb").close())
+    assert (type(failed), made, minio.keys()) == (FileNotFoundError, None, ["f"])

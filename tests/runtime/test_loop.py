@@ -329,6 +329,6 @@ def test_local_work_gets_more_threads_only_while_it_waits():
             together.wait()
         return 1 / (number - 7)
 
-    outcomes = dict(mapping.in_runs(work, range(50)))
+    outcomes = dict(mapping.as_completed(work, range(50), 1, is_inline=True))
     assert list(outcomes) == list(range(50)) and not together.broken
     assert [number for number, each in outcomes.items() if isinstance(each, Exception)] == [7]

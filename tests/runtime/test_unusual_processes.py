@@ -187,3 +187,18 @@ def test_under_gevent_many_greenlets_can_use_the_bridge():
         print(len(modfs.listdir("memory:///d")))
     """
     assert run_python(code) == "1200\n"
+
+
+def test_a_finalizer_writes_a_file_as_python_shuts_down(gs):
+    code = """
+        import sys, modfs
+
+        class Late:
+            def __del__(self, write=modfs.FileSystem().write_bytes, url=sys.argv[1]):
+                write(url, b"late")
+
+        Late.__del__.__defaults__[0](sys.argv[1], b"early")
+        late = Late()
+    """
+    run_python(code, gs.url("f"), env=gs.environment)
+    assert gs.fs.read_bytes(gs.url("f")) == b"late"

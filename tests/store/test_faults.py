@@ -143,7 +143,8 @@ def test_a_failure_is_never_absence_and_is_not_cached(remote, pauses, fault, kin
         )
         # Until the credentials have worked once, a GET finds out why a HEAD was refused.
         asks_why = asks_again_without_checksums
-        assert remote.requests == 1 + len(pauses) + asks_again_without_checksums + asks_why
+        lists_first = call == fs.isdir and kind is PermissionError and remote.scheme != "http"
+        assert remote.requests == 1 + len(pauses) + asks_again_without_checksums + asks_why + lists_first
         assert sum(pauses) == pytest.approx(0 if kind is PermissionError else 30, abs=5)
         pauses.clear()
     remote.server.heal()

@@ -34,8 +34,6 @@ from modfs_plugins.local import uploads
 from modfs_plugins.local.files import check_version, describe, folder_lock
 
 _COPY_PIECE = 1 << 20
-# Writers wait for the lock meanwhile, and a delete on a network disk takes milliseconds.
-_DELETES_PER_LOCK = 64
 
 
 def _open(path: str, mode: str) -> tuple[io.FileIO, Info]:
@@ -109,19 +107,16 @@ def _delete_many(paths: Sequence[str]) -> dict[str, OSError]:
     """Locks a folder once for a run of its files, since the lock costs more than a delete."""
     failures: dict[str, OSError] = {}
     for _, siblings in itertools.groupby(paths, lambda path: path.rpartition("/")[0]):
-        while run := list(itertools.islice(siblings, _DELETES_PER_LOCK)):
-            # If the folder is gone, so are its files.
-            with (
-                contextlib.suppress(FileNotFoundError, NotADirectoryError),
-                folder_lock(run[0], required=False),
-            ):
-                for path in run:
-                    try:
-                        os.unlink(path)
-                    except OSError as error:
-                        if error.errno is None:  # It comes from a signal handler.
-                            raise
-                        failures[path] = error
+        run = list(siblings)
+        # If the folder is gone, so are its files.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), folder_lock(run[0], required=False):
+            for path in run:
+                try:
+                    os.unlink(path)
+                except OSError as error:
+                    if error.errno is None:  # It comes from a signal handler.
+                        raise
+                    failures[path] = error
     return failures
 
 

@@ -8,6 +8,7 @@ the connection.
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import errno
 import functools
@@ -47,8 +48,9 @@ class Conditions:
     async def _holds(self, write: _Write, path: str, header: str) -> bool:
         key = (write.__name__, header)
         if not self._is_trusted and key not in self._answers:
+            # Only writes to one folder share a trial, because it may fail for a reason that lies there.
             self._answers[key] = await self._api.context.share_async(
-                key, functools.partial(self._try, write, path, header)
+                (key, path.rpartition("/")[0]), functools.partial(self._try, write, path, header)
             )
         return self._is_trusted or self._answers[key]
 
@@ -102,7 +104,7 @@ class Conditions:
             body = completion_xml([element("ETag", etag_of(part))])
             request = Request("POST", target(path, session), headers, body)
             await self._api.document(request, await self._send(request))
-        except OSError:
+        except (OSError, asyncio.CancelledError):
             with contextlib.suppress(FileNotFoundError, PermissionError, RefusedError):
                 await self._send(Request("DELETE", target(path, session)))
             raise
