@@ -3,17 +3,20 @@
 The child would inherit a module's lock without the thread that holds it, and would wait for it for ever. So
 each import that is put off until its first use has to be made by ``import_module``, or in an ``Importing``
 block. This module is loaded by ``import modfs``, so it has to stay tiny.
+
+In a program that gevent has patched, such blocks also run one at a time. A module's lock is then one of
+gevent's, which can lose the wake-up of a real thread that waits for it.
 """
 
 import _thread
 import os
+import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from types import ModuleType
 
-#: A fork waits no longer than this, because what it waits for may itself be waiting for the thread that
-#: forks.
+#: No wait here is longer than this, because what a thread waits for may itself be waiting for that thread.
 PATIENCE_SECONDS = 10.0
 _blocks: set[_thread.RLock] = set()
 # The thread that forks holds this from the moment at which no block is left, so that no new one begins.
@@ -21,6 +24,7 @@ _forking = _thread.RLock()
 #: The loop holds this except while it sleeps, so that a child inherits no half-made change. It is made here
 #: because the loop may start while a fork is already waiting, and a hook that is registered then is not run.
 turn = _thread.RLock()
+_one_at_a_time = _thread.RLock()
 
 
 class Importing:
@@ -33,8 +37,12 @@ class Importing:
         if not turn._is_owned():  # type: ignore[attr-defined]
             with _forking:
                 _blocks.add(self._lock)
+        self._is_alone = "gevent.monkey" in sys.modules and _one_at_a_time.acquire(timeout=PATIENCE_SECONDS)
 
     def __exit__(self, *details: object) -> None:
+        # A child that was forked inside the block has a new lock.
+        if self._is_alone and _one_at_a_time._is_owned():  # type: ignore[attr-defined]
+            _one_at_a_time.release()
         _blocks.discard(self._lock)
         self._lock.release()
 
@@ -69,7 +77,7 @@ def _after_fork_in_parent() -> None:
 
 
 def _after_fork_in_child() -> None:
-    for lock in (_forking, turn):
+    for lock in (_forking, turn, _one_at_a_time):
         lock._at_fork_reinit()  # type: ignore[attr-defined]
     _blocks.clear()
 

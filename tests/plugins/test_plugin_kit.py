@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import itertools
 import json
 import sys
 import threading
@@ -177,7 +178,9 @@ async def test_what_a_blocking_plugin_opens_during_a_cancel_is_cleaned_up(held):
     await asyncio.wait([task])
     go_on.set()
     await asyncio.to_thread(eventually, lambda: "abort" in calls)
-    assert calls == (["create", "abort"] if held == "create" else ["create", "begin", "cancel", "abort"])
+    # A part may set out before the cancel reaches it, and then the upload is rightly cancelled twice.
+    steps = [step for step, _ in itertools.groupby(calls)]
+    assert steps == (["create", "abort"] if held == "create" else ["create", "begin", "cancel", "abort"])
 
 
 async def test_an_async_commit_awaits_the_question_about_its_bytes(pauses):

@@ -175,6 +175,40 @@ def test_under_gevent_other_greenlets_run_and_timeouts_fire(silent, gs, order):
     assert run_python(code, silent.url, gs.root, env=gs.environment) == "True False\ngevent's\nours\n"
 
 
+def test_under_gevent_no_two_real_threads_meet_at_a_module_lock(tmp_path):
+    # The first import lasts until the second thread has come as far as it can, to one lock or the other.
+    (tmp_path / "slow.py").write_text("import __main__; __main__.inside.release(); __main__.met.acquire()")
+    code = """
+        from gevent.monkey import patch_all
+        patch_all()
+        import sys
+        from modfs import _imports
+        from modfs._runtime import threads
+        sys.path.insert(0, sys.argv[1])
+        inside, met, done = locks = [threads.new_lock() for _ in range(3)]
+        for lock in locks:
+            lock.acquire()
+
+        def note(frame, event, function):
+            is_ours = event == "c_call" and getattr(function, "__self__", None) is _imports._one_at_a_time
+            if is_ours or frame.f_code.co_qualname == "_ModuleLock.acquire":
+                sys.setprofile(None)
+                print("ours" if is_ours else "gevent's")
+                met.release()
+
+        def second():
+            inside.acquire()
+            sys.setprofile(note)
+            _imports.import_module("slow")
+            done.release()
+
+        threads.try_to_start(second)
+        _imports.import_module("slow")
+        done.acquire()
+    """
+    assert run_python(code, tmp_path) == "ours\n"
+
+
 def test_under_gevent_many_greenlets_can_use_the_bridge():
     code = """
         from gevent.monkey import patch_all

@@ -53,6 +53,8 @@ class Changes:
         self._identity, self._drop_unreadable = identity, drop_unreadable
         self.api, self.objects, self.part_size = api, objects, part_size
         self._is_hierarchical: dict[str, bool] = {}
+        # The first batch imports what all batches need, and tasks that import may have to run in turn.
+        self._has_batched = False
 
     async def create(self, path: str, request: WriteRequest) -> GcsUpload:
         """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
@@ -166,7 +168,8 @@ class Changes:
             return batch.delete(self.api, self._identity.transport, authorization, paths[at : at + _BATCH])
 
         calls = [
-            self.api.context.submit_async(functools.partial(delete_batch, at), imports=True) for at in starts
+            self.api.context.submit_async(functools.partial(delete_batch, at), imports=not self._has_batched)
+            for at in starts
         ]
         # Each batch is waited for even if another has failed, so that none is in flight during a retry.
         outcomes, statuses = await asyncio.gather(*calls, return_exceptions=True), list[int]()
@@ -174,6 +177,7 @@ class Changes:
             if isinstance(outcome, BaseException):
                 raise outcome
             statuses += outcome
+        self._has_batched = True
         return {
             path: Response(status, {}, b"").error()
             for path, status in zip(paths, statuses, strict=True)
