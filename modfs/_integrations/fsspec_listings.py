@@ -1,6 +1,6 @@
-"""The fsspec adapter's listing cache, which answers ``isfile``, ``info``, ``size`` and ``modified``.
+"""The fsspec adapter's listing cache, which answers calls about one file, such as ``isfile`` and ``size``.
 
-pyarrow and DuckDB make those calls for each file of a listing, and would otherwise spend a round trip on
+fsspec, pyarrow and DuckDB make those for each file of a listing, and would otherwise spend a round trip on
 each. The entries are kept in the same kind of cache that serves ``metadata_ttl``. An entry is therefore
 corrected as soon as a later reply contradicts it, or this process changes the file.
 

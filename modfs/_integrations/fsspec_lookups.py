@@ -34,6 +34,9 @@ def _raise_unless_absent(error: OSError) -> None:
 
 
 class Lookups(Adapter):
+    #: With this, ``isdir`` does not ask whether a file has a folder's name too.
+    _is_folder_enough = False
+
     # Metadata
 
     def _details(self, name: str, info: Info, url: str) -> dict[str, Any]:
@@ -94,7 +97,11 @@ class Lookups(Adapter):
         ) is not None or filesystem.isfile(url)
 
     def isdir(self, path: str) -> bool:
-        if not (is_dir := FileSystem.isdir(*self._resolve(path))):
+        filesystem, url = self._resolve(path)
+        # ``fsspec.open_files`` asks this of each match of a pattern, one after another.
+        if not url.endswith("/") and self._listings.get(filesystem._engine.locate(url, may_be_root=True)):
+            return False
+        if not (is_dir := filesystem.isdir(urls.as_directory(url) if self._is_folder_enough else url)):
             self._reported_missing.append(self._strip_protocol(path))
         return is_dir
 

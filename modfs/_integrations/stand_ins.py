@@ -54,15 +54,12 @@ class S3FileSystem(StandIn):
             "invalidate_region_cache lsdir iterdir kwargs req_kw retries connect_timeout read_timeout"
         ),
     )  # fmt: skip
+    _is_folder_enough = True
 
     def cat_file(self, path: str, start: Any = None, end: Any = None, *more: Any, **kwargs: Any) -> bytes:
         if isinstance(start, str) or more:  # s3fs takes a version's id before the range.
             kwargs["version_id"], start, end = start, end, next(iter(more), None)
         return super().cat_file(path, start, end, **kwargs)
-
-    def isdir(self, path: str) -> bool:
-        """s3fs does not ask whether a file has the name too."""
-        return super().isdir(self._strip_protocol(path) + "/")
 
     def checksum(self, path: str, refresh: bool = False) -> int:
         with contextlib.suppress(ValueError):

@@ -261,6 +261,14 @@ def test_rm_forgets_a_file_that_another_client_has_deleted(s3, fs):
     assert not fs.isfile(url)
 
 
+def test_open_files_asks_nothing_about_each_match(s3, fs, tune):
+    tune(fsspec_listing_seconds=600)
+    for name in [*range(30), "folder/f"]:
+        s3.seeded(f"d/{name}", b"x")
+    assert len(fsspec.open_files(s3.url("d/*"), skip_instance_cache=True)) == 30
+    assert s3.requests == 2  # One lists, and one confirms the folder.
+
+
 def test_rm_does_not_walk_a_folder_on_a_store_that_refuses_a_prefix(s3, fs):
     urls = [s3.seeded(f"d/{number}", b"x") for number in range(8)]
     s3.server.inject(faults.status(501), when=lambda r: r.query.get("prefix", "/")[-1:] != "/", times=9)
