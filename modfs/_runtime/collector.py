@@ -4,9 +4,10 @@ Python collects on whichever thread happens to allocate, and runs the program's 
 may need a lock that a caller holds while it waits for that very thread, as h5py's do, or may call modfs.
 Either would be a deadlock.
 
-So while our threads are at work, the threshold for a collection is put out of reach, and a thread that nobody
-waits for collects at the program's own thresholds instead. They are put back as soon as the work pauses.
-``gc.disable`` and ``gc.collect`` keep their meaning throughout.
+So while our threads are at work, the threshold for a collection is put out of reach. It is put back as soon
+as the work pauses. Meanwhile a caller collects before it waits, at the program's own thresholds. If no caller
+has come by, a thread that nobody waits for does. That is the second choice, because the program's own
+``gc.collect()`` does nothing while another thread is collecting.
 """
 
 from __future__ import annotations
@@ -29,6 +30,7 @@ class _Collector:
     def __init__(self) -> None:
         self._usual = gc.get_threshold()[0]
         self._turns, self._due_at, self._least_blocks = 0, 0.0, math.inf
+        self._has_caller_come = False
         self._after_fork()
         forks.watch(self)
 
@@ -53,6 +55,10 @@ class _Collector:
             threads.try_to_start(self._run)
         self._wake.put(None)
 
+    def collect_on_caller(self) -> None:
+        self._has_caller_come = True
+        self._collect_if_due()
+
     def stop(self) -> None:
         """At exit, waits for the finalizers that are running, since one may be publishing a file."""
         self._collecting.acquire()
@@ -66,10 +72,11 @@ class _Collector:
         while True:
             self._wake.get()
             while True:
-                turns = self._turns
+                turns, self._has_caller_come = self._turns, False
                 threads.sleep(TUNING.collection_seconds)
-                with self._collecting:
-                    self._collect_if_due()
+                if not self._has_caller_come:
+                    with self._collecting:
+                        self._collect_if_due()
                 if turns == self._turns and not (self.jobs or self.is_loop_busy):
                     self._put_back()
                     if turns == self._turns:
@@ -77,14 +84,14 @@ class _Collector:
                     gc.set_threshold(_OUT_OF_REACH)  # A turn began just before the thresholds were back.
 
     def _collect_if_due(self) -> None:
-        (young, middle, old), (_, most_middle, most_old) = gc.get_count(), gc.get_threshold()
-        began = time.monotonic()
+        (young, middle, old), began = gc.get_count(), time.monotonic()
         if not gc.isenabled() or not 0 < self._usual < young:
             return
         # A collection goes through all the requests in flight, so collections get a bounded share of the
         # time.
         if began < self._due_at and young < TUNING.uncollected_objects:
             return
+        _, most_middle, most_old = gc.get_threshold()
         # Python makes a full collection only once the heap has grown by a quarter, and so do we.
         if old > most_old and (blocks := sys.getallocatedblocks()) > 1.25 * self._least_blocks:
             gc.collect()

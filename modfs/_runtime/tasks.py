@@ -16,6 +16,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Gener
 from typing import Any, Generic, TypeVar
 
 from modfs._runtime import forks, gates, loop, threads
+from modfs._runtime.collector import collector
 
 _Result = TypeVar("_Result")
 Coro = Coroutine[Any, Any, _Result]
@@ -82,6 +83,7 @@ class Signal:
             return is_sent
         if loop.has_started() and not loop.get().has_thread:
             return loop.get().run_here(self._suspend(timeout))
+        collector.collect_on_caller()
         if "gevent" in sys.modules and (hub := threads.running_hub()):
             return self._yield_to(hub, timeout)
         return self._lock.acquire(timeout=-1 if timeout is None else timeout)

@@ -139,6 +139,28 @@ def test_local_files_memory_and_cache_hits_stay_on_the_callers_thread(gs, mem, t
     assert (fs.stat(url).size, started) == (MIB, [])
 
 
+def test_a_caller_collects_the_garbage_before_it_waits(http):
+    code = """
+        import gc, sys, threading, modfs
+        from modfs._model.tuning import TUNING
+        TUNING.collection_seconds, TUNING.collection_share, places = 600, 1, []
+
+        class Cycle:
+            def __del__(self):
+                places.append(threading.get_ident())
+
+        modfs.stat(sys.argv[1])
+        gc.set_threshold(30)
+        modfs.stat(sys.argv[1])
+        cycle = Cycle()
+        cycle.itself, cycle, filler = cycle, None, [[] for _ in range(200)]
+        print(places)
+        modfs.stat(sys.argv[1])
+        print(places == [threading.get_ident()])
+    """
+    assert run_python(code, http.seeded("f", b"x")) == "[]\nTrue\n"
+
+
 @pytest.mark.parametrize("scheme", ["http", "old"])
 def test_no_finalizer_runs_on_a_thread_that_a_caller_waits_for(http, scheme):
     """This is what h5py does: it holds a lock while it reads, and its finalizers need that lock."""
