@@ -153,9 +153,11 @@ def test_a_caller_collects_the_garbage_before_it_waits(http):
         gc.set_threshold(30)
         modfs.stat(sys.argv[1])
         cycle = Cycle()
-        cycle.itself, cycle, filler = cycle, None, [[] for _ in range(200)]
+        cycle.itself, cycle, filler = cycle, None, [[] for _ in range(5000)]
         print(places)
-        modfs.stat(sys.argv[1])
+        # A caller whose reply is already there does not wait, so one call may not be enough.
+        for _ in range(50):
+            modfs.stat(sys.argv[1])
         print(places == [threading.get_ident()])
     """
     assert run_python(code, http.seeded("f", b"x")) == "[]\nTrue\n"
