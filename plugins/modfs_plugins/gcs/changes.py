@@ -9,7 +9,7 @@ import functools
 import io
 import json
 import logging
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -53,8 +53,6 @@ class Changes:
         self._identity, self._drop_unreadable = identity, drop_unreadable
         self.api, self.objects, self.part_size = api, objects, part_size
         self._is_hierarchical: dict[str, bool] = {}
-        # The first batch imports what all batches need, and tasks that import may have to run in turn.
-        self._has_batched = False
 
     async def create(self, path: str, request: WriteRequest) -> GcsUpload:
         """Starts an upload. For an AppendRequest, the core itself writes the old bytes again."""
@@ -160,24 +158,27 @@ class Changes:
         return bool(names)
 
     async def delete_many(self, paths: Sequence[str]) -> dict[str, OSError]:
-        authorization, starts = await self._identity.headers(), range(0, len(paths), _BATCH)
+        authorization = await self._identity.headers()
 
-        def delete_batch(at: int) -> list[int]:
+        def load() -> Callable[..., list[int]]:
             from modfs_plugins.gcs import batch  # This import is deferred because it is slow.
 
-            return batch.delete(self.api, self._identity.transport, authorization, paths[at : at + _BATCH])
+            return batch.delete
 
-        calls = [
-            self.api.context.submit_async(functools.partial(delete_batch, at), imports=not self._has_batched)
-            for at in starts
-        ]
+        # The import is a task of its own, because tasks that import may have to run in turn.
+        submit = self.api.context.submit_async
+        delete = await submit(load, imports=True)
+
+        def delete_batch(at: int) -> list[int]:
+            return delete(self.api, self._identity.transport, authorization, paths[at : at + _BATCH])
+
+        calls = [submit(functools.partial(delete_batch, at)) for at in range(0, len(paths), _BATCH)]
         # Each batch is waited for even if another has failed, so that none is in flight during a retry.
         outcomes, statuses = await asyncio.gather(*calls, return_exceptions=True), list[int]()
         for outcome in outcomes:
             if isinstance(outcome, BaseException):
                 raise outcome
             statuses += outcome
-        self._has_batched = True
         return {
             path: Response(status, {}, b"").error()
             for path, status in zip(paths, statuses, strict=True)
