@@ -88,18 +88,19 @@ class Lookups(Adapter):
         filesystem, url = self._resolve(path)
         return await filesystem.aio.exists(url)
 
+    def _is_listed_file(self, filesystem: FileSystem, url: str) -> bool:
+        return self._listings.get(filesystem._engine.locate(url, may_be_root=True)) is not None
+
     def isfile(self, path: str) -> bool:
         filesystem, url, version_id = self._resolve_version(path, {})
         if version_id:
             return self.exists(path)
-        return self._listings.get(
-            filesystem._engine.locate(url, may_be_root=True)
-        ) is not None or filesystem.isfile(url)
+        return self._is_listed_file(filesystem, url) or filesystem.isfile(url)
 
     def isdir(self, path: str) -> bool:
         filesystem, url = self._resolve(path)
         # ``fsspec.open_files`` asks this of each match of a pattern, one after another.
-        if not url.endswith("/") and self._listings.get(filesystem._engine.locate(url, may_be_root=True)):
+        if not url.endswith("/") and self._is_listed_file(filesystem, url):
             return False
         if not (is_dir := filesystem.isdir(urls.as_directory(url) if self._is_folder_enough else url)):
             self._reported_missing.append(self._strip_protocol(path))
