@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import itertools
 import json
 import sys
 import threading
@@ -178,9 +177,12 @@ async def test_what_a_blocking_plugin_opens_during_a_cancel_is_cleaned_up(held):
     await asyncio.wait([task])
     go_on.set()
     await asyncio.to_thread(eventually, lambda: "abort" in calls)
-    # A part may set out before the cancel reaches it, and then the upload is rightly cancelled twice.
-    steps = [step for step, _ in itertools.groupby(calls)]
-    assert steps == (["create", "abort"] if held == "create" else ["create", "begin", "cancel", "abort"])
+    if held == "create":
+        assert calls == ["create", "abort"]
+    else:
+        # A part may set out before the cancel reaches it, and then the upload is rightly cancelled twice.
+        once, twice = ["create", "begin", "cancel", "abort"], ["create", "begin", "cancel", "cancel", "abort"]
+        assert calls in (once, twice)
 
 
 async def test_an_async_commit_awaits_the_question_about_its_bytes(pauses):
