@@ -58,7 +58,7 @@ from modfs._integrations.stand_ins import AzureBlobFileSystem, GCSFileSystem, Mo
 from modfs._model.tuning import TUNING  # noqa: E402
 from modfs._runtime import tasks  # noqa: E402
 from modfs._runtime.logs import relay  # noqa: E402
-from modfs._store import retry  # noqa: E402
+from modfs._store import freshness, retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
 from modfs_conformance._servers.web import Relay, WebServer  # noqa: E402
 from support import Store, boto_client, run_server  # noqa: E402
@@ -100,6 +100,19 @@ def pauses(monkeypatch):
     taken = []
     monkeypatch.setattr(retry, "sleep", functools.partial(tasks.as_coroutine, taken.append))
     return taken
+
+
+@pytest.fixture
+def now(monkeypatch):
+    """now[0] is the time by which trust expires. Each look at it takes a microsecond."""
+    moment = [freshness.clock()]
+
+    def clock():
+        moment[0] += 1e-6
+        return moment[0]
+
+    monkeypatch.setattr(freshness, "clock", clock)
+    return moment
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import threading
 import pytest
 
 import modfs
-from modfs._store import freshness
 from modfs._store.store import Store
 from modfs.plugin import Download, Info, Ops, Plugin, Traits
 from modfs_conformance._servers import faults
@@ -49,19 +48,6 @@ DOORS = {
     "cat_file": lambda fs, url: fs.as_fsspec().cat_file(url),
     "fsspec's open": through_fsspec,
 }
-
-
-@pytest.fixture
-def now(monkeypatch):
-    """now[0] is the time by which trust expires. Each look at it takes a microsecond."""
-    moment = [freshness.clock()]
-
-    def clock():
-        moment[0] += 1e-6
-        return moment[0]
-
-    monkeypatch.setattr(freshness, "clock", clock)
-    return moment
 
 
 @pytest.mark.parametrize("tier", ["RAM", "disk"])
@@ -328,122 +314,6 @@ def test_a_prefetched_file_is_confirmed_when_it_is_opened(gs):
     gs.server.log.clear()
     assert [through_a_handle(gs.fs, url) for url in urls[4:6]] == [noise(400 * KIB), b"changed"]
     assert [is_download(request) for request in gs.server.log if "4.tar" in request.path] == [False]
-
-
-# fsspec's listing cache
-
-
-def four_calls(adapter, url):
-    return (
-        adapter.isfile(url),
-        adapter.info(url)["size"],
-        adapter.size(url),
-        adapter.modified(url).year > 2000,
-    )
-
-
-@pytest.mark.parametrize("listing", ["ls", "glob", "find"])
-def test_four_calls_answer_from_the_adapters_listing(cloud, now, listing):
-    url, adapter = cloud.seeded("d/f", b"old"), cloud.fs.as_fsspec()
-    getattr(adapter, listing)(cloud.url("d/*" if listing == "glob" else "d"), detail=listing == "find")
-    cloud.put("d/f", b"longer")
-    cloud.server.log.clear()
-    assert (four_calls(adapter, url), cloud.requests) == ((True, 3, 3, True), 0)
-    now[0] += 5
-    assert adapter.size(url) == 6
-
-
-NEWS = {
-    "exists": lambda adapter, url: adapter.exists(url),
-    "cat_file": lambda adapter, url: adapter.cat_file(url),
-    "open": lambda adapter, url: adapter.open(url).close(),
-    "refresh": lambda adapter, url: adapter.info(url, refresh=True),
-    "invalidate_cache": lambda adapter, url: adapter.invalidate_cache(),
-    "pipe_file": lambda adapter, url: adapter.pipe_file(url, b"longer"),
-}
-
-
-@pytest.mark.parametrize("news", NEWS)
-def test_what_a_later_reply_shows_replaces_the_listings_entry(gs, news):
-    url, adapter = gs.seeded("d/f", b"old"), gs.fs.as_fsspec()
-    adapter.ls(gs.url("d"))
-    gs.put("d/f", b"longer")
-    NEWS[news](adapter, url)
-    assert adapter.size(url) == 6
-
-
-def test_absence_and_other_adapters_do_not_use_the_listing(gs):
-    url, adapter = gs.seeded("d/f", b"old"), gs.fs.as_fsspec()
-    adapter.ls(gs.url("d"))
-    assert adapter.isfile(gs.seeded("d/new", b""))
-    assert (gs.fs.as_fsspec().size(gs.seeded("d/f", b"longer")), gs.fs.stat(url).size) == (6, 6)
-    adapter.rm_file(url)
-    assert not adapter.isfile(url)
-
-
-@pytest.mark.parametrize(
-    ("options", "size"),
-    [({"use_listings_cache": False}, 6), ({"listings_expiry_time": 1}, 6), ({"listings_expiry_time": 60}, 3)],
-)
-def test_fsspecs_options_for_the_listing_cache(gs, now, options, size):
-    url, adapter = gs.seeded("d/f", b"old"), type(gs.fs.as_fsspec())(filesystem=gs.fs, **options)
-    adapter.ls(gs.url("d"))
-    gs.put("d/f", b"longer")
-    now[0] += 2 if size == 6 else 30
-    assert adapter.size(url) == size
-
-
-def test_a_loop_that_outlasts_its_listing_lists_again(gs, now):
-    urls, adapter = [gs.seeded(f"d/{number:02}", b"x") for number in range(20)], gs.fs.as_fsspec()
-    adapter.ls(gs.url("d"))
-    now[0] += 6
-    assert (list(map(adapter.size, urls)), gs.requests) == ([1] * 20, 3)
-
-
-# Checksums of streamed files
-
-
-def damaged_at(offset):
-    def damage(request, handle):
-        reply = handle(request)
-        at = offset - int(request.headers["range"][6:].partition("-")[0])
-        if 0 <= at < len(reply.body):
-            reply.body = bytes(reply.body[:at]) + bytes([reply.body[at] ^ 1]) + bytes(reply.body[at + 1 :])
-        return reply
-
-    return damage
-
-
-STREAMS = {
-    "small reads": lambda file: b"".join(iter(lambda: file.read(5000), b"")),
-    "large reads": lambda file: b"".join(iter(lambda: file.read(MIB), b"")),
-    "lines": lambda file: b"".join(file),
-    "header, then the rest": lambda file: file.read(10) + file.read(),
-    "read_at": lambda file: b"".join(file.read_at(at, 70_000) for at in range(0, file.info.size, 70_000)),
-    "with steps back": lambda file: (file.read(50_000), file.seek(9), file.read(30_000), file.read())[0],
-}
-
-
-@pytest.mark.parametrize("size", [100 * KIB, 2 * MIB])
-@pytest.mark.parametrize("stream", STREAMS)
-@pytest.mark.parametrize("scheme", ["gs", "minio", "az"])
-def test_a_handle_that_streams_a_damaged_file_raises_at_its_end(request, scheme, stream, size):
-    store = request.getfixturevalue(scheme)
-    store.fs.write_bytes(url := store.url("f"), noise(size))
-    store.server.inject(damaged_at(size // 2), when=is_download, times=999)
-    with store.fs.open(url, "rb") as file:
-        with pytest.raises(OSError, match="checksum"):
-            STREAMS[stream](file)
-        with pytest.raises(OSError, match="checksum"):  # and never a clean end of file
-            file.seek(size - 1), file.read(1)
-    store.server.heal()
-    with store.fs.open(url, "rb") as file:
-        assert STREAMS["small reads"](file) == noise(size)
-
-
-def test_reading_only_a_header_asks_for_no_checksum(minio):
-    with minio.fs.open(minio.seeded("f", noise(2 * MIB)), "rb") as file:
-        assert (file.read(100), minio.requests) == (noise(2 * MIB)[:100], 1)
 
 
 # Versions, Infos and empty files
