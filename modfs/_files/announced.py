@@ -22,7 +22,7 @@ from modfs._store.store import Location
 
 
 async def _check(location: Location, first: range) -> Fetched:
-    return await trusted(location, first) or await ask_store(location, first, True)
+    return await trusted(location, first) or await ask_store(location, first, is_handle=True)
 
 
 class AnnouncedFile(RemoteFile):

@@ -8,7 +8,7 @@ There are three ways, and the first that applies is taken:
 
 In these functions ``first`` is the range that will be read first. If it starts below 0, it counts from the
 end of the file. For a handle that range is only a prediction, so with ``is_handle`` the second way is taken
-if any part of the file is cached.
+if any part of the file is cached. ``needs`` says how much of the version's Info the caller will look at.
 """
 
 from __future__ import annotations
@@ -30,12 +30,14 @@ from modfs._store.store import Location
 async def find_version(
     location: Location, first: range, if_version: str | None = None, needs: Detail = Detail.HEADERS
 ) -> Fetched:
-    """Serves a new handle. ``needs`` says how much of the version's Info the caller will look at."""
+    """Serves a new handle."""
     # A condition must be checked against the store, even within the ``metadata_ttl``.
     if if_version is not None:
         location.store.distrust(location)
     try:
-        found = await trusted(location, first, needs) or await ask_store(location, first, is_handle=True)
+        found = await trusted(location, first, needs) or await ask_store(
+            location, first, needs, is_handle=True
+        )
     except FileNotFoundError as error:
         raise await location.store.explain_absence(location.path, error) from None
     if if_version is not None and found.info.version != if_version:
@@ -64,27 +66,29 @@ async def trusted(location: Location, first: range, needs: Detail = Detail.VERSI
     return Fetched(known.info, known.detail)
 
 
-def ask_store(location: Location, first: range, is_handle: bool = False) -> Coro[Fetched]:
+def ask_store(
+    location: Location, first: range, needs: Detail = Detail.VERSION, *, is_handle: bool = False
+) -> Coro[Fetched]:
     """Whatever bytes come with the answer are in the caches when it returns."""
     return location.store.run(
-        _ask_and_report if location.store.is_reported else _ask_store, location, first, is_handle
+        _ask_and_report if location.store.is_reported else _ask_store, location, first, needs, is_handle
     )
 
 
-async def _ask_and_report(location: Location, first: range, is_handle: bool) -> Fetched:
+async def _ask_and_report(location: Location, first: range, needs: Detail, is_handle: bool) -> Fetched:
     """Under a ``metadata_ttl``, a cached file needs no request, and listed files are fetched ahead."""
     store = location.store
     if store.trusted_versions:
-        return await _ask_store(location, first, is_handle)
+        return await _ask_store(location, first, needs, is_handle)
     is_in_turn = store.listed and location.path in store.listed.files and not location.channel.requests.held
     is_cached = store.ram_key(location) in store.ram.files or await _is_on_disk(location, first)
     if not (is_in_turn or is_cached):
-        return await _ask_store(location, first, is_handle)
+        return await _ask_store(location, first, needs, is_handle)
     with report.timing(AVOIDABLE, location.url):
-        return await _ask_store(location, first, is_handle)
+        return await _ask_store(location, first, needs, is_handle)
 
 
-async def _ask_store(location: Location, first: range, is_handle: bool) -> Fetched:
+async def _ask_store(location: Location, first: range, needs: Detail, is_handle: bool) -> Fetched:
     store, began, waiting_since = location.store, freshness.clock(), time.monotonic()
     if store.names_directory(location.path):
         await store.check_file_name(location.path)
@@ -98,17 +102,17 @@ async def _ask_store(location: Location, first: range, is_handle: bool) -> Fetch
         if store.uses_ram and flight in flights:
             await flights.wait(flight)
         may_be_cached = store.disk or store.trusted_versions or key in store.ram.files
-        if may_be_cached and (found := await _check(location, key, first, is_handle, began)):
+        if may_be_cached and (found := await _check(location, key, first, needs, is_handle, began)):
             return found
         if store.uses_ram and flight not in flights:
-            return await flights.share(flight, download, location, first, key)
-        return await download(location, first, key)
+            return await flights.share(flight, download, location, first, needs, key)
+        return await download(location, first, needs, key)
     finally:
         store.counters.add_wait(waiting_since)
 
 
 async def _check(
-    location: Location, key: Hashable, first: range, is_handle: bool, began: float
+    location: Location, key: Hashable, first: range, needs: Detail, is_handle: bool, began: float
 ) -> Fetched | None:
     """Revalidates the cached bytes by asking for the file's Info alone.
 
@@ -117,8 +121,8 @@ async def _check(
     store = location.store
     file = store.ram.files.get(key)
     if store.trusted_versions:
-        # Another thread's reply may have made the version trusted since the caller last checked.
-        if found := await trusted(location, first, Detail.HEADERS):
+        # A reply or a prefetch may have made a trusted version usable since the caller last checked.
+        if found := await trusted(location, first, needs):
             return found
         if file and (known := store.trusted(location)) and known.info and known.info.version != file.version:
             return None  # A listing has shown that the cached bytes are outdated.
@@ -144,7 +148,7 @@ async def _is_on_disk(location: Location, first: range) -> bool:
     return disk is not None and await disk.may_hold(disk_key(location), first.start)
 
 
-async def download(location: Location, first: range, key: Hashable = None) -> Fetched:
+async def download(location: Location, first: range, needs: Detail, key: Hashable = None) -> Fetched:
     """Fetches the range from whichever version is there, and puts it in the caches. See ``Store.run``."""
     store = location.store
     start, length = first.start, len(first)
@@ -155,7 +159,7 @@ async def download(location: Location, first: range, key: Hashable = None) -> Fe
     if store.disk is None:
         found = await fetch(location, start, length)
     else:
-        found = await _download_to_disk(location, start, length)
+        found = await _download_to_disk(location, start, length, needs)
     if store.uses_ram and found.data and found.info.version is not None:
         file = store.ram.entry(
             store.ram_key(location) if key is None else key, found.info.version, found.info.size or 0
@@ -164,13 +168,13 @@ async def download(location: Location, first: range, key: Hashable = None) -> Fe
     return found
 
 
-async def _download_to_disk(location: Location, start: int, length: int) -> Fetched:
+async def _download_to_disk(location: Location, start: int, length: int, needs: Detail) -> Fetched:
     """Downloads into the disk cache. If several processes open a file at once, only the first downloads."""
     store = location.store
     assert store.disk is not None
     async with store.disk.first_download(disk_key(location), start) as is_stored_now:
         if is_stored_now and (
-            found := await _check(location, None, range(start, start + 1), False, freshness.clock())
+            found := await _check(location, None, range(start, start + 1), needs, False, freshness.clock())
         ):
             return found
         # The disk cache keeps only whole blocks, and a range that counts from the end may start inside one.

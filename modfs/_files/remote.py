@@ -212,7 +212,8 @@ class RemoteFile(io.RawIOBase):
             found = await find_version(location, first) if old is None else None
             # A trusted version may be out of date, so we ask the store before we report a change.
             if found is None or not same_version(self._info, found.info):
-                found = await location.store.run(download, location, first)
+                location.store.distrust(location)
+                found = await location.store.run(download, location, first, Detail.HEADERS)
         except FileNotFoundError as error:
             if not self._is_pinned:
                 raise

@@ -1,6 +1,7 @@
 import errno
 import hashlib
 import os
+import pickle
 import shutil
 import signal
 import stat
@@ -13,6 +14,7 @@ import pytest
 import xxhash
 
 from modfs._blocks import disk_folder
+from modfs._blocks.disk import DiskTier
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.gcs import GcsServer
 from support import KIB, MIB, finish, noise, start_python
@@ -54,6 +56,37 @@ def test_unrecorded_blocks_are_misses(gs, fresh):
     fresh().read_bytes(url, MIB, 10)
     assert fresh().read_bytes(url, MIB - 10, 70_000) == DATA[MIB - 10 :][:70_000]
     assert gs.fetched == 4 * 64 * KIB  # the first request, which is also the check, takes the whole range
+
+
+def test_a_listed_file_that_is_stored_at_the_last_moment_costs_no_check(s3, folder, monkeypatch):
+    url, first_download = s3.seeded("d/f", b"data"), DiskTier.first_download
+    s3.filesystem(disk_cache=folder).read_bytes(url)
+    [segment] = segments(folder)
+    hidden = segment.rename(folder / "hidden")
+    monkeypatch.setattr(
+        DiskTier, "first_download", lambda *args: hidden.rename(segment) and first_download(*args)
+    )
+    fs = s3.filesystem(disk_cache=folder, metadata_ttl=600)
+    fs.listdir(s3.url("d"))
+    s3.server.log.clear()
+    assert (fs.read_bytes(url), s3.requests) == (b"data", 0)
+
+
+def test_a_pickled_handle_is_not_called_changed_because_an_older_version_is_trusted(gs, folder, monkeypatch):
+    code = """
+        import modfs, pickle, sys
+        fs = modfs.FileSystem(metadata_ttl=600, disk_cache=sys.argv[2])
+        for _ in sys.stdin:
+            fs.invalidate()
+            print(pickle.dumps(fs.open(sys.argv[1], "rb")).hex(), flush=True)
+    """
+    gs.use_by_default(monkeypatch)
+    with start_python(code, gs.url("f"), folder) as driver:
+        for data in (b"old", b"new"):
+            gs.put("f", data)
+            print(file=driver.stdin, flush=True)
+            with pickle.loads(bytes.fromhex(driver.stdout.readline())) as file:
+                assert file.read() == data
 
 
 def test_an_entry_serves_no_other_version_name_endpoint_or_caller(gs, fresh, folder):

@@ -6,8 +6,10 @@ import random
 import pytest
 
 import modfs
+from modfs._runtime import loop
+from modfs._store.store import Store
 from modfs_conformance._servers import faults
-from support import KIB, MIB, is_download, noise, rest
+from support import KIB, MIB, eventually, is_download, noise, rest
 
 
 def folder(gs, count, size, name="{:03}.bin"):
@@ -50,6 +52,25 @@ def test_the_next_files_are_there_before_they_are_read(gs, door, stride):
     assert urls[4][-7:] in downloaded(gs)
     assert [data[:3] for data in one_by_one(fs, urls, DOORS[door])] == [url[-7:-4].encode() for url in urls]
     assert sum(map(is_download, gs.server.log)) == len(urls)
+
+
+@pytest.mark.parametrize("door", DOORS)
+def test_a_prefetch_that_starts_just_after_the_reader_has_looked_costs_no_check(s3, monkeypatch, door):
+    folder(s3, 3, KIB)  # A listing on S3 lacks the headers of the files, unlike one on GCS.
+    fs, trusted = s3.filesystem(metadata_ttl=600), Store.trusted
+    urls = fs.glob(s3.url("d/*"))
+
+    def once_the_reader_waits(request, handle):
+        eventually(lambda: fs.stats()["shared_fetches"])
+        return handle(request)
+
+    s3.server.inject(once_the_reader_waits, when=lambda request: request.path.endswith("002.bin"))
+    for url in urls[:2]:
+        DOORS[door](fs, url)
+    eventually(lambda: "002.bin" in downloaded(s3))
+    # The reader's own look comes too early, so only the loop finds the prefetch.
+    monkeypatch.setattr(Store, "trusted", lambda *args: trusted(*args) if loop.is_here() else None)
+    assert (DOORS[door](fs, urls[2])[:3], s3.requests) == (b"002", 1 + len(urls))
 
 
 @pytest.mark.parametrize(
