@@ -49,6 +49,7 @@ os.environ.update(
 )
 
 import loopback_only  # noqa: E402
+import unhedged  # noqa: E402
 
 import modfs  # noqa: E402
 from azure_lake import Lake  # noqa: E402
@@ -91,7 +92,14 @@ def isolated():
 @pytest.fixture(autouse=True)
 def no_hedges(monkeypatch):
     """On a busy machine any reply may be late, and a hedge would upset a count."""
-    monkeypatch.setitem(vars(TUNING), "hedge_samples", 10**6)
+    monkeypatch.setitem(vars(TUNING), "hedge_samples", unhedged.NEVER_ENOUGH_SAMPLES)
+    monkeypatch.setenv(unhedged.VARIABLE, "1")
+
+
+@pytest.fixture
+def children_hedge(no_hedges, monkeypatch):
+    """Child processes hedge as they would for a user. This is for tests that count no requests."""
+    monkeypatch.delenv(unhedged.VARIABLE)
 
 
 @pytest.fixture

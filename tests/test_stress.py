@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 import stress
 from modfs._blocks.disk_folder import Folder
 from modfs_conformance._servers.gcs import GcsServer
@@ -34,6 +36,7 @@ WORKER = """
 """
 
 
+@pytest.mark.usefixtures("children_hedge")
 def test_processes_on_one_disk_cache_with_kill_9(tmp_path):
     with GcsServer("b") as server:
         options = json.dumps(stress.prepare(server, seed=2))

@@ -1,1 +1,2 @@
 import loopback_only  # noqa: F401
+import unhedged  # noqa: F401

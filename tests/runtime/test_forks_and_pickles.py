@@ -74,6 +74,7 @@ FORKS = """
 """
 
 
+@pytest.mark.usefixtures("children_hedge")
 def test_200_forks_under_load_over_tls(tls):
     with GcsServer("b", tls=tls) as server:
         server.put("b/f", DATA)
@@ -81,6 +82,7 @@ def test_200_forks_under_load_over_tls(tls):
 
 
 @pytest.mark.parametrize("store", ["s3", "http"])
+@pytest.mark.usefixtures("children_hedge")
 def test_forks_under_load(request, store):
     store = request.getfixturevalue(store)
     assert run_python(FORKS, store.seeded("f", DATA), 20, env=store.environment) == "[] 0\n"

@@ -81,8 +81,6 @@ def test_a_1_gib_upload_takes_under_128_mib(gs):
 
     gs.server.inject(discard, when=lambda request: "uploadId" in request.query, times=999)
     growth, size = measure(gs, """
-    from modfs._model.tuning import TUNING
-    TUNING.hedge_samples = 10**6  # The fixture no_hedges does not reach a child, and the bytes are counted.
     modfs.write_bytes(url + "/warm", b"")
     piece = b"x" * (256 << 20)
     before = mib("VmRSS")

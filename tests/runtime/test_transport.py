@@ -26,6 +26,7 @@ DATA = noise(3 * MIB)
 @pytest.mark.parametrize(
     ("store", "moments", "least"), [("gs", "every", 500), ("gs_tls", "random", 50), ("file", "random", 10)]
 )
+@pytest.mark.usefixtures("children_hedge")
 def test_signals_and_forks_at_any_moment(request, store, moments, least):
     store = request.getfixturevalue(store)
     command = [sys.executable, ROOT / "tests/interruptions.py", store.root, moments, "150"]

@@ -14,6 +14,7 @@ from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
 from support import MIB, eventually, is_part, noise, run_python
 
+pytestmark = pytest.mark.usefixtures("children_hedge")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and its loader")
 
 

@@ -14,7 +14,7 @@ from modfs._store.hedging import HedgeBudget
 from modfs.plugin import Info, Ops, Plugin
 from modfs.plugin.http import Client
 from modfs_conformance._servers import faults
-from support import KIB, MIB, eventually, is_download, is_part, noise, starts_at
+from support import KIB, MIB, eventually, is_download, is_part, noise, run_python, starts_at
 
 DATA = noise(3 * MIB)
 
@@ -248,3 +248,10 @@ def test_a_blocking_plugin_is_throttled(http, pauses):
     assert not gate.is_narrowed
     http.server.inject(faults.status(503))
     assert (fs.read_bytes("kit://f"), gate.is_narrowed) == (b"data", True)
+
+
+def test_the_tests_child_processes_hedge_only_on_request(request):
+    code = "from modfs._model.tuning import TUNING; print(TUNING.hedge_samples < 100)"
+    assert run_python(code) == "False\n"
+    request.getfixturevalue("children_hedge")
+    assert run_python(code) == "True\n"
