@@ -84,7 +84,10 @@ def isolated():
     default._instance.clear()
     for adapter in (ModfsFileSystem, S3FileSystem, GCSFileSystem, AzureBlobFileSystem):
         adapter.clear_instance_cache()
+    registered = dict(_registry)
     yield
+    _registry.clear()
+    _registry.update(registered)
     refused, loopback_only.refused[:] = list(loopback_only.refused), []
     assert not refused, "something tried to leave this machine"
 
@@ -126,11 +129,8 @@ def now(monkeypatch):
 @pytest.fixture
 def stand_in():
     """Is fsspec.filesystem, with modfs in the place of the other libraries for one test."""
-    before = dict(_registry)
     modfs.replace_in_fsspec("s3", "gs", "az", "http", mimic=True)
-    yield fsspec.filesystem
-    _registry.clear()
-    _registry.update(before)
+    return fsspec.filesystem
 
 
 @pytest.fixture

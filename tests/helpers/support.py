@@ -129,7 +129,10 @@ def plugin_context():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """Returns a port that the system will give to no other worker while a server is starting on it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        # The side that closes first stays in TIME_WAIT for a minute. Only a bind by number can take it then.
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 

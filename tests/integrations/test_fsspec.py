@@ -14,7 +14,6 @@ import pyarrow.dataset
 import pytest
 import xarray
 import zarr
-from fsspec.registry import _registry
 from fsspec.tests import abstract
 
 import modfs
@@ -127,17 +126,12 @@ def test_pyarrow_polars_and_duckdb(store, as_url):
 
 def test_replace_in_fsspec(store, monkeypatch):
     store.use_by_default(monkeypatch)
-    before = dict(_registry)
-    try:
-        modfs.replace_in_fsspec("gs", "s3")
-        FRAME.to_csv(store.url("d/t.csv"), index=False)
-        assert pd.read_csv(store.url("d/t.csv")).equals(FRAME)
-        assert modfs.stats()["requests"] == store.requests
-        filesystem, path = fsspec.url_to_fs(store.url("d"), endpoint_url=store.server.url)
-        assert pickle.loads(pickle.dumps(filesystem)).glob(path + "/*") == [path + "/t.csv"]
-    finally:
-        _registry.clear()
-        _registry.update(before)
+    modfs.replace_in_fsspec("gs", "s3")
+    FRAME.to_csv(store.url("d/t.csv"), index=False)
+    assert pd.read_csv(store.url("d/t.csv")).equals(FRAME)
+    assert modfs.stats()["requests"] == store.requests
+    filesystem, path = fsspec.url_to_fs(store.url("d"), endpoint_url=store.server.url)
+    assert pickle.loads(pickle.dumps(filesystem)).glob(path + "/*") == [path + "/t.csv"]
     with pytest.raises(ValueError, match="no plugin of its own"):
         modfs.replace_in_fsspec("sftp")
 

@@ -9,7 +9,6 @@ import fsspec
 import pytest
 import upath
 import zarr
-from fsspec.registry import _registry
 from zarr.core.buffer import cpu
 from zarr.testing.store import StoreTests
 
@@ -19,12 +18,9 @@ from support import MIB, files, is_download, make, noise, real_s3fs
 
 @pytest.fixture
 def mimic(s3):
-    before = dict(_registry)
     modfs.replace_in_fsspec("s3", mimic=True)
     options = {"key": "test", "secret": "test", "client_kwargs": {"endpoint_url": s3.server.url}}
-    yield lambda **more: fsspec.filesystem("s3", **options, **more)
-    _registry.clear()
-    _registry.update(before)
+    return lambda **more: fsspec.filesystem("s3", **options, **more)
 
 
 NAMES = ["a", "b.txt", "d/a", "d/b.txt", "d/e/c", "f/g"]

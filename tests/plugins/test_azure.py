@@ -15,7 +15,6 @@ import trustme
 from azure.core.credentials import AccessToken, AzureNamedKeyCredential, AzureSasCredential
 from azure.core.exceptions import ClientAuthenticationError
 from azure.storage.blob import ContainerClient, ContentSettings, generate_container_sas
-from fsspec.registry import _registry
 
 import modfs
 from conftest import AZURE_KEY, azurite, connection_string
@@ -373,9 +372,7 @@ def test_what_azure_cannot_store_is_refused(az):
         az.fs.write_bytes("az://none/f", b"")
 
 
-def test_in_the_place_of_adlfs(az, request):
-    before = dict(_registry)
-    request.addfinalizer(lambda: (_registry.clear(), _registry.update(before)))
+def test_in_the_place_of_adlfs(az):
     modfs.replace_in_fsspec("az", "abfs", mimic=True)
     with fsspec.open(f"abfs://{az.bucket}/d/f", "wb", **az.options, max_concurrency=2) as file:
         file.write(b"data")
