@@ -1,5 +1,5 @@
 import sys
 
-from modfs._cli.main import main
+from modfs._cli.main import as_program
 
-sys.exit(main())
+sys.exit(as_program())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import gc
 import json
 import logging
 import math
@@ -117,3 +118,13 @@ def main(argv: Sequence[str] | None = None) -> int:
                 json.dumps(counts) if args.json else " ".join(f"{k}={v}" for k, v in counts.items()),
                 file=sys.stderr,
             )
+
+
+def as_program() -> int:
+    """Runs the command as the whole of this process, which exits next."""
+    code = main()
+    # Python's last collections would take a tenth of a short command's time. One that has succeeded has
+    # closed its files, so they would only free memory. The exit hooks still run.
+    if code == 0:
+        gc.freeze()
+    return code
