@@ -1,5 +1,6 @@
 """The suite catches each store of buggy_stores.py, and leaks, and passes the store that they derive from."""
 
+import math
 import os
 import threading
 import time
@@ -10,6 +11,7 @@ import pytest
 import buggy_stores
 from modfs.plugin import Page
 from modfs_conformance import Target, _runner
+from modfs_conformance._cases import objects, scale
 from plain_store import PAGE, PART, Store, plugin
 
 # Where to look first, which only saves time.
@@ -20,6 +22,13 @@ HINTS = {
     "Caseless": "names.directory.case", "Expands": "names.", "Decoded": "names.", "Range": "names.",
     "Rename": "trees.", "Markers": "trees.",
 }  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def no_time_limits(monkeypatch):
+    """Two cases cut their work short on a slow store. On a busy machine, they would then miss a bug."""
+    monkeypatch.setattr(scale, "_MORE_SECONDS", math.inf)
+    monkeypatch.setattr(objects, "_HISTORY_SECONDS", math.inf)
 
 
 def results(store, first=()):
