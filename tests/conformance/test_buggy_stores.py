@@ -220,23 +220,28 @@ def test_an_unsorted_listing_is_told_so(capsys):
     assert "must be sorted by name: expected ['a', 'a/'], got ['a/', 'a']" in capsys.readouterr().out
 
 
-def test_a_forked_child_that_keeps_its_parents_session():
+def test_a_forked_child_that_keeps_its_parents_session(capsys):
     """The session here is a pair of pipes to an echo server, which matches no reply to its request."""
     (requests, to_server), (replies, to_client) = os.pipe(), os.pipe()
 
     def echo():
+        # The first request waits for one from the other process, and both get the reply to the first.
+        first, _ = os.read(requests, 8), os.read(requests, 8)
+        os.write(to_client, first * 2)
         while data := os.read(requests, 8):
             os.write(to_client, data)
 
     class KeepsItsSession(Shared):
         def stat(self, path):
             info = super().stat(path)
+            if not path.endswith(("/p", "/c")):  # These are the files of the parent and of the child.
+                return info
             os.write(to_server, info.size.to_bytes(8))
-            time.sleep(0.002)  # This stands for the network, on which the requests of the two overlap.
             return replace(info, size=int.from_bytes(os.read(replies, 8)))
 
     threading.Thread(target=echo, daemon=True).start()
     assert outcomes(KeepsItsSession, "sharing.fork_shares_no_session") == {"failed"}
+    assert "the size of" in capsys.readouterr().out
     os.close(to_server)
 
 
