@@ -37,6 +37,8 @@ class Tuning:
     #: Collections take this much of the time, unless this many new objects have piled up.
     collection_share: float = 1 / 50
     uncollected_objects: int = 100_000
+    #: A waiting caller looks for signals this often, so that Ctrl-C seems to act at once. See ``Signal``.
+    signal_seconds: float = 0.1
     #: A copy of many files reports its bytes this often.
     progress_seconds: float = 0.1
     #: An abort waits ``abort_seconds`` for the store to delete an upload's parts. A process that is exiting

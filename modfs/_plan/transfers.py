@@ -177,7 +177,10 @@ def _run_on(
                 future.add_done_callback(finished.put)
             if not running:
                 return
-            future = finished.get()
+            try:
+                future = finished.get(timeout=TUNING.signal_seconds)
+            except queue.Empty:  # Python can now run the handler of a signal that another thread has got.
+                continue
             if isinstance(error := future.exception(), Exception):
                 yield running.pop(future), error
             else:

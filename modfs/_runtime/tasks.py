@@ -10,11 +10,13 @@ import asyncio
 import collections
 import contextvars
 import functools
+import math
 import sys
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
+from modfs._model.tuning import TUNING
 from modfs._runtime import forks, gates, loop, threads
 from modfs._runtime.collector import collector
 
@@ -86,7 +88,18 @@ class Signal:
         collector.collect_on_caller()
         if "gevent" in sys.modules and (hub := threads.running_hub()):
             return self._yield_to(hub, timeout)
-        return self._lock.acquire(timeout=-1 if timeout is None else timeout)
+        return self._block(math.inf if timeout is None else timeout)
+
+    def _block(self, seconds: float) -> bool:
+        """Waits in short steps, between which Python can run a signal handler.
+
+        The system may deliver a signal to any thread, and only one that this thread gets would end its wait.
+        """
+        while seconds > TUNING.signal_seconds:
+            if self._lock.acquire(timeout=TUNING.signal_seconds):
+                return True
+            seconds -= TUNING.signal_seconds
+        return self._lock.acquire(timeout=seconds)
 
     async def _suspend(self, timeout: float | None) -> bool:
         if self._lock.locked():

@@ -12,7 +12,7 @@ from modfs._runtime import gates
 from modfs._store import part_memory
 from modfs_conformance._servers import faults
 from modfs_conformance._servers.web import WebServer
-from support import MIB, eventually, is_part, noise, run_python
+from support import MIB, eventually, finish, is_part, make, noise, run_python, start_python
 
 pytestmark = pytest.mark.usefixtures("children_hedge")
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits and its loader")
@@ -237,3 +237,31 @@ def test_a_finalizer_writes_a_file_as_python_shuts_down(gs):
     """
     run_python(code, gs.url("f"), env=gs.environment)
     assert gs.fs.read_bytes(gs.url("f")) == b"late"
+
+
+@pytest.mark.parametrize("call", ["read_bytes(url)", "copytree(folder, folder + '2', executor=pool)"])
+def test_a_signal_that_another_thread_receives_ends_a_call(silent, tmp_path, call):
+    """The system may choose any thread, as it does for a process that is stopped when the signal comes."""
+    code = f"""
+        import concurrent.futures, modfs, signal, sys, threading
+        def receive():
+            sys.stdin.readline()
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=receive).start()
+        fs, (url, folder) = modfs.FileSystem(timeout=600), sys.argv[1:]
+        class Stuck(concurrent.futures.Executor):
+            def submit(self, *job):
+                threading.Thread(target=fs.stat, args=[url], daemon=True).start()
+                return concurrent.futures.Future()
+        pool = Stuck()
+        try:
+            fs.{call}
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    make(tmp_path, "source/f")
+    job = start_python(code, f"{silent.url}/f", tmp_path / "source")
+    eventually(lambda: silent.log)
+    print(file=job.stdin, flush=True)
+    assert finish(job, timeout=30) == ("interrupted\n", "")
