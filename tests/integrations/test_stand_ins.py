@@ -69,7 +69,8 @@ def test_a_job_pays_for_s3fs_only_once_it_needs_it(s3):
 
 
 def test_what_modfs_lacks_takes_effect_through_the_real_library(s3, fs, stand_in):
-    stand_in("s3", s3_additional_kwargs={"Tagging": "by=option"}).pipe_file(s3.url("a"), b"1")
+    tagging = stand_in("s3", s3_additional_kwargs={"Tagging": "by=option"}, skip_instance_cache=True)
+    tagging.pipe_file(s3.url("a"), b"1")
     fs.pipe_file(s3.url("b"), b"1", Tagging="by=argument")
     with fs.open(s3.url("c"), "w", Tagging="by=writer") as file:
         file.write("1")
