@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 import cachetools
 
 from modfs._model.errors import duplicate
+from modfs._model.tuning import TUNING
 from modfs._runtime import forks, threads
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -19,12 +20,26 @@ _Value = TypeVar("_Value")
 
 class _Computation(Generic[_Value]):
     def __init__(self) -> None:
-        self.running = threading.Lock()
-        self.running.acquire()
+        # The lock is held until the computation is over, so taking it waits for the outcome.
+        self._running, self._is_over = threading.Lock(), False
+        self._running.acquire()
         self.thread = threading.get_ident()
         # The value is wrapped in a tuple, so that a computed None differs from having no result.
         self.result: tuple[_Value] | None = None
         self.error: Exception | None = None
+
+    def end(self) -> None:
+        self._is_over = True
+        self._running.release()
+
+    def wait(self) -> None:
+        """Waits in short steps, as ``Signal`` does, so that Python can run a signal handler.
+
+        An interrupted waiter may keep the lock. The others then see the flag after their current step.
+        """
+        while not self._is_over:
+            if self._running.acquire(timeout=TUNING.signal_seconds):
+                self._running.release()
 
 
 class ExpiringLRUCache(Generic[_Key, _Value]):
@@ -112,9 +127,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
                     return mine.result[0]
                 if leader.thread == mine.thread:
                     raise RuntimeError("a computation asked for its own key")
-                # The leader holds this lock until it has finished, so taking it waits for the outcome.
-                with leader.running:
-                    pass
+                leader.wait()
                 if leader.error:
                     raise duplicate(leader.error)
                 if leader.result:
@@ -125,7 +138,7 @@ class ExpiringLRUCache(Generic[_Key, _Value]):
             raise
         finally:
             with self._lock:
-                mine.running.release()
+                mine.end()
                 if self._computing.get(key) is mine:
                     del self._computing[key]
                     if mine.result:

@@ -239,24 +239,38 @@ def test_a_finalizer_writes_a_file_as_python_shuts_down(gs):
     assert gs.fs.read_bytes(gs.url("f")) == b"late"
 
 
-@pytest.mark.parametrize("call", ["read_bytes(url)", "copytree(folder, folder + '2', executor=pool)"])
-def test_a_signal_that_another_thread_receives_ends_a_call(silent, tmp_path, call):
+WAITS = {
+    "a call": "fs.read_bytes(url)",
+    "gevent": "import gevent; gevent.get_hub(); fs.read_bytes(url)",
+    "an executor": "fs.copytree(folder, folder + '2', executor=Stuck())",
+    "a shared computation": "start(cache.get_or_compute, 1, compute); began.wait(); "
+    "start(fs.stat, url); cache.get_or_compute(1, compute)",
+}
+
+
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_signal_that_another_thread_receives_ends_a_call(silent, tmp_path, wait):
     """The system may choose any thread, as it does for a process that is stopped when the signal comes."""
     code = f"""
-        import concurrent.futures, modfs, signal, sys, threading
+        import concurrent.futures, modfs, modfs.cache, signal, sys, threading
+        def start(function, *args):
+            threading.Thread(target=function, args=args, daemon=True).start()
         def receive():
             sys.stdin.readline()
             signal.pthread_kill(threading.get_ident(), signal.SIGINT)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Thread(target=receive).start()
-        fs, (url, folder) = modfs.FileSystem(timeout=600), sys.argv[1:]
+        def compute(*key):
+            began.set()
+            threading.Event().wait()
         class Stuck(concurrent.futures.Executor):
             def submit(self, *job):
-                threading.Thread(target=fs.stat, args=[url], daemon=True).start()
+                start(fs.stat, url)
                 return concurrent.futures.Future()
-        pool = Stuck()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        start(receive)
+        fs, (url, folder) = modfs.FileSystem(timeout=600), sys.argv[1:]
+        cache, began = modfs.cache.ExpiringLRUCache(60), threading.Event()
         try:
-            fs.{call}
+            {WAITS[wait]}
         except KeyboardInterrupt:
             print("interrupted")
     """
