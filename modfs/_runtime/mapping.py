@@ -22,6 +22,7 @@ from modfs._runtime.tasks import Signal, Task
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _BATCH = 32
+cpu_clock = time.process_time
 
 
 async def batches(
@@ -129,7 +130,7 @@ def _in_runs(
     does for a slow disk.
     """
     remaining, gate = iter(items), Gate(gates.threads)
-    began, cpu_began = time.monotonic(), time.process_time()
+    began, cpu_began = time.monotonic(), cpu_clock()
 
     async def work(run: list[_Item]) -> list[_Result | Exception]:
         outcomes: list[_Result | Exception] = []
@@ -142,7 +143,7 @@ def _in_runs(
         return outcomes
 
     def is_waiting() -> bool:
-        return time.monotonic() - began > 2 * (time.process_time() - cpu_began) + TUNING.lone_work_seconds
+        return time.monotonic() - began > 2 * (cpu_clock() - cpu_began) + TUNING.lone_work_seconds
 
     def limits() -> tuple[int, int]:
         return TUNING.uncached_at_once if is_waiting() else 1, TUNING.files_ahead

@@ -345,7 +345,26 @@ async def test_s3_credentials_are_kept_although_their_first_caller_was_cancelled
     assert (await fs.aio.read_bytes(url), len(calls)) == (b"data", 1)
 
 
-def test_local_work_gets_more_threads_only_while_it_waits():
+def test_local_work_stays_on_one_thread_while_the_process_is_busy(monkeypatch):
+    looks, started = [], []
+
+    def racing_clock():
+        looks.append(None)
+        return 1000 * len(looks)
+
+    async def work(number):
+        started.append(number)
+        if number == 0:
+            enough = len(looks) + 10  # Each look at the clock is a chance to start another item.
+            eventually(lambda: len(looks) > enough)
+        return len(started)
+
+    monkeypatch.setattr(mapping, "cpu_clock", racing_clock)
+    assert list(mapping.as_completed(work, range(50), 1, is_inline=True)) == [(n, n + 1) for n in range(50)]
+
+
+def test_local_work_gets_more_threads_while_the_process_waits(monkeypatch):
+    monkeypatch.setattr(mapping, "cpu_clock", lambda: 0)
     together = threading.Barrier(3, timeout=30)
 
     async def work(number):
