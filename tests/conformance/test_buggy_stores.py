@@ -85,8 +85,8 @@ def test_a_limit_on_depth():
     assert caught(Shallow, "scale.deep").name == "scale.deep_tree"
 
 
-def test_a_hang_ends_the_run():
-    gate, left = threading.Event(), iter(range(30))
+def test_a_hang_ends_the_run(monkeypatch):
+    gate, left, rounds = threading.Event(), iter(range(30)), []
 
     class Stuck(Store):
         def stat(self, path):
@@ -94,9 +94,16 @@ def test_a_hang_ends_the_run():
                 gate.wait()
             return super().stat(path)
 
+    def noted_round(scene, run=scale._mishaps):
+        rounds.append(threading.current_thread())
+        run(scene)
+
+    monkeypatch.setattr(scale, "_mishaps", noted_round)
     (only,) = results(Stuck, "scale.leaks")
+    begun = len(rounds)
     gate.set()
-    assert "got a hang" in only.detail
+    rounds[-1].join()
+    assert "got a hang" in only.detail and len(rounds) == begun
 
 
 class Shared(Store):

@@ -98,13 +98,13 @@ def leaks(scene: Scene) -> None:
     before = _held()
     # The rounds run on another thread, so that this one can detect a hang. That thread reports False after
     # each round, and then True or its exception.
-    ends = queue.SimpleQueue[Exception | bool]()
+    ends, given_up = queue.SimpleQueue[Exception | bool](), threading.Event()
 
     def repeat() -> None:
         deadline = time.monotonic() + _MORE_SECONDS
         try:
             for count in range(_MOST_ROUNDS):
-                if count >= _ROUNDS and time.monotonic() > deadline:
+                if given_up.is_set() or (count >= _ROUNDS and time.monotonic() > deadline):
                     break
                 _mishaps(scene)
                 ends.put(False)
@@ -118,6 +118,8 @@ def leaks(scene: Scene) -> None:
             pass
     except queue.Empty:
         raise HungError("expected calls to go on after many errors, got a hang") from None
+    finally:
+        given_up.set()  # A plugin that comes back to life must get no further rounds.
     holds(end is True, "calls to go on after many errors", end)
     for kind, count in _held().items():
         # A leak in every round would add at least _ROUNDS. Less growth is allowed, as pools may fill up.
