@@ -93,9 +93,9 @@ def isolated():
 
 
 @pytest.fixture(autouse=True)
-def no_hedges(monkeypatch):
-    """On a busy machine any reply may be late, and a hedge would upset a count."""
-    monkeypatch.setitem(vars(TUNING), "hedge_samples", unhedged.NEVER_ENOUGH_SAMPLES)
+def no_hedges(monkeypatch, tune):
+    """On a busy machine any reply may be late, and a second request for it would upset a count."""
+    tune(**unhedged.NUMBERS)
     monkeypatch.setenv(unhedged.VARIABLE, "1")
 
 

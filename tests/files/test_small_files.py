@@ -163,9 +163,8 @@ def test_retry_after_is_heeded(gs, pauses):
     assert (list(gs.fs.read_many(urls)), pauses) == (contents, [7])
 
 
-def test_a_stalled_reply_holds_up_no_others(gs, pauses, tune):
+def test_a_stalled_reply_holds_up_no_others(gs, pauses):
     (urls, contents), others_are_done = seed(gs, range(1000, 1050)), threading.Event()
-    tune(first_stall_seconds=60, least_stall_seconds=60)
     gs.server.inject(faults.stall(others_are_done), when=lambda request: request.path.endswith("/f0"))
     threading.Thread(target=lambda: eventually(lambda: gs.requests == 50) and others_are_done.set()).start()
     assert list(gs.fs.read_many(urls)) == contents

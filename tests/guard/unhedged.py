@@ -7,7 +7,8 @@ import os
 import sys
 
 VARIABLE = "TEST_WITHOUT_HEDGES"
-NEVER_ENOUGH_SAMPLES = 10**6
+#: With these, no read is sent a second time for being slow, whether as a hedge or after a stall.
+NUMBERS = {"hedge_samples": 10**6, "first_stall_seconds": 600, "least_stall_seconds": 600}
 
 
 class _Finder:
@@ -21,7 +22,7 @@ class _Finder:
 
         def load_and_tune(module):
             load(module)
-            module.TUNING.hedge_samples = NEVER_ENOUGH_SAMPLES
+            vars(module.TUNING).update(NUMBERS)
 
         spec.loader.exec_module = load_and_tune
         return spec

@@ -11,6 +11,11 @@ from modfs._runtime.link import Link
 from support import KIB, MIB
 
 
+@pytest.fixture
+def no_hedges():
+    """Nothing can be late here, so these tests keep the usual tuning."""
+
+
 def link_after(rounds, latency, connection_rate, total_rate):
     """Each round has as many requests at once as the link's own estimates allow."""
     link = Link()

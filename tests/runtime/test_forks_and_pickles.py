@@ -192,9 +192,7 @@ def test_kill_9_at_each_step_of_a_local_write(tmp_path, call):
 def test_ctrl_c_returns_and_leaves_the_cache_usable(http, length):
     code = """
         import modfs, signal, sys, zlib
-        from modfs._model.tuning import TUNING
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        vars(TUNING)["least_stall_seconds"] = 600
         file = modfs.FileSystem(timeout=600).open(sys.argv[1], "rb")
         try: file.read_at(1 << 20, int(sys.argv[2]))
         except KeyboardInterrupt: print("interrupted", flush=True)

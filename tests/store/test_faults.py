@@ -175,9 +175,8 @@ def test_a_failed_prefetch_troubles_nobody_who_did_not_need_it(remote):
         assert file.read() == DATA[256 * KIB :]
 
 
-def test_a_readers_own_miss_does_not_queue_behind_prefetch(http, monkeypatch, tune):
+def test_a_readers_own_miss_does_not_queue_behind_prefetch(http, monkeypatch):
     monkeypatch.setattr(link.Link, "in_flight_bytes", lambda self: MIB)
-    tune(least_stall_seconds=60)
     url, other, gate = http.seeded("f", noise(16 * MIB)), http.seeded("other", DATA), threading.Event()
     http.fs.stat(other)
     with http.fs.open(url, "rb") as file:

@@ -22,7 +22,7 @@ DATA = noise(3 * MIB)
 @pytest.fixture(autouse=True)
 def hedges(no_hedges, tune):
     """Only a hedge can save a request here. No reply takes half a second unless it is held back."""
-    tune(hedge_samples=4, least_lateness_seconds=0.5, first_stall_seconds=60, least_stall_seconds=60)
+    tune(hedge_samples=4, least_lateness_seconds=0.5)
 
 
 def warmed(store, **settings):
