@@ -58,6 +58,7 @@ from modfs._cli.main import main  # noqa: E402
 from modfs._integrations.stand_ins import AzureBlobFileSystem, GCSFileSystem, ModfsFileSystem, S3FileSystem  # noqa: E402
 from modfs._model.tuning import TUNING  # noqa: E402
 from modfs._runtime import tasks  # noqa: E402
+from modfs._runtime.link import Link  # noqa: E402
 from modfs._runtime.logs import relay  # noqa: E402
 from modfs._store import freshness, retry  # noqa: E402
 from modfs_conformance._servers.gcs import GcsServer  # noqa: E402
@@ -103,6 +104,24 @@ def no_hedges(monkeypatch, tune):
 def children_hedge(no_hedges, monkeypatch):
     """Child processes hedge as they would for a user. This is for tests that count no requests."""
     monkeypatch.delenv(unhedged.VARIABLE)
+
+
+@pytest.fixture
+def steady_link(monkeypatch):
+    """The network is not measured, so prefetch plans for a cloud's however fast the machine is.
+
+    steady_link(bandwidth=...) fixes an estimate at another value.
+    """
+    for sample in ("replied", "received"):
+        monkeypatch.setattr(Link, sample, lambda *_: None)
+
+    def fix(**estimates):
+        for name, value in estimates.items():
+            assert hasattr(Link(), name)
+            fixed = property(lambda _, value=value: value, lambda *_: None)
+            monkeypatch.setattr(Link, name, fixed, raising=False)
+
+    return fix
 
 
 @pytest.fixture

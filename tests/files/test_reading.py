@@ -12,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import modfs
-from modfs._runtime.link import Link
 from modfs_conformance._servers import faults
 from support import KIB, MIB, is_download, is_listing, noise, race, settle
 
@@ -22,16 +21,10 @@ def scan(fs, url, step=256 * KIB):
         return b"".join(iter(lambda: file.read(step), b""))
 
 
-def fix_bandwidth(monkeypatch, bandwidth):
-    monkeypatch.setattr(
-        Link, "bandwidth", property(lambda link: bandwidth, lambda link, _: None), raising=False
-    )
-
-
 @pytest.fixture
-def slow_misses(monkeypatch):
-    """On loopback a miss costs next to nothing, so say that the whole file costs less."""
-    fix_bandwidth(monkeypatch, 1e12)
+def slow_misses(steady_link):
+    """The whole file costs less than a miss."""
+    steady_link(bandwidth=1e12)
 
 
 @pytest.mark.parametrize("cache_bytes", [None, 0])
@@ -219,7 +212,7 @@ def parquet():
     return table, packed.getvalue()
 
 
-def test_a_parquet_column_is_predicted_in_the_next_row_groups(gs, parquet):
+def test_a_parquet_column_is_predicted_in_the_next_row_groups(gs, parquet, steady_link):
     with gs.fs.open(gs.seeded("f", parquet[1]), "rb") as file:
         reader = pq.ParquetFile(file)
         reader.read_row_group(0, ["c2"])
@@ -254,9 +247,9 @@ def test_a_filter_that_skips_row_groups_fetches_few_of_them(gs, parquet, slow_mi
 
 @pytest.mark.parametrize(("bandwidth", "is_foreseen"), [(1e12, True), (1e5, False)])
 def test_a_run_of_row_groups_is_taken_to_go_on_where_bytes_are_cheap(
-    gs, parquet, monkeypatch, bandwidth, is_foreseen
+    gs, parquet, steady_link, bandwidth, is_foreseen
 ):
-    fix_bandwidth(monkeypatch, bandwidth)
+    steady_link(bandwidth=bandwidth)
     with gs.fs.open(gs.seeded("f", parquet[1]), "rb") as file:
         (reader := pq.ParquetFile(file)).read_row_groups([2, 3], ["c2"], use_threads=False)
         settle(gs.fs)
@@ -264,8 +257,8 @@ def test_a_run_of_row_groups_is_taken_to_go_on_where_bytes_are_cheap(
         assert reader.read_row_group(4, ["c2"]) == parquet[0].select(["c2"]).slice(200_000, 50_000)
 
 
-def test_a_narrow_link_gets_a_short_window(gs, monkeypatch):
-    fix_bandwidth(monkeypatch, 5 * MIB)
+def test_a_narrow_link_gets_a_short_window(gs, steady_link):
+    steady_link(bandwidth=5 * MIB, connection_rate=5 * MIB)
     with gs.fs.open(gs.seeded("f", noise(40 * MIB)), "rb") as file:
         for _ in range(32):
             file.read(128 * KIB)

@@ -90,8 +90,7 @@ def test_pyarrow_reads_a_listed_file_that_the_store_inflates(gs):
     assert listed_by_arrow(gs).open_input_file("gs/bucket/t/f").read() == b"a" * 1000
 
 
-def test_a_jobs_tuning_holds_for_a_file_that_pyarrow_has_listed(s3, stand_in, monkeypatch):
-    monkeypatch.setattr("modfs._runtime.link.Link.replied", lambda *_: None)
+def test_a_jobs_tuning_holds_for_a_file_that_pyarrow_has_listed(s3, stand_in, steady_link, monkeypatch):
     s3.use_by_default(monkeypatch)
     s3.put("t/f", noise(16 * MIB))
     arrow = pyarrow.fs.PyFileSystem(pyarrow.fs.FSSpecHandler(stand_in("s3", default_cache_type="none")))
@@ -144,8 +143,7 @@ def test_one_column_of_a_parquet_file_costs_little_more_than_itself(request, sto
         ({"default_block_size": 64 * KIB}, {}, False),
     ],
 )
-def test_a_jobs_own_tuning_limits_prefetch(s3, monkeypatch, options, arguments, is_whole):
-    monkeypatch.setattr("modfs._runtime.link.Link.replied", lambda *_: None)  # It keeps a cloud's estimates.
+def test_a_jobs_own_tuning_limits_prefetch(s3, steady_link, options, arguments, is_whole):
     url = s3.seeded("f", data := noise(16 * MIB))
     s3.fs.replace_in_fsspec("s3")
     with fsspec.filesystem("s3", **options).open(url, **arguments) as file:

@@ -176,7 +176,7 @@ def test_a_tree_copy_fetches_each_byte_once(gs, tmp_path):
     assert gs.fs.stats()["bytes_fetched"] == 16 * MIB
 
 
-def test_files_that_the_credit_cannot_cover_are_at_least_opened(gs):
+def test_files_that_the_credit_cannot_cover_are_at_least_opened(gs, steady_link):
     urls, fs = folder(gs, 8, 4 * MIB), gs.filesystem(metadata_ttl=600)
     fs.listdir(gs.url("d"))
     one_by_one(fs, urls[:2])
