@@ -54,7 +54,8 @@ class Uploads:
 
     @property
     def unfinished(self) -> int:
-        return sum(session.result is None for session in self._sessions.values())
+        # A test may ask while a request is adding or deleting a session.
+        return sum(session.result is None for session in self._sessions.copy().values())
 
     def _begin(self, session: _Session) -> str:
         check_name(session.resource["name"])
