@@ -31,9 +31,9 @@ def no_time_limits(monkeypatch):
     monkeypatch.setattr(objects, "_HISTORY_SECONDS", math.inf)
 
 
-def results(store, first=()):
+def results(store, first=(), **settings):
     cases = sorted(_runner.all_cases(), key=lambda case: not case.name.startswith(first))
-    return _runner.run_all(Target("blind://base", plugin=plugin(store), settings={"timeout": 0.5}), cases)
+    return _runner.run_all(Target("blind://base", plugin=plugin(store), settings=settings), cases)
 
 
 def caught(store, first):
@@ -99,7 +99,7 @@ def test_a_hang_ends_the_run(monkeypatch):
         run(scene)
 
     monkeypatch.setattr(scale, "_mishaps", noted_round)
-    (only,) = results(Stuck, "scale.leaks")
+    (only,) = results(Stuck, "scale.leaks", timeout=0.5)
     begun = len(rounds)
     gate.set()
     rounds[-1].join()
@@ -197,7 +197,7 @@ class Unsorted(Shared):
 def outcomes(kind, start):
     store = type(kind.__name__, (kind,), {"everyones": ({}, threading.RLock())})
     cases = [case for case in _runner.all_cases() if case.name.startswith(start)]
-    target = Target("blind://base", plugin=plugin(store), settings={"timeout": 0.5})
+    target = Target("blind://base", plugin=plugin(store))
     results = list(_runner.run_all(target, cases))
     print(*(f"{result.name}: {result.detail}" for result in results if result.outcome == "failed"), sep="\n")
     return {result.outcome for result in results} - {"skipped"}
