@@ -6,6 +6,8 @@ extent that the budget cannot hold belongs to the read that needs it, and never 
 
 Only the loop changes the tier, so it has no lock. But a hit must not cost a switch of threads. So any thread
 may use ``attach``, ``release``, ``find``, ``ready`` and ``touch``, whose every step is atomic.
+Any thread may also ``survey`` a file. If the loop changes the file just then, an extent may be taken for a
+gap, which costs at most a request.
 """
 
 from __future__ import annotations
@@ -53,7 +55,7 @@ class CachedFile:
     def find(self, position: int) -> Extent | None:
         try:
             extent = self.extents[bisect.bisect_right(self.extents, position, key=_START) - 1]
-        except (IndexError, ValueError):
+        except IndexError:
             # The list is empty, or the loop has just changed it.
             return None
         return extent if extent.start <= position < extent.stop else None
@@ -77,8 +79,7 @@ class CachedFile:
 
     def survey(self, start: int, stop: int) -> Iterator[Extent | range]:
         """Yields the extents of a range and the gaps between them, in order."""
-        first = max(0, bisect.bisect_right(self.extents, start, key=_START) - 1)
-        for extent in self.extents[first : bisect.bisect_left(self.extents, stop, key=_START)]:
+        for extent in self._around(start, stop):
             if extent.stop > start and extent.start < stop:
                 if extent.start > start:
                     yield range(start, extent.start)
@@ -86,6 +87,14 @@ class CachedFile:
                 start = extent.stop
         if start < stop:
             yield range(start, stop)
+
+    def _around(self, start: int, stop: int) -> list[Extent]:
+        while True:
+            try:
+                first = max(0, bisect.bisect_right(self.extents, start, key=_START) - 1)
+                return self.extents[first : bisect.bisect_left(self.extents, stop, key=_START)]
+            except IndexError:  # Without the GIL, the loop can shorten the list during a search.
+                continue
 
 
 class Extent:
